@@ -1,0 +1,1 @@
+//! Pure logic: manifests in, Ignition out.
