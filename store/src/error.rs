@@ -1,0 +1,33 @@
+//! The ways a store fails, told apart by what the caller may do next.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another process has the store open")]
+    InUse,
+    #[error("the store has format {0}, and this version reads format {max}; run a newer version", max = crate::FORMAT)]
+    NewerFormat(u32),
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn from_sled(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error)
+                if !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData) =>
+            {
+                Self::Io(error)
+            }
+            other => Self::Damaged(other.to_string()),
+        }
+    }
+
+    /// serde's own message may quote what it read, which can be a secret.
+    pub(crate) fn from_json(error: serde_json::Error) -> Self {
+        Self::Damaged(format!("an entry is malformed at byte {}", error.column()))
+    }
+}
