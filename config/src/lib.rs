@@ -1,1 +1,34 @@
-//! Pure logic: manifests in, Ignition out.
+//! Reads, checks, renders and translates MachineConfigs and Ignition configs, with no I/O and no clock.
+//!
+//! Files go into a [`Snapshot`]. [`render`] merges each pool's MachineConfigs into a [`Rendered`], [`compose`] adds
+//! what the server hands out with it, and [`HostConfig::at`] gives the bytes for one [`Spec`].
+
+mod accept;
+mod document;
+mod finding;
+mod host;
+mod ignition;
+mod inspect;
+mod limits;
+mod manifest;
+mod names;
+mod render;
+mod schema;
+mod spec;
+
+pub use accept::{Accepted, negotiate};
+pub use document::{parse_documents, to_yaml};
+pub use finding::{Finding, Severity, printable};
+pub use host::{AddedFile, AddedUnit, Additions, HostConfig, Inexpressible, compose, compose_overlay};
+pub use ignition::{DataUrlError, data_url, decode_data_url};
+pub use inspect::{
+    Change, Comparable, Difference, EntryOrigin, EntryView, Explanation, FieldChange, PoolReport, Report, check, diff,
+    explain, explain_entry,
+};
+pub use limits::MAX_FILE_BYTES;
+pub use manifest::{ControllerConfig, Object, Pool, Snapshot, is_rendered};
+pub use names::{
+    API_GROUP, EXPECTS_ANNOTATION, HOST_LABEL, PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, is_valid_name,
+};
+pub use render::{Origins, Overlay, Purpose, Rendered, Renders, render, render_role, rendered_pool};
+pub use spec::Spec;

@@ -1,0 +1,35 @@
+//! Feeds JSON to the builder with its lines. serde_json checks the grammar and reads each scalar.
+
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, Value};
+
+use super::tree::{Builder, NO_ANCHOR, Refusal};
+
+/// Whether it is one or more JSON objects. Anything else is read as YAML.
+pub fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+        && Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|next| next.is_ok())
+}
+
+pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
+    let (mut rest, mut line) = (text.as_bytes(), 1);
+    while let Some(byte) = rest.first() {
+        let mut length = 1;
+        match byte {
+            b'\n' => line += 1,
+            b' ' | b'\t' | b'\r' | b',' | b':' => {}
+            b'{' => builder.open_mapping(line, NO_ANCHOR)?,
+            b'[' => builder.open_list(line, NO_ANCHOR)?,
+            b'}' | b']' => builder.close()?,
+            _ => {
+                let mut scalars = Deserializer::from_slice(rest).into_iter::<Value>();
+                let cause = "a number is out of range, or a \\u escape is half of a character";
+                let scalar = scalars.next().and_then(Result::ok).ok_or_else(|| Refusal::new(line, cause))?;
+                length = scalars.byte_offset();
+                builder.scalar(scalar, line, NO_ANCHOR)?;
+            }
+        }
+        rest = rest.get(length..).unwrap_or_default();
+    }
+    Ok(())
+}

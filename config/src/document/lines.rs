@@ -1,0 +1,83 @@
+//! Where each value of a document stands in its file.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use crate::schema::{Step, item_name};
+
+/// Mirrors a value: one child for each item or member, in the value's own order. Line 0 is no line.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lines {
+    pub line: u32,
+    pub children: Box<[Lines]>,
+}
+
+impl Lines {
+    pub fn at(line: u32) -> Self {
+        Self { line, children: Box::default() }
+    }
+
+    pub fn of_list(line: u32, children: Vec<Self>) -> Self {
+        Self { line, children: children.into() }
+    }
+
+    /// Gives a mapping a member that it lacks, keeping these lines in step with it.
+    pub fn add_member(&mut self, members: &mut Map<String, Value>, key: &str, value: Value) {
+        if members.contains_key(key) {
+            return;
+        }
+        members.insert(key.to_owned(), value);
+        let mut children = std::mem::take(&mut self.children).into_vec();
+        let position = members.keys().position(|member| member == key).unwrap_or(0);
+        children.insert(position.min(children.len()), Self::at(self.line));
+        self.children = children.into();
+    }
+}
+
+/// Finds lines. It remembers the lists that it has searched, so that many findings cost no more than the document.
+#[derive(Default)]
+pub(crate) struct Locator<'a> {
+    positions: HashMap<*const Value, HashMap<&'a str, usize>>,
+}
+
+impl<'a> Locator<'a> {
+    /// The line of the last step that the document has.
+    pub fn line<'s>(
+        &mut self,
+        mut value: &'a Value,
+        mut lines: &Lines,
+        steps: impl IntoIterator<Item = &'s Step>,
+    ) -> Option<u32> {
+        let mut list = "";
+        for step in steps {
+            let child = match step {
+                Step::Field(name) => {
+                    list = name;
+                    let position = value.as_object().and_then(|members| members.keys().position(|key| key == name));
+                    position.zip(value.get(name))
+                }
+                Step::Item(index, name) => self.item(value, list, *index, name.as_deref()),
+            };
+            let Some((child, child_lines)) = child.and_then(|(at, child)| Some((child, lines.children.get(at)?)))
+            else {
+                break;
+            };
+            (value, lines) = (child, child_lines);
+        }
+        Some(lines.line).filter(|line| *line > 0)
+    }
+
+    /// Merging and translation reorder entries, so a name counts for more than a position.
+    fn item(&mut self, items: &'a Value, list: &str, index: usize, name: Option<&str>) -> Option<(usize, &'a Value)> {
+        let index = match name {
+            Some(name) if items.get(index).and_then(|item| item_name(list, item)) != Some(name) => {
+                let named = items.as_array()?.iter().enumerate();
+                let by_name = || named.filter_map(|(index, item)| Some((item_name(list, item)?, index))).collect();
+                *self.positions.entry(items).or_insert_with(by_name).get(name)?
+            }
+            _ => index,
+        };
+        Some((index, items.get(index)?))
+    }
+}

@@ -1,0 +1,207 @@
+//! Builds values from a parser's events, within the limits on depth, size and aliases.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use super::{Document, Lines};
+use crate::finding::quoted_word;
+use crate::limits::{MAX_ALIAS_BYTES, MAX_FILE_VALUES, MAX_NESTING, MIB};
+
+/// Roughly what a value costs in memory beyond its text.
+const VALUE_OVERHEAD_BYTES: u64 = 128;
+pub const NO_ANCHOR: usize = 0;
+
+pub struct Refusal {
+    pub line: u32,
+    pub cause: String,
+}
+
+impl Refusal {
+    pub fn new(line: impl TryInto<u32>, cause: impl Into<String>) -> Self {
+        Self { line: line.try_into().unwrap_or(u32::MAX), cause: cause.into() }
+    }
+
+    pub fn too_deep(line: impl TryInto<u32>) -> Self {
+        Self::new(line, format!("it nests deeper than the limit of {MAX_NESTING} levels"))
+    }
+}
+
+#[derive(Clone)]
+struct Node {
+    value: Value,
+    lines: Lines,
+    bytes: u64,
+    height: usize,
+}
+
+enum Key {
+    Named(String, u32),
+    Merge(u32),
+}
+
+struct Member {
+    value: Value,
+    lines: Lines,
+    inherited: bool,
+}
+
+enum Children {
+    Items(Vec<Value>, Vec<Lines>),
+    Members(BTreeMap<String, Member>, Option<Key>),
+}
+
+struct Open {
+    children: Children,
+    line: u32,
+    anchor: usize,
+    bytes: u64,
+    height: usize,
+}
+
+#[derive(Default)]
+pub struct Builder {
+    pub documents: Vec<Document>,
+    pub warnings: Vec<Refusal>,
+    open: Vec<Open>,
+    anchors: HashMap<usize, Node>,
+    copied_bytes: u64,
+    values: usize,
+}
+
+impl Builder {
+    pub fn open_list(&mut self, line: u32, anchor: usize) -> Result<(), Refusal> {
+        self.open(Children::Items(Vec::new(), Vec::new()), line, anchor)
+    }
+
+    pub fn open_mapping(&mut self, line: u32, anchor: usize) -> Result<(), Refusal> {
+        self.open(Children::Members(BTreeMap::new(), None), line, anchor)
+    }
+
+    fn open(&mut self, children: Children, line: u32, anchor: usize) -> Result<(), Refusal> {
+        if self.open.len() == MAX_NESTING {
+            return Err(Refusal::too_deep(line));
+        }
+        self.open.push(Open { children, line, anchor, bytes: VALUE_OVERHEAD_BYTES, height: 1 });
+        Ok(())
+    }
+
+    pub fn close(&mut self) -> Result<(), Refusal> {
+        let Some(Open { children, line, anchor, bytes, height }) = self.open.pop() else { return Ok(()) };
+        let (value, lines) = match children {
+            Children::Items(values, lines) => (Value::Array(values), Lines::of_list(line, lines)),
+            Children::Members(members, _) => {
+                let (values, lines): (_, Vec<_>) =
+                    members.into_iter().map(|(key, member)| ((key, member.value), member.lines)).unzip();
+                (Value::Object(values), Lines::of_list(line, lines))
+            }
+        };
+        self.add(Node { value, lines, bytes, height }, anchor)
+    }
+
+    pub fn scalar(&mut self, value: Value, line: u32, anchor: usize) -> Result<(), Refusal> {
+        let bytes = VALUE_OVERHEAD_BYTES + value.as_str().map_or(0, str::len) as u64;
+        self.add(Node { value, lines: Lines::at(line), bytes, height: 0 }, anchor)
+    }
+
+    /// An unquoted `<<`, which merges where it is a key and is text elsewhere.
+    pub fn merge_marker(&mut self, line: u32) -> Result<(), Refusal> {
+        if let Some(Open { children: Children::Members(_, key @ None), .. }) = self.open.last_mut() {
+            *key = Some(Key::Merge(line));
+            return Ok(());
+        }
+        self.scalar("<<".into(), line, NO_ANCHOR)
+    }
+
+    pub fn alias(&mut self, anchor: usize, line: u32) -> Result<(), Refusal> {
+        let node =
+            self.anchors.get(&anchor).ok_or_else(|| Refusal::new(line, "an alias lies inside its own anchor"))?;
+        if self.open.len() + node.height > MAX_NESTING {
+            return Err(Refusal::too_deep(line));
+        }
+        let copy = charged_copy(node, &mut self.copied_bytes, line)?;
+        self.add(copy, NO_ANCHOR)
+    }
+
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Refusal> {
+        let line = node.lines.line;
+        self.values += 1;
+        if self.values > MAX_FILE_VALUES {
+            return Err(Refusal::new(line, format!("it has more than the limit of {MAX_FILE_VALUES} values a file")));
+        }
+        if anchor != NO_ANCHOR {
+            self.anchors.insert(anchor, charged_copy(&node, &mut self.copied_bytes, line)?);
+        }
+        let Node { value, mut lines, bytes, height } = node;
+        let Some(parent) = self.open.last_mut() else {
+            self.documents.extend((!value.is_null()).then_some(Document { value, lines }));
+            return Ok(());
+        };
+        parent.bytes += bytes;
+        parent.height = parent.height.max(height + 1);
+        match &mut parent.children {
+            Children::Items(values, item_lines) => {
+                values.push(value);
+                item_lines.push(lines);
+            }
+            Children::Members(members, pending) => match pending.take() {
+                None => *pending = Some(Key::Named(key_text(value, line)?, line)),
+                Some(Key::Merge(line)) => inherit(members, value, line, &mut self.warnings)?,
+                Some(Key::Named(key, line)) => {
+                    if let Some(earlier) = members.get(&key).filter(|member| !member.inherited) {
+                        let (key, first) = (quoted_word(&key), earlier.lines.line);
+                        let cause = format!("the key {key} is repeated; the value on line {first} is ignored");
+                        self.warnings.push(Refusal::new(line, cause));
+                    }
+                    lines.line = line;
+                    members.insert(key, Member { value, lines, inherited: false });
+                }
+            },
+        }
+        Ok(())
+    }
+}
+
+fn charged_copy(node: &Node, copied_bytes: &mut u64, line: u32) -> Result<Node, Refusal> {
+    *copied_bytes += node.bytes;
+    if *copied_bytes > MAX_ALIAS_BYTES {
+        let cause = format!("its anchors and aliases expand past the limit of {} MiB", MAX_ALIAS_BYTES / MIB);
+        return Err(Refusal::new(line, cause));
+    }
+    Ok(node.clone())
+}
+
+fn key_text(key: Value, line: u32) -> Result<String, Refusal> {
+    match key {
+        Value::String(text) => Ok(text),
+        Value::Bool(_) | Value::Number(_) => Ok(key.to_string()),
+        Value::Null => Err(Refusal::new(line, "a key is empty")),
+        _ => Err(Refusal::new(line, "a key is a list or a mapping; is a {{ template }} still to be filled in?")),
+    }
+}
+
+/// Kubernetes applies `<<` where it stands, so unlike in most YAML readers it replaces the keys above it.
+fn inherit(
+    members: &mut BTreeMap<String, Member>,
+    value: Value,
+    line: u32,
+    warnings: &mut Vec<Refusal>,
+) -> Result<(), Refusal> {
+    let sources = match value {
+        Value::Array(sources) => sources,
+        source => vec![source],
+    };
+    for source in sources.into_iter().rev() {
+        let Value::Object(source) = source else {
+            return Err(Refusal::new(line, "<< takes a mapping or a list of mappings"));
+        };
+        for (key, value) in source {
+            if members.get(&key).is_some_and(|member| !member.inherited && member.value != value) {
+                let cause = format!("<< replaces the key {} above it; put << first", quoted_word(&key));
+                warnings.push(Refusal::new(line, cause));
+            }
+            members.insert(key, Member { value, lines: Lines::at(line), inherited: true });
+        }
+    }
+    Ok(())
+}

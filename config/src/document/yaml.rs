@@ -1,0 +1,69 @@
+//! Feeds YAML to the builder. Only the grammar is the parser's: what a scalar means follows Kubernetes.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
+use serde_json::Value;
+
+use super::scalar;
+use super::tree::{Builder, Refusal};
+
+/// Files joined with `cat` keep a byte-order mark at the start of each.
+const JOINED_MARK: &str = "\n\u{feff}";
+
+pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
+    let text = if text.contains(JOINED_MARK) { Cow::from(text.replace(JOINED_MARK, "\n")) } else { text.into() };
+    // The parser would take it for the end of the input, and a file cut short by a crash can be padded with it.
+    if let Some(line) = text.lines().position(|line| line.contains('\0')) {
+        return Err(Refusal::new(line + 1, "it holds a NUL byte; save it as UTF-8 text"));
+    }
+    for event in Parser::new_from_str(&text) {
+        let (event, span) = event.map_err(|error| refusal(&error))?;
+        let line = u32::try_from(span.start.line()).unwrap_or(u32::MAX);
+        match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let plain = matches!(style, ScalarStyle::Plain { .. });
+                if plain && tag.is_none() && value == "<<" {
+                    builder.merge_marker(line)?;
+                } else {
+                    builder.scalar(meaning(value, plain, tag.as_deref(), line)?, line, anchor_id)?;
+                }
+            }
+            Event::SequenceStart { anchor_id, .. } => builder.open_list(line, anchor_id)?,
+            Event::MappingStart { anchor_id, .. } => builder.open_mapping(line, anchor_id)?,
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => builder.close()?,
+            Event::Alias { anchor_id, .. } => builder.alias(anchor_id, line)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn meaning(text: Cow<str>, plain: bool, tag: Option<&Tag>, line: u32) -> Result<Value, Refusal> {
+    let typed = match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")) {
+        None => plain,
+        Some(Some(name)) if name == "binary" => {
+            let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok();
+            let decoded = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            return decoded.map(Value::from).ok_or_else(|| Refusal::new(line, "!!binary is not base64 of UTF-8 text"));
+        }
+        Some(name) => matches!(name.as_deref(), Some("int" | "float" | "bool" | "null")),
+    };
+    Ok(typed.then(|| scalar::typed(&text)).flatten().unwrap_or_else(|| text.into()))
+}
+
+fn refusal(error: &ScanError) -> Refusal {
+    let line = error.marker().line();
+    let cause = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return Refusal::too_deep(line),
+        ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character; put it in quotes".into(),
+        ErrorKind::TabNotAllowed
+        | ErrorKind::TabInBlockIndentation
+        | ErrorKind::TabInIndentation
+        | ErrorKind::TabInPlainScalar
+        | ErrorKind::TabAtBlockScalarStart => "a tab is used to indent; use spaces".into(),
+        _ => error.info(),
+    };
+    Refusal::new(line, format!("it is not valid YAML or JSON: {cause}"))
+}

@@ -1,0 +1,123 @@
+//! What is wrong with an input, and where, in words that are safe to print.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// An error stops a config from being served. A warning does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// One error or warning. It displays as `FILE:LINE: error: …`, and never holds contents or credentials.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub file: String,
+    /// Counted from 1. Objects from an API server have no lines.
+    pub line: Option<u32>,
+    pub message: String,
+}
+
+impl Finding {
+    /// An error about a whole file.
+    pub fn error(file: &str, message: impl Into<String>) -> Self {
+        Self::new(Severity::Error, file, None, message)
+    }
+
+    /// A warning about a whole file.
+    pub fn warning(file: &str, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, file, None, message)
+    }
+
+    pub(crate) fn new(severity: Severity, file: &str, line: Option<u32>, message: impl Into<String>) -> Self {
+        Self { severity, file: file.to_owned(), line, message: message.into() }
+    }
+
+    /// Whether it is an error rather than a warning.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        })
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}", printable(&self.file))?;
+        if let Some(line) = self.line {
+            write!(out, ":{line}")?;
+        }
+        write!(out, ": {}: {}", self.severity, printable(&self.message))
+    }
+}
+
+/// Each finding once, by file and line.
+pub(crate) fn in_reading_order(mut findings: Vec<Finding>) -> Vec<Finding> {
+    let mut seen = HashSet::new();
+    findings.retain(|finding| seen.insert(finding.clone()));
+    findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+    findings
+}
+
+/// Escapes the characters that could move a terminal's cursor or reorder its text.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(steers_a_terminal) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if steers_a_terminal(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.into()
+}
+
+/// As [`printable`], but keeps line feeds and tabs.
+pub(crate) fn printable_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn steers_a_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A name from the input, cut to a length that a message can carry.
+pub(crate) fn shortened(name: &str) -> Cow<'_, str> {
+    const LONGEST_CHARS: usize = 256;
+    match name.char_indices().nth(LONGEST_CHARS) {
+        Some((end, _)) => format!("{}…", &name[..end]).into(),
+        None => name.into(),
+    }
+}
+
+/// A word from the input in quotes, unless it could be a stray piece of a file's contents.
+pub(crate) fn quoted_word(word: &str) -> String {
+    let plain = word.len() <= 64 && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    if plain { format!("\"{word}\"") } else { "(not shown)".to_owned() }
+}
+
+/// The first few names, and how many more there are.
+pub(crate) fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 8;
+    let more = names.len().saturating_sub(SHOWN);
+    let shown = names.take(SHOWN).map(shortened).collect::<Vec<_>>().join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
+}

@@ -1,0 +1,56 @@
+//! What the server hands to hosts besides the render.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::ControllerConfig;
+
+/// Everything that is served with a render but is no part of its name. It holds credentials, so it has no `Debug`.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Additions {
+    /// Whether hosts run OpenShift's daemon, and so get its three JSON files.
+    pub daemon: bool,
+    /// PEM for `/etc/kubernetes/kubelet-ca.crt`.
+    pub kubelet_ca: Option<String>,
+    /// PEM for the cloud provider's `ca-bundle.pem`.
+    pub cloud_ca: Option<String>,
+    /// The text of `/etc/kubernetes/kubeconfig`.
+    pub kubeconfig: Option<String>,
+    /// PEM by registry, for `/etc/docker/certs.d/REGISTRY/ca.crt`.
+    pub registry_certs: BTreeMap<String, String>,
+    /// An image that replaces `osImageURL` in what the daemon is told.
+    pub layered_image: Option<String>,
+    pub files: Vec<AddedFile>,
+    pub units: Vec<AddedUnit>,
+}
+
+/// A file that replaces whatever the render has at its path.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddedFile {
+    pub path: String,
+    pub contents: Vec<u8>,
+    pub mode: u32,
+    /// Both the user id and the group id.
+    pub owner: Option<u32>,
+}
+
+/// An enabled unit that replaces any of its name in the render.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddedUnit {
+    pub name: String,
+    pub contents: String,
+}
+
+impl Additions {
+    /// The daemon's files and the two CA bundles if there is a ControllerConfig, and otherwise nothing.
+    pub fn for_controller(controller: Option<&ControllerConfig>) -> Self {
+        controller.map_or_else(Self::default, |controller| Self {
+            daemon: true,
+            kubelet_ca: controller.kubelet_ca.clone(),
+            cloud_ca: controller.cloud_ca.clone(),
+            ..Self::default()
+        })
+    }
+}

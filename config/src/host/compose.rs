@@ -1,0 +1,118 @@
+//! Adds the server's files and units to a render, and checks that Ignition will take the result.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::daemon::{self, Embedded};
+use super::{Additions, HostConfig};
+use crate::finding::Finding;
+use crate::ignition::{self, escape};
+use crate::render::{Rendered, kernel_arguments};
+use crate::schema::{Problems, items_mut, text_of};
+
+const KUBELET_CA_PATH: &str = "/etc/kubernetes/kubelet-ca.crt";
+const CLOUD_CA_PATH: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
+const KUBECONFIG_PATH: &str = "/etc/kubernetes/kubeconfig";
+const PUBLIC: u32 = 0o644;
+const SECRET: u32 = 0o600;
+
+/// What a pool's hosts get. An addition replaces a rendered entry at its path; one beneath a file or link is an error.
+pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
+    let mut config = if additions.daemon { rendered.config().clone() } else { for_plain_host(rendered)? };
+    let layered_image = additions.layered_image.as_deref().filter(|image| !image.is_empty());
+
+    let mut files = Vec::new();
+    for (path, pem) in [(KUBELET_CA_PATH, &additions.kubelet_ca), (CLOUD_CA_PATH, &additions.cloud_ca)] {
+        let Some(pem) = pem.as_ref().filter(|pem| !pem.is_empty()) else { continue };
+        match items_mut(&mut config, "/storage/files").iter_mut().find(|file| file["path"] == path) {
+            Some(file) => file["contents"] = contents(pem.as_bytes()),
+            None => files.push(file(path, pem.as_bytes(), PUBLIC)),
+        }
+    }
+    files.extend(additions.kubeconfig.iter().map(|text| file(KUBECONFIG_PATH, text.as_bytes(), SECRET)));
+    for (registry, pem) in &additions.registry_certs {
+        files.push(file(&format!("/etc/docker/certs.d/{registry}/ca.crt"), pem.as_bytes(), PUBLIC));
+    }
+    for added in &additions.files {
+        let file = files.push_mut(file(&added.path, &added.contents, added.mode));
+        if let Some(id) = added.owner {
+            (file["user"], file["group"]) = (json!({"id": id}), json!({"id": id}));
+        }
+    }
+    if additions.daemon {
+        let annotations = daemon::node_annotations(rendered, layered_image);
+        files.push(file(daemon::NODE_ANNOTATIONS_PATH, annotations.as_bytes(), PUBLIC));
+        // These two come last and empty: `HostConfig` fills them in for each spec.
+        files.extend([file(daemon::CONTENT_PATH, b"", SECRET), file(daemon::ENCAPSULATED_PATH, b"", PUBLIC)]);
+    }
+    add(&mut config, "storage", &["files", "directories", "links"], "path", files);
+    let units =
+        additions.units.iter().map(|unit| json!({"name": unit.name, "contents": unit.contents, "enabled": true}));
+    add(&mut config, "systemd", &["units"], "name", units.collect());
+
+    refuse_collisions(&config, rendered)?;
+    Ok(HostConfig::new(config, rendered, additions.daemon.then(|| Embedded::new(rendered, layered_image))))
+}
+
+/// What one host merges over its pool's config. Nothing is added, but no file can inherit the pool's `compression`.
+pub fn compose_overlay(rendered: &Rendered) -> Result<HostConfig, Vec<Finding>> {
+    let mut config = for_plain_host(rendered)?;
+    for file in items_mut(&mut config, "/storage/files") {
+        if let Some(Value::Object(contents)) = file.get_mut("contents")
+            && contents.contains_key("source")
+        {
+            contents.entry("compression").or_insert_with(|| "".into());
+        }
+    }
+    Ok(HostConfig::new(config, rendered, None))
+}
+
+fn for_plain_host(rendered: &Rendered) -> Result<Value, Vec<Finding>> {
+    let arguments = kernel_arguments(rendered.config(), rendered.settings())
+        .map_err(|conflict| vec![Finding::error(rendered.name(), conflict.cause)])?;
+    let mut config = rendered.config().clone();
+    if !arguments.is_empty() {
+        config["kernelArguments"]["shouldExist"] = arguments.into();
+    }
+    Ok(config)
+}
+
+fn contents(bytes: &[u8]) -> Value {
+    json!({"source": format!("data:,{}", escape(bytes))})
+}
+
+fn file(path: &str, bytes: &[u8], mode: u32) -> Value {
+    json!({"path": path, "contents": contents(bytes), "mode": mode, "overwrite": true})
+}
+
+/// Appends to the first of the lists, and takes the entries with the same keys out of them all.
+fn add(config: &mut Value, section: &str, lists: &[&str], key: &str, added: Vec<Value>) {
+    if added.is_empty() {
+        return;
+    }
+    let taken: HashSet<_> = added.iter().map(|entry| text_of(&entry[key])).collect();
+    for list in lists {
+        if let Some(Value::Array(entries)) = config[section].get_mut(list) {
+            entries.retain(|entry| !taken.contains(text_of(&entry[key])));
+        }
+    }
+    match &mut config[section][lists[0]] {
+        Value::Array(entries) => entries.extend(added),
+        absent => *absent = added.into(),
+    }
+}
+
+fn refuse_collisions(config: &Value, rendered: &Rendered) -> Result<(), Vec<Finding>> {
+    let mut problems = Problems::default();
+    ignition::validate(config, rendered.native_spec(), &mut problems);
+    ignition::check_nothing_beneath_files(config, &mut problems);
+    let origins = rendered.shared_origins();
+    let errors = problems.only_errors().0.into_iter().map(|problem| {
+        let ids = problem.other.clone().into_iter().chain(problem.place.entry_id());
+        let setter = ids.filter_map(|id| origins.setters(&id).pop()).next();
+        let blame = setter.map(|name| format!("; see MachineConfig {name}")).unwrap_or_default();
+        Finding::error(rendered.name(), format!("with the files that the server adds, {problem}{blame}"))
+    });
+    Some(errors.collect::<Vec<_>>()).filter(|errors| !errors.is_empty()).map_or(Ok(()), Err)
+}

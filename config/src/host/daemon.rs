@@ -1,0 +1,73 @@
+//! The three JSON files from which OpenShift's daemon learns what its host was given.
+
+use serde_json::{Map, Value, json};
+
+use crate::ignition::escape;
+use crate::manifest::{MACHINE_CONFIG, Settings};
+use crate::names::{API_GROUP, API_VERSION};
+use crate::render::Rendered;
+use crate::schema::{items, text_of};
+use crate::spec::Spec;
+
+pub const NODE_ANNOTATIONS_PATH: &str = "/etc/machine-config-daemon/node-annotations.json";
+pub const CONTENT_PATH: &str = "/etc/mcs-machine-config-content.json";
+pub const ENCAPSULATED_PATH: &str = "/etc/ignition-machine-config-encapsulated.json";
+
+pub fn node_annotations(rendered: &Rendered, layered_image: Option<&str>) -> String {
+    let pre_built = rendered.object()["metadata"]["annotations"][format!("{API_GROUP}/pre-built-image")].as_str();
+    let image = pre_built.filter(|image| !image.is_empty()).or(layered_image);
+    let configs = ["currentConfig", "desiredConfig", "firstPivotConfig"].map(|key| (key, rendered.name()));
+    let images = image.into_iter().flat_map(|image| [("currentImage", image), ("desiredImage", image)]);
+    let all = configs.into_iter().chain([("state", "Done")]).chain(images);
+    all.map(|(key, value)| (format!("{API_GROUP}/{key}"), value)).collect::<Value>().to_string()
+}
+
+/// The rendered MachineConfig as percent-encoded JSON, in pieces, since only what follows its config varies by spec.
+pub struct Embedded {
+    pub before_config: String,
+    pub config: String,
+    settings: Settings,
+    ignition_arguments: Vec<String>,
+}
+
+impl Embedded {
+    pub fn new(rendered: &Rendered, layered_image: Option<&str>) -> Self {
+        let object = rendered.object();
+        let head = json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "metadata": object["metadata"]});
+        let mut settings = rendered.settings().clone();
+        if let Some(image) = layered_image {
+            image.clone_into(&mut settings.os_image);
+        }
+        let arguments = items(&rendered.config()["kernelArguments"]["shouldExist"]);
+        Self {
+            before_config: escape(format!("{}\"spec\":{{\"config\":", opened(&head)).as_bytes()),
+            config: escape(object["spec"]["config"].to_string().as_bytes()),
+            ignition_arguments: arguments.iter().map(|argument| text_of(argument).to_owned()).collect(),
+            settings,
+        }
+    }
+
+    /// The daemon refuses a MachineConfig whose Ignition version is newer than it knows.
+    pub fn empty_config(spec: Spec) -> String {
+        escape(json!({"ignition": {"version": spec}}).to_string().as_bytes())
+    }
+
+    /// Where Ignition cannot set kernel arguments, the daemon is asked to.
+    pub fn after_config(&self, spec: Spec) -> String {
+        let mut settings = self.settings.clone();
+        if spec < Spec::V3_3 {
+            settings.kernel_arguments.extend_from_slice(&self.ignition_arguments);
+        }
+        escape(format!("{}}}", settings.to_value().to_string().replacen('{', ",", 1)).as_bytes())
+    }
+}
+
+/// A mapping's JSON without its closing brace, ready for one more member.
+pub fn opened(mapping: &Value) -> String {
+    if mapping.as_object().is_none_or(Map::is_empty) {
+        return "{".to_owned();
+    }
+    let mut json = mapping.to_string();
+    json.pop();
+    json + ","
+}

@@ -1,0 +1,102 @@
+//! Decodes inline contents, and finds what Ignition's validator lets through but a host is sure to fail on.
+
+use std::io::{self, Read, Write};
+
+use flate2::bufread::MultiGzDecoder;
+use serde_json::Value;
+use sha2::{Digest, Sha256, Sha512};
+
+use super::validate::resources;
+use super::{PathTree, decode_data_url, nodes};
+use crate::finding::shortened;
+use crate::limits::{MAX_DECOMPRESSED_BYTES, MIB};
+use crate::schema::{At, Problems, entry_id, text_of};
+
+/// How many more bytes may be decompressed for one config.
+pub struct Budget(u64);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(MAX_DECOMPRESSED_BYTES)
+    }
+}
+
+enum Failure {
+    NotGzip,
+    OverBudget,
+}
+
+/// The bytes that a host would write, if the source is inline and sound.
+pub fn decoded(resource: &Value, budget: &mut Budget) -> Option<Vec<u8>> {
+    let data = match resource["source"].as_str()? {
+        "" => return Some(Vec::new()),
+        source => decode_data_url(source).ok()?,
+    };
+    let mut bytes = Vec::new();
+    expand(resource, &data, budget, &mut bytes).ok().map(|()| bytes)
+}
+
+fn expand(resource: &Value, data: &[u8], budget: &mut Budget, out: &mut dyn Write) -> Result<(), Failure> {
+    if resource["compression"] != "gzip" {
+        return out.write_all(data).map_err(|_| Failure::OverBudget);
+    }
+    let mut limited = MultiGzDecoder::new(data).take(budget.0 + 1);
+    let copied = io::copy(&mut limited, out);
+    budget.0 = limited.limit().saturating_sub(1);
+    match copied {
+        _ if limited.limit() == 0 => Err(Failure::OverBudget),
+        Ok(_) if !data.is_empty() => Ok(()),
+        _ => Err(Failure::NotGzip),
+    }
+}
+
+pub fn check_on_host(config: &Value, problems: &mut Problems) {
+    check_nothing_beneath_files(config, problems);
+    let mut budget = Budget::default();
+    for resource in resources(config) {
+        match check_contents(resource, &mut budget, problems) {
+            Ok(()) => {}
+            Err(Failure::NotGzip) => {
+                problems.error(resource.get("source"), "compression says gzip, but the data is not whole gzip");
+            }
+            Err(Failure::OverBudget) => {
+                let limit = MAX_DECOMPRESSED_BYTES / MIB;
+                problems.error(resource, format!("the config decompresses past the limit of {limit} MiB"));
+                return;
+            }
+        }
+    }
+}
+
+fn check_contents(resource: At, budget: &mut Budget, problems: &mut Problems) -> Result<(), Failure> {
+    let hash = resource.get("verification").get("hash");
+    if !hash.is_set() && resource.get("compression").text() != "gzip" {
+        return Ok(());
+    }
+    let Ok(data) = decode_data_url(resource.get("source").text()) else { return Ok(()) };
+    let (actual, stated) = match hash.text().split_once('-') {
+        Some(("sha256", stated)) => (digest::<Sha256>(resource.value, &data, budget)?, stated),
+        Some(("sha512", stated)) => (digest::<Sha512>(resource.value, &data, budget)?, stated),
+        _ => return expand(resource.value, &data, budget, &mut io::sink()),
+    };
+    let cause = "it is not the hash of the contents, decoded and decompressed";
+    problems.error_if(!actual.eq_ignore_ascii_case(stated), hash, cause);
+    Ok(())
+}
+
+fn digest<D: Digest + Write>(resource: &Value, data: &[u8], budget: &mut Budget) -> Result<String, Failure> {
+    let mut hasher = D::new();
+    expand(resource, data, budget, &mut hasher)?;
+    Ok(hex::encode(hasher.finalize()))
+}
+
+pub fn check_nothing_beneath_files(config: &Value, problems: &mut Problems) {
+    let paths = nodes(config).filter(|(list, _)| *list == "files").map(|(_, file)| text_of(&file.value["path"]));
+    let files: PathTree<&str> = paths.filter(|path| !path.is_empty()).map(|path| (path, path)).collect();
+    for (_, node) in nodes(config) {
+        if let Some(file) = files.above(node.get("path").text()).next() {
+            let cause = format!("it lies beneath the file {}", shortened(file));
+            problems.error(node, cause).other = Some(entry_id("file", file));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `data:` URLs, as strictly as Ignition reads them.
+
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+use super::url::has_valid_escapes;
+
+/// Go ignores the spare bits of the last base64 digit.
+const GO_BASE64: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'/').remove(b':').remove(b',');
+const MEDIA_TYPES: [&str; 9] = ["text", "image", "audio", "video", "application", "message", "multipart", "x-", "X-"];
+
+/// Why a data URL cannot be decoded. It never quotes the URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DataUrlError {
+    #[error("it does not start with \"data:\"")]
+    Scheme,
+    #[error("the data URL must start with \"data:,\", \"data:;base64,\" or a media type and a comma")]
+    Header,
+    #[error("the data URL has a space, a quote, a bracket or another character that must be percent-encoded")]
+    Unescaped,
+    #[error("the data URL has a % that two hex digits do not follow; write a percent sign as %25")]
+    Escape,
+    #[error("the data URL is not valid base64; look for spaces, missing padding or a cut-off end")]
+    Base64,
+}
+
+/// A base64 data URL of the bytes.
+pub fn data_url(bytes: &[u8]) -> String {
+    format!("data:;base64,{}", BASE64_STANDARD.encode(bytes))
+}
+
+/// Percent-encodes. Pieces can be joined afterwards, and the result needs no escaping in JSON.
+pub fn escape(bytes: &[u8]) -> String {
+    percent_encode(bytes, ESCAPED).collect()
+}
+
+/// The bytes of a data URL, percent-encoded or base64. It does not decompress them.
+pub fn decode_data_url(url: &str) -> Result<Vec<u8>, DataUrlError> {
+    let rest = url.strip_prefix("data:").ok_or(DataUrlError::Scheme)?;
+    let (is_base64, data) = after_header(rest).ok_or(DataUrlError::Header)?;
+    if is_base64 {
+        GO_BASE64.decode(data).map_err(|_| DataUrlError::Base64)
+    } else if !data.bytes().all(may_stand_unescaped) {
+        Err(DataUrlError::Unescaped)
+    } else if !has_valid_escapes(data) {
+        Err(DataUrlError::Escape)
+    } else {
+        Ok(percent_decode_str(data).collect())
+    }
+}
+
+fn may_stand_unescaped(byte: u8) -> bool {
+    byte.is_ascii_graphic()
+        && !matches!(byte, b'<' | b'>' | b'#' | b'"' | b'[' | b'\\' | b']' | b'^' | b'`' | b'{'..=b'}')
+}
+
+fn after_header(text: &str) -> Option<(bool, &str)> {
+    let (media_type, mut rest) = token(text);
+    if !media_type.is_empty() {
+        MEDIA_TYPES.iter().find(|known| media_type.starts_with(**known))?;
+        rest = token(rest.strip_prefix('/')?).1;
+    }
+    while let Some(parameter) = rest.strip_prefix(';') {
+        rest = match token(parameter) {
+            ("", _) => return None,
+            ("base64", after) if after.starts_with(',') => return Some((true, &after[1..])),
+            (_, after) => after_parameter_value(after.strip_prefix('=')?)?,
+        };
+    }
+    Some((false, rest.strip_prefix(',')?))
+}
+
+fn after_parameter_value(text: &str) -> Option<&str> {
+    let Some(quoted) = text.strip_prefix('"') else {
+        let (value, rest) = token(text);
+        return (!value.is_empty() && has_valid_escapes(value)).then_some(rest);
+    };
+    let mut characters = quoted.chars();
+    loop {
+        match characters.next().filter(char::is_ascii)? {
+            '"' => return Some(characters.as_str()),
+            '\\' => characters.next().filter(|escaped| "abfnrtv\\\"xuU01234567".contains(*escaped))?,
+            other => other,
+        };
+    }
+}
+
+fn token(text: &str) -> (&str, &str) {
+    let ends_it = |character: char| !character.is_ascii_graphic() || "()<>@,;:\\\"/[]?=".contains(character);
+    text.split_at(text.find(ends_it).unwrap_or(text.len()))
+}

@@ -1,0 +1,69 @@
+//! Spec 2 lets a file, a unit or a user appear more than once. Spec 3 does not.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use crate::schema::{At, Problems, items, text_of};
+
+/// The last of each wins and the lists come out reversed, both of which decide a rendered name.
+pub fn resolve_as_openshift(config: &mut Value, problems: &mut Problems) {
+    let root = At::root(config);
+    for user in root.get("passwd").get("users").items() {
+        let cause = "a spec 2 MachineConfig can have only the user core; use spec 3";
+        problems.error_if(user.get("name").text() != "core", user, cause);
+    }
+    let mut later = HashSet::new();
+    for file in root.get("storage").get("files").items().collect::<Vec<_>>().into_iter().rev() {
+        problems.warn_if(!later.insert(file.get("path").text()), file, "it is ignored, as a later file has its path");
+    }
+
+    for (list, key, joined) in [
+        ("/storage/files", "path", None),
+        ("/systemd/units", "name", Some("dropins")),
+        ("/passwd/users", "name", Some("sshAuthorizedKeys")),
+    ] {
+        let Some(Value::Array(entries)) = config.pointer_mut(list) else { continue };
+        entries.reverse();
+        fold(entries, key, |kept, earlier| joined.into_iter().for_each(|list| extend(kept, list, &earlier)));
+        for entry in entries {
+            if let Some(Value::Array(joined)) = joined.and_then(|list| entry.get_mut(list)) {
+                let mut seen = HashSet::new();
+                joined.retain(|item| seen.insert(text_of(item.get("name").unwrap_or(item)).to_owned()));
+            }
+        }
+    }
+}
+
+/// Turns the successive writes to each path into one file, as a spec 2 host would end up with it.
+pub fn fold_writes(config: &mut Value) {
+    if let Some(Value::Array(files)) = config.pointer_mut("/storage/files") {
+        fold(files, "path", |kept, later| match later.get("append") {
+            Some(_) => extend(kept, "append", &later),
+            None => *kept = later,
+        });
+    }
+}
+
+/// Keeps the first entry with each key, and hands it each of the others.
+fn fold(entries: &mut Vec<Value>, key: &str, absorb: impl Fn(&mut Value, Value)) {
+    let mut positions = HashMap::new();
+    for entry in std::mem::take(entries) {
+        match positions.entry(text_of(&entry[key]).to_owned()) {
+            Entry::Occupied(position) => absorb(&mut entries[*position.get()], entry),
+            Entry::Vacant(position) => {
+                position.insert(entries.len());
+                entries.push(entry);
+            }
+        }
+    }
+}
+
+fn extend(entry: &mut Value, list: &str, from: &Value) {
+    let more = items(&from[list]);
+    match &mut entry[list] {
+        Value::Array(present) => present.extend_from_slice(more),
+        absent => *absent = more.into(),
+    }
+}

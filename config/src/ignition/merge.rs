@@ -1,0 +1,74 @@
+//! Ignition's merge, over any number of configs in one pass, so that its cost is the size of its input.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
+use super::model;
+use crate::schema::{Kind, Shape, items};
+
+/// Later configs win, field by field. Empty lists and mappings are left out.
+pub fn merge(configs: &[&Value]) -> Value {
+    merge_objects(model::CONFIG, configs).into()
+}
+
+/// Each version of one list item, oldest first. It is empty once the item has been removed.
+type Versions<'a> = Vec<&'a Value>;
+
+fn merge_objects(shape: Shape, layers: &[&Value]) -> Map<String, Value> {
+    let mut merged = Map::new();
+    if layers.is_empty() {
+        return merged;
+    }
+    for (field, list) in shape.iter().zip(line_up_items(shape, layers)) {
+        let mut stated = layers.iter().filter_map(|layer| layer.get(field.name));
+        let kept = list.iter().filter(|versions| !versions.is_empty());
+        let value = match field.kind {
+            Kind::Object(inner) => merge_objects(inner, &stated.collect::<Vec<_>>()).into(),
+            Kind::Objects(inner, _) => kept.map(|versions| merge_objects(inner, versions)).collect(),
+            Kind::Texts(_) => kept.map(|versions| versions[0].clone()).collect(),
+            _ => stated.next_back().cloned().unwrap_or_default(),
+        };
+        if !is_empty(&value) {
+            merged.insert(field.name.to_owned(), value);
+        }
+    }
+    merged
+}
+
+/// For each field, its items in their merged order.
+fn line_up_items<'a>(shape: Shape, layers: &[&'a Value]) -> Vec<Vec<Versions<'a>>> {
+    let mut lists: Vec<Vec<Versions>> = vec![Vec::new(); shape.len()];
+    let mut holders: HashMap<(&str, Cow<str>), (usize, usize)> = HashMap::new();
+    for layer in layers {
+        for (list, field) in shape.iter().enumerate() {
+            for item in items(&layer[field.name]) {
+                let Some(key) = field.key().map(|key| (field.namespace, key.of(item))) else {
+                    lists[list].push(vec![item]);
+                    continue;
+                };
+                let removes = field.name == "httpHeaders" && item["value"].is_null();
+                match holders.get(&key).copied() {
+                    Some((_, slot)) if removes => {
+                        lists[list][slot].clear();
+                        holders.remove(&key);
+                    }
+                    Some((held_in, slot)) if held_in == list => lists[list][slot].push(item),
+                    elsewhere => {
+                        if let Some((held_in, slot)) = elsewhere {
+                            lists[held_in][slot].clear();
+                        }
+                        holders.insert(key, (list, lists[list].len()));
+                        lists[list].push(vec![item]);
+                    }
+                }
+            }
+        }
+    }
+    lists
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+}

@@ -1,0 +1,76 @@
+//! Ignition configs: reading any spec into one model, and validating, merging and translating it.
+
+mod contents;
+mod data_url;
+mod floor;
+mod legacy;
+mod merge;
+mod mode;
+mod model;
+mod path;
+mod unit_file;
+mod url;
+mod validate;
+
+use serde_json::Value;
+
+pub use contents::{Budget, check_nothing_beneath_files, check_on_host, decoded};
+pub use data_url::{DataUrlError, data_url, decode_data_url, escape};
+pub use floor::needs;
+pub use merge::merge;
+pub use mode::{has_special_bits, mask_special_bits, refuse_special_file_modes};
+pub use path::{PathTree, nodes};
+pub use validate::validate;
+
+use crate::schema::{At, Dialect, Problems, decode};
+use crate::spec::{Spec, Version};
+
+/// Where a config was found. It matters for spec 2, which OpenShift translates in its own way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Container {
+    MachineConfig,
+    File,
+}
+
+pub struct Config {
+    /// In the one model, whichever spec it was written in.
+    pub value: Value,
+    pub declared: Version,
+}
+
+/// Decodes and validates. There is a config unless its version is unusable, even if it has errors.
+pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Option<Config> {
+    let declared = declared_version(At::root(raw), problems)?;
+    let (value, rules) = match Spec::of(declared).filter(|spec| *spec >= Spec::V3_0) {
+        Some(spec) => (decode(model::CONFIG, At::root(raw), Dialect::Ignition(declared), problems), spec),
+        None => (legacy::raise(raw, declared, container, problems), Spec::V3_0),
+    };
+    validate(&value, rules, problems);
+    Some(Config { value, declared })
+}
+
+/// Writes a config in another spec. Whatever that spec lacks is left out, so ask [`needs`] first.
+pub fn write(config: &Value, spec: Spec) -> Value {
+    let mut written = match spec {
+        Spec::V2_2 => legacy::lower(config),
+        _ => decode(model::CONFIG, At::root(config), Dialect::Ignition(spec.version()), &mut Problems::default()),
+    };
+    written["ignition"]["version"] = spec.as_str().into();
+    written
+}
+
+fn declared_version(root: At, problems: &mut Problems) -> Option<Version> {
+    fn member<'a>(at: At<'a>, name: &'a str) -> At<'a> {
+        let mut keys = at.value.as_object().into_iter().flat_map(|members| members.keys());
+        at.get(keys.rfind(|key| key.eq_ignore_ascii_case(name)).map_or(name, String::as_str))
+    }
+    let at = member(member(root, "ignition"), "version");
+    let cause = match (at.value, Version::parse(at.text())) {
+        (_, Some((version @ (Version(2, ..=2) | Version(3, ..=6)), true))) => return Some(version),
+        (Value::Null, _) => "it is missing; state one, such as 3.2.0",
+        (_, None) => "it must have three parts, such as 3.2.0",
+        _ => "it is not a supported spec; those are 2.0.0 to 2.2.0 and 3.0.0 to 3.6.0",
+    };
+    problems.error(at, cause);
+    None
+}

@@ -1,0 +1,64 @@
+//! File modes: the decimal ones that were meant as octal, and the bits that only spec 3.6 applies.
+
+use serde_json::Value;
+
+use super::nodes;
+use crate::schema::{At, Problems, items_mut};
+use crate::spec::Spec;
+
+const SPECIAL_BITS: i64 = 0o7000;
+const USUAL: [i64; 26] = [
+    0o400, 0o440, 0o444, 0o500, 0o540, 0o544, 0o550, 0o555, 0o600, 0o640, 0o644, 0o660, 0o664, 0o666, 0o700, 0o711,
+    0o740, 0o744, 0o750, 0o755, 0o770, 0o775, 0o777, 0o1777, 0o2755, 0o4755,
+];
+
+pub fn has_special_bits(node: &Value) -> bool {
+    node["mode"].as_i64().is_some_and(|mode| mode & SPECIAL_BITS != 0)
+}
+
+/// Specs before 3.6 ignore these bits, so they must not come alive in an upgrade.
+pub fn mask_special_bits(config: &mut Value) {
+    for list in ["/storage/files", "/storage/directories"] {
+        for node in items_mut(config, list) {
+            if let Some(mode) = node["mode"].as_i64() {
+                node["mode"] = (mode & !SPECIAL_BITS).into();
+            }
+        }
+    }
+}
+
+pub fn validate(at: At, spec: Spec, problems: &mut Problems) {
+    let Some(mode) = at.value.as_i64() else { return };
+    if !(0..=0o7777).contains(&mode) {
+        problems.error(at, format!("it must be from 0 to 07777{}", octal_hint(mode)));
+    } else if let hint = octal_hint(mode)
+        && !hint.is_empty()
+    {
+        problems.warn(at, format!("it is unusual{hint}"));
+    } else if mode & SPECIAL_BITS != 0 && spec < Spec::V3_6 {
+        problems.warn(at, "the setuid, setgid and sticky bits have no effect before spec 3.6.0");
+    }
+}
+
+/// OpenShift refuses these on a file. The error takes the place of the warning about the same mode.
+pub fn refuse_special_file_modes(config: &Value, problems: &mut Problems) {
+    let mut refused = Problems::default();
+    for (_, file) in nodes(config).filter(|(list, _)| *list == "files") {
+        let at = file.get("mode");
+        if let Some(mode @ 0o1000..=0o7777) = at.value.as_i64() {
+            refused.error(at, format!("above 0777, a file in a MachineConfig needs spec 3.6.0{}", octal_hint(mode)));
+        }
+    }
+    let places: std::collections::HashSet<_> = refused.0.iter().map(|problem| problem.place.to_string()).collect();
+    problems.0.retain(|problem| !places.contains(&problem.place.to_string()));
+    problems.0.extend(refused.0);
+}
+
+fn octal_hint(mode: i64) -> String {
+    match i64::from_str_radix(&mode.to_string(), 8) {
+        Ok(meant) if !USUAL.contains(&mode) && (USUAL.contains(&meant) || (0o1000..=777).contains(&mode)) => {
+            format!("; decimal {mode} is octal 0{mode:o}, so write 0{mode} in YAML or {meant} in JSON")
+        }
+        _ => String::new(),
+    }
+}

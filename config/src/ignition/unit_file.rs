@@ -1,0 +1,122 @@
+//! Checks a systemd unit's syntax by the grammar that Ignition applies before it writes the unit.
+
+/// Ignition reads through a buffer, and notices a long line only while this much of it is buffered.
+const LONGEST_LINE_BYTES: usize = 2048;
+const BUFFER_BYTES: usize = 4096;
+
+/// Whether the unit has a setting in an `[Install]` section, or what is wrong and on which of its lines.
+pub fn has_install_section(contents: &str) -> Result<bool, String> {
+    let mut reader = Reader { text: contents, at: 0, buffered_to: 0, statement: 0 };
+    reader.unit().map_err(|cause| {
+        let line = 1 + contents.bytes().take(reader.statement).filter(|byte| *byte == b'\n').count();
+        format!("line {line} of the unit {cause}")
+    })
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    at: usize,
+    buffered_to: usize,
+    /// Where the section header, comment or setting being read began.
+    statement: usize,
+}
+
+type Read<T> = Result<T, &'static str>;
+
+impl<'a> Reader<'a> {
+    fn unit(&mut self) -> Read<bool> {
+        let (mut section, mut installs) = (None, false);
+        loop {
+            self.statement = self.at;
+            self.check_length()?;
+            match self.character() {
+                None => return Ok(installs),
+                Some('[') => section = Some(self.section()?),
+                Some('#' | ';') => self.comment()?,
+                Some(first) if first.is_whitespace() || section.is_none() => {}
+                Some(_) => {
+                    self.at = self.statement;
+                    self.setting()?;
+                    installs |= section == Some("Install");
+                }
+            }
+        }
+    }
+
+    fn section(&mut self) -> Read<&'a str> {
+        self.check_length()?;
+        let name = self.through(b']').strip_suffix(']').ok_or("opens a section name that no ] closes")?;
+        self.check_length()?;
+        if self.line().trim().is_empty() { Ok(name) } else { Err("has text after a section name") }
+    }
+
+    fn comment(&mut self) -> Read<()> {
+        self.check_length()?;
+        while let line = self.line()
+            && line.strip_suffix(' ').unwrap_or(line).ends_with('\\')
+        {}
+        Ok(())
+    }
+
+    fn setting(&mut self) -> Read<()> {
+        self.check_length()?;
+        loop {
+            match self.character() {
+                Some('=') => break,
+                None | Some('\n' | '\r') => return Err("is not KEY=VALUE; a continued line needs a \\ before it"),
+                Some(_) => {}
+            }
+        }
+        loop {
+            self.check_length()?;
+            if !self.line().ends_with('\\') {
+                return Ok(());
+            }
+        }
+    }
+
+    fn check_length(&self) -> Read<()> {
+        match self.buffered().get(..LONGEST_LINE_BYTES) {
+            Some(ahead) if !ahead.iter().any(|byte| matches!(byte, b'\n' | b'\r')) => Err("is longer than 2048 bytes"),
+            _ => Ok(()),
+        }
+    }
+
+    fn buffered(&self) -> &'a [u8] {
+        self.text.as_bytes().get(self.at..self.buffered_to).unwrap_or_default()
+    }
+
+    fn refill(&mut self) {
+        self.buffered_to = self.text.len().min(self.at + BUFFER_BYTES);
+    }
+
+    fn character(&mut self) -> Option<char> {
+        let character = self.text.get(self.at..)?.chars().next()?;
+        if self.buffered().len() < character.len_utf8() {
+            self.refill();
+        }
+        self.at += character.len_utf8();
+        Some(character)
+    }
+
+    fn line(&mut self) -> &'a str {
+        let line = self.through(b'\n');
+        line.strip_suffix(['\n', '\r']).unwrap_or(line)
+    }
+
+    /// Up to and including the delimiter, or to the end.
+    fn through(&mut self, delimiter: u8) -> &'a str {
+        let start = self.at;
+        let length = loop {
+            match self.buffered().iter().position(|byte| *byte == delimiter) {
+                Some(before) => break before + 1,
+                None if self.buffered_to == self.text.len() => break self.buffered().len(),
+                None if self.buffered().len() == BUFFER_BYTES => self.at = self.buffered_to,
+                None => {}
+            }
+            self.refill();
+        };
+        self.at += length;
+        self.text.get(start..self.at).unwrap_or_default()
+    }
+}

@@ -1,0 +1,62 @@
+//! Ignition's validation rules, each applied from the spec that introduced it.
+
+mod disks;
+mod luks;
+mod nodes;
+mod resource;
+mod units;
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+pub use luks::PINS_BEFORE_3_6;
+pub use resource::{first_spec_of_scheme, resources};
+
+use super::model;
+use crate::schema::{At, Kind, Problems, Shape};
+use crate::spec::Spec;
+
+/// Takes a decoded config.
+pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
+    let root = At::root(config);
+    refuse_duplicates(model::CONFIG, root, problems);
+    resource::validate(config, spec, problems);
+    nodes::validate(config, spec, problems);
+    disks::validate(root.get("storage"), spec, problems);
+    root.get("storage").get("luks").items().for_each(|volume| luks::validate(volume, spec, problems));
+    units::validate(config, problems);
+    for account in ["users", "groups"].into_iter().flat_map(|list| root.get("passwd").get(list).items()) {
+        problems.warn_if(!account.get("name").is_given(), account, "it has no name");
+    }
+}
+
+fn refuse_duplicates(shape: Shape, at: At, problems: &mut Problems) {
+    let mut holders = HashMap::new();
+    for field in shape.iter().filter(|field| at.value.get(field.name).is_some()) {
+        let at = at.get(field.name);
+        if let Kind::Object(inner) = field.kind {
+            refuse_duplicates(inner, at, problems);
+        }
+        for item in at.items() {
+            if let Some(key) = field.key()
+                && let Some(list) = holders.insert((field.namespace, key.of(item.value)), field.name)
+            {
+                problems.error(item, format!("it is a duplicate of another entry in {list}"));
+            }
+            if let Kind::Objects(inner, _) = field.kind {
+                refuse_duplicates(inner, item, problems);
+            }
+        }
+    }
+}
+
+fn refuse_long_label(label: At, longest_bytes: usize, problems: &mut Problems) {
+    if label.text().len() > longest_bytes {
+        problems.error(label, format!("it cannot be longer than {longest_bytes} bytes"));
+    }
+}
+
+fn needs_spec(what: &str, first: Spec, spec: Spec) -> Result<(), String> {
+    if spec >= first { Ok(()) } else { Err(format!("{what} needs spec {first}")) }
+}

@@ -1,0 +1,53 @@
+//! Rules for files, directories and links.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::finding::shortened;
+use crate::ignition::{PathTree, mode, nodes, path};
+use crate::schema::{At, Problems, entry_id};
+use crate::spec::Spec;
+
+pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
+    let paths_in = |list| At::root(config).get("storage").get(list).items().map(|node| node.get("path").text());
+    let links: PathTree<&str> = paths_in("links").filter(|path| !path.is_empty()).map(|path| (path, path)).collect();
+    let directories: HashSet<&str> = paths_in("directories").collect();
+    for (list, node) in nodes(config) {
+        let path = node.get("path");
+        problems.check(path, path::check(path.text()));
+        mode::validate(node.get("mode"), spec, problems);
+        for owner in [node.get("user"), node.get("group")] {
+            let both = owner.get("id").is_set() && owner.get("name").is_given();
+            problems.error_if(both, owner, "it cannot have both an id and a name");
+        }
+        if let Some(link) = links.above(path.text()).next() {
+            let cause = format!("it lies beneath the link {}", shortened(link));
+            problems.error(node, cause).other = Some(entry_id("link", link));
+        }
+        match list {
+            "files" => problems.error_if(
+                node.get("overwrite").is_given() && !node.get("contents").get("source").is_set(),
+                node.get("overwrite"),
+                "it must be false when there is no contents.source; in a MachineConfig it defaults to true",
+            ),
+            "links" => validate_link(node, &directories, spec, problems),
+            _ => {}
+        }
+    }
+}
+
+fn validate_link(link: At, directories: &HashSet<&str>, spec: Spec, problems: &mut Problems) {
+    let target = link.get("target");
+    problems.error_if(!target.is_given() && spec >= Spec::V3_3, target, "it is missing");
+    if !link.get("hard").is_given() {
+        return;
+    }
+    let base = if target.text().starts_with('/') { "" } else { link.get("path").text() };
+    let resolved = path::clean(&format!("{base}/{}", target.text()));
+    problems.error_if(directories.contains(resolved.as_str()), target, "a hard link cannot point to a directory");
+    for owner in [link.get("user"), link.get("group")] {
+        let stated = owner.get("id").is_set() || owner.get("name").is_set();
+        problems.warn_if(stated, owner, "it is ignored on a hard link");
+    }
+}

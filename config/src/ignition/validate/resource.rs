@@ -1,0 +1,117 @@
+//! Rules for whatever a host fetches: sources, compression, hashes, headers and proxies.
+
+use serde_json::Value;
+
+use super::needs_spec;
+use crate::ignition::{decode_data_url, url};
+use crate::schema::{At, Problems};
+use crate::spec::Spec;
+
+/// Everything in a config that can have a source.
+pub fn resources(config: &Value) -> impl Iterator<Item = At<'_>> {
+    let (ignition, storage) = (At::root(config).get("ignition"), At::root(config).get("storage"));
+    let of_files = storage
+        .get("files")
+        .items()
+        .flat_map(|file| [file.get("contents")].into_iter().chain(file.get("append").items()));
+    let key_files = storage.get("luks").items().map(|volume| volume.get("keyFile"));
+    let references = merges(ignition).chain([ignition.get("config").get("replace")]).chain(authorities(ignition));
+    references.chain(of_files).chain(key_files).filter(At::is_set)
+}
+
+fn merges(ignition: At<'_>) -> impl Iterator<Item = At<'_>> {
+    ignition.get("config").get("merge").items()
+}
+
+fn authorities(ignition: At<'_>) -> impl Iterator<Item = At<'_>> {
+    ignition.get("security").get("tls").get("certificateAuthorities").items()
+}
+
+pub fn first_spec_of_scheme(scheme: &str) -> Option<Spec> {
+    match scheme {
+        "data" | "http" | "https" | "s3" | "tftp" => Some(Spec::V2_2),
+        "gs" => Some(Spec::V3_2),
+        "arn" => Some(Spec::V3_4),
+        _ => None,
+    }
+}
+
+pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
+    let ignition = At::root(config).get("ignition");
+    for reference in merges(ignition).filter(|_| spec > Spec::V3_0).chain(authorities(ignition)) {
+        problems.error_if(!reference.get("source").is_given(), reference, "it needs a source");
+    }
+    for resource in resources(config) {
+        validate_resource(resource, spec, problems);
+    }
+    for name in ["httpProxy", "httpsProxy"] {
+        let proxy = ignition.get("proxy").get(name);
+        if proxy.is_set() {
+            let scheme = problems.check(proxy, web_scheme(proxy.text()));
+            problems.warn_if(name == "httpsProxy" && scheme == Some("http"), proxy, "it is reached without TLS");
+        }
+    }
+}
+
+pub fn web_scheme(text: &str) -> Result<&'static str, &'static str> {
+    let scheme = url::parse(text)?.scheme;
+    ["http", "https"].into_iter().find(|known| *known == scheme).ok_or("it must be an http or https URL")
+}
+
+fn validate_resource(resource: At, spec: Spec, problems: &mut Problems) {
+    let (source, compression) = (resource.get("source"), resource.get("compression"));
+    problems.error_if(!matches!(compression.text(), "" | "gzip"), compression, "it must be gzip, or empty");
+    if source.is_given() {
+        problems.check(source, check_source(source.text(), spec));
+    } else {
+        problems.warn_if(source.is_set(), source, "it is empty; if no contents are meant, write \"data:,\"");
+    }
+
+    let hash = resource.get("verification").get("hash");
+    if hash.is_set() {
+        problems.check(hash, check_hash(hash.text(), spec));
+        let exempt = spec == Spec::V3_0 && hash.place().to_string().starts_with("ignition.config");
+        problems.error_if(!source.is_set() && !exempt, hash, "it needs a source");
+    }
+
+    let headers = resource.get("httpHeaders");
+    if headers.is_given() {
+        problems.error_if(web_scheme(source.text()).is_err(), headers, "they need an http or https source");
+    }
+    for header in headers.items() {
+        problems.error_if(!header.get("name").is_given(), header, "it needs a name");
+        problems.error_if(header.get("value").value == "", header.get("value"), "it cannot be empty");
+    }
+}
+
+fn check_source(source: &str, spec: Spec) -> Result<(), String> {
+    let url = url::parse(source)?;
+    let first = first_spec_of_scheme(&url.scheme)
+        .ok_or("it must be a data, http, https, tftp, s3, gs or arn URL; inline text follows \"data:,\"")?;
+    needs_spec(&format!("the scheme {}", url.scheme), first, spec)?;
+    let mut parameters = url.query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    match url.scheme.as_str() {
+        "data" => decode_data_url(source).map(drop).map_err(|error| error.to_string()),
+        "arn" if !names_an_s3_object(url.body) => Err("it is not the ARN of an S3 object".into()),
+        "s3" | "arn" if parameters.find(|(name, _)| *name == "versionId").is_some_and(|(_, id)| id.is_empty()) => {
+            Err("its versionId is empty".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn names_an_s3_object(arn: &str) -> bool {
+    let [_partition, "s3", _region, _account, resource] = arn.splitn(5, ':').collect::<Vec<_>>()[..] else {
+        return false;
+    };
+    !arn.starts_with('/') && arn.matches('/').count() > usize::from(resource.starts_with("accesspoint/"))
+}
+
+fn check_hash(hash: &str, spec: Spec) -> Result<(), String> {
+    let (sum, digits) = match hash.split_once('-') {
+        Some(("sha512", sum)) => (sum, 128),
+        Some(("sha256", sum)) => needs_spec("sha256", Spec::V3_1, spec).map(|()| (sum, 64))?,
+        _ => return Err("it must start with sha512- or sha256-".into()),
+    };
+    if sum.len() == digits { Ok(()) } else { Err(format!("it must have {digits} hex digits")) }
+}

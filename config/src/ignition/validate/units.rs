@@ -1,0 +1,74 @@
+//! Rules for systemd units and drop-ins.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use crate::finding::shortened;
+use crate::ignition::{nodes, unit_file};
+use crate::schema::{At, Problems, entries};
+
+const UNIT_FOLDER: &str = "/etc/systemd/system/";
+const UNIT_TYPES: [&str; 12] = [
+    "service",
+    "socket",
+    "device",
+    "mount",
+    "automount",
+    "swap",
+    "target",
+    "path",
+    "timer",
+    "snapshot",
+    "slice",
+    "scope",
+];
+
+pub fn validate(config: &Value, problems: &mut Problems) {
+    let units = At::root(config).get("systemd").get("units");
+    let mut uninstallable = HashSet::new();
+    for unit in units.items() {
+        let (name, contents) = (unit.get("name"), unit.get("contents"));
+        let typed = name.text().rsplit_once('.').is_some_and(|(_, suffix)| UNIT_TYPES.contains(&suffix));
+        problems.error_if(!typed, name, "it must end in a unit type, such as .service or .timer");
+        if problems.check(contents, unit_file::has_install_section(contents.text())) == Some(false)
+            && contents.is_given()
+        {
+            uninstallable.insert(name.text());
+        }
+        for dropin in unit.get("dropins").items() {
+            problems.error_if(
+                !dropin.get("name").text().ends_with(".conf"),
+                dropin.get("name"),
+                "it must end in .conf",
+            );
+            problems.check(dropin.get("contents"), unit_file::has_install_section(dropin.get("contents").text()));
+        }
+    }
+    for unit in units.items().filter(|unit| unit.get("enabled").is_given()) {
+        let name = unit.get("name").text();
+        let template = name.strip_suffix(".service").and_then(|stem| stem.split_once('@'));
+        let template = template.map(|(prefix, _instance)| format!("{prefix}@.service"));
+        if let Some(defined_by) =
+            [Some(name), template.as_deref()].into_iter().flatten().find(|name| uninstallable.contains(name))
+        {
+            let cause = format!("it has no effect, as {} has no [Install] section", shortened(defined_by));
+            problems.warn(unit.get("enabled"), cause);
+        }
+    }
+    if units.is_given() {
+        refuse_nodes_at_unit_paths(config, problems);
+    }
+}
+
+fn refuse_nodes_at_unit_paths(config: &Value, problems: &mut Problems) {
+    let entries = entries(config);
+    let written = entries.iter().filter(|entry| entry.value["contents"].as_str().is_some_and(|text| !text.is_empty()));
+    let by_file_name: HashMap<&str, _> = written.map(|entry| (entry.name.as_str(), entry)).collect();
+    for (_, node) in nodes(config) {
+        if let Some(entry) = node.get("path").text().strip_prefix(UNIT_FOLDER).and_then(|name| by_file_name.get(name)) {
+            let cause = format!("the same path is written by the {} {}", entry.noun, shortened(&entry.name));
+            problems.error(node, cause).other = Some(entry.id());
+        }
+    }
+}

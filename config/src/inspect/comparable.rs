@@ -1,0 +1,54 @@
+//! A config from any source and of any spec, in the form in which two can be compared.
+
+use serde_json::Value;
+
+use super::check::read_ignition;
+use crate::document;
+use crate::finding::Finding;
+use crate::ignition::{self, Budget, decoded, mask_special_bits};
+use crate::render::Rendered;
+use crate::schema::{items, remove};
+use crate::spec::{Spec, Version};
+
+/// One side of a [`crate::diff`].
+#[derive(Clone)]
+pub struct Comparable {
+    pub(super) config: Value,
+    /// The rest of a MachineConfig's spec. An Ignition file has none.
+    pub(super) settings: Option<Value>,
+}
+
+impl Comparable {
+    /// A render's config and its other spec fields.
+    pub fn from_rendered(rendered: &Rendered) -> Self {
+        let settings = Some(rendered.settings().to_value());
+        Self { settings, ..Self::of(rendered.config(), rendered.native_spec().version()) }
+    }
+
+    /// An Ignition config of any spec, such as a server's response. It must be valid.
+    pub fn from_ignition(file: &str, bytes: &[u8]) -> Result<Self, Vec<Finding>> {
+        let parsed = document::parse(file, bytes).map_err(|finding| vec![finding])?;
+        let (config, mut findings) = read_ignition(file, parsed, |_, _| {});
+        findings.retain(Finding::is_error);
+        config.filter(|_| findings.is_empty()).map(|config| Self::of(&config.value, config.declared)).ok_or(findings)
+    }
+
+    fn of(config: &Value, written_in: Version) -> Self {
+        let mut config = ignition::merge(&[config]);
+        remove(&mut config["ignition"], "version");
+        if written_in < Spec::V3_6.version() {
+            mask_special_bits(&mut config);
+        }
+        Self { config, settings: None }
+    }
+
+    /// The bytes that a host would have at the path, appended parts included, if they are all inline.
+    pub fn file_contents(&self, path: &str) -> Option<Vec<u8>> {
+        let file = items(&self.config["storage"]["files"]).iter().find(|file| file["path"] == path)?;
+        let parts = file.get("contents").filter(|contents| contents.get("source").is_some()).into_iter();
+        let mut budget = Budget::default();
+        let parts: Option<Vec<_>> =
+            parts.chain(items(&file["append"])).map(|part| decoded(part, &mut budget)).collect();
+        Some(parts?.concat())
+    }
+}

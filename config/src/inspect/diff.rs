@@ -1,0 +1,130 @@
+//! Compares two configs entry by entry, by what a host would end up with.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::Comparable;
+use super::fields::{FieldValue, Fields, fields};
+use crate::finding::{printable, printable_lines};
+use crate::ignition::Budget;
+use crate::schema::entries;
+
+/// Past it, a patch is still correct but no longer the shortest.
+const PATCH_TIME: Duration = Duration::from_millis(200);
+const SECTION: &str = "section";
+
+/// What became of an entry between the first config and the second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Added,
+    Removed,
+    Changed,
+}
+
+/// One entry that differs. It displays as a line for the entry and one for each field, with no line feed at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Difference {
+    pub change: Change,
+    /// Such as `file`, `unit` or `user`; or `section` for `ignition`, `kernelArguments` and the MachineConfig's `spec`.
+    pub kind: &'static str,
+    pub name: String,
+    pub fields: Vec<FieldChange>,
+}
+
+/// One field that differs. Contents and secrets are given as their size.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FieldChange {
+    pub field: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// A unified diff, if contents were asked for and are text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<String>,
+}
+
+/// By kind and name. Order, spec and encoding are not differences. `spec` is compared only if both sides have one.
+pub fn diff(before: &Comparable, after: &Comparable, with_contents: bool) -> Vec<Difference> {
+    let with_settings = before.settings.is_some() && after.settings.is_some();
+    let (old, new) = (by_kind_and_name(before, with_settings), by_kind_and_name(after, with_settings));
+    let (mut old_budget, mut new_budget) = (Budget::default(), Budget::default());
+    let mut differences = Vec::new();
+    for key @ (kind, name) in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+        let (old, new) = (old.get(key), new.get(key));
+        let change = match (old, new) {
+            _ if old == new => continue,
+            (None, _) => Change::Added,
+            (_, None) => Change::Removed,
+            _ => Change::Changed,
+        };
+        let flattened = |entry: Option<&&Value>, budget| entry.map(|entry| fields(entry, budget)).unwrap_or_default();
+        let mut fields = changes(&flattened(old, &mut old_budget), &flattened(new, &mut new_budget), with_contents);
+        fields.retain(|field| {
+            field.before.as_ref().xor(field.after.as_ref()).is_none_or(|only| !names_it(field, only, name))
+        });
+        if change != Change::Changed || !fields.is_empty() {
+            differences.push(Difference { change, kind, name: name.clone(), fields });
+        }
+    }
+    differences
+}
+
+fn names_it(field: &FieldChange, value: &str, name: &str) -> bool {
+    matches!(field.field.as_str(), "path" | "name" | "device") && name.ends_with(value)
+}
+
+fn by_kind_and_name(side: &Comparable, with_settings: bool) -> BTreeMap<(&'static str, String), &Value> {
+    let sections = ["ignition", "kernelArguments"].map(|name| (name, &side.config[name])).into_iter();
+    let sections = sections.chain(side.settings.iter().filter(|_| with_settings).map(|settings| ("spec", settings)));
+    let entries = entries(&side.config).into_iter().map(|entry| ((entry.noun, entry.name), entry.value));
+    sections.map(|(name, value)| ((SECTION, name.to_owned()), value)).chain(entries).collect()
+}
+
+fn changes(old: &Fields, new: &Fields, with_contents: bool) -> Vec<FieldChange> {
+    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let pairs = names.into_iter().map(|name| (name, old.get(name), new.get(name))).filter(|(_, old, new)| old != new);
+    let change = |(name, old, new): (&String, Option<&FieldValue>, Option<&FieldValue>)| FieldChange {
+        field: name.clone(),
+        before: old.map(FieldValue::summary),
+        after: new.map(FieldValue::summary),
+        patch: with_contents.then(|| patch(old, new)).flatten(),
+    };
+    pairs.map(change).collect()
+}
+
+fn patch(old: Option<&FieldValue>, new: Option<&FieldValue>) -> Option<String> {
+    fn text(side: Option<&FieldValue>) -> Option<&str> {
+        side.map_or(Some(""), |value| str::from_utf8(value.secret()?).ok())
+    }
+    Some(TextDiff::configure().timeout(PATCH_TIME).diff_lines(text(old)?, text(new)?).unified_diff().to_string())
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let verb = match self.change {
+            Change::Added => "added",
+            Change::Removed => "removed",
+            Change::Changed => "changed",
+        };
+        write!(out, "{verb} {} {}", self.kind, printable(&self.name))?;
+        for FieldChange { field, before, after, patch } in &self.fields {
+            let [before, after] = [before, after].map(|side| printable(side.as_deref().unwrap_or("(unset)")));
+            write!(out, "\n    {}: ", printable(field))?;
+            match self.change {
+                Change::Added => write!(out, "{after}")?,
+                Change::Removed => write!(out, "{before}")?,
+                Change::Changed if before == after => write!(out, "differs {after}")?,
+                Change::Changed => write!(out, "{before} -> {after}")?,
+            }
+            if let Some(patch) = patch.as_ref().filter(|patch| !patch.is_empty()) {
+                write!(out, "\n{}", printable_lines(patch.strip_suffix('\n').unwrap_or(patch)))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! Says which MachineConfig set each entry of a render.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::fields::fields;
+use crate::finding::{printable, printable_lines};
+use crate::ignition::Budget;
+use crate::render::Rendered;
+use crate::schema::{Entry, entries};
+
+/// A render's MachineConfigs and entries. It displays as lines, with no line feed at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Explanation {
+    pub rendered: String,
+    /// In merge order.
+    pub sources: Vec<String>,
+    pub entries: Vec<EntryOrigin>,
+}
+
+/// Who set one entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct EntryOrigin {
+    /// Such as `file`, `unit`, `drop-in` or `user`.
+    pub kind: &'static str,
+    /// A drop-in's is `UNIT.d/NAME`.
+    pub name: String,
+    /// The last MachineConfig to set it. A render without origins has none.
+    pub winner: Option<String>,
+    /// The earlier ones, in merge order. Fields that the winner leaves out are still theirs.
+    pub overrode: Vec<String>,
+}
+
+/// One entry in full. It displays as lines, with no line feed at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct EntryView {
+    #[serde(flatten)]
+    pub origin: EntryOrigin,
+    /// Contents and secrets are given as their size.
+    pub fields: BTreeMap<String, String>,
+    /// If asked for: the text of those fields, decoded. Binary contents are left out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub contents: BTreeMap<String, String>,
+    /// A unit's drop-ins.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropins: Vec<EntryView>,
+}
+
+/// Every file, directory, link, unit, drop-in, user, group and storage device, with who set it.
+pub fn explain(rendered: &Rendered) -> Explanation {
+    Explanation {
+        rendered: rendered.name().to_owned(),
+        sources: rendered.sources().to_vec(),
+        entries: entries(rendered.config()).iter().map(|entry| origin(rendered, entry)).collect(),
+    }
+}
+
+/// The entry with that name, as [`explain`] lists it. A unit or a drop-in is also found by its path on the host.
+pub fn explain_entry(rendered: &Rendered, path_or_unit: &str, with_contents: bool) -> Option<EntryView> {
+    let entries = entries(rendered.config());
+    let position = |name: &str| entries.iter().position(|entry| entry.name == name);
+    let found = position(path_or_unit).or_else(|| position(path_or_unit.strip_prefix("/etc/systemd/system/")?))?;
+    let mut budget = Budget::default();
+    let mut view = |entry: &Entry| {
+        let mut fields = fields(entry.value, &mut budget);
+        fields
+            .retain(|name, value| !matches!(name.as_str(), "path" | "name") || !entry.name.ends_with(&value.summary()));
+        let secrets = fields.iter().filter(|_| with_contents).filter_map(|(name, value)| Some((name, value.secret()?)));
+        EntryView {
+            origin: origin(rendered, entry),
+            contents: secrets
+                .filter_map(|(name, bytes)| Some((name.clone(), str::from_utf8(bytes).ok()?.into())))
+                .collect(),
+            fields: fields.iter().map(|(name, value)| (name.clone(), value.summary())).collect(),
+            dropins: Vec::new(),
+        }
+    };
+    let (entry, following) = entries[found..].split_first()?;
+    let dropins =
+        following.iter().take_while(|next| entry.noun == "unit" && next.noun == "drop-in").map(&mut view).collect();
+    Some(EntryView { dropins, ..view(entry) })
+}
+
+fn origin(rendered: &Rendered, entry: &Entry) -> EntryOrigin {
+    let mut setters: Vec<_> = rendered.shared_origins().setters(&entry.id()).into_iter().map(str::to_owned).collect();
+    EntryOrigin { kind: entry.noun, name: entry.name.clone(), winner: setters.pop(), overrode: setters }
+}
+
+impl fmt::Display for EntryOrigin {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} {}", self.kind, printable(&self.name))?;
+        if let Some(winner) = &self.winner {
+            write!(out, ": {}", printable(winner))?;
+        }
+        if !self.overrode.is_empty() {
+            write!(out, " (overrides {})", printable(&self.overrode.join(", ")))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.rendered)?;
+        if !self.sources.is_empty() {
+            out.write_str("\n\nMachineConfigs, in merge order:")?;
+        }
+        self.sources.iter().try_for_each(|source| write!(out, "\n  {}", printable(source)))?;
+        if !self.entries.is_empty() {
+            out.write_str("\n\nEntries:")?;
+        }
+        self.entries.iter().try_for_each(|entry| write!(out, "\n  {entry}"))
+    }
+}
+
+impl fmt::Display for EntryView {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}", self.origin)?;
+        for (name, value) in &self.fields {
+            write!(out, "\n  {}: {}", printable(name), printable(value))?;
+        }
+        for (name, text) in &self.contents {
+            write!(out, "\n--- {}\n{}", printable(name), printable_lines(text.strip_suffix('\n').unwrap_or(text)))?;
+        }
+        self.dropins.iter().try_for_each(|dropin| write!(out, "\n{dropin}"))
+    }
+}

@@ -1,0 +1,92 @@
+//! Flattens an entry into named fields, decoded, and marks those that are shown only on request.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::ignition::{Budget, decoded};
+use crate::schema::{item_name, text_of};
+
+const SECRET_FIELDS: [&str; 11] = [
+    "advertisement",
+    "config",
+    "contents",
+    "hash",
+    "httpProxy",
+    "httpsProxy",
+    "passwordHash",
+    "source",
+    "sshAuthorizedKeys",
+    "url",
+    "value",
+];
+/// For every other flag, `false` is the same as nothing.
+const TRUE_OR_UNTOUCHED_BY_DEFAULT: [&str; 3] = ["enabled", "mask", "shouldExist"];
+
+#[derive(PartialEq)]
+pub enum FieldValue {
+    Open(String),
+    Secret(Vec<u8>),
+}
+
+impl FieldValue {
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Open(text) => text.clone(),
+            Self::Secret(bytes) => format!("({} bytes)", bytes.len()),
+        }
+    }
+
+    pub fn secret(&self) -> Option<&[u8]> {
+        match self {
+            Self::Open(_) => None,
+            Self::Secret(bytes) => Some(bytes),
+        }
+    }
+}
+
+pub type Fields = BTreeMap<String, FieldValue>;
+
+/// Inline contents are one field, however they are encoded. A unit's drop-ins are entries of their own.
+pub fn fields(entry: &Value, budget: &mut Budget) -> Fields {
+    let mut flattener = Flattener { fields: Fields::new(), budget };
+    for (name, value) in entry.as_object().into_iter().flatten().filter(|(name, _)| *name != "dropins") {
+        flattener.add(name.clone(), name, value);
+    }
+    flattener.fields
+}
+
+struct Flattener<'b> {
+    fields: Fields,
+    budget: &'b mut Budget,
+}
+
+impl Flattener<'_> {
+    fn add(&mut self, path: String, name: &str, value: &Value) {
+        let flat = match value {
+            Value::Object(members) => match decoded(value, self.budget) {
+                Some(bytes) => FieldValue::Secret(bytes),
+                None => {
+                    return members.iter().for_each(|(name, value)| self.add(format!("{path}.{name}"), name, value));
+                }
+            },
+            Value::Array(items) if items.iter().all(Value::is_object) => {
+                for (index, item) in items.iter().enumerate() {
+                    let label = item_name(name, item).map_or_else(|| index.to_string(), str::to_owned);
+                    self.add(format!("{path}[{label}]"), name, item);
+                }
+                return;
+            }
+            Value::Bool(false) if !TRUE_OR_UNTOUCHED_BY_DEFAULT.contains(&name) => return,
+            Value::String(text) if text.is_empty() && name != "passwordHash" => return,
+            Value::Array(items) if SECRET_FIELDS.contains(&name) => {
+                FieldValue::Secret(items.iter().flat_map(|item| [text_of(item), "\n"]).collect::<String>().into())
+            }
+            Value::String(text) if SECRET_FIELDS.contains(&name) => FieldValue::Secret(text.as_bytes().into()),
+            Value::String(text) => FieldValue::Open(text.clone()),
+            Value::Number(mode) if name == "mode" => FieldValue::Open(format!("0{:03o}", mode.as_u64().unwrap_or(0))),
+            other => FieldValue::Open(other.to_string()),
+        };
+        self.fields.insert(path, flat);
+    }
+}

@@ -1,0 +1,12 @@
+//! Answers for people: what is wrong, who set what, and what differs.
+
+mod check;
+mod comparable;
+mod diff;
+mod explain;
+mod fields;
+
+pub use check::{PoolReport, Report, check};
+pub use comparable::Comparable;
+pub use diff::{Change, Difference, FieldChange, diff};
+pub use explain::{EntryOrigin, EntryView, Explanation, explain, explain_entry};

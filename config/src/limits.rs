@@ -1,0 +1,12 @@
+//! The bounds on input. Each refusal names the one that was passed.
+
+pub(crate) const MIB: u64 = 1 << 20;
+
+/// The largest manifest or Ignition file that is read.
+pub const MAX_FILE_BYTES: u64 = 64 * MIB;
+pub(crate) const MAX_DECOMPRESSED_BYTES: u64 = 256 * MIB;
+pub(crate) const MAX_NESTING: usize = 64;
+/// A parsed value takes far more memory than its text, so the size of a file is not bound enough.
+pub(crate) const MAX_FILE_VALUES: usize = 2_000_000;
+pub(crate) const MAX_ALIAS_BYTES: u64 = 64 * MIB;
+pub(crate) const ETCD_OBJECT_BYTES: u64 = 3 * MIB / 2;

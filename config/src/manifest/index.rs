@@ -1,0 +1,94 @@
+//! A snapshot's objects in order and by name, with what only the whole set shows.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::snapshot::Meaning;
+use super::{CONTROLLER_CONFIG, ControllerConfig, MachineConfig, Object, Pool};
+use crate::finding::{Finding, Severity};
+use crate::names::is_valid_name;
+
+const CONTROLLER_NAME: &str = "machine-config-controller";
+
+#[derive(Default)]
+pub(crate) struct Index {
+    pub objects: Vec<Arc<Object>>,
+    /// Without the rendered ones.
+    pub machine_configs: Vec<Arc<MachineConfig>>,
+    /// With the rendered ones.
+    pub machine_config_objects: HashMap<String, Arc<Object>>,
+    pub pools: BTreeMap<String, Arc<Pool>>,
+    pub controller: Option<Arc<ControllerConfig>>,
+    pub findings: Vec<Finding>,
+    /// The errors that hold every pool.
+    pub blocking: Vec<Finding>,
+    clashes: HashMap<(String, String), Finding>,
+}
+
+impl Index {
+    pub(super) fn new(objects: &[(Arc<Object>, Meaning)], loose_findings: &[Finding]) -> Self {
+        let mut index = Self::default();
+        index.report(loose_findings, true);
+        let mut ordered: Vec<_> = objects.iter().collect();
+        ordered.sort_by_key(|(object, _)| (&object.file, object.line(), &object.kind, &object.name));
+        let mut first_by_name = HashMap::new();
+        let mut controllers = Vec::new();
+        for (object, meaning) in ordered {
+            index.objects.push(object.clone());
+            match meaning {
+                Meaning::Unrelated => continue,
+                Meaning::Rendered => {}
+                Meaning::MachineConfig(machine_config) => {
+                    index.report(&machine_config.findings, !machine_config.has_readable_metadata);
+                    index.machine_configs.push(machine_config.clone());
+                }
+                Meaning::Pool(pool) => {
+                    index.report(&pool.findings, pool.name.is_empty());
+                    if is_valid_name(&pool.name) {
+                        index.pools.entry(pool.name.clone()).or_insert_with(|| pool.clone());
+                    }
+                }
+                Meaning::Controller(controller) => controllers.push(controller),
+            }
+            if matches!(meaning, Meaning::Rendered | Meaning::MachineConfig(_)) {
+                index.machine_config_objects.insert(object.name.clone(), object.clone());
+            }
+            let first = *first_by_name.entry((&object.kind, &object.name)).or_insert(object);
+            let same_render = matches!(meaning, Meaning::Rendered) && first.value["spec"] == object.value["spec"];
+            if !std::ptr::eq(first, object) && !object.name.is_empty() && !same_render {
+                index.report_clash(first, object);
+            }
+        }
+        index.choose_controller(&controllers);
+        index
+    }
+
+    /// The error about a name that two objects of one kind have.
+    pub fn clash(&self, kind: &str, name: &str) -> Option<&Finding> {
+        if self.clashes.is_empty() { None } else { self.clashes.get(&(kind.to_owned(), name.to_owned())) }
+    }
+
+    fn report(&mut self, findings: &[Finding], concern_any_pool: bool) {
+        self.findings.extend_from_slice(findings);
+        self.blocking.extend(findings.iter().filter(|finding| concern_any_pool && finding.is_error()).cloned());
+    }
+
+    fn report_clash(&mut self, first: &Object, second: &Object) {
+        let line = Some(first.line()).filter(|line| *line > 0).map(|line| format!(":{line}")).unwrap_or_default();
+        let cause = format!("the name is used twice; the other is at {}{line}", first.file);
+        let finding = second.finding(Severity::Error, &["metadata", "name"], &cause);
+        self.report(std::slice::from_ref(&finding), second.kind == CONTROLLER_CONFIG);
+        self.clashes.insert((second.kind.clone(), second.name.clone()), finding);
+    }
+
+    fn choose_controller(&mut self, controllers: &[&Arc<ControllerConfig>]) {
+        let usual = controllers.iter().find(|controller| controller.object.name == CONTROLLER_NAME);
+        let Some(chosen) = usual.or(controllers.last()) else { return };
+        if usual.is_none() && controllers.len() > 1 {
+            let cause = format!("there are several ControllerConfigs, and none is named {CONTROLLER_NAME}");
+            self.report(&[chosen.object.finding(Severity::Error, &[], &cause)], true);
+        }
+        self.report(&chosen.findings, true);
+        self.controller = Some(Arc::clone(chosen));
+    }
+}

@@ -1,0 +1,79 @@
+//! A MachineConfigPool.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Object;
+use super::object::opaque;
+use super::selector::Selector;
+use crate::finding::{Finding, Severity};
+use crate::names::{NAME_RULE, is_valid_name};
+use crate::schema::{At, Dialect, Key, Kind, Problems, Shape, decode, field, object, objects, text, texts};
+
+const SELECTOR: Shape = &[
+    objects("matchExpressions", &[text("key"), text("operator"), texts("values")], Key::None),
+    field("matchLabels", Kind::Labels),
+];
+const SPEC: Shape = &[
+    opaque("configuration"),
+    object("machineConfigSelector", SELECTOR),
+    opaque("maxUnavailable"),
+    opaque("nodeSelector"),
+    opaque("osImageStream"),
+    opaque("paused"),
+    opaque("pinnedImageSets"),
+];
+const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), object("spec", SPEC), opaque("status")];
+
+/// A MachineConfigPool. Those that a snapshot lists have a valid name.
+#[derive(Debug)]
+pub struct Pool {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    /// `spec.configuration.name`, unless it is empty.
+    pub spec_configuration: Option<String>,
+    /// `status.configuration.name`, unless it is empty.
+    pub status_configuration: Option<String>,
+    pub updated_machine_count: u64,
+    pub(crate) object: Arc<Object>,
+    pub(crate) selector: Selector,
+    pub(crate) findings: Vec<Finding>,
+}
+
+impl Pool {
+    pub(super) fn read(object: Arc<Object>) -> Self {
+        let (root, mut problems) = (At::root(&object.value), Problems::default());
+        let metadata = object.metadata(&mut problems);
+        let name = root.get("metadata").get("name");
+        problems.error_if(
+            !is_valid_name(&object.name),
+            name,
+            if name.is_given() { NAME_RULE } else { "it is missing" },
+        );
+        let decoded = decode(ROOT, root, Dialect::Kubernetes, &mut problems);
+        let selector = Selector::read(At::root(&decoded).get("spec").get("machineConfigSelector"), &mut problems);
+        let configuration = |part| Some(root.get(part).get("configuration").get("name").text().to_owned());
+        Self {
+            name: object.name.clone(),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            spec_configuration: configuration("spec").filter(|name| !name.is_empty()),
+            status_configuration: configuration("status").filter(|name| !name.is_empty()),
+            updated_machine_count: object.value["status"]["updatedMachineCount"].as_u64().unwrap_or(0),
+            selector,
+            findings: object.findings(&[], problems),
+            object,
+        }
+    }
+
+    /// An error at this pool's file and line. The message is taken as it is, so it should name the pool.
+    pub fn error(&self, message: impl Into<String>) -> Finding {
+        Finding { message: message.into(), ..self.object.finding(Severity::Error, &["metadata", "name"], "") }
+    }
+
+    /// The whole object.
+    pub fn value(&self) -> &serde_json::Value {
+        &self.object.value
+    }
+}

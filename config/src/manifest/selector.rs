@@ -1,0 +1,89 @@
+//! Label selectors, and an index that answers one without looking at every MachineConfig.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Labels;
+use crate::schema::{At, Problems};
+
+#[derive(Debug, Default)]
+pub(crate) struct Selector(Vec<Requirement>);
+
+#[derive(Debug)]
+struct Requirement {
+    key: String,
+    /// With none, any value counts.
+    values: BTreeSet<String>,
+    negated: bool,
+}
+
+impl Requirement {
+    fn is_met_by(&self, labels: &Labels) -> bool {
+        labels.get(&self.key).is_some_and(|value| self.values.is_empty() || self.values.contains(value)) != self.negated
+    }
+}
+
+impl Selector {
+    pub fn read(at: At, problems: &mut Problems) -> Self {
+        let labels = super::object::labels_of(at.get("matchLabels").value).into_iter();
+        let mut requirements: Vec<_> =
+            labels.map(|(key, value)| Requirement { key, values: [value].into(), negated: false }).collect();
+        for expression in at.get("matchExpressions").items() {
+            let (key, operator, values) = (expression.get("key"), expression.get("operator"), expression.get("values"));
+            problems.error_if(!key.is_given(), key, "it is missing");
+            match operator.text() {
+                "In" | "NotIn" => problems.error_if(!values.is_given(), values, "In and NotIn need at least one"),
+                "Exists" | "DoesNotExist" => problems.error_if(values.is_given(), values, "this operator takes none"),
+                _ => drop(problems.error(operator, "it must be In, NotIn, Exists or DoesNotExist")),
+            }
+            requirements.push(Requirement {
+                key: key.text().to_owned(),
+                values: values.items().map(|value| value.text().to_owned()).collect(),
+                negated: matches!(operator.text(), "NotIn" | "DoesNotExist"),
+            });
+        }
+        Self(requirements)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+pub(crate) struct LabelIndex<'a> {
+    labels: Vec<&'a Labels>,
+    /// By key and value, and by key alone.
+    holders: HashMap<(&'a str, Option<&'a str>), Vec<usize>>,
+}
+
+impl<'a> LabelIndex<'a> {
+    pub fn new(labels: Vec<&'a Labels>) -> Self {
+        let mut holders: HashMap<_, Vec<_>> = HashMap::new();
+        for (position, labels) in labels.iter().enumerate() {
+            for (key, value) in *labels {
+                holders.entry((key.as_str(), Some(value.as_str()))).or_default().push(position);
+                holders.entry((key.as_str(), None)).or_default().push(position);
+            }
+        }
+        Self { labels, holders }
+    }
+
+    /// The positions of the label sets that match. Unlike elsewhere in Kubernetes, an empty selector matches none.
+    pub fn select(&self, selector: &'a Selector) -> Vec<usize> {
+        let positive = selector.0.iter().filter(|requirement| !requirement.negated);
+        let narrowest = positive
+            .map(|requirement| self.holders_of(requirement))
+            .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        let mut selected = match narrowest {
+            Some(lists) => lists.concat(),
+            None if selector.is_empty() => Vec::new(),
+            None => (0..self.labels.len()).collect(),
+        };
+        selected.retain(|position| selector.0.iter().all(|requirement| requirement.is_met_by(self.labels[*position])));
+        selected
+    }
+
+    fn holders_of(&self, Requirement { key, values, .. }: &'a Requirement) -> Vec<&[usize]> {
+        let wanted = values.iter().map(|value| Some(value.as_str())).chain(values.is_empty().then_some(None));
+        wanted.filter_map(|value| self.holders.get(&(key.as_str(), value))).map(Vec::as_slice).collect()
+    }
+}

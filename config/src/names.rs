@@ -1,0 +1,30 @@
+//! The labels and annotations that have a meaning here, and the rule for names.
+
+/// The API group of MachineConfig, MachineConfigPool and ControllerConfig.
+pub const API_GROUP: &str = "machineconfiguration.openshift.io";
+/// The label by which pools usually select MachineConfigs.
+pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+/// The label that makes a MachineConfig one host's overlay.
+pub const HOST_LABEL: &str = "machine-config-server/host";
+/// On an overlay: the pool that its host boots from.
+pub const POOL_ANNOTATION: &str = "machine-config-server/pool";
+/// On a pool: the rendered config to serve in place of the newest.
+pub const PIN_ANNOTATION: &str = "machine-config-server/pin";
+/// On a pool: the comma-separated MachineConfigs that its first render waits for.
+pub const EXPECTS_ANNOTATION: &str = "machine-config-server/expects";
+
+pub(crate) const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
+pub(crate) const GENERATED_BY_ANNOTATION: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
+pub(crate) const NAME_RULE: &str = "a name is at most 253 lower-case letters, digits, hyphens and dots, \
+                                    with a letter or digit at each end and around each dot";
+
+/// Whether it is a DNS subdomain as Kubernetes defines one, and so safe in a URL, a file name, a header or a label.
+pub fn is_valid_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}

@@ -1,0 +1,76 @@
+//! Turns a snapshot into one rendered MachineConfig for each pool and each host's overlay.
+
+mod merged;
+mod name;
+mod origins;
+mod overlay;
+mod plain_host;
+mod rendered;
+mod renderer;
+mod size;
+
+use std::collections::BTreeMap;
+
+pub use origins::Origins;
+pub(crate) use plain_host::kernel_arguments;
+pub use rendered::{Rendered, rendered_pool};
+use renderer::Renderer;
+
+use crate::finding::{Finding, in_reading_order};
+use crate::manifest::{LabelIndex, MachineConfig, Snapshot};
+
+/// Decides whether settings that no host could apply, for want of OpenShift's daemon, are errors or warnings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Serve,
+    Offline,
+}
+
+/// One host's own config, which the host merges over its pool's.
+#[derive(Clone, Debug)]
+pub struct Overlay {
+    pub host: String,
+    /// From the annotation [`crate::POOL_ANNOTATION`].
+    pub pool: Option<String>,
+    pub rendered: Rendered,
+}
+
+/// Each pool and overlay, or the errors that hold it.
+#[derive(Clone, Debug, Default)]
+pub struct Renders {
+    pub pools: BTreeMap<String, Result<Rendered, Vec<Finding>>>,
+    /// By host.
+    pub overlays: BTreeMap<String, Result<Overlay, Vec<Finding>>>,
+    /// Every warning and error once, the snapshot's included, by file and line.
+    pub findings: Vec<Finding>,
+}
+
+/// A bad MachineConfig fails only the pools that select it. An incomplete snapshot fails them all.
+pub fn render(snapshot: &Snapshot, purpose: Purpose) -> Renders {
+    let mut renderer = Renderer::new(snapshot, purpose);
+    let (of_hosts, shared): (Vec<&MachineConfig>, _) =
+        snapshot.index().machine_configs.iter().map(|config| &**config).partition(|config| config.host().is_some());
+
+    let labels = LabelIndex::new(shared.iter().map(|config| &config.labels).collect());
+    let mut unselected: Vec<_> = shared.iter().copied().map(Some).collect();
+    let mut pools = BTreeMap::new();
+    for pool in snapshot.pools() {
+        let selected = labels.select(&pool.selector);
+        selected.iter().for_each(|position| unselected[*position] = None);
+        pools.insert(
+            pool.name.clone(),
+            renderer.pool(pool, selected.iter().map(|position| shared[*position]).collect()),
+        );
+    }
+    renderer.check_unselected(unselected.into_iter().flatten());
+
+    let overlays = renderer.overlays(of_hosts, &pools);
+    Renders { pools, overlays, findings: in_reading_order(renderer.findings) }
+}
+
+/// Merges the MachineConfigs of one role as a pool of that name would. There is no result if there are none.
+pub fn render_role(snapshot: &Snapshot, role: &str) -> Option<Result<Rendered, Vec<Finding>>> {
+    let all = snapshot.index().machine_configs.iter().map(|config| &**config);
+    let members: Vec<_> = all.filter(|config| config.role() == Some(role)).collect();
+    (!members.is_empty()).then(|| Renderer::new(snapshot, Purpose::Offline).role(role, members))
+}

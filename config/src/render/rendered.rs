@@ -1,0 +1,125 @@
+//! A rendered MachineConfig, made here or taken from elsewhere, and known to be fit to serve.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Origins;
+use crate::document::{Document, Lines};
+use crate::finding::Finding;
+use crate::ignition::{self, Container};
+use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, Pool, Settings};
+use crate::names::{API_VERSION, NAME_RULE, is_valid_name};
+use crate::schema::{At, Problems, remove, text_of};
+use crate::spec::Spec;
+
+/// The merge of a pool's or a host's MachineConfigs. Clones share it.
+#[derive(Clone)]
+pub struct Rendered {
+    content: Arc<Content>,
+    origins: Arc<Origins>,
+}
+
+struct Content {
+    object: Value,
+    /// The config in the one model, where the object holds it in some other form.
+    raised: Option<Value>,
+    native: Spec,
+    settings: Settings,
+}
+
+impl Rendered {
+    pub(super) fn new(object: Value, native: Spec, settings: Settings, origins: Origins) -> Self {
+        Self { content: Arc::new(Content { object, raised: None, native, settings }), origins: origins.into() }
+    }
+
+    /// Takes a rendered MachineConfig as it is. It is refused only if Ignition would refuse it or fail on it.
+    pub fn from_object(object: &Value) -> Result<Self, Vec<Finding>> {
+        let document = Document { value: object.clone(), lines: Lines::default() };
+        Self::read(&Object::new(text_of(&object["metadata"]["name"]), document))
+    }
+
+    pub(crate) fn read(object: &Object) -> Result<Self, Vec<Finding>> {
+        let mut problems = Problems::default();
+        problems.error_if(!is_valid_name(&object.name), At::root(&object.value).get("metadata").get("name"), NAME_RULE);
+        let settings = Settings::read(&object.value, &mut problems);
+        let mut errors = object.findings(&[], problems.only_errors());
+
+        let (raw, mut problems) = (&object.value["spec"]["config"], Problems::default());
+        let config = ignition::read(raw, Container::MachineConfig, &mut problems);
+        config.iter().for_each(|config| ignition::check_on_host(&config.value, &mut problems));
+        errors.extend(object.findings(MachineConfig::CONFIG_FIELD, problems.only_errors()));
+        let Some(config) = config.filter(|_| errors.is_empty()) else { return Err(errors) };
+
+        let native = Spec::of(config.declared).unwrap_or(Spec::V2_2).max(Spec::V3_5);
+        let mut raised = ignition::merge(&[&config.value]);
+        raised["ignition"]["version"] = native.as_str().into();
+        let mut object = object.value.clone();
+        remove(&mut object["metadata"], "managedFields");
+        let content = Content { raised: (raised != *raw).then_some(raised), object, native, settings };
+        Ok(Self { content: content.into(), origins: Arc::default() })
+    }
+
+    /// `rendered-POOL-HASH`, or `overlay-HOST-HASH`.
+    pub fn name(&self) -> &str {
+        text_of(&self.content.object["metadata"]["name"])
+    }
+
+    /// The whole MachineConfig. One that was rendered here can be created in an API server as it is.
+    pub fn object(&self) -> &Value {
+        &self.content.object
+    }
+
+    /// The names of its MachineConfigs in merge order. There are none without [`Origins`].
+    pub fn sources(&self) -> &[String] {
+        self.origins.sources()
+    }
+
+    /// A copy of its origins, to store beside [`Self::object`].
+    pub fn origins(&self) -> Origins {
+        Origins::clone(&self.origins)
+    }
+
+    /// Puts stored origins back.
+    pub fn with_origins(self, origins: Origins) -> Self {
+        Self { origins: origins.into(), ..self }
+    }
+
+    pub(crate) fn shared_origins(&self) -> &Origins {
+        &self.origins
+    }
+
+    pub(crate) fn config(&self) -> &Value {
+        self.content.raised.as_ref().unwrap_or(&self.content.object["spec"]["config"])
+    }
+
+    pub(crate) fn native_spec(&self) -> Spec {
+        self.content.native
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.content.settings
+    }
+}
+
+/// Shows only the name, as the rest holds secrets.
+impl fmt::Debug for Rendered {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_tuple("Rendered").field(&self.name()).finish()
+    }
+}
+
+/// The pool's object with `spec.configuration` and `status.configuration` naming the render and its sources.
+pub fn rendered_pool(pool: &Pool, rendered: &Rendered) -> Value {
+    let reference = |name| json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "name": name});
+    let source: Value = rendered.sources().iter().map(reference).collect();
+    let mut object = pool.value().clone();
+    for part in ["spec", "status"] {
+        if !object[part].is_object() {
+            object[part] = json!({});
+        }
+        object[part]["configuration"] = json!({"name": rendered.name(), "source": source});
+    }
+    object
+}

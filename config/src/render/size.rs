@@ -1,0 +1,49 @@
+//! Warns of a render that a cluster could not store.
+
+use std::cmp::Reverse;
+use std::io;
+
+use serde_json::Value;
+
+use super::Rendered;
+use crate::finding::shortened;
+use crate::limits::ETCD_OBJECT_BYTES;
+use crate::schema::{items, text_of};
+
+const FILES_NAMED: usize = 3;
+
+pub fn too_large_for_etcd(rendered: &Rendered) -> Option<String> {
+    let total = json_bytes(rendered.object());
+    if total <= ETCD_OBJECT_BYTES {
+        return None;
+    }
+    let files = items(&rendered.config()["storage"]["files"]).iter();
+    let mut sizes: Vec<_> = files.map(|file| (Reverse(json_bytes(file)), text_of(&file["path"]))).collect();
+    sizes.sort_unstable();
+    let described =
+        sizes.iter().map(|(Reverse(bytes), path)| format!("{} ({} KiB)", shortened(path), bytes.div_ceil(1024)));
+    Some(format!(
+        "its render is {} KiB, too large for etcd's limit of {} KiB; its largest files are {}",
+        total.div_ceil(1024),
+        ETCD_OBJECT_BYTES / 1024,
+        described.take(FILES_NAMED).collect::<Vec<_>>().join(", "),
+    ))
+}
+
+fn json_bytes(value: &Value) -> u64 {
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+}
+
+struct Counter(u64);
+
+impl io::Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! The entries of an Ignition config that people know by name, such as a file or a unit.
+
+use serde_json::Value;
+
+use super::items;
+
+pub struct EntryKind {
+    pub section: &'static str,
+    pub list: &'static str,
+    pub noun: &'static str,
+    name_field: &'static str,
+}
+
+const fn kind(section: &'static str, list: &'static str, noun: &'static str, name_field: &'static str) -> EntryKind {
+    EntryKind { section, list, noun, name_field }
+}
+
+pub const ENTRY_KINDS: &[EntryKind] = &[
+    kind("storage", "files", "file", "path"),
+    kind("storage", "directories", "directory", "path"),
+    kind("storage", "links", "link", "path"),
+    kind("systemd", "units", "unit", "name"),
+    kind("passwd", "users", "user", "name"),
+    kind("passwd", "groups", "group", "name"),
+    kind("storage", "disks", "disk", "device"),
+    kind("storage", "raid", "RAID array", "name"),
+    kind("storage", "luks", "LUKS volume", "name"),
+    kind("storage", "filesystems", "filesystem", "device"),
+];
+
+pub struct Entry<'a> {
+    pub noun: &'static str,
+    /// A drop-in's is `UNIT.d/NAME`, as on disk.
+    pub name: String,
+    pub value: &'a Value,
+}
+
+impl Entry<'_> {
+    pub fn id(&self) -> String {
+        entry_id(self.noun, &self.name)
+    }
+}
+
+/// Files, directories and links replace one another, so they share their ids.
+pub fn entry_id(noun: &str, name: &str) -> String {
+    format!("{} {name}", if matches!(noun, "file" | "directory" | "link") { "path" } else { noun })
+}
+
+/// What an item of the named list is called, where that is safe to show.
+pub fn item_name<'a>(list: &str, item: &'a Value) -> Option<&'a str> {
+    let name_field = match list {
+        "dropins" => "name",
+        "partitions" => "label",
+        _ => ENTRY_KINDS.iter().find(|kind| kind.list == list)?.name_field,
+    };
+    item[name_field].as_str().filter(|name| !name.is_empty())
+}
+
+/// Every entry, kind by kind, each drop-in after its unit.
+pub fn entries(config: &Value) -> Vec<Entry<'_>> {
+    let mut entries = Vec::new();
+    for kind in ENTRY_KINDS {
+        for value in items(&config[kind.section][kind.list]) {
+            let name = item_name(kind.list, value).unwrap_or_default();
+            entries.push(Entry { noun: kind.noun, name: name.to_owned(), value });
+            entries.extend(items(&value["dropins"]).iter().map(|value| Entry {
+                noun: "drop-in",
+                name: format!("{name}.d/{}", item_name("dropins", value).unwrap_or_default()),
+                value,
+            }));
+        }
+    }
+    entries
+}

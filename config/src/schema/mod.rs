@@ -1,0 +1,149 @@
+//! Describes a format as tables of fields. Decoding, merging and downgrading all work from those tables.
+
+mod decode;
+mod entry;
+mod place;
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+pub use decode::{Dialect, closest, decode};
+pub use entry::{ENTRY_KINDS, Entry, entries, entry_id, item_name};
+pub use place::{At, Place, Problem, Problems, Step};
+
+use crate::spec::Version;
+
+pub type Shape = &'static [Field];
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// The first spec that can express it.
+    pub since: Version,
+    /// The value that means the same as leaving it out, so that an older spec loses nothing by it.
+    pub default: Option<bool>,
+    /// Whether `false`, `0` and `""` are read as absent.
+    pub omits_zero: bool,
+    /// Sibling lists with the same namespace cannot both hold a key.
+    pub namespace: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Text,
+    Integer,
+    Flag,
+    /// A mapping of any keys to text.
+    Labels,
+    /// Left for another reader.
+    Opaque,
+    Object(Shape),
+    Texts(Key),
+    Objects(Shape, Key),
+}
+
+/// What makes two items of a list the same item.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Key {
+    /// Nothing: items may repeat, and a merge concatenates them.
+    None,
+    Itself,
+    /// A field that is always written, even when empty.
+    Field(&'static str),
+    Source,
+    NumberOrLabel,
+}
+
+impl Key {
+    pub fn of(self, item: &Value) -> Cow<'_, str> {
+        let text = match (self, item["number"].as_i64()) {
+            (Self::NumberOrLabel, Some(number)) => return format!("number {number}").into(),
+            (Self::NumberOrLabel, None) => return format!("label {}", item["label"]).into(),
+            (Self::Field(name), _) => &item[name],
+            (Self::Source, _) => &item["source"],
+            (Self::None | Self::Itself, _) => item,
+        };
+        text.as_str().unwrap_or_default().into()
+    }
+}
+
+pub const fn field(name: &'static str, kind: Kind) -> Field {
+    Field { name, kind, since: Version(0, 0), default: None, omits_zero: false, namespace: name }
+}
+
+pub const fn text(name: &'static str) -> Field {
+    field(name, Kind::Text)
+}
+
+pub const fn integer(name: &'static str) -> Field {
+    field(name, Kind::Integer)
+}
+
+pub const fn flag(name: &'static str) -> Field {
+    field(name, Kind::Flag)
+}
+
+pub const fn object(name: &'static str, shape: Shape) -> Field {
+    field(name, Kind::Object(shape))
+}
+
+/// A list of text in which items may repeat.
+pub const fn texts(name: &'static str) -> Field {
+    field(name, Kind::Texts(Key::None))
+}
+
+/// A list of text that holds each item once.
+pub const fn set(name: &'static str) -> Field {
+    field(name, Kind::Texts(Key::Itself))
+}
+
+pub const fn objects(name: &'static str, shape: Shape, key: Key) -> Field {
+    field(name, Kind::Objects(shape, key))
+}
+
+impl Field {
+    pub const fn since(self, major: u64, minor: u64) -> Self {
+        Self { since: Version(major, minor), ..self }
+    }
+
+    pub const fn defaults_to(self, default: bool) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    pub const fn omit_zero(self) -> Self {
+        Self { omits_zero: true, ..self }
+    }
+
+    pub const fn within(self, namespace: &'static str) -> Self {
+        Self { namespace, ..self }
+    }
+
+    /// The key of a list whose items cannot repeat.
+    pub fn key(&self) -> Option<Key> {
+        match self.kind {
+            Kind::Texts(key) | Kind::Objects(_, key) if key != Key::None => Some(key),
+            _ => None,
+        }
+    }
+}
+
+/// The items of a list, or none if it is anything else.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn items_mut<'a>(root: &'a mut Value, pointer: &str) -> &'a mut [Value] {
+    root.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+/// The text of a string, or nothing if it is anything else.
+pub fn text_of(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Takes a member out of a mapping. It is null if there was none.
+pub fn remove(mapping: &mut Value, key: &str) -> Value {
+    mapping.as_object_mut().and_then(|members| members.remove(key)).unwrap_or_default()
+}

@@ -1,0 +1,194 @@
+//! Walks a value while remembering the way, so that a problem can name its entry and field.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::{ENTRY_KINDS, entry_id, item_name, items, text_of};
+use crate::finding::{Severity, shortened};
+
+/// No shape is deeper.
+const DEEPEST: usize = 9;
+
+#[derive(Clone, Copy)]
+enum Move<'a> {
+    Field(&'a str),
+    Item(usize),
+}
+
+/// A value and the way to it. What is absent is null, so lookups chain.
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub value: &'a Value,
+    root: &'a Value,
+    moves: [Move<'a>; DEEPEST],
+    depth: usize,
+}
+
+impl<'a> At<'a> {
+    pub fn root(root: &'a Value) -> Self {
+        Self { value: root, root, moves: [Move::Item(0); DEEPEST], depth: 0 }
+    }
+
+    pub fn get(self, field: &'a str) -> Self {
+        self.then(Move::Field(field), &self.value[field])
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Self> + Clone {
+        items(self.value).iter().enumerate().map(move |(index, item)| self.then(Move::Item(index), item))
+    }
+
+    fn then(mut self, step: Move<'a>, value: &'a Value) -> Self {
+        if let Some(slot) = self.moves.get_mut(self.depth) {
+            *slot = step;
+            self.depth += 1;
+        }
+        Self { value, ..self }
+    }
+
+    pub fn is_set(&self) -> bool {
+        !self.value.is_null()
+    }
+
+    /// Whether it is something other than absent, `false`, `0`, `""` or an empty list.
+    pub fn is_given(&self) -> bool {
+        match self.value {
+            Value::Null => false,
+            Value::Bool(flag) => *flag,
+            Value::Number(number) => number.as_i64() != Some(0),
+            Value::String(text) => !text.is_empty(),
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(_) => true,
+        }
+    }
+
+    pub fn text(&self) -> &'a str {
+        text_of(self.value)
+    }
+
+    pub fn place(&self) -> Place {
+        let (mut value, mut list) = (self.root, "");
+        let step = |step: &Move<'a>| match *step {
+            Move::Field(name) => {
+                (value, list) = (&value[name], name);
+                Step::Field(name.to_owned())
+            }
+            Move::Item(index) => {
+                value = &value[index];
+                Step::Item(index, item_name(list, value).map(str::to_owned))
+            }
+        };
+        Place(self.moves.iter().take(self.depth).map(step).collect())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Field(String),
+    Item(usize, Option<String>),
+}
+
+/// Displays as `file /etc/motd: contents.source`, or as `ignition.version` outside any entry.
+#[derive(Clone, Debug, Default)]
+pub struct Place(pub Vec<Step>);
+
+impl Place {
+    pub fn of_fields(fields: &[&str]) -> Self {
+        Self(fields.iter().map(|field| Step::Field((*field).to_owned())).collect())
+    }
+
+    fn entry(&self) -> Option<(&'static str, &str, &[Step])> {
+        let [Step::Field(section), Step::Field(list), Step::Item(_, Some(name)), rest @ ..] = &self.0[..] else {
+            return None;
+        };
+        let kind = ENTRY_KINDS.iter().find(|kind| kind.section == section && kind.list == list)?;
+        Some((kind.noun, name, rest))
+    }
+
+    pub fn entry_id(&self) -> Option<String> {
+        self.entry().map(|(noun, name, _)| entry_id(noun, name))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (mut steps, mut separator) = (&self.0[..], "");
+        if let Some((noun, name, rest)) = self.entry() {
+            write!(out, "{noun} {}", shortened(name))?;
+            (steps, separator) = (rest, ": ");
+        }
+        for step in steps {
+            match step {
+                Step::Field(name) => write!(out, "{separator}{}", shortened(name))?,
+                Step::Item(_, Some(name)) => write!(out, "[{}]", shortened(name))?,
+                Step::Item(index, None) => write!(out, "[{index}]")?,
+            }
+            separator = ".";
+        }
+        Ok(())
+    }
+}
+
+/// A finding that does not know its file yet.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub severity: Severity,
+    pub place: Place,
+    pub cause: String,
+    /// The id of the entry that it collides with.
+    pub other: Option<String>,
+    /// Whether the cause is about the last step of the place, which is then not worth showing.
+    pub names_its_key: bool,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let shown = self.place.0.len().saturating_sub(usize::from(self.names_its_key));
+        if shown > 0 {
+            write!(out, "{}: ", Place(self.place.0[..shown].to_vec()))?;
+        }
+        out.write_str(&self.cause)
+    }
+}
+
+#[derive(Default)]
+pub struct Problems(pub Vec<Problem>);
+
+impl Problems {
+    pub fn add(&mut self, severity: Severity, place: Place, cause: impl Into<String>) -> &mut Problem {
+        self.0.push_mut(Problem { severity, place, cause: cause.into(), other: None, names_its_key: false })
+    }
+
+    pub fn error(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
+        self.add(Severity::Error, at.place(), cause)
+    }
+
+    pub fn warn(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
+        self.add(Severity::Warning, at.place(), cause)
+    }
+
+    pub fn error_if(&mut self, wrong: bool, at: At, cause: &str) {
+        if wrong {
+            self.error(at, cause);
+        }
+    }
+
+    pub fn warn_if(&mut self, doubtful: bool, at: At, cause: &str) {
+        if doubtful {
+            self.warn(at, cause);
+        }
+    }
+
+    pub fn check<T>(&mut self, at: At, verdict: Result<T, impl ToString>) -> Option<T> {
+        verdict.map_err(|cause| self.error(at, cause.to_string())).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.0.iter().any(|problem| problem.severity == Severity::Error)
+    }
+
+    pub fn only_errors(mut self) -> Self {
+        self.0.retain(|problem| problem.severity == Severity::Error);
+        self
+    }
+}
