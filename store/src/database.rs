@@ -22,12 +22,12 @@ const SLED_DIR: &str = "sled";
 const CACHE_BYTES: u64 = 1 << 20;
 
 /// Our own lock, since sled reports its lock as an I/O error like any other.
-pub(crate) struct Lock {
+pub struct Lock {
     _directory: File,
 }
 
 impl Lock {
-    pub(crate) fn take(dir: &Path) -> Result<Self, Error> {
+    pub fn take(dir: &Path) -> Result<Self, Error> {
         fs::create_dir_all(dir)?;
         let directory = File::open(dir)?;
         match directory.try_lock() {

@@ -15,13 +15,13 @@ use std::sync::{Mutex, PoisonError};
 
 pub use archive::Archive;
 pub use blob::Digest;
-pub use database::{FORMAT, set_aside};
+pub use database::{FORMAT, Lock, set_aside};
 pub use error::Error;
 pub use ledger::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Ledger, Publication, Render, Served, Stored, Upload};
 pub use records::{Record, Standing};
 pub use target::Target;
 
-use database::{Database, Lock};
+use database::Database;
 
 const HANDOFF_KEY: &[u8] = b"handoff";
 

@@ -1,0 +1,178 @@
+//! What is to be installed, from the flags and the manifests.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use mcs_config::{PIN_ANNOTATION, Renders, Snapshot};
+
+use crate::flags::{Usage, parse_https_url};
+use crate::pki::{Address, Placement};
+use crate::publish::host_files::CONTROL_PLANE_POOL;
+use crate::state::StateFlag;
+
+#[derive(clap::Args)]
+pub struct InstallFlags {
+    /// A name that hosts reach the servers by; repeatable. The first goes into pointers
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', required = true)]
+    pub advertise: Vec<Address>,
+
+    /// The container image of this server
+    #[arg(long, value_name = "REF", value_parser = parse_word)]
+    pub image: String,
+
+    /// Where the cluster's servers run [default: as the Infrastructure among the manifests says, else HighlyAvailable]
+    #[arg(long, value_name = "TOPOLOGY", ignore_case = true)]
+    topology: Option<Topology>,
+
+    /// How many control-plane hosts get a pointer of their own [default: by the topology]
+    #[arg(long, value_name = "COUNT")]
+    control_plane_hosts: Option<u8>,
+
+    /// Where the cluster's servers get their keys
+    #[arg(long, value_name = "PLACE", default_value = "secret")]
+    pub pki: Placement,
+
+    /// What runs the server on the bootstrap host
+    #[arg(long, value_name = "RUNTIME", default_value = "static-pod")]
+    pub runtime: Runtime,
+
+    /// Have the cluster's servers give new hosts a kubeconfig that joins this API server
+    #[arg(long, value_name = "URL", value_parser = parse_api_url)]
+    pub apiserver_url: Option<String>,
+
+    /// Where the cluster's admin kubeconfig will appear on the bootstrap host, for the hand-off
+    #[arg(long, value_name = "PATH", default_value = "/etc/kubernetes/admin.conf", value_parser = parse_host_path)]
+    pub handoff_kubeconfig: String,
+
+    /// A kubeconfig on the bootstrap host that its server gives to hosts
+    #[arg(long, value_name = "PATH", value_parser = parse_host_path)]
+    pub bootstrap_kubeconfig: Option<String>,
+
+    /// How long the control-plane hosts' own tokens last [default: for ever; a day with --pki host-files]
+    #[arg(long, value_name = "DURATION", value_parser = crate::clock::parse_duration)]
+    pub ttl: Option<std::time::Duration>,
+
+    /// Mint new tokens, which changes every pointer, and so makes Terraform replace hosts
+    #[arg(long)]
+    pub new_tokens: bool,
+
+    #[command(flatten)]
+    pub state: StateFlag,
+}
+
+/// These values go into a unit file and a pod's arguments, so they may hold nothing that either would interpret.
+fn parse_word(text: &str) -> Result<String, &'static str> {
+    let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-:/@[]".contains(letter));
+    (plain && !text.is_empty() && !text.starts_with('-'))
+        .then(|| text.to_owned())
+        .ok_or("expected only letters, digits and . _ - : / @")
+}
+
+fn parse_api_url(text: &str) -> Result<String, &'static str> {
+    parse_https_url(text).and_then(|_| parse_word(text))
+}
+
+fn parse_host_path(text: &str) -> Result<String, &'static str> {
+    let in_a_folder =
+        text.starts_with('/') && text.matches('/').count() > 1 && !text.contains([':', '[']) && !text.ends_with('/');
+    parse_word(text)
+        .ok()
+        .filter(|_| in_a_folder)
+        .ok_or("expected a plain absolute path, such as /etc/kubernetes/admin.conf")
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+#[value(rename_all = "verbatim")]
+pub enum Topology {
+    HighlyAvailable,
+    HighlyAvailableArbiter,
+    DualReplica,
+    SingleReplica,
+    External,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum Runtime {
+    /// A kubelet
+    #[value(alias = "kubelet")]
+    StaticPod,
+    /// A systemd unit, for a host with no kubelet
+    Podman,
+}
+
+pub struct Install<'a> {
+    pub flags: &'a InstallFlags,
+    pub snapshot: &'a Snapshot,
+    pub renders: &'a Renders,
+    pub topology: Topology,
+}
+
+impl<'a> Install<'a> {
+    pub fn new(flags: &'a InstallFlags, snapshot: &'a Snapshot, renders: &'a Renders) -> Result<Self> {
+        let topology = flags.topology.map_or_else(|| stated_topology(snapshot), Ok)?;
+        let install = Self { flags, snapshot, renders, topology };
+        if install.is_external()
+            && (flags.pki == Placement::HostFiles || flags.control_plane_hosts.is_some_and(|count| count > 0))
+        {
+            return Err(Usage(
+                "an External control plane has no hosts of ours, for --pki host-files or --control-plane-hosts",
+            )
+            .into());
+        }
+        let needed = if install.is_external() { "worker" } else { CONTROL_PLANE_POOL };
+        let has_hosts = install.control_plane_hosts().next().is_some() || flags.pki == Placement::HostFiles;
+        ensure!(
+            !has_hosts || renders.pools.contains_key(needed),
+            "the manifests have no pool {needed}, which control-plane hosts boot from"
+        );
+        if let Some(pool) =
+            snapshot.pools().find(|pool| pool.annotations.get(PIN_ANNOTATION).is_some_and(|pin| !pin.trim().is_empty()))
+        {
+            bail!(
+                "{}",
+                pool.error(format!(
+                    "pool {} is pinned, and a new cluster has no earlier render; remove {PIN_ANNOTATION}",
+                    pool.name
+                ))
+            );
+        }
+        Ok(install)
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.topology == Topology::External
+    }
+
+    pub fn control_plane_hosts(&self) -> impl Iterator<Item = String> {
+        let count = self.flags.control_plane_hosts.unwrap_or(match self.topology {
+            Topology::HighlyAvailable => 3,
+            Topology::HighlyAvailableArbiter | Topology::DualReplica => 2,
+            Topology::SingleReplica => 1,
+            Topology::External => 0,
+        });
+        (0..count).map(|index| format!("{CONTROL_PLANE_POOL}-{index}"))
+    }
+
+    pub fn remarks(&self) -> Vec<String> {
+        let joins_nothing =
+            self.is_external() && self.flags.apiserver_url.is_some() && self.flags.bootstrap_kubeconfig.is_none();
+        let remark =
+            "workers that boot before the hand-off get no kubeconfig; --bootstrap-kubeconfig names one for them";
+        Vec::from_iter(joins_nothing.then(|| remark.to_owned()))
+    }
+}
+
+fn stated_topology(snapshot: &Snapshot) -> Result<Topology> {
+    let stated = [
+        ("Infrastructure", "/status/controlPlaneTopology"),
+        ("ControllerConfig", "/spec/infra/status/controlPlaneTopology"),
+    ]
+    .iter()
+    .flat_map(|(kind, field)| {
+        snapshot.objects().filter(move |object| object.kind == *kind).map(move |object| (object, field))
+    })
+    .find_map(|(object, field)| Some((object, object.value.pointer(field)?.as_str().filter(|name| !name.is_empty())?)));
+    let Some((object, name)) = stated else { return Ok(Topology::HighlyAvailable) };
+    Topology::from_str(name, false)
+        .ok()
+        .with_context(|| format!("{}: the topology {name:?} is unknown; give --topology", object.file))
+}

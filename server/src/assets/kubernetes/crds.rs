@@ -1,0 +1,77 @@
+//! Our own CRDs. They keep unknown fields, so that OpenShift's manifests apply and the webhook sees a misspelt key.
+
+use mcs_config::{API_GROUP, HOST_LABEL, PIN_ANNOTATION, ROLE_LABEL};
+use serde_json::{Value, json};
+
+pub fn all() -> Vec<Value> {
+    let strings = json!({"type": "array", "nullable": true, "items": {"type": "string"}});
+    let config_spec = open(json!({
+        "config": described(open(json!({})), "An Ignition config, of spec 2.0 to 2.2 or 3.0 to 3.6."),
+        "kernelArguments": strings,
+        "extensions": strings,
+        "fips": {"type": "boolean"},
+        "kernelType": {"type": "string"},
+        "osImageURL": {"type": "string"},
+        "baseOSExtensionsContainerImage": {"type": "string"},
+    }));
+    let configuration =
+        described(open(json!({"name": {"type": "string"}})), "The rendered MachineConfig, and its sources.");
+    let pool_spec = open(json!({
+        "machineConfigSelector": described(open(json!({})), "Selects the pool's MachineConfigs by label."),
+        "configuration": configuration,
+    }));
+    let pool_status =
+        open(json!({"configuration": configuration, "conditions": {"type": "array", "items": open(json!({}))}}));
+    let config_columns = [
+        ("Role", metadata_path("labels", ROLE_LABEL)),
+        ("Host", metadata_path("labels", HOST_LABEL)),
+        ("IgnitionVersion", ".spec.config.ignition.version".to_owned()),
+    ];
+    let pool_columns = [
+        ("Config", ".status.configuration.name".to_owned()),
+        ("Degraded", r#".status.conditions[?(@.type=="RenderDegraded")].status"#.to_owned()),
+        ("Pin", metadata_path("annotations", PIN_ANNOTATION)),
+    ];
+    vec![
+        crd("MachineConfig", &["mc"], json!({"spec": config_spec}), &config_columns),
+        crd("MachineConfigPool", &["mcp"], json!({"spec": pool_spec, "status": pool_status}), &pool_columns),
+        crd("ControllerConfig", &[], json!({"spec": open(json!({})), "status": open(json!({}))}), &[]),
+    ]
+}
+
+fn open(properties: Value) -> Value {
+    let mut schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    if properties != json!({}) {
+        schema["properties"] = properties;
+    }
+    schema
+}
+
+fn described(mut schema: Value, description: &str) -> Value {
+    schema["description"] = description.into();
+    schema
+}
+
+fn metadata_path(map: &str, key: &str) -> String {
+    format!(".metadata.{map}.{}", key.replace('.', r"\."))
+}
+
+fn crd(kind: &str, short_names: &[&str], properties: Value, columns: &[(&str, String)]) -> Value {
+    let singular = kind.to_lowercase();
+    let columns = columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
+    let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+    let mut version = json!({"name": "v1", "served": true, "storage": true, "additionalPrinterColumns": Vec::from_iter(columns.chain([age]))});
+    if properties.get("status").is_some() {
+        version["subresources"] = json!({"status": {}});
+    }
+    version["schema"] = json!({"openAPIV3Schema": {"type": "object", "properties": properties}});
+    let names = json!({"kind": kind, "listKind": format!("{kind}List"), "plural": format!("{singular}s"), "singular": singular, "shortNames": short_names});
+    let spec = json!({"group": API_GROUP, "scope": "Cluster", "names": names, "versions": [version]});
+    super::object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        None,
+        &format!("{singular}s.{API_GROUP}"),
+        json!({"spec": spec}),
+    )
+}

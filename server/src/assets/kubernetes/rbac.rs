@@ -1,0 +1,101 @@
+//! The server's rights, and those that nodes need to join.
+
+use mcs_config::API_GROUP;
+use serde_json::{Value, json};
+
+use super::{Shape, object};
+use crate::names::{
+    APP, CA_CONFIG_MAP, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, PKI_SECRET, REVOKED_CONFIG_MAP,
+};
+use crate::pki::Placement;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const BOOTSTRAPPER: &str = "node-bootstrapper";
+pub const BOOTSTRAPPER_TOKEN: &str = "node-bootstrapper-token";
+
+/// `create` cannot be limited to names, so it always has a rule of its own.
+fn rule(group: &str, resource: &str, names: &[&str], verbs: &str) -> Value {
+    let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": Vec::from_iter(verbs.split(' '))});
+    if !names.is_empty() {
+        rule["resourceNames"] = names.into();
+    }
+    rule
+}
+
+fn account(name: &str) -> Value {
+    json!({"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE})
+}
+
+fn role_kind(namespace: Option<&str>) -> &'static str {
+    namespace.map_or("ClusterRole", |_| "Role")
+}
+
+fn binding(namespace: Option<&str>, name: &str, role: &str, subjects: &[Value]) -> Value {
+    let kind = role_kind(namespace);
+    let fields = json!({"roleRef": {"apiGroup": RBAC, "kind": kind, "name": role}, "subjects": subjects});
+    object(&format!("{RBAC}/v1"), &format!("{kind}Binding"), namespace, name, fields)
+}
+
+pub fn for_server(shape: &Shape) -> Vec<Value> {
+    let (admission, leases) = ("admissionregistration.k8s.io", "coordination.k8s.io");
+    let everywhere = vec![
+        rule(API_GROUP, "machineconfigs", &[], "get list watch create update patch delete"),
+        rule(API_GROUP, "machineconfigpools", &[], "get list watch patch"),
+        rule(API_GROUP, "machineconfigpools/status", &[], "patch"),
+        rule(API_GROUP, "controllerconfigs", &[], "get list watch"),
+        rule(admission, "validatingwebhookconfigurations", &[], "create"),
+        rule(admission, "validatingwebhookconfigurations", &[APP], "list watch update"),
+        rule("apps", "deployments", &OPENSHIFT_DEPLOYMENTS, "get"),
+        rule(leases, "leases", &OPENSHIFT_LEASES, "get"),
+    ];
+    let mut at_home = vec![
+        rule(leases, "leases", &[], "create"),
+        rule(leases, "leases", &[APP], "get update"),
+        rule("", "configmaps", &[REVOKED_CONFIG_MAP], "list watch"),
+    ];
+    if shape.keys != Some(Placement::HostFiles) {
+        at_home.extend([
+            rule("", "secrets", &[], "create"),
+            rule("", "secrets", &[PKI_SECRET], "get list watch update"),
+            rule("", "configmaps", &[], "create"),
+            rule("", "configmaps", &[CA_CONFIG_MAP], "get patch"),
+        ]);
+    }
+    let mut objects = vec![object("v1", "ServiceAccount", Some(NAMESPACE), APP, json!({}))];
+    // The events of a pool, which has no namespace, live in `default`.
+    for (namespace, rules) in
+        [(None, everywhere), (Some(NAMESPACE), at_home), (Some("default"), vec![rule("", "events", &[], "create")])]
+    {
+        // Not plain `machine-config-server`, which would overwrite OpenShift's ClusterRole.
+        let name = format!("{APP}-standalone");
+        objects.push(object(&format!("{RBAC}/v1"), role_kind(namespace), namespace, &name, json!({"rules": rules})));
+        objects.push(binding(namespace, &name, &name, &[account(APP)]));
+    }
+    objects
+}
+
+pub fn for_nodes(shape: &Shape, approve_new_nodes: bool) -> Vec<Value> {
+    let approval = |kind: &str| format!("system:certificates.k8s.io:certificatesigningrequests:{kind}");
+    let nodes = json!({"apiGroup": RBAC, "kind": "Group", "name": "system:nodes"});
+    let mut objects = vec![
+        object("v1", "ServiceAccount", Some(NAMESPACE), BOOTSTRAPPER, json!({"automountServiceAccountToken": false})),
+        binding(None, &format!("{APP}-node-request"), "system:node-bootstrapper", &[account(BOOTSTRAPPER)]),
+        binding(None, &format!("{APP}-node-renewal"), &approval("selfnodeclient"), &[nodes]),
+    ];
+    if approve_new_nodes {
+        objects.push(binding(None, &format!("{APP}-node-approval"), &approval("nodeclient"), &[account(BOOTSTRAPPER)]));
+    }
+    if shape.apiserver_url.is_some() {
+        // The controller manager fills it with a token and the cluster's CA.
+        let mut token = object(
+            "v1",
+            "Secret",
+            Some(NAMESPACE),
+            BOOTSTRAPPER_TOKEN,
+            json!({"type": "kubernetes.io/service-account-token"}),
+        );
+        token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": BOOTSTRAPPER});
+        objects.push(token);
+    }
+    objects
+}

@@ -1,0 +1,118 @@
+//! Where and how the replicas run, and the Services before them.
+
+use serde_json::{Value, json};
+
+use super::rbac::BOOTSTRAPPER_TOKEN;
+use super::{BINARY, Shape, object};
+use crate::flags::{METRICS_PORT, SECURE_PORT, WEBHOOK_PORT};
+use crate::names::{APP, APP_LABEL, NAMESPACE, WEBHOOK_SERVICE};
+use crate::pki::Placement;
+use crate::publish::host_files::{HOST_PKI_DIR, NODE_LABEL, POD_USER};
+
+const STATE_DIR: &str = "/var/lib/machine-config-server";
+const TOKEN_DIR: &str = "/etc/mcs/bootstrap-token";
+const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
+pub fn workload(shape: &Shape) -> Value {
+    let (labels, mut pod) = (json!({APP_LABEL: APP}), pod(shape));
+    let (kind, mut spec) = if shape.external_port.is_some() {
+        // Two replicas on one node would share its state directory.
+        let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
+        pod["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
+        ("Deployment", json!({"replicas": 2, "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}))
+    } else {
+        let terms = CONTROL_PLANE_LABELS.map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]}));
+        pod["affinity"] =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+        pod["hostNetwork"] = true.into();
+        // New hosts are needed most while nodes are not ready.
+        pod["tolerations"] = json!([{"operator": "Exists"}]);
+        ("DaemonSet", json!({}))
+    };
+    if shape.keys == Some(Placement::HostFiles) {
+        pod["nodeSelector"] = json!({NODE_LABEL: "true"});
+    }
+    spec["selector"] = json!({"matchLabels": labels});
+    spec["template"] = json!({"metadata": {"labels": labels}, "spec": pod});
+    object("apps/v1", kind, Some(NAMESPACE), APP, json!({"spec": spec}))
+}
+
+fn pod(shape: &Shape) -> Value {
+    let mut arguments =
+        vec!["start".to_owned(), "--standalone".to_owned(), format!("--metrics-listen=[::]:{METRICS_PORT}")];
+    let mut volumes = vec![json!({"name": "state", "hostPath": {"path": STATE_DIR, "type": "DirectoryOrCreate"}})];
+    let state_mount = json!({"name": "state", "mountPath": STATE_DIR});
+    let mut mounts = vec![state_mount.clone()];
+    match shape.keys {
+        None => {}
+        Some(Placement::Secret) => arguments.push("--no-new-pki".to_owned()),
+        Some(Placement::HostFiles) => {
+            arguments.extend([
+                "--no-new-pki".to_owned(),
+                "--pki=host-files".to_owned(),
+                format!("--pki-dir={HOST_PKI_DIR}"),
+            ]);
+            volumes.push(json!({"name": "pki", "hostPath": {"path": HOST_PKI_DIR, "type": "Directory"}}));
+            mounts.push(json!({"name": "pki", "mountPath": HOST_PKI_DIR, "readOnly": true}));
+        }
+    }
+    if let Some(url) = shape.apiserver_url {
+        arguments.extend([format!("--apiserver-url={url}"), format!("--bootstrap-token-dir={TOKEN_DIR}")]);
+        volumes.push(json!({"name": "bootstrap-token", "secret": {"secretName": BOOTSTRAPPER_TOKEN}}));
+        mounts.push(json!({"name": "bootstrap-token", "mountPath": TOKEN_DIR, "readOnly": true}));
+    }
+    let confined =
+        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    // The kubelet makes a host directory root's, and `fsGroup` does not apply to one.
+    let mut may_chown = confined.clone();
+    may_chown["capabilities"]["add"] = json!(["CHOWN"]);
+    may_chown["runAsUser"] = 0.into();
+    may_chown["runAsNonRoot"] = false.into();
+    let ports = [("https", SECURE_PORT), ("metrics", METRICS_PORT), ("webhook", WEBHOOK_PORT)];
+    json!({
+        "serviceAccountName": APP,
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": POD_USER,
+            "runAsGroup": POD_USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+            // SELinux keeps an ordinary container from host directories.
+            "seLinuxOptions": {"type": "spc_t"},
+        },
+        "initContainers": [{
+            "name": "own-state",
+            "image": shape.image,
+            "command": [BINARY],
+            "args": ["own-state", STATE_DIR],
+            "securityContext": may_chown,
+            "volumeMounts": [state_mount],
+        }],
+        "containers": [{
+            "name": "server",
+            "image": shape.image,
+            "command": [BINARY],
+            "args": arguments,
+            // A variable, so that `kubectl exec … status` finds it too.
+            "env": [{"name": "MCS_STATE_DIR", "value": STATE_DIR}],
+            "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port})),
+            "readinessProbe": {"httpGet": {"port": "metrics", "path": "/readyz"}, "periodSeconds": 5},
+            "livenessProbe": {"httpGet": {"port": "metrics", "path": "/livez"}, "timeoutSeconds": 5, "failureThreshold": 6},
+            "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
+            "securityContext": confined,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": mounts,
+        }],
+        "volumes": volumes,
+    })
+}
+
+/// The webhook has its own, so that a load balancer never exposes it.
+pub fn services(shape: &Shape) -> Vec<Value> {
+    let service = |name: &str, kind: &str, port: u16, target: &str| {
+        let spec = json!({"type": kind, "selector": {APP_LABEL: APP}, "ports": [{"name": target, "port": port, "targetPort": target}]});
+        object("v1", "Service", Some(NAMESPACE), name, json!({"spec": spec}))
+    };
+    let (kind, port) = shape.external_port.map_or(("ClusterIP", SECURE_PORT), |port| ("LoadBalancer", port));
+    vec![service(APP, kind, port, "https"), service(WEBHOOK_SERVICE, "ClusterIP", 443, "webhook")]
+}

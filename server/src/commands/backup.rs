@@ -1,0 +1,147 @@
+//! `backup` and `restore`: the store, the keys and the pointers as one file of gzipped JSON.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use mcs_store::{Archive, Error, Store};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::output;
+use crate::control::{Question, ask};
+use crate::pki::{Home, Keyring};
+use crate::state::{StateDir, StateFlag};
+use crate::{clock, disk};
+
+const FORMAT: u64 = 1;
+const FORMAT_FIELD: &str = "machine-config-server-backup";
+
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    /// Where to write it. It holds the CA's key and every config, so it is made 0600
+    file: PathBuf,
+
+    #[command(flatten)]
+    state: StateFlag,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// What `backup` wrote
+    file: PathBuf,
+
+    /// Replace the state of a stopped server, which is moved aside and not deleted
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    state: StateFlag,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Backup {
+    #[serde(rename = "machine-config-server-backup")]
+    format: u64,
+    pki: BTreeMap<String, String>,
+    pointers: BTreeMap<String, String>,
+    store: Archive,
+}
+
+pub fn backup(args: &BackupArgs) -> Result<()> {
+    let (state, place) = (args.state.resolve()?, args.file.display());
+    let holds_something = fs::metadata(&args.file).is_ok_and(|file| file.len() > 0 || !file.is_file());
+    ensure!(
+        !holds_something || read_json(&args.file).is_ok(),
+        "{place} exists and is not a backup, so it is left alone"
+    );
+    let (store, keyring) = (ask(&state, Question::Export)?, Home::of(&state).read()?);
+    let pki = keyring.files().map(|(name, bytes)| {
+        Ok((name.to_owned(), String::from_utf8(bytes.to_vec()).with_context(|| format!("{name} is not text"))?))
+    });
+    let backup = Backup { format: FORMAT, pki: pki.collect::<Result<_>>()?, pointers: read_pointers(&state)?, store };
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+    gzip.write_all(&serde_json::to_vec(&backup)?)?;
+    disk::write(&args.file, &gzip.finish()?, disk::SECRET)?;
+    if let Some(dir) = keyring.provider() {
+        output::note(format!("warning: the keys in --pki-dir {} are not in the backup", dir.display()));
+    }
+    output::text(format!("wrote {place}"))
+}
+
+fn read_pointers(state: &StateDir) -> Result<BTreeMap<String, String>> {
+    let mut pointers = BTreeMap::new();
+    for entry in fs::read_dir(state.pointers()).into_iter().flatten() {
+        let entry = entry?;
+        if let Some(name) = entry.file_name().to_str().filter(|name| is_plain_name(name) && entry.path().is_file()) {
+            pointers.insert(name.to_owned(), String::from_utf8_lossy(&disk::read(&entry.path())?).into_owned());
+        }
+    }
+    Ok(pointers)
+}
+
+fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && !name.starts_with('.') && !name.contains('/')
+}
+
+/// serde's errors are dropped, as they may quote a key.
+fn read_json(path: &Path) -> Result<Value> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let json = serde_json::from_reader::<_, Value>(BufReader::new(GzDecoder::new(file))).ok();
+    json.filter(|json| json[FORMAT_FIELD].is_u64()).with_context(|| format!("{} is not a whole backup", path.display()))
+}
+
+pub fn restore(args: &RestoreArgs) -> Result<()> {
+    let (state, json) = (args.state.resolve()?, read_json(&args.file)?);
+    ensure!(
+        json[FORMAT_FIELD] == FORMAT,
+        "the backup has format {}, and this version reads {FORMAT}; run a newer version",
+        json[FORMAT_FIELD]
+    );
+    let backup: Backup = serde_json::from_value(json).map_err(|_| anyhow!("{} is damaged", args.file.display()))?;
+    ensure!(backup.pointers.keys().all(|name| is_plain_name(name)), "{} is damaged", args.file.display());
+    state.create()?;
+    // All of it is written beside the old state first, so a backup that turns out bad costs nothing.
+    let scratch = tempfile::Builder::new().prefix(".restoring").tempdir_in(state.path())?;
+    let draft = StateDir::at(scratch.path())?;
+    draft.create()?;
+    Store::open(&draft.store())?.import(backup.store).context("the backup cannot be restored")?;
+    Keyring::from_files(backup.pki.into_iter().map(|(name, text)| (name, text.into_bytes())))
+        .save(&draft.pki(), &Keyring::default())?;
+    backup
+        .pointers
+        .iter()
+        .try_for_each(|(name, text)| disk::write(&draft.pointers().join(name), text.as_bytes(), disk::SECRET))?;
+
+    let _lock = match mcs_store::Lock::take(&state.store()) {
+        Err(Error::InUse) => {
+            bail!("a server is using {}; stop it, or restore into another --state-dir", state.path().display())
+        }
+        other => other?,
+    };
+    if Store::exists(&state.store()) || Home::of(&state).read()? != Keyring::default() {
+        ensure!(
+            args.force,
+            "{} already holds a server's state; restore into another --state-dir, or give --force",
+            state.path().display()
+        );
+        let prefix = format!("replaced-{}-", clock::now());
+        let aside = StateDir::at(&tempfile::Builder::new().prefix(&prefix).tempdir_in(state.path())?.keep())?;
+        move_parts(&state, &aside)?;
+        output::note(format!("the state that was there is now in {}", aside.path().display()));
+    }
+    move_parts(&draft, &state)?;
+    output::text(format!("restored into {}", state.path().display()))
+}
+
+fn move_parts(from: &StateDir, to: &StateDir) -> Result<()> {
+    for part in [StateDir::pki, StateDir::pointers, StateDir::store] {
+        fs::rename(part(from), part(to)).with_context(|| format!("cannot move {}", part(from).display()))?;
+    }
+    Ok(File::open(to.path())?.sync_all()?)
+}

@@ -1,0 +1,77 @@
+//! `hosts`: who fetched or was refused.
+
+use anyhow::Result;
+use mcs_store::{Record, Target};
+use serde_json::{Value, json};
+
+use super::offline::counted;
+use super::output::{self, OutputFlag};
+use crate::clock;
+use crate::control::{Question, ask};
+use crate::http::SERVED;
+use crate::state::StateFlag;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only refusals and failed handshakes
+    #[arg(long)]
+    refused: bool,
+
+    #[command(flatten)]
+    state: StateFlag,
+
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut records: Vec<Record> = ask(&args.state.resolve()?, Question::Records)?;
+    records.retain(|record| !args.refused || record.reason.is_some());
+    args.output.show(&Vec::from_iter(records.iter().map(as_json)), |_| table(&records))
+}
+
+fn as_json(record: &Record) -> Value {
+    json!({
+        "first": clock::show(record.first),
+        "last": clock::show(record.last),
+        "count": record.count,
+        "address": record.address,
+        "host": record.host,
+        "token_id": record.token_id,
+        "path": record.target,
+        "pool": record.target.as_ref().and_then(Target::pool),
+        "rendered": record.rendered,
+        "spec": record.spec,
+        "client": record.client,
+        "outcome": record.outcome,
+        "reason": record.reason,
+    })
+}
+
+pub fn table(records: &[Record]) -> String {
+    let row = |record: &Record| {
+        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        [
+            clock::show(record.last),
+            record.count.to_string(),
+            record.address.to_string(),
+            text(&record.host),
+            text(&record.token_id),
+            record.target.as_ref().map(Target::path).unwrap_or_default(),
+            text(&record.spec),
+            text(&record.client),
+            record.outcome.clone(),
+            text(&record.rendered.clone().or(record.reason.clone())),
+        ]
+    };
+    output::table(
+        ["LAST", "TIMES", "ADDRESS", "HOST", "TOKEN", "PATH", "SPEC", "CLIENT", "OUTCOME", "RENDERED OR REASON"],
+        records.iter().map(row),
+    )
+}
+
+pub fn tally(records: &[Record]) -> String {
+    let total = |wanted: fn(&&Record) -> bool| records.iter().filter(wanted).map(|record| record.count as usize).sum();
+    let (served, refused) = (total(|record| record.outcome == SERVED), total(|record| record.reason.is_some()));
+    format!("{} served, {}", counted(served, "config"), counted(refused, "refusal"))
+}

@@ -1,0 +1,146 @@
+//! The command line. Each command is a file, with its flags and its `run`.
+
+mod assets;
+mod backup;
+mod bootstrap;
+mod ca;
+mod check;
+mod diff;
+mod explain;
+mod handoff;
+mod history;
+mod hosts;
+mod offline;
+mod output;
+mod own_state;
+mod place;
+mod pointer;
+mod probe;
+#[cfg(test)]
+mod reference;
+mod render;
+mod start;
+mod status;
+mod token;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::flags::Usage;
+use crate::logging;
+use crate::names::APP;
+
+/// Gives booting machines their Ignition configs, rendered from MachineConfigs
+#[derive(Parser)]
+#[command(name = APP, version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve from a directory, and follow its changes
+    Bootstrap(bootstrap::Args),
+    /// Serve from a Kubernetes cluster
+    Start(start::Args),
+    /// Print the small Ignition config that a host boots with
+    Pointer(pointer::Args),
+    /// Validate manifests or plain Ignition files
+    Check(check::Args),
+    /// Write what `bootstrap --server-basedir` reads
+    Render(render::Args),
+    /// Show which MachineConfig set what in a pool
+    Explain(explain::Args),
+    /// Compare two configs, entry by entry
+    Diff(diff::Args),
+    /// Write everything that an install needs
+    Assets(assets::Args),
+    /// Show the pools, certificates and hand-off
+    Status(status::Args),
+    /// List who fetched a config or was refused
+    Hosts(hosts::Args),
+    /// List a pool's stored renders
+    History(history::Args),
+    /// Fetch as a host would, and name the first thing that is wrong
+    Probe(probe::Args),
+    /// Revoke a token, or replace the key that signs them
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Replace the CA
+    #[command(subcommand)]
+    Ca(ca::Command),
+    /// Steer the hand-off to the cluster
+    #[command(subcommand)]
+    Handoff(handoff::Command),
+    /// Save the store and the keys in one file, also while serving
+    Backup(backup::BackupArgs),
+    /// Fill a state directory from a backup
+    Restore(backup::RestoreArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the version
+    Version,
+    #[command(hide = true)]
+    OwnState(own_state::Args),
+}
+
+impl Command {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Bootstrap(args) => bootstrap::run(args).await,
+            Self::Start(args) => start::run(args).await,
+            Self::Pointer(args) => pointer::run(args).await,
+            Self::Check(args) => check::run(&args),
+            Self::Render(args) => render::run(&args),
+            Self::Explain(args) => explain::run(args).await,
+            Self::Diff(args) => diff::run(args).await,
+            Self::Assets(args) => assets::run(&args),
+            Self::Status(args) => status::run(args).await,
+            Self::Hosts(args) => hosts::run(&args),
+            Self::History(args) => history::run(args).await,
+            Self::Probe(args) => probe::run(args).await,
+            Self::Token(command) => token::run(command).await,
+            Self::Ca(command) => ca::run(command).await,
+            Self::Handoff(command) => handoff::run(&command),
+            Self::Backup(args) => backup::backup(&args),
+            Self::Restore(args) => backup::restore(&args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), APP, &mut script);
+                output::raw(&script)
+            }
+            Self::Version => output::text(format!("{APP} {}", env!("CARGO_PKG_VERSION"))),
+            Self::OwnState(args) => own_state::run(&args),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let server = match &command {
+        Command::Bootstrap(args) => Some(&args.server),
+        Command::Start(args) => Some(&args.server),
+        _ => None,
+    };
+    let logs = server.inspect(|flags| logging::start(flags.log_format, flags.verbosity)).is_some();
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        // Every write is on disk when it returns, so background jobs need not be waited for.
+        std::mem::forget(runtime);
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.is::<output::ReaderGone>() {
+        return ExitCode::SUCCESS;
+    }
+    let message = output::printable_lines(&format!("{error:#}"));
+    if logs {
+        tracing::error!("{message}")
+    } else {
+        output::note(format!("error: {message}"))
+    }
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}

@@ -1,0 +1,68 @@
+//! Renders for the commands that need no server.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use mcs_config::{Finding, Purpose, Rendered, Snapshot};
+use mcs_store::Target;
+
+use super::output;
+use crate::source::read_snapshot;
+
+/// Prints every finding, and fails if any is an error.
+pub fn report(findings: &[Finding]) -> Result<()> {
+    findings.iter().for_each(output::note);
+    match findings.iter().filter(|finding| finding.is_error()).count() {
+        0 => Ok(()),
+        errors => bail!("the input has {}", counted(errors, "error")),
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Fails unless every file could be read, and some pool is among them.
+pub fn read_pools(path: &Path) -> Result<Snapshot> {
+    let snapshot = read_snapshot(path);
+    if snapshot.is_incomplete() || snapshot.pools().next().is_none() {
+        report(&snapshot.findings())?;
+        bail!("{} has no MachineConfigPool", path.display());
+    }
+    Ok(snapshot)
+}
+
+/// Each pool and overlay: rendered now, or as it stands in what `render` wrote.
+pub fn targets(snapshot: &Snapshot) -> BTreeMap<Target, Result<Rendered, Vec<Finding>>> {
+    let renders = mcs_config::render(snapshot, Purpose::Offline);
+    let is_source =
+        |object: &&mcs_config::Object| object.kind == "MachineConfig" && !mcs_config::is_rendered(&object.value);
+    let has_sources = snapshot.objects().filter(is_source).any(|object| !crate::source::is_overlay(object));
+    let mut pools = renders.pools;
+    for pool in snapshot.pools().filter(|_| !has_sources) {
+        pools.extend(
+            pool.status_configuration.as_ref().and_then(|name| Some((pool.name.clone(), snapshot.rendered(name)?))),
+        );
+    }
+    let overlays = renders
+        .overlays
+        .into_iter()
+        .map(|(host, overlay)| (Target::Host(host), overlay.map(|overlay| overlay.rendered)));
+    pools.into_iter().map(|(pool, render)| (Target::Pool(pool), render)).chain(overlays).collect()
+}
+
+pub fn or_report<T>(result: Result<T, Vec<Finding>>) -> Result<T> {
+    result.or_else(|findings| report(&findings).and_then(|()| bail!("the input cannot be used")))
+}
+
+/// The next run would take the output for more manifests.
+pub fn ensure_apart(manifest_dir: &Path, dest_dir: &Path) -> Result<()> {
+    let input = manifest_dir.canonicalize().with_context(|| format!("cannot read {}", manifest_dir.display()))?;
+    let nearest = std::path::absolute(dest_dir)?.ancestors().find_map(|dir| dir.canonicalize().ok());
+    ensure!(
+        !nearest.is_some_and(|dir| dir.starts_with(&input)),
+        "--dest-dir lies inside --manifest-dir, whose subfolders are read too"
+    );
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Results on standard output, remarks on standard error. Text from manifests or clients cannot steer the terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use mcs_config::printable;
+use serde::Serialize;
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct OutputFlag {
+    /// How the result is written
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl OutputFlag {
+    pub fn is_json(&self) -> bool {
+        self.output == Format::Json
+    }
+
+    pub fn show<T: Serialize + ?Sized>(&self, result: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.is_json() {
+            raw((serde_json::to_string_pretty(result)? + "\n").as_bytes())
+        } else {
+            text(as_text(result))
+        }
+    }
+}
+
+/// Standard output was closed, as by `head`, which is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct ReaderGone;
+
+pub fn raw(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        other => Ok(other?),
+    }
+}
+
+pub fn text(lines: impl Display) -> Result<()> {
+    match printable_lines(&lines.to_string()) {
+        lines if lines.is_empty() => Ok(()),
+        lines => raw((lines + "\n").as_bytes()),
+    }
+}
+
+pub fn note(lines: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable_lines(&lines.to_string()));
+}
+
+pub fn printable_lines(text: &str) -> String {
+    let keeping_tabs = |line: &str| Vec::from_iter(line.split('\t').map(printable)).join("\t");
+    Vec::from_iter(text.split_terminator('\n').map(keeping_tabs)).join("\n")
+}
+
+/// Aligned columns, with a dash for an empty cell.
+pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let cell = |text: String| if text.is_empty() { "-".to_owned() } else { printable(&text).into_owned() };
+    let rows: Vec<_> =
+        [heads.map(str::to_owned)].into_iter().chain(rows.into_iter().map(|row| row.map(cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(text, width)| format!("{text:width$}", width = width.min(256)));
+        Vec::from_iter(cells).join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,91 @@
+//! `render`: writes what `bootstrap --server-basedir` reads, as OpenShift's controller would.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use mcs_config::{Additions, Purpose, to_yaml};
+use mcs_store::Target;
+use serde_json::Value;
+
+use super::offline;
+use super::output::{self, OutputFlag};
+use crate::disk;
+use crate::publish::Proposal;
+use crate::source::{is_overlay, read_snapshot};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The manifests to render
+    #[arg(long, value_name = "DIR")]
+    manifest_dir: PathBuf,
+
+    /// Where machine-configs/, machine-pools/ and controller-config/ are written
+    #[arg(long, value_name = "DIR")]
+    dest_dir: PathBuf,
+
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    offline::ensure_apart(&args.manifest_dir, &args.dest_dir)?;
+    let snapshot = offline::read_pools(&args.manifest_dir)?;
+    let renders = mcs_config::render(&snapshot, Purpose::Offline);
+    let [configs, pools] = ["machine-configs", "machine-pools"].map(|folder| args.dest_dir.join(folder));
+    let earlier = [&configs, &pools].map(|dir| read_snapshot(dir));
+    let find_pinned = |pool: &str, name: &str| {
+        earlier[0].rendered(name).filter(|_| name.starts_with(&format!("rendered-{pool}-")))?.ok()
+    };
+    let mut proposal = Proposal::from_renders(&snapshot, renders, &Additions::default(), find_pinned);
+    offline::report(&proposal.all_findings())?;
+
+    let (mut files, mut pool_files, mut names) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for pool in snapshot.pools() {
+        let Some(Ok(candidate)) = proposal.targets.remove(&Target::Pool(pool.name.clone())) else { continue };
+        files.push((yaml_in(&configs, candidate.rendered.name()), candidate.rendered.object().clone()));
+        pool_files.push((yaml_in(&pools, &pool.name), mcs_config::rendered_pool(pool, &candidate.rendered)));
+        names.insert(pool.name.as_str(), candidate.rendered.name().to_owned());
+    }
+    for object in snapshot.objects() {
+        let path = match object.kind.as_str() {
+            "ControllerConfig" => args.dest_dir.join("controller-config/machine-config-controller.yaml"),
+            "APIServer" => args.dest_dir.join("api-server/api-server.yaml"),
+            _ if is_overlay(object) => yaml_in(&configs, &object.name),
+            _ => continue,
+        };
+        files.push((path, object.value.clone()));
+    }
+    // Pools go last, so that a server that follows the directory never finds one without its config.
+    files.extend(pool_files);
+    files.iter().try_for_each(|(path, object)| write(path, object))?;
+    let written: std::collections::HashSet<_> = files.iter().map(|(path, _)| path.as_path()).collect();
+    for object in earlier.iter().flat_map(|snapshot| snapshot.objects()) {
+        let (ours, served) = (
+            [&pools, &configs].map(|dir| yaml_in(dir, &object.name)),
+            object.kind == "MachineConfigPool" || is_overlay(object),
+        );
+        if let Some(path) =
+            ours.iter().find(|path| served && **path == Path::new(&*object.file) && !written.contains(path.as_path()))
+        {
+            disk::remove(path)?;
+        }
+    }
+    if snapshot.controller_config().is_none() {
+        output::note(
+            "warning: the manifests have no ControllerConfig, which --server-basedir requires; --manifest-dir serves them as they are",
+        );
+    }
+    args.output.show(&names, |names| {
+        output::table(["POOL", "RENDERED"], names.iter().map(|(pool, name)| [(*pool).to_owned(), name.clone()]))
+    })
+}
+
+fn yaml_in(dir: &Path, name: &str) -> PathBuf {
+    dir.join(format!("{name}.yaml"))
+}
+
+fn write(path: &Path, object: &Value) -> Result<()> {
+    path.parent().map_or(Ok(()), disk::create_private_dir)?;
+    disk::write_if_changed(path, to_yaml(object).as_bytes(), disk::SECRET).map(drop)
+}

@@ -1,0 +1,115 @@
+//! `status`: how a server is doing, once or as a live view.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use mcs_config::printable;
+use mcs_store::Record;
+
+use super::hosts;
+use super::output::{self, OutputFlag};
+use super::place::{Place, PlaceFlags};
+use crate::control::{Question, Status, ask};
+
+const REFRESH: Duration = Duration::from_secs(1);
+const RECENT_HOSTS: usize = 12;
+const HOME_AND_CLEAR: &[u8] = b"\x1b[H\x1b[J";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep the view current, with the latest hosts, until interrupted
+    #[arg(long, short)]
+    watch: bool,
+
+    #[command(flatten)]
+    place: PlaceFlags,
+
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let place = args.place.open().await?;
+    let mut shown = None;
+    loop {
+        let status = match &place {
+            Place::Local(state) => ask(state, Question::Status),
+            Place::Cluster(cluster) => cluster.status().await,
+        };
+        if !args.watch {
+            return args.output.show(&status?, as_text);
+        }
+        let frame = match status.and_then(|status| frame(&place, &status, &args.output)) {
+            // The view outlasts a server's restart, but not a mistyped directory.
+            Err(error) if shown.is_some() => format!("error: {error:#}"),
+            other => other?,
+        };
+        if shown.as_ref() != Some(&frame) {
+            if std::io::stdout().is_terminal() && !args.output.is_json() {
+                output::raw(HOME_AND_CLEAR)?;
+            }
+            output::text(&frame)?;
+            shown = Some(frame);
+        }
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+fn frame(place: &Place, status: &Status, output: &OutputFlag) -> Result<String> {
+    Ok(match place {
+        _ if output.is_json() => serde_json::to_string(status)?,
+        Place::Cluster(_) => as_text(status),
+        Place::Local(state) => {
+            let records: Vec<Record> = ask(state, Question::Records)?;
+            let latest = records.get(records.len().saturating_sub(RECENT_HOSTS)..).unwrap_or_default();
+            format!("{}\n{}\n{}", as_text(status), hosts::tally(&records), hosts::table(latest))
+        }
+    })
+}
+
+fn as_text(status: &Status) -> String {
+    let role = status.leader.map_or("", |leads| if leads { ", leader" } else { ", follower" });
+    let stale = status.source_stale_seconds.map(|seconds| format!(" (unreadable for {seconds} s)")).unwrap_or_default();
+    let mut lines = vec![
+        ("Mode", Some(format!("{}{role}", status.mode))),
+        ("Not serving", status.unable_to_serve.clone()),
+        ("Address", status.address.clone()),
+        ("Source", Some(format!("{}{stale}", status.source))),
+        (
+            "Certificate",
+            status
+                .certificate_expires
+                .as_ref()
+                .map(|time| format!("expires {time}; for {}", status.certificate_names.join(", "))),
+        ),
+        ("CA", status.ca_expires.as_ref().map(|time| format!("expires {time}"))),
+        ("CA rotation", status.ca_rotation.clone()),
+        ("Revoked", (status.revoked_tokens > 0).then(|| super::offline::counted(status.revoked_tokens, "token"))),
+        ("Overlays", (status.overlays > 0).then(|| status.overlays.to_string())),
+    ];
+    lines.extend(status.troubles.iter().map(|trouble| ("Trouble", Some(trouble.clone()))));
+    if let Some(report) = &status.handoff {
+        let waived = if report.forced { " (forced)" } else { report.accepted.as_ref().map_or("", |_| " (accepted)") };
+        lines.push(("Hand-off", Some(format!("{}{waived}", report.phase.as_str()))));
+        lines.extend(report.problems.iter().map(|problem| ("  held by", Some(problem.message.clone()))));
+    }
+    let line =
+        |(label, value): (&str, Option<String>)| Some(format!("{:13}{}\n", format!("{label}:"), printable(&value?)));
+    let head: String = lines.into_iter().filter_map(line).collect();
+    let rows = status.pools.iter().map(|pool| {
+        let state = match (&pool.rendered, pool.errors.is_empty()) {
+            (None, _) => "not rendered",
+            (Some(_), false) => "held at its last good config",
+            (Some(_), true) if pool.pinned => "pinned",
+            (Some(_), true) => "current",
+        };
+        [pool.name.clone(), pool.rendered.clone().unwrap_or_default(), state.to_owned()]
+    });
+    let mut seen = std::collections::HashSet::new();
+    let findings =
+        status.findings.iter().map(ToString::to_string).chain(status.pools.iter().flat_map(|pool| pool.errors.clone()));
+    let findings: String =
+        findings.filter(|finding| seen.insert(finding.clone())).map(|finding| format!("\n{finding}")).collect();
+    format!("{head}\n{}{findings}", output::table(["POOL", "RENDERED", "STATE"], rows))
+}

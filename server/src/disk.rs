@@ -1,0 +1,55 @@
+//! Files that are replaced whole, and are on disk when the call returns.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub const SECRET: u32 = 0o600;
+pub const PUBLIC: u32 = 0o644;
+
+pub fn write(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    let replace = || -> io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let dir = path.parent().unwrap_or(&path);
+        // The draft's name starts with a dot, so a server that follows this directory does not read it.
+        let mut draft = tempfile::Builder::new().prefix(".draft").tempfile_in(dir)?;
+        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&path)?;
+        File::open(dir)?.sync_all()
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Returns whether it wrote.
+pub fn write_if_changed(path: &Path, contents: &[u8], mode: u32) -> Result<bool> {
+    let same_mode = fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o777 == mode);
+    if same_mode && fs::read(path).is_ok_and(|present| present == contents) {
+        return Ok(false);
+    }
+    write(path, contents, mode).map(|()| true)
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}

@@ -1,0 +1,203 @@
+//! How far the hand-off has come. Each change is stored before it takes effect.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use mcs_store::Store;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::pki::Keyring;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// For the kubeconfig or the API server.
+    #[default]
+    Waiting,
+    Verifying,
+    /// `/healthz` fails, and configs are still served.
+    Draining,
+    /// The port is closed, and the last fetched configs are being carried over.
+    Closing,
+    Done,
+}
+
+impl Phase {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Verifying => "verifying",
+            Self::Draining => "draining",
+            Self::Closing => "closing",
+            Self::Done => "done",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProblemKind {
+    Cluster,
+    Manifests,
+    NoSuccessor,
+    Certificate,
+    Fetch,
+    Differs,
+    Address,
+}
+
+impl ProblemKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cluster => "cluster",
+            Self::Manifests => "manifests",
+            Self::NoSuccessor => "no-successor",
+            Self::Certificate => "certificate",
+            Self::Fetch => "fetch",
+            Self::Differs => "differs",
+            Self::Address => "address",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub message: String,
+    /// Names a difference, so that accepting it does not accept the next one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference: Option<String>,
+}
+
+impl Problem {
+    pub fn new(kind: ProblemKind, message: impl std::fmt::Display) -> Self {
+        Self { kind, message: mcs_config::printable(&format!("{message:#}")).into_owned(), difference: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub phase: Phase,
+    pub problems: Vec<Problem>,
+    /// The differences that the operator accepted, once they have.
+    pub accepted: Option<BTreeSet<String>>,
+    /// Whether the operator waived every check.
+    pub forced: bool,
+    /// The key ids of the CAs that it is for.
+    pub cas: BTreeSet<String>,
+}
+
+pub struct Progress {
+    store: Arc<Store>,
+    /// `None` where no hand-off was ever asked for.
+    report: watch::Sender<Option<Report>>,
+    listening: watch::Sender<bool>,
+    turn: Mutex<()>,
+}
+
+impl Progress {
+    pub fn load(store: Arc<Store>) -> Result<Self> {
+        let report = store.handoff()?.map(|text| serde_json::from_str(&text)).transpose();
+        let report = watch::Sender::new(report.context("the stored hand-off state cannot be read")?.flatten());
+        Ok(Self { store, report, listening: watch::Sender::new(false), turn: Mutex::default() })
+    }
+
+    /// For a server that starts. Much may have changed while it was down, so a drain is verified anew.
+    pub fn resume(store: Arc<Store>) -> Result<Self> {
+        let progress = Self::load(store)?;
+        progress.report.send_modify(|report| {
+            if let Some(report) = report.as_mut().filter(|report| report.phase <= Phase::Draining) {
+                report.phase = Phase::Waiting;
+            }
+        });
+        Ok(progress)
+    }
+
+    pub fn report(&self) -> Option<Report> {
+        self.report.borrow().clone()
+    }
+
+    fn has_reached(&self, phase: Phase) -> bool {
+        self.report.borrow().as_ref().is_some_and(|report| report.phase >= phase)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.has_reached(Phase::Draining)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.has_reached(Phase::Closing)
+    }
+
+    pub async fn port_wanted(&self, wanted: bool) {
+        let open = |report: &Option<Report>| report.as_ref().is_none_or(|report| report.phase < Phase::Closing);
+        let _ = self.report.subscribe().wait_for(|report| open(report) == wanted).await;
+    }
+
+    /// True from the opening of the port until its last response is whole.
+    pub fn set_listening(&self, listening: bool) {
+        self.listening.send_replace(listening);
+    }
+
+    pub fn is_listening(&self) -> bool {
+        *self.listening.borrow()
+    }
+
+    /// Blocks.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Option<Report>) -> Result<T>) -> Result<T> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let (old, mut new) = (self.report(), self.report());
+        let result = change(&mut new)?;
+        if new != old {
+            self.store.set_handoff(&serde_json::to_string(&new)?).context("cannot store the hand-off's state")?;
+            if let Some(new) = &new {
+                log_change(old.as_ref(), new);
+            }
+            self.report.send_replace(new);
+        }
+        Ok(result)
+    }
+
+    /// A new CA means a new install, which has not handed off.
+    pub fn forget_if_for_another_ca(&self, keyring: &Keyring) -> Result<()> {
+        let cas = ca_ids(keyring)?;
+        self.update(|report| Ok(report.take_if(|report| report.cas != cas && report.cas.is_disjoint(&cas)))).map(drop)
+    }
+
+    /// Returns the problems that no longer hold it up.
+    pub fn accept(&self, force: bool) -> Result<Vec<Problem>> {
+        self.update(|report| {
+            let report =
+                report.as_mut().context("no hand-off is under way; `bootstrap --handoff-kubeconfig` begins one")?;
+            let waived =
+                |problem: &&Problem| force || problem.difference.is_some() || problem.kind == ProblemKind::Address;
+            let waived: Vec<_> = report.problems.iter().filter(waived).cloned().collect();
+            report
+                .accepted
+                .get_or_insert_default()
+                .extend(waived.iter().filter_map(|problem| problem.difference.clone()));
+            report.forced |= force;
+            Ok(waived)
+        })
+    }
+
+    pub fn reset(&self) -> Result<()> {
+        self.update(|report| Ok(report.take())).map(drop)
+    }
+}
+
+pub(super) fn ca_ids(keyring: &Keyring) -> Result<BTreeSet<String>> {
+    Ok(keyring.trusted()?.into_iter().map(|ca| ca.key_id).collect())
+}
+
+fn log_change(old: Option<&Report>, new: &Report) {
+    if old.is_none_or(|old| old.phase != new.phase) {
+        info!("hand-off: {}", new.phase.as_str());
+    }
+    for problem in new.problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))) {
+        warn!(kind = problem.kind.as_str(), "hand-off held: {}", problem.message);
+    }
+}

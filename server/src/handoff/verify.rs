@@ -1,0 +1,172 @@
+//! Fetches from each successor as a host would, and compares what comes with what this server gives.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, stream};
+use hyper::StatusCode;
+use mcs_config::{Comparable, Spec};
+use mcs_store::Target;
+use url::Url;
+
+use super::{Problem, ProblemKind};
+use crate::clock;
+use crate::fetch::{Client, Failure, Fetched, Step};
+use crate::http::INSTANCE_HEADER;
+use crate::instance::Instance;
+use crate::pki::{self, Address, Claims};
+use crate::pointer::Reference;
+use crate::publish::Entry;
+
+const AT_ONCE: usize = 8;
+const TOKEN_LIFE: Duration = Duration::from_secs(24 * 3600);
+const ENTRIES_SHOWN: usize = 10;
+
+pub(super) struct Successor(Address);
+
+impl Successor {
+    pub fn at(url: &Url) -> Self {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        Self(Address { host, port: url.port_or_known_default() })
+    }
+}
+
+impl From<SocketAddr> for Successor {
+    fn from(address: SocketAddr) -> Self {
+        Self(Address { host: address.ip().to_string(), port: Some(address.port()) })
+    }
+}
+
+pub(super) struct Verification {
+    instance: Arc<Instance>,
+    /// One for all rounds, so that a successor folds them into a few records.
+    token_id: String,
+}
+
+impl Verification {
+    pub fn new(instance: Arc<Instance>) -> Result<Self> {
+        Ok(Self { instance, token_id: pki::random_id()? })
+    }
+
+    /// A client that trusts what pointers trust, and the address that they name.
+    fn as_host(&self) -> Result<(Client, Address)> {
+        let keyring = &self.instance.keeper.current().keyring;
+        let client = Client::new(keyring.trust()?.as_slice(), Spec::V3_6, "hand-off")?;
+        Ok((client, keyring.pointer_address()?.context("no name is advertised")?))
+    }
+
+    pub async fn compare(&self, successors: &[Successor]) -> Vec<Problem> {
+        let (client, address) = match self.as_host() {
+            Ok(host) => host,
+            Err(error) => return vec![Problem::new(ProblemKind::Fetch, error)],
+        };
+        let (catalog, mut problems) = (self.instance.publisher.catalog(), Vec::new());
+        for Successor(successor) in successors {
+            let client = client.clone().connecting_to(successor.clone());
+            if let Err(problem) = self.answers(&client, &address).await {
+                problems.push(Problem::new(problem.kind, format!("successor {successor}: {}", problem.message)));
+                continue;
+            }
+            let checks: Vec<_> =
+                catalog.entries.iter().map(|(target, entry)| self.check(&client, &address, target, entry)).collect();
+            let outcomes: Vec<_> = stream::iter(checks).buffered(AT_ONCE).collect().await;
+            let named = |problem: Problem| Problem {
+                message: format!("successor {successor}: {}", problem.message),
+                ..problem
+            };
+            problems.extend(outcomes.into_iter().filter_map(Result::err).map(named));
+        }
+        problems
+    }
+
+    /// Whether hosts that go to the advertised address reach some other healthy server.
+    pub async fn another_answers(&self) -> Result<(), Problem> {
+        let (client, address) = self.as_host().map_err(|error| Problem::new(ProblemKind::Address, error))?;
+        self.answers(&client, &address).await.map_err(|problem| {
+            let remedy = "point it at the cluster's servers, or run `handoff accept`";
+            Problem::new(
+                ProblemKind::Address,
+                format!("no other server answers at {address} ({}); {remedy}", problem.message),
+            )
+        })
+    }
+
+    async fn answers(&self, client: &Client, address: &Address) -> Result<(), Problem> {
+        let url = Url::parse(&format!("https://{address}/healthz"))
+            .map_err(|error| Problem::new(ProblemKind::Fetch, error))?;
+        let health = client.get(&Reference { url, headers: Vec::new(), gzip: false }).await.map_err(failed)?;
+        if health.headers.get(INSTANCE_HEADER) == Some(&self.instance.id) {
+            Err(Problem::new(ProblemKind::Fetch, "that is this server"))
+        } else if health.status != StatusCode::OK {
+            Err(Problem::new(ProblemKind::Fetch, format!("/healthz says {}", health.refusal())))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn check(&self, client: &Client, address: &Address, target: &Target, entry: &Entry) -> Result<(), Problem> {
+        let reference = self.reference(address, target).map_err(|error| Problem::new(ProblemKind::Fetch, error))?;
+        let fetched = client.get(&reference).await.map_err(failed)?;
+        let ours = &entry.served.name;
+        let (theirs, detail) = match fetched.status {
+            StatusCode::OK => match fetched.rendered_name() {
+                Some(theirs) if theirs == *ours => return Ok(()),
+                theirs => (theirs.unwrap_or_else(|| "a config with no name".into()), differences(entry, &fetched)),
+            },
+            StatusCode::SERVICE_UNAVAILABLE => ("nothing".to_owned(), fetched.refusal()),
+            _ => {
+                return Err(Problem::new(ProblemKind::Fetch, format!("{target} is refused with {}", fetched.refusal())));
+            }
+        };
+        let message = format!("{target} differs: we serve {ours} and it serves {theirs}: {detail}");
+        Err(Problem {
+            difference: Some(format!("{} {ours} {theirs}", target.path())),
+            ..Problem::new(ProblemKind::Differs, message)
+        })
+    }
+
+    /// Without compression, which OpenShift's server does not offer.
+    fn reference(&self, address: &Address, target: &Target) -> Result<Reference> {
+        let claims = Claims {
+            id: self.token_id.clone(),
+            pool: target.pool().unwrap_or_default().to_owned(),
+            host: target.pool().is_none().then(|| target.name().to_owned()),
+            expires: Some(clock::after(clock::plausible(clock::now()), TOKEN_LIFE)),
+        };
+        let token = self.instance.keeper.current().keyring.sign(&claims)?;
+        let url = Url::parse(&format!("https://{address}{}", target.path()))?;
+        Ok(Reference { url, headers: vec![("Authorization".into(), format!("Bearer {token}"))], gzip: false })
+    }
+}
+
+fn failed(failure: Failure) -> Problem {
+    match failure.step {
+        Step::Ca | Step::CertificateName | Step::CertificateDates => Problem::new(
+            ProblemKind::Certificate,
+            format!("hosts would not trust its certificate: {}", failure.problem),
+        ),
+        _ => Problem::new(ProblemKind::Fetch, failure.problem),
+    }
+}
+
+fn differences(entry: &Entry, fetched: &Fetched) -> String {
+    let ours = entry.bodies.choose(Some(Spec::V3_6)).1.map(|body| body.plain.to_vec()).unwrap_or_default();
+    let (Ok(ours), Ok(theirs)) =
+        (Comparable::from_ignition("ours", &ours), Comparable::from_ignition("theirs", &fetched.body))
+    else {
+        return "its config is not valid Ignition".to_owned();
+    };
+    let found = mcs_config::diff(&ours, &theirs, false);
+    let shown: Vec<_> = found
+        .iter()
+        .take(ENTRIES_SHOWN)
+        .map(|entry| Vec::from_iter(entry.to_string().split_whitespace()).join(" "))
+        .collect();
+    match found.len() - shown.len() {
+        0 if shown.is_empty() => "no Ignition entry differs, so another field of the MachineConfig does".to_owned(),
+        0 => shown.join("; "),
+        more => format!("{}; and {more} more", shown.join("; ")),
+    }
+}
