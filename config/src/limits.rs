@@ -10,3 +10,7 @@ pub(crate) const MAX_NESTING: usize = 64;
 pub(crate) const MAX_FILE_VALUES: usize = 2_000_000;
 pub(crate) const MAX_ALIAS_BYTES: u64 = 64 * MIB;
 pub(crate) const ETCD_OBJECT_BYTES: u64 = 3 * MIB / 2;
+/// Linux takes none longer.
+pub(crate) const LONGEST_PATH_BYTES: usize = 4096;
+/// For one pass over one config. A finding is much larger than the mistake that causes it.
+pub(crate) const MAX_PROBLEMS: usize = 1000;

@@ -61,7 +61,7 @@ impl Version {
         let numbers = text.split(['-', '+']).next()?;
         let mut parts = numbers.splitn(3, '.').map(|part| part.parse::<u64>().ok());
         let (major, minor, patch) = (parts.next()??, parts.next()??, parts.next()??);
-        Some((Self(major, minor), patch == 0 && numbers.len() == text.len()))
+        Some((Self(major, minor), patch == 0 && numbers == text.trim_end_matches(['-', '+'])))
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::scalar;
 
+const NEXT_LINE: char = '\u{85}';
 const INDENT: usize = 2;
 const FOLD_AFTER_COLUMN: usize = 80;
 const LONGEST_SIMPLE_KEY_BYTES: usize = 128;
@@ -92,6 +93,9 @@ impl Emitter {
 
     /// With no indent, the string stays on one line.
     fn string(&mut self, text: &str, indent: Option<usize>) {
+        if !self.portable && text.contains(NEXT_LINE) {
+            return self.string(&with_next_lines_folded(text), indent);
+        }
         let misread = self.portable && (text == "<<" || text.contains(['\u{2028}', '\u{2029}']));
         match if misread { Style::DoubleQuoted } else { style_of(text) } {
             Style::Plain => self.folded(text, indent, false),
@@ -191,6 +195,18 @@ impl Emitter {
         self.out.push_str(ascii);
         self.column += ascii.len();
     }
+}
+
+/// OpenShift hands go-yaml JSON to read first, and there this character folds as a line break in quotes does.
+fn with_next_lines_folded(mut text: &str) -> String {
+    let mut folded = String::new();
+    while let Some((before, after)) = text.split_once(NEXT_LINE) {
+        text = after.trim_start_matches([' ', NEXT_LINE]);
+        let further = after[..after.len() - text.len()].matches(NEXT_LINE).count();
+        folded += before.trim_end_matches(' ');
+        folded += &if further == 0 { " ".to_owned() } else { "\n".repeat(further) };
+    }
+    folded + text
 }
 
 fn style_of(text: &str) -> Style {

@@ -35,7 +35,7 @@ impl Lines {
     }
 }
 
-/// Finds lines. It remembers the lists that it has searched, so that many findings cost no more than the document.
+/// Finds lines. It remembers what it has searched, so that many findings cost no more than the document.
 #[derive(Default)]
 pub(crate) struct Locator<'a> {
     positions: HashMap<*const Value, HashMap<&'a str, usize>>,
@@ -54,8 +54,7 @@ impl<'a> Locator<'a> {
             let child = match step {
                 Step::Field(name) => {
                     list = name;
-                    let position = value.as_object().and_then(|members| members.keys().position(|key| key == name));
-                    position.zip(value.get(name))
+                    self.member(value, name)
                 }
                 Step::Item(index, name) => self.item(value, list, *index, name.as_deref()),
             };
@@ -66,6 +65,12 @@ impl<'a> Locator<'a> {
             (value, lines) = (child, child_lines);
         }
         Some(lines.line).filter(|line| *line > 0)
+    }
+
+    fn member(&mut self, mapping: &'a Value, name: &str) -> Option<(usize, &'a Value)> {
+        let members = mapping.as_object()?;
+        let by_name = || members.keys().map(String::as_str).zip(0..).collect();
+        self.positions.entry(mapping).or_insert_with(by_name).get(name).copied().zip(members.get(name))
     }
 
     /// Merging and translation reorder entries, so a name counts for more than a position.

@@ -19,7 +19,7 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
         return Err(Refusal::new(line + 1, "it holds a NUL byte; save it as UTF-8 text"));
     }
     for event in Parser::new_from_str(&text) {
-        let (event, span) = event.map_err(|error| refusal(&error))?;
+        let (event, span) = event.map_err(|error| refusal(&error, &text))?;
         let line = u32::try_from(span.start.line()).unwrap_or(u32::MAX);
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
@@ -53,11 +53,17 @@ fn meaning(text: Cow<str>, plain: bool, tag: Option<&Tag>, line: u32) -> Result<
     Ok(typed.then(|| scalar::typed(&text)).flatten().unwrap_or_else(|| text.into()))
 }
 
-fn refusal(error: &ScanError) -> Refusal {
+fn refusal(error: &ScanError, text: &str) -> Refusal {
     let line = error.marker().line();
+    let mut nearby = text.lines().skip(line.saturating_sub(2)).take(2);
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded => return Refusal::too_deep(line),
+        _ if nearby.clone().any(|line| line.starts_with("```")) => "remove the Markdown fence".into(),
+        _ if nearby.any(|line| line.contains('\u{a0}')) => "this line or the one above has a no-break space".into(),
         ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character; put it in quotes".into(),
+        ErrorKind::UnknownQuotedScalarEscape => {
+            "a backslash in double quotes starts no escape; double it, or leave it out before a '".into()
+        }
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation

@@ -63,7 +63,7 @@ impl HostConfig {
             field: need.place.to_string(),
             set_by: shortened(rendered.shared_origins().setter_of(&need.place).unwrap_or(rendered.name())).into(),
         });
-        Self { layout: Layout::of(config.clone(), embedded.is_some()), config, native, floor, embedded }
+        Self { layout: Layout::of(&config, embedded.is_some()), config, native, floor, embedded }
     }
 
     /// The spec that it was rendered in.
@@ -83,14 +83,14 @@ impl HostConfig {
         }
         let embedded = self.embedded.as_ref();
         if spec == Spec::V2_2 {
-            let layout = Layout::of(ignition::write(&self.config, spec), embedded.is_some());
+            let layout = Layout::of(&ignition::write(&self.config, spec), embedded.is_some());
             return Ok(layout.parts(layout.rest.clone(), embedded, spec));
         }
         let masked =
             (spec > self.native && nodes(&self.config).any(|(_, node)| has_special_bits(node.value))).then(|| {
                 let mut config = self.config.clone();
                 mask_special_bits(&mut config);
-                Layout::of(config, embedded.is_some())
+                Layout::of(&config, embedded.is_some())
             });
         let layout = masked.as_ref().unwrap_or(&self.layout);
         Ok(layout.parts(ignition::write(&layout.rest, spec), embedded, spec))
@@ -108,19 +108,18 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(mut config: Value, has_embedded: bool) -> Self {
-        let files = config.get_mut("storage").map(|storage| remove(storage, "files")).unwrap_or_default();
-        let files = items(&files);
+    fn of(config: &Value, has_embedded: bool) -> Self {
+        let files = items(&config["storage"]["files"]);
+        let mut rest = without(config, &["storage", "systemd"]);
+        rest["storage"] = without(&config["storage"], &["files"]);
         let (finished, unfinished) = files.split_at(files.len().saturating_sub(if has_embedded { 2 } else { 0 }));
-        let up_to_contents = |mut file: Value| {
-            remove(&mut file, "contents");
-            format!("{}\"contents\":{{\"source\":\"data:,", opened(&file))
-        };
+        let up_to_contents =
+            |file| format!("{}\"contents\":{{\"source\":\"data:,", opened(&without(file, &["contents"])));
         Self {
             files: finished.iter().map(Value::to_string).collect::<Vec<_>>().join(","),
-            unfinished_files: unfinished.iter().cloned().map(up_to_contents).collect(),
-            systemd: Some(remove(&mut config, "systemd")).filter(Value::is_object).map(|units| units.to_string()),
-            rest: config,
+            unfinished_files: unfinished.iter().map(up_to_contents).collect(),
+            systemd: config.get("systemd").map(Value::to_string),
+            rest,
         }
     }
 
@@ -146,6 +145,11 @@ impl Layout {
         parts.done.push(parts.open);
         parts.done
     }
+}
+
+fn without(mapping: &Value, keys: &[&str]) -> Value {
+    let kept = mapping.as_object().into_iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
+    kept.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::daemon::{self, Embedded};
 use super::{Additions, HostConfig};
 use crate::finding::Finding;
-use crate::ignition::{self, escape};
+use crate::ignition::{self, Container, escape};
 use crate::render::{Rendered, kernel_arguments};
 use crate::schema::{Problems, items_mut, text_of};
 
@@ -105,7 +105,7 @@ fn add(config: &mut Value, section: &str, lists: &[&str], key: &str, added: Vec<
 
 fn refuse_collisions(config: &Value, rendered: &Rendered) -> Result<(), Vec<Finding>> {
     let mut problems = Problems::default();
-    ignition::validate(config, rendered.native_spec(), &mut problems);
+    ignition::validate(config, rendered.native_spec(), Container::Render, &mut problems);
     ignition::check_nothing_beneath_files(config, &mut problems);
     let origins = rendered.shared_origins();
     let errors = problems.only_errors().0.into_iter().map(|problem| {

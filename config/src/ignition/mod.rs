@@ -18,17 +18,19 @@ pub use contents::{Budget, check_nothing_beneath_files, check_on_host, decoded};
 pub use data_url::{DataUrlError, data_url, decode_data_url, escape};
 pub use floor::needs;
 pub use merge::merge;
-pub use mode::{has_special_bits, mask_special_bits, refuse_special_file_modes};
+pub use mode::{has_special_bits, mask_special_bits};
 pub use path::{PathTree, nodes};
 pub use validate::validate;
 
 use crate::schema::{At, Dialect, Problems, decode};
 use crate::spec::{Spec, Version};
 
-/// Where a config was found. It matters for spec 2, which OpenShift translates in its own way.
+/// Where a config was found. OpenShift has its own rules for modes, and its own translation of spec 2.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Container {
     MachineConfig,
+    /// A MachineConfig that is already rendered.
+    Render,
     File,
 }
 
@@ -45,7 +47,7 @@ pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Optio
         Some(spec) => (decode(model::CONFIG, At::root(raw), Dialect::Ignition(declared), problems), spec),
         None => (legacy::raise(raw, declared, container, problems), Spec::V3_0),
     };
-    validate(&value, rules, problems);
+    validate(&value, rules, container, problems);
     Some(Config { value, declared })
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::nodes;
 use crate::schema::{At, Problems, items_mut};
 use crate::spec::Spec;
 
@@ -27,31 +26,20 @@ pub fn mask_special_bits(config: &mut Value) {
     }
 }
 
-pub fn validate(at: At, spec: Spec, problems: &mut Problems) {
+/// OpenShift refuses the special bits on a MachineConfig's files, but not on its directories.
+pub fn validate(at: At, spec: Spec, refuse_special_bits: bool, problems: &mut Problems) {
     let Some(mode) = at.value.as_i64() else { return };
+    let (hint, inert_bits) = (octal_hint(mode), mode & SPECIAL_BITS != 0 && spec < Spec::V3_6);
     if !(0..=0o7777).contains(&mode) {
-        problems.error(at, format!("it must be from 0 to 07777{}", octal_hint(mode)));
-    } else if let hint = octal_hint(mode)
-        && !hint.is_empty()
-    {
+        problems.error(at, format!("it must be from 0 to 07777{hint}"));
+    } else if inert_bits && refuse_special_bits {
+        let remedy = if hint.is_empty() { "; setuid, setgid and sticky bits need spec 3.6.0" } else { &hint };
+        problems.error(at, format!("it cannot exceed 0777{remedy}"));
+    } else if !hint.is_empty() {
         problems.warn(at, format!("it is unusual{hint}"));
-    } else if mode & SPECIAL_BITS != 0 && spec < Spec::V3_6 {
+    } else if inert_bits {
         problems.warn(at, "the setuid, setgid and sticky bits have no effect before spec 3.6.0");
     }
-}
-
-/// OpenShift refuses these on a file. The error takes the place of the warning about the same mode.
-pub fn refuse_special_file_modes(config: &Value, problems: &mut Problems) {
-    let mut refused = Problems::default();
-    for (_, file) in nodes(config).filter(|(list, _)| *list == "files") {
-        let at = file.get("mode");
-        if let Some(mode @ 0o1000..=0o7777) = at.value.as_i64() {
-            refused.error(at, format!("above 0777, a file in a MachineConfig needs spec 3.6.0{}", octal_hint(mode)));
-        }
-    }
-    let places: std::collections::HashSet<_> = refused.0.iter().map(|problem| problem.place.to_string()).collect();
-    problems.0.retain(|problem| !places.contains(&problem.place.to_string()));
-    problems.0.extend(refused.0);
 }
 
 fn octal_hint(mode: i64) -> String {

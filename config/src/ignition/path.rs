@@ -4,10 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use crate::limits::LONGEST_PATH_BYTES;
 use crate::schema::At;
-
-/// Linux takes none longer, so nothing can lie beneath one that is.
-const LONGEST_PATH_BYTES: usize = 4096;
 
 pub fn check(path: &str) -> Result<(), &'static str> {
     match path {

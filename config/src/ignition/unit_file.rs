@@ -6,7 +6,7 @@ const BUFFER_BYTES: usize = 4096;
 
 /// Whether the unit has a setting in an `[Install]` section, or what is wrong and on which of its lines.
 pub fn has_install_section(contents: &str) -> Result<bool, String> {
-    let mut reader = Reader { text: contents, at: 0, buffered_to: 0, statement: 0 };
+    let mut reader = Reader { text: contents, at: 0, buffered_to: 0, statement: 0, line_end: 0 };
     reader.unit().map_err(|cause| {
         let line = 1 + contents.bytes().take(reader.statement).filter(|byte| *byte == b'\n').count();
         format!("line {line} of the unit {cause}")
@@ -19,6 +19,8 @@ struct Reader<'a> {
     buffered_to: usize,
     /// Where the section header, comment or setting being read began.
     statement: usize,
+    /// Remembered, as the length is checked at every character.
+    line_end: usize,
 }
 
 type Read<T> = Result<T, &'static str>;
@@ -75,11 +77,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn check_length(&self) -> Read<()> {
-        match self.buffered().get(..LONGEST_LINE_BYTES) {
-            Some(ahead) if !ahead.iter().any(|byte| matches!(byte, b'\n' | b'\r')) => Err("is longer than 2048 bytes"),
-            _ => Ok(()),
+    fn check_length(&mut self) -> Read<()> {
+        if self.line_end <= self.at {
+            let ahead = self.text.get(self.at..).unwrap_or_default();
+            self.line_end = self.at + ahead.find(['\n', '\r']).unwrap_or(ahead.len());
         }
+        let noticed = self.line_end.min(self.buffered_to) >= self.at + LONGEST_LINE_BYTES;
+        if noticed { Err("is longer than 2048 bytes") } else { Ok(()) }
     }
 
     fn buffered(&self) -> &'a [u8] {

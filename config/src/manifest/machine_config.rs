@@ -153,9 +153,6 @@ fn read_config(raw: &Value, problems: &mut Problems) -> Option<Config> {
         return None;
     }
     let mut config = ignition::read(raw, Container::MachineConfig, problems)?;
-    if config.declared < Spec::V3_6.version() {
-        ignition::refuse_special_file_modes(&config.value, problems);
-    }
     if config.declared == Spec::V3_4.version() {
         drop_tang_advertisements(&mut config.value, problems);
     }

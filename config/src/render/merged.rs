@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Origins, Rendered, name};
 use crate::document::Locator;
 use crate::finding::{Finding, Severity, listed, shortened};
-use crate::ignition::{self, Config, mask_special_bits, needs};
+use crate::ignition::{self, Config, Container, mask_special_bits, needs};
 use crate::manifest::{ControllerConfig, MACHINE_CONFIG, MachineConfig, POOL, Pool, Settings};
 use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION};
 use crate::schema::{Problem, Problems, Step, items, items_mut, remove, text_of};
@@ -66,7 +66,7 @@ impl<'a> Merged<'a> {
     /// Valid configs can merge into an invalid one.
     pub fn validation_errors(&self) -> Vec<Finding> {
         let mut problems = Problems::default();
-        ignition::validate(&self.config, self.native, &mut problems);
+        ignition::validate(&self.config, self.native, Container::Render, &mut problems);
         self.trace(problems.only_errors())
     }
 

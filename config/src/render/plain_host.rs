@@ -49,10 +49,10 @@ fn words(settings: &Settings) -> impl Iterator<Item = &str> {
     split.filter(|word| !word.is_empty())
 }
 
-/// A value could be a URL with credentials, or a password.
+/// A value longer than a count or a size could be a URL with credentials, or a password.
 fn shown(argument: &str) -> String {
     let (key, value) = argument.split_once('=').unwrap_or((argument, ""));
-    let harmless = value.len() <= 6 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let harmless = value.len() <= 4 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
     match quoted_word(key).strip_suffix('"') {
         Some(_) if harmless => format!("\"{argument}\""),
         Some(opened) => format!("{opened}=…\""),

@@ -47,7 +47,7 @@ impl Rendered {
         let mut errors = object.findings(&[], problems.only_errors());
 
         let (raw, mut problems) = (&object.value["spec"]["config"], Problems::default());
-        let config = ignition::read(raw, Container::MachineConfig, &mut problems);
+        let config = ignition::read(raw, Container::Render, &mut problems);
         config.iter().for_each(|config| ignition::check_on_host(&config.value, &mut problems));
         errors.extend(object.findings(MachineConfig::CONFIG_FIELD, problems.only_errors()));
         let Some(config) = config.filter(|_| errors.is_empty()) else { return Err(errors) };

@@ -133,6 +133,10 @@ fn suggestion(shape: Shape, key: &str) -> String {
     match (closest(key, shape.iter().map(|field| field.name)), shape.iter().find(holds_it)) {
         (Some(name), _) => format!("; did you mean {name}?"),
         (None, Some(parent)) => format!("; does it belong under {}?", parent.name),
+        (None, None) if key == "filesystem" => "; only spec 2 has it".to_owned(),
+        (None, None) if matches!(key, "inline" | "local") => {
+            "; only Butane has it, and Ignition needs a source".to_owned()
+        }
         (None, None) => String::new(),
     }
 }

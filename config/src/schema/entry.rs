@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::items;
+use crate::limits::LONGEST_PATH_BYTES;
 
 pub struct EntryKind {
     pub section: &'static str,
@@ -53,7 +54,7 @@ pub fn item_name<'a>(list: &str, item: &'a Value) -> Option<&'a str> {
         "partitions" => "label",
         _ => ENTRY_KINDS.iter().find(|kind| kind.list == list)?.name_field,
     };
-    item[name_field].as_str().filter(|name| !name.is_empty())
+    item[name_field].as_str().filter(|name| (1..=LONGEST_PATH_BYTES).contains(&name.len()))
 }
 
 /// Every entry, kind by kind, each drop-in after its unit.

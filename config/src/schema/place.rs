@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{ENTRY_KINDS, entry_id, item_name, items, text_of};
 use crate::finding::{Severity, shortened};
+use crate::limits::MAX_PROBLEMS;
 
 /// No shape is deeper.
 const DEEPEST: usize = 9;
@@ -156,7 +157,16 @@ pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
     pub fn add(&mut self, severity: Severity, place: Place, cause: impl Into<String>) -> &mut Problem {
-        self.0.push_mut(Problem { severity, place, cause: cause.into(), other: None, names_its_key: false })
+        let mut problem = Problem { severity, place, cause: cause.into(), other: None, names_its_key: false };
+        if self.0.len() > MAX_PROBLEMS
+            && let Some(overflow) = self.0.pop()
+        {
+            // One last slot stands for all the rest, and is an error if any of them is.
+            problem.severity = severity.min(overflow.severity);
+            problem.place = Place::default();
+            problem.cause = format!("there are more findings than the limit of {MAX_PROBLEMS} a config");
+        }
+        self.0.push_mut(problem)
     }
 
     pub fn error(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {

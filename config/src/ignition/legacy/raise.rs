@@ -14,10 +14,10 @@ pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut
     for user in At::root(raw).get("passwd").get("users").items() {
         problems.warn_if(user.get("create").is_set(), user.get("create"), "it is ignored; move its fields up a level");
     }
-    if container == Container::MachineConfig {
+    if container != Container::File {
         repeats::resolve_as_openshift(&mut config, problems);
     }
-    fill_in_zeroes(&mut config, version);
+    settle_zeroes(&mut config, version);
     translate(&mut config);
     if container == Container::File {
         repeats::fold_writes(&mut config);
@@ -54,14 +54,14 @@ fn check_the_rest(root: At, container: Container, problems: &mut Problems) {
     for filesystem in root.get("storage").get("filesystems").items() {
         if filesystem.get("name").text() == ROOT_FILESYSTEM {
             problems.warn(filesystem, "a spec 2 filesystem named root is ignored; use spec 3");
-        } else if container == Container::MachineConfig {
+        } else if container != Container::File {
             problems.error(filesystem, "spec 2 does not say where it is mounted; use spec 3 and give it a path");
         }
     }
 }
 
-/// The oldest specs cannot leave these out, and the zeroes reach the render and so its name.
-fn fill_in_zeroes(config: &mut Value, version: Version) {
+/// The oldest specs cannot tell these from absent, and what OpenShift makes of them decides a rendered name.
+fn settle_zeroes(config: &mut Value, version: Version) {
     if version < Version(2, 2) {
         for list in ["/storage/files", "/storage/directories"] {
             items_mut(config, list).iter_mut().for_each(|node| fill(&mut node["mode"], 0));
@@ -72,7 +72,9 @@ fn fill_in_zeroes(config: &mut Value, version: Version) {
             fill(&mut file["user"]["id"], 0);
             fill(&mut file["group"]["id"], 0);
         }
-        items_mut(config, "/passwd/users").iter_mut().for_each(|user| fill(&mut user["passwordHash"], ""));
+        for user in items_mut(config, "/passwd/users").iter_mut().filter(|user| user["passwordHash"] == "") {
+            remove(user, "passwordHash");
+        }
     }
 }
 

@@ -13,16 +13,16 @@ use serde_json::Value;
 pub use luks::PINS_BEFORE_3_6;
 pub use resource::{first_spec_of_scheme, resources};
 
-use super::model;
+use super::{Container, model};
 use crate::schema::{At, Kind, Problems, Shape};
 use crate::spec::Spec;
 
 /// Takes a decoded config.
-pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
+pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut Problems) {
     let root = At::root(config);
     refuse_duplicates(model::CONFIG, root, problems);
     resource::validate(config, spec, problems);
-    nodes::validate(config, spec, problems);
+    nodes::validate(config, spec, container, problems);
     disks::validate(root.get("storage"), spec, problems);
     root.get("storage").get("luks").items().for_each(|volume| luks::validate(volume, spec, problems));
     units::validate(config, problems);

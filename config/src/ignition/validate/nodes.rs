@@ -5,18 +5,18 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::finding::shortened;
-use crate::ignition::{PathTree, mode, nodes, path};
+use crate::ignition::{Container, PathTree, mode, nodes, path};
 use crate::schema::{At, Problems, entry_id};
 use crate::spec::Spec;
 
-pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
+pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut Problems) {
     let paths_in = |list| At::root(config).get("storage").get(list).items().map(|node| node.get("path").text());
     let links: PathTree<&str> = paths_in("links").filter(|path| !path.is_empty()).map(|path| (path, path)).collect();
     let directories: HashSet<&str> = paths_in("directories").collect();
     for (list, node) in nodes(config) {
         let path = node.get("path");
         problems.check(path, path::check(path.text()));
-        mode::validate(node.get("mode"), spec, problems);
+        mode::validate(node.get("mode"), spec, list == "files" && container == Container::MachineConfig, problems);
         for owner in [node.get("user"), node.get("group")] {
             let both = owner.get("id").is_set() && owner.get("name").is_given();
             problems.error_if(both, owner, "it cannot have both an id and a name");
