@@ -1,1 +1,18 @@
 //! Tests of the public API, one module for each subject.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod documents;
+mod downgrades;
+mod hosts;
+mod inspection;
+mod limits;
+mod manifests;
+mod merging;
+mod mistakes;
+mod names;
+mod overlays;
+mod properties;
+mod samples;
+mod selection;
+mod spec_2;
+mod validation;

@@ -1,0 +1,64 @@
+//! Input past a limit is refused in words that name the limit.
+
+use mcs_config::*;
+use serde_json::json;
+
+use crate::samples::*;
+
+fn refused(text: impl AsRef<[u8]>) -> String {
+    said(&parse_documents("a.yaml", text.as_ref()).unwrap_err())
+}
+
+#[test]
+fn an_oversized_file_is_refused_unread() {
+    assert_says(refused(vec![0; MAX_FILE_BYTES as usize + 1]), &["limit of 64 MiB"]);
+}
+
+#[test]
+fn nesting_is_refused_past_64_levels_however_it_is_written() {
+    let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+    assert!(parse_documents("a.yaml", nested(64).as_bytes()).is_ok());
+    let by_alias = format!("- &a {}\n- {}", nested(40), nested(40).replace("[]", "[*a]"));
+    for text in [nested(65), nested(100_000), format!("{{\"a\": {}}}", nested(100_000)), "- ".repeat(1000), by_alias] {
+        assert_says(refused(text), &["limit of 64 levels"]);
+    }
+}
+
+#[test]
+fn aliases_that_multiply_are_refused() {
+    let levels = (1..12).map(|level| format!("- &n{level} [{}]\n", format!("*n{}, ", level - 1).repeat(10)));
+    assert_says(refused(format!("- &n0 x\n{}", levels.collect::<String>())), &["aliases", "limit of 64 MiB"]);
+}
+
+#[test]
+fn one_anchor_may_be_used_thousands_of_times() {
+    let text = format!("- &a {{mode: 0644}}\n{}", "- *a\n".repeat(10_000));
+    assert_eq!(parse_documents("a.yaml", text.as_bytes()).unwrap()[0][10_000], json!({"mode": 420}));
+}
+
+#[test]
+fn files_that_together_decompress_past_the_limit_fail_their_pool() {
+    let hundred_mebibytes = data_url(&gzip(&vec![0; 1 << 20]).repeat(100));
+    let zeroes = |path| json!({"path": path, "contents": {"source": hundred_mebibytes, "compression": "gzip"}});
+    let said = refusal(&[files("a", &[zeroes("/a"), zeroes("/b")]), files("b", &[zeroes("/c")])]);
+    assert_says(said, &["MachineConfig b: file /c", "limit of 256 MiB"]);
+}
+
+#[test]
+fn an_error_after_a_flood_of_warnings_still_counts() {
+    let mut entries: Vec<_> = (0..2000).map(|index| json!({"path": format!("/{index}"), "mdoe": 1})).collect();
+    entries.insert(1500, json!({"path": "/bad", "mode": "x"}));
+    let report = check_ignition(&ignition("3.2.0", storage("files", entries.into())));
+    assert!(report.has_errors() && report.findings.len() == 1001);
+    assert_says(said(&report.findings), &["limit of 1000"]);
+}
+
+#[test]
+fn a_render_too_large_for_etcd_is_served_with_a_warning_that_names_its_largest_file() {
+    let renders = renders(&[files("a", &[file("/small", "x"), file("/large", &"x".repeat(1_200_000))])]);
+    assert!(renders.pools["worker"].is_ok());
+    assert_says(
+        said(&renders.findings),
+        &["warning: MachineConfigPool worker", "etcd", "are /large (1563 KiB), /small"],
+    );
+}

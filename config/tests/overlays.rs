@@ -1,0 +1,70 @@
+//! One host's own MachineConfigs.
+
+use mcs_config::*;
+use serde_json::{Value, json};
+
+use crate::samples::*;
+
+fn overlay(name: &str, entries: &[Value]) -> Value {
+    let labels = json!({HOST_LABEL: "node-1"});
+    annotated(with(files(name, entries), &["metadata", "labels"], labels), POOL_ANNOTATION, "worker")
+}
+
+fn shared() -> Value {
+    files("shared", &[gzipped_file("/etc/dir/shared", "pool")])
+}
+
+fn overlay_errors(objects: &[Value]) -> String {
+    let renders = renders(objects);
+    assert!(renders.pools["worker"].is_ok());
+    said(renders.overlays["node-1"].as_ref().unwrap_err())
+}
+
+#[test]
+fn a_hosts_overlays_merge_by_name_and_leave_the_pool_alone() {
+    let renders = renders(&[shared(), overlay("b", &[file("/a", "b")]), overlay("a", &[file("/a", "a")])]);
+    assert_eq!(renders.findings, []);
+    assert_eq!(renders.pools["worker"].as_ref().unwrap().name(), rendered(&[shared()]).name());
+    let Overlay { host, pool, rendered } = renders.overlays["node-1"].clone().unwrap();
+    assert_eq!((host.as_str(), pool.as_deref()), ("node-1", Some("worker")));
+    assert_eq!(Comparable::from_rendered(&rendered).file_contents("/a").unwrap(), b"b");
+}
+
+#[test]
+fn overriding_a_pools_file_warns_and_cannot_inherit_its_compression() {
+    let serve = |entry| {
+        let renders = renders(&[shared(), overlay("a", &[entry])]);
+        assert_says(
+            said(&renders.findings),
+            &["warning: MachineConfig a: file /etc/dir/shared", "overrides", "worker"],
+        );
+        let host = compose_overlay(&renders.overlays["node-1"].as_ref().unwrap().rendered).unwrap();
+        body(&host, Spec::V3_2)["storage"]["files"].clone()
+    };
+    assert_eq!(serve(file("/etc/dir/shared", "own"))[0]["contents"]["compression"], "");
+    let only_a_mode = json!({"path": "/etc/dir/shared", "mode": 0o600});
+    assert_eq!(serve(only_a_mode.clone()), json!([only_a_mode]));
+}
+
+#[test]
+fn an_overlay_that_would_fail_once_merged_over_its_pool_is_refused() {
+    let against = |pool_has, path| overlay_errors(&[pool_has, overlay("a", &[file(path, "a")])]);
+    assert_says(against(shared(), "/etc/dir/shared/inner"), &["beneath /etc/dir/shared"]);
+    assert_says(against(shared(), "/etc/dir"), &["entries beneath it"]);
+    let contents = json!({"source": "https://a.test", "verification": {"hash": format!("sha512-{}", "0".repeat(128))}});
+    assert_says(against(files("hashed", &[json!({"path": "/a", "contents": contents})]), "/a"), &["inherit", "hash"]);
+}
+
+#[test]
+fn an_overlay_with_a_role_or_with_two_pools_is_refused() {
+    assert_says(overlay_errors(&[shared(), labelled(overlay("a", &[]), ROLE_LABEL, "worker")]), &["role label"]);
+    let elsewhere = annotated(overlay("b", &[]), POOL_ANNOTATION, "master");
+    assert_says(overlay_errors(&[shared(), overlay("a", &[]), elsewhere]), &["MachineConfig b", "\"worker\""]);
+}
+
+#[test]
+fn a_host_name_that_is_unsafe_in_a_url_gets_no_overlay() {
+    let renders = renders(&[shared(), labelled(overlay("a", &[]), HOST_LABEL, "Node/1")]);
+    assert!(renders.overlays.is_empty());
+    assert_says(said(&renders.findings), &["error: MachineConfig a", HOST_LABEL]);
+}

@@ -1,0 +1,123 @@
+//! Builds the objects that the tests start from.
+
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+use mcs_config::*;
+use serde_json::{Value, json};
+
+pub const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
+
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// Sets the value at a path of keys, making the mappings on the way.
+pub fn with(mut object: Value, path: &[&str], value: impl Into<Value>) -> Value {
+    *path.iter().fold(&mut object, |parent, key| &mut parent[key]) = value.into();
+    object
+}
+
+pub fn labelled(object: Value, key: &str, value: &str) -> Value {
+    with(object, &["metadata", "labels", key], value)
+}
+
+pub fn annotated(object: Value, key: &str, value: &str) -> Value {
+    with(object, &["metadata", "annotations", key], value)
+}
+
+pub fn pool(name: &str) -> Value {
+    object("MachineConfigPool", name, json!({"machineConfigSelector": {"matchLabels": {ROLE_LABEL: name}}}))
+}
+
+pub fn controller() -> Value {
+    let spec = json!({"baseOSContainerImage": "registry.test/os:1", "kubeAPIServerServingCAData": "Q0EK"});
+    object("ControllerConfig", "machine-config-controller", spec)
+}
+
+pub fn of_role(role: &str, name: &str, spec: Value) -> Value {
+    labelled(object("MachineConfig", name, spec), ROLE_LABEL, role)
+}
+
+pub fn ignition(version: &str, config: Value) -> Value {
+    with(config, &["ignition", "version"], version)
+}
+
+/// A worker's MachineConfig.
+pub fn worker(name: &str, version: &str, config: Value) -> Value {
+    of_role("worker", name, json!({"config": ignition(version, config)}))
+}
+
+pub fn storage(list: &str, entries: Value) -> Value {
+    json!({"storage": {list: entries}})
+}
+
+pub fn file(path: &str, text: &str) -> Value {
+    json!({"path": path, "contents": {"source": data_url(text.as_bytes())}})
+}
+
+pub fn files(name: &str, files: &[Value]) -> Value {
+    worker(name, "3.2.0", storage("files", files.into()))
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn gzipped_file(path: &str, text: &str) -> Value {
+    json!({"path": path, "contents": {"source": data_url(&gzip(text.as_bytes())), "compression": "gzip"}})
+}
+
+/// Each object is a YAML file of its own, `0.yaml` onwards.
+pub fn as_files(objects: &[Value]) -> Vec<(String, Vec<u8>)> {
+    objects.iter().enumerate().map(|(index, object)| (format!("{index}.yaml"), to_yaml(object).into())).collect()
+}
+
+pub fn snapshot(objects: &[Value]) -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    as_files(objects).iter().for_each(|(name, bytes)| snapshot.add_file(name, bytes));
+    snapshot
+}
+
+/// Renders the objects with a worker pool.
+pub fn renders(objects: &[Value]) -> Renders {
+    render(&snapshot(&[objects, &[pool("worker")]].concat()), Purpose::Serve)
+}
+
+pub fn rendered(objects: &[Value]) -> Rendered {
+    renders(objects).pools.remove("worker").unwrap().unwrap()
+}
+
+pub fn merged(objects: &[Value]) -> Value {
+    rendered(objects).object()["spec"]["config"].clone()
+}
+
+pub fn refusal(objects: &[Value]) -> String {
+    said(&renders(objects).pools.remove("worker").unwrap().unwrap_err())
+}
+
+pub fn said(findings: &[Finding]) -> String {
+    findings.iter().map(|finding| format!("{finding}\n")).collect()
+}
+
+pub fn plain_host(objects: &[Value]) -> HostConfig {
+    compose(&rendered(objects), &Additions::default()).unwrap()
+}
+
+pub fn body(config: &HostConfig, spec: Spec) -> Value {
+    serde_json::from_slice(&config.at(spec).unwrap().concat()).unwrap()
+}
+
+pub fn check_ignition(config: &Value) -> Report {
+    check(&[("config.ign".into(), config.to_string().into())])
+}
+
+#[track_caller]
+pub fn assert_says(text: impl ToString, phrases: &[&str]) {
+    let text = text.to_string();
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}
