@@ -54,6 +54,11 @@ fn an_error_after_a_flood_of_warnings_still_counts() {
 }
 
 #[test]
+fn a_file_that_is_not_manifests_at_all_is_reported_once() {
+    assert_eq!(check(&[("a.yaml".into(), "text\n---\n".repeat(100).into())]).findings.len(), 1);
+}
+
+#[test]
 fn a_render_too_large_for_etcd_is_served_with_a_warning_that_names_its_largest_file() {
     let renders = renders(&[files("a", &[file("/small", "x"), file("/large", &"x".repeat(1_200_000))])]);
     assert!(renders.pools["worker"].is_ok());

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Document, Lines};
 use crate::finding::quoted_word;
-use crate::limits::{MAX_ALIAS_BYTES, MAX_FILE_VALUES, MAX_NESTING, MIB};
+use crate::limits::{MAX_ALIAS_BYTES, MAX_FILE_VALUES, MAX_NESTING, MAX_PROBLEMS, MIB};
 
 /// Roughly what a value costs in memory beyond its text.
 const VALUE_OVERHEAD_BYTES: u64 = 128;
@@ -132,6 +132,7 @@ impl Builder {
         if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, charged_copy(&node, &mut self.copied_bytes, line)?);
         }
+        self.warnings.truncate(MAX_PROBLEMS);
         let Node { value, mut lines, bytes, height } = node;
         let Some(parent) = self.open.last_mut() else {
             self.documents.extend((!value.is_null()).then_some(Document { value, lines }));

@@ -111,7 +111,9 @@ impl Snapshot {
         }
         let object = Arc::new(Object::new(file, document));
         if object.kind.is_empty() {
-            return self.loose_findings.extend(without_kind(&object));
+            // One is enough to hold every pool, and a file that is not manifests at all can have millions.
+            let reported = self.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
+            return self.loose_findings.extend(without_kind(&object).filter(|_| !reported));
         }
         let ours = object.value["apiVersion"] == API_VERSION;
         let meaning = match object.kind.as_str() {
