@@ -1,4 +1,4 @@
-//! Files that are replaced whole, and are on disk when the call returns.
+//! Files that are replaced whole, so that no reader finds half of one.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -10,28 +10,34 @@ use anyhow::{Context, Result};
 pub const SECRET: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
+/// For what cannot be made again: it is on disk when this returns.
 pub fn write(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
-    let replace = || -> io::Result<()> {
-        let path = std::path::absolute(path)?;
-        let dir = path.parent().unwrap_or(&path);
-        // The draft's name starts with a dot, so a server that follows this directory does not read it.
-        let mut draft = tempfile::Builder::new().prefix(".draft").tempfile_in(dir)?;
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-        draft.write_all(contents)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&path)?;
-        File::open(dir)?.sync_all()
-    };
-    replace().with_context(|| format!("cannot write {}", path.display()))
+    replace(path, contents, mode, File::sync_all)
 }
 
+/// For what the next run would make again, where a sync for each of thousands of files would take minutes.
 /// Returns whether it wrote.
 pub fn write_if_changed(path: &Path, contents: &[u8], mode: u32) -> Result<bool> {
     let same_mode = fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o777 == mode);
     if same_mode && fs::read(path).is_ok_and(|present| present == contents) {
         return Ok(false);
     }
-    write(path, contents, mode).map(|()| true)
+    replace(path, contents, mode, |_| Ok(())).map(|()| true)
+}
+
+fn replace(path: &Path, contents: &[u8], mode: u32, sync: fn(&File) -> io::Result<()>) -> Result<()> {
+    let attempt = || -> io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let dir = path.parent().unwrap_or(&path);
+        // The draft's name starts with a dot, so a server that follows this directory does not read it.
+        let mut draft = tempfile::Builder::new().prefix(".draft").tempfile_in(dir)?;
+        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        draft.write_all(contents)?;
+        sync(draft.as_file())?;
+        draft.persist(&path)?;
+        sync(&File::open(dir)?)
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {

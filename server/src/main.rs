@@ -25,6 +25,7 @@ mod recorder;
 mod server;
 mod source;
 mod state;
+mod storage;
 
 fn main() -> std::process::ExitCode {
     commands::main()

@@ -4,9 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use hyper::header::HeaderValue;
-use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -21,7 +20,7 @@ use crate::pki::{GivenFiles, Home, Keeper, KeySettings, KeySource};
 use crate::publish::host_files::HostFiles;
 use crate::publish::{PoolFilter, Publisher};
 use crate::recorder::Recorder;
-use crate::state::StateDir;
+use crate::storage::{StandIn, Storage};
 use crate::{clock, control, pki};
 
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
@@ -46,15 +45,15 @@ pub struct Server {
     listen: Option<IpAddr>,
     insecure_port: Option<u16>,
     descriptors: usize,
-    _temporary_state: Option<TempDir>,
+    _stand_in: StandIn,
 }
 
 impl Server {
     /// Binds every port, but answers only probes and commands until [`Self::serve`]. Hosts wait in the kernel's queue.
     pub fn start(flags: &ServerFlags, plan: Plan) -> Result<Self> {
         let (stop, descriptors) = (stop_on_signal()?, http::raise_descriptor_limit());
-        let (state, temporary_state) = usable_state(flags, plan.given.is_some())?;
-        let store = Arc::new(state.open_store()?);
+        let Storage { state, store, stand_in } = Storage::open(&flags.state, plan.given.is_some())?;
+        let store = Arc::new(store);
         let metrics = Metrics::new(plan.mode.as_str(), &flags.payload_version)?;
         let handoff = Progress::resume(store.clone())?;
         let bind = || Ports::bind(flags.listen, flags.secure_port, flags.insecure_port);
@@ -105,10 +104,11 @@ impl Server {
             "starting"
         );
         warn_of_risks(flags, &instance);
-        tokio::spawn(control::serve(control::listen(&instance.state)?, instance.clone()));
+        instance.chores.report("the store", stand_in.cause.clone().map_or(Ok(()), |cause| Err(anyhow!(cause))));
+        tokio::spawn(control::serve(instance.clone()));
         tokio::spawn(http::admin::serve(admin, instance.clone()));
         let (listen, insecure_port) = (flags.listen, flags.insecure_port);
-        Ok(Self { instance, port, ports, listen, insecure_port, descriptors, _temporary_state: temporary_state })
+        Ok(Self { instance, port, ports, listen, insecure_port, descriptors, _stand_in: stand_in })
     }
 
     /// Runs until a signal. `chore` runs twice a second, and may block.
@@ -132,26 +132,6 @@ impl Server {
         spawn_blocking(move || instance.recorder.flush()).await?;
         info!("stopped");
         Ok(())
-    }
-}
-
-/// Upstream's pod has no state volume, and may run as any user.
-fn usable_state(flags: &ServerFlags, has_certificate: bool) -> Result<(StateDir, Option<TempDir>)> {
-    let created =
-        flags.state.resolve().and_then(|state| state.create().and_then(|()| state.check_writable()).map(|()| state));
-    match created {
-        Err(error) if has_certificate && flags.state.state_dir.is_none() => {
-            let temporary =
-                TempDir::with_prefix("machine-config-server-").context("cannot make a temporary state directory")?;
-            let state = StateDir::at(temporary.path())?;
-            state.create()?;
-            warn!(
-                "{error:#}. Using the temporary state directory {} instead: the store and the token key end with this process",
-                state.path().display()
-            );
-            Ok((state, Some(temporary)))
-        }
-        other => Ok((other.context("the state directory is unusable; see --state-dir")?, None)),
     }
 }
 

@@ -1,19 +1,14 @@
-//! The state directory: where it is, what lies where in it, and opening its store.
+//! The state directory: where it is, and what lies where in it.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use mcs_store::{Error, Store};
-use tracing::error;
+use anyhow::{Context, Result};
 
-use crate::{clock, disk};
+use crate::disk;
 
 const NAME: &str = "machine-config-server";
-/// A command holds the store for a moment, and a server that starts just then should not fail.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct StateFlag {
@@ -22,6 +17,10 @@ pub struct StateFlag {
     #[arg(long, env = "MCS_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("this user has no home directory: give --state-dir")]
+pub struct NoHome;
 
 impl StateFlag {
     pub fn resolve(&self) -> Result<StateDir> {
@@ -32,7 +31,7 @@ impl StateFlag {
                 .map(PathBuf::from)
                 .filter(|path| path.is_absolute())
                 .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-                .context("this user has no home directory: give --state-dir")?
+                .ok_or(NoHome)?
                 .join(NAME),
         };
         StateDir::at(&path)
@@ -63,6 +62,19 @@ impl StateDir {
         self.0.join("store")
     }
 
+    /// After root has run a command on another user's state, whose server could not read root's files.
+    pub fn leave_to_owner(&self) -> Result<()> {
+        let owner = fs::metadata(&self.0)?;
+        if rustix::process::geteuid().is_root() && owner.uid() != 0 {
+            let entries = walkdir::WalkDir::new(&self.0).into_iter().flatten();
+            for entry in entries.filter(|entry| entry.metadata().is_ok_and(|metadata| metadata.uid() == 0)) {
+                let owned = std::os::unix::fs::lchown(entry.path(), Some(owner.uid()), Some(owner.gid()));
+                owned.with_context(|| format!("cannot give {} to the state's owner", entry.path().display()))?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn create(&self) -> Result<()> {
         disk::create_private_dir(&self.0)?;
         let metadata = fs::metadata(&self.0)?;
@@ -73,36 +85,5 @@ impl StateDir {
             closed.with_context(|| format!("cannot make {} private", self.0.display()))?;
         }
         [self.pki(), self.pointers(), self.store()].iter().try_for_each(|dir| disk::create_private_dir(dir))
-    }
-
-    pub fn check_writable(&self) -> Result<()> {
-        let probe = tempfile::tempfile_in(self.pki());
-        probe.map(drop).with_context(|| format!("cannot write in {}", self.0.display()))
-    }
-
-    /// Opens the store for a server. A damaged one is set aside, and the source fills a new one.
-    pub fn open_store(&self) -> Result<Store> {
-        let dir = self.store();
-        let deadline = Instant::now() + LOCK_PATIENCE;
-        let opened = loop {
-            match Store::open(&dir) {
-                Err(Error::InUse) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
-                Err(Error::InUse) => {
-                    bail!("another server is using {}: give each its own --state-dir", self.0.display())
-                }
-                Err(Error::Damaged(cause)) => {
-                    let aside = mcs_store::set_aside(&dir, &format!("damaged-{}", clock::now()))?;
-                    error!(
-                        "the store is damaged ({cause}). It was moved to {} and is being rebuilt from the source; \
-                         history, fetch records and hand-off state start anew",
-                        aside.display()
-                    );
-                    disk::create_private_dir(&dir)?;
-                    break Store::open(&dir);
-                }
-                other => break other,
-            }
-        };
-        opened.with_context(|| format!("cannot open the store in {}", dir.display()))
     }
 }

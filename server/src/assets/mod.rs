@@ -43,6 +43,8 @@ pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
         bootstrap_host::ignition(install, &keyring, &for_bootstrap, &for_cluster)?,
     );
 
+    state.leave_to_owner()?;
+
     let mut files = Files::new();
     files.extend(for_bootstrap.into_iter().map(|(name, file)| (format!("bootstrap/manifests/{name}"), file)));
     files.extend(for_cluster.into_iter().map(|(name, file)| (format!("manifests/{name}"), file)));

@@ -60,7 +60,7 @@ pub fn all(
         let pointer = pointer::build(keyring, &address, &targets, tokens.get(&name).context("a token is missing")?)?;
         pointers.insert(name, pointer);
     }
-    disk::write_if_changed(&path, &serde_json::to_vec(&tokens)?, disk::SECRET)?;
+    disk::write(&path, &serde_json::to_vec(&tokens)?, disk::SECRET)?;
     Ok(pointers)
 }
 

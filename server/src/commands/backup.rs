@@ -136,6 +136,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         output::note(format!("the state that was there is now in {}", aside.path().display()));
     }
     move_parts(&draft, &state)?;
+    state.leave_to_owner()?;
     output::text(format!("restored into {}", state.path().display()))
 }
 

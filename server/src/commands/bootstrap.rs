@@ -1,10 +1,10 @@
 //! `bootstrap`: serves from a directory.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use mcs_config::Spec;
-use tokio::task::block_in_place;
 
 use super::output;
 use crate::flags::ServerFlags;
@@ -118,15 +118,12 @@ pub async fn run(args: Args) -> Result<()> {
         }
     })?;
     let instance = server.instance.clone();
-    let mut follower = Follower::new(directory, &instance.publisher)?;
-    block_in_place(|| follower.settle(&instance.publisher, &instance.stop));
+    follow(directory, instance.clone()).await?;
     if instance.stop.is_cancelled() {
         return Ok(());
     }
     let has_work = instance.publisher.catalog().has_pools() || instance.handoff.is_closed();
     ensure!(has_work, "there is nothing good to serve from {}; the errors above say why", instance.publisher.source());
-    let following = instance.clone();
-    std::thread::spawn(move || follower.follow(&following.publisher, &following.stop));
     let scribe = Scribe::default();
     let write_pointers = move |instance: &Instance| {
         let pools = instance.publisher.catalog().pools().map(|(pool, _)| pool.to_owned()).collect();
@@ -141,6 +138,18 @@ pub async fn run(args: Args) -> Result<()> {
         tokio::spawn(handoff::Handoff::new(instance, args.handoff, kubeconfig)?.run());
     }
     server.serve(write_pointers).await
+}
+
+/// Returns after the first look. One thread does every render, so each reuses the memory of the last.
+async fn follow(directory: Directory, instance: Arc<Instance>) -> Result<()> {
+    let mut follower = Follower::new(directory, &instance.publisher)?;
+    let (settled, first_look) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || {
+        follower.settle(&instance.publisher, &instance.stop);
+        let _ = settled.send(());
+        follower.follow(&instance.publisher, &instance.stop);
+    })?;
+    Ok(first_look.await?)
 }
 
 fn summary(server: &Server, flags: &ServerFlags) -> Result<String> {

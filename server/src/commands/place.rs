@@ -114,5 +114,6 @@ pub fn change_local_keys<T>(state: &StateDir, change: impl FnOnce(&mut Keyring) 
 
 /// Returns the serving certificate, if a server runs.
 pub fn refresh_server(state: &StateDir) -> Result<Option<Facts>> {
+    state.leave_to_owner()?;
     if Store::exists(&state.store()) { ask(state, Question::RefreshKeys) } else { Ok(None) }
 }

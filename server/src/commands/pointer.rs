@@ -78,8 +78,9 @@ pub async fn run(args: Args) -> Result<()> {
     };
     if let Place::Local(state) = &place
         && state.pointers().exists()
+        && let Err(error) = Issued::note(state, &keyring, &claims).and_then(|()| state.leave_to_owner())
     {
-        Issued::note(state, &keyring, &claims)?;
+        output::note(format!("warning: {error:#}, so `ca rotate` will not list this pointer"));
     }
     let expiry = claims.expires.map_or("does not expire".to_owned(), |time| format!("expires {}", clock::show(time)));
     output::note(format!("token {} {expiry}", claims.id));

@@ -10,7 +10,7 @@ use mcs_store::{Store, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-pub use socket::{ask, listen, serve};
+pub use socket::{ask, serve};
 pub use status::{PoolStatus, Status};
 
 use crate::handoff::Progress;

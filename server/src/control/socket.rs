@@ -35,7 +35,7 @@ fn short_path(state: &StateDir) -> io::Result<(File, PathBuf)> {
 }
 
 /// The caller holds the store's lock, so a socket that is there is a dead server's.
-pub fn listen(state: &StateDir) -> Result<UnixListener> {
+fn listen(state: &StateDir) -> Result<UnixListener> {
     let bind = || -> io::Result<_> {
         let (_dir, path) = short_path(state)?;
         let _ = fs::remove_file(&path);
@@ -46,7 +46,14 @@ pub fn listen(state: &StateDir) -> Result<UnixListener> {
     bind().with_context(|| format!("cannot listen on {}", state.path().join(SOCKET).display()))
 }
 
-pub async fn serve(listener: UnixListener, instance: Arc<Instance>) {
+pub async fn serve(instance: Arc<Instance>) {
+    // A disk that takes no socket must not keep hosts from being served.
+    let listener = loop {
+        match instance.chores.report("commands", listen(&instance.state)) {
+            Some(listener) => break listener,
+            None => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
+    };
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(tokio::spawn(converse(stream, instance.clone()))),
@@ -88,7 +95,9 @@ pub fn ask<T: DeserializeOwned>(state: &StateDir, question: Question) -> Result<
             Err(Error::InUse) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
             opened => {
                 let store = opened.with_context(|| format!("cannot open the store in {place}"))?;
-                break answer(question, state, &Arc::new(store), None)?;
+                let reply = answer(question, state, &Arc::new(store), None);
+                state.leave_to_owner()?;
+                break reply?;
             }
         }
     };

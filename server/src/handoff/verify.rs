@@ -117,7 +117,10 @@ impl Verification {
             },
             StatusCode::SERVICE_UNAVAILABLE => ("nothing".to_owned(), fetched.refusal()),
             _ => {
-                return Err(Problem::new(ProblemKind::Fetch, format!("{target} is refused with {}", fetched.refusal())));
+                return Err(Problem::new(
+                    ProblemKind::Fetch,
+                    format!("{target} is refused with {}", fetched.refusal()),
+                ));
             }
         };
         let message = format!("{target} differs: we serve {ours} and it serves {theirs}: {detail}");
