@@ -1,0 +1,122 @@
+# Each alert is quiet at one time and fires at a later one.
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_ready{instance="a"}', values: 1x10 0x20}
+      - {series: 'mcs_ready{instance="b"}', values: 0x31}
+    alert_rule_test:
+      - {alertname: MachineConfigServerNoneReady, eval_time: 14m}
+      - alertname: MachineConfigServerNoneReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No server can give a host its config. Run `status` on each.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_pool_held{pool="worker"}', values: 1x20}
+      - {series: 'mcs_pool_held{pool="master"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: MachineConfigPoolHeld, eval_time: 9m}
+      - alertname: MachineConfigPoolHeld
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: worker}
+            exp_annotations:
+              summary: Errors keep the newest inputs of pool worker out of service. Run `status`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_overlays{state="held"}', values: 0x5 2x20}
+      - {series: 'mcs_overlays{state="served"}', values: 9x26}
+    alert_rule_test:
+      - {alertname: MachineConfigOverlayHeld, eval_time: 12m}
+      - alertname: MachineConfigOverlayHeld
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Errors keep a host's overlay out of service. Run `status`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_rendered_config_info{instance="a",pool="worker",rendered="one"}', values: 1x30}
+      - {series: 'mcs_rendered_config_info{instance="b",pool="worker",rendered="one"}', values: 1x30}
+      - {series: 'mcs_rendered_config_info{instance="c",pool="worker",rendered="two"}', values: _x15 1x15}
+    alert_rule_test:
+      - {alertname: MachineConfigServersDisagree, eval_time: 14m}
+      - alertname: MachineConfigServersDisagree
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: worker}
+            exp_annotations:
+              summary: Servers give hosts of pool worker different configs.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_source_stale_seconds', values: 0+60x20}
+    alert_rule_test:
+      - {alertname: MachineConfigServerSourceStale, eval_time: 9m}
+      - alertname: MachineConfigServerSourceStale
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The server cannot read its directory or cluster, and serves from its store.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_requests_total{outcome="served"}', values: 0+9x40}
+      - {series: 'mcs_requests_total{outcome="no-token"}', values: 0x15 0+12x25}
+    alert_rule_test:
+      - {alertname: MachineConfigHostsRefused, eval_time: 14m}
+      - alertname: MachineConfigHostsRefused
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: no-token}
+            exp_annotations:
+              summary: Hosts keep being refused (no-token). Run `hosts --refused`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_tls_handshake_failures_total{cause="tls-not-tls"}', values: 0+9x40}
+      - {series: 'mcs_tls_handshake_failures_total{cause="tls-clock"}', values: 0x15 0+12x25}
+    alert_rule_test:
+      - {alertname: MachineConfigHandshakesFailing, eval_time: 14m}
+      - alertname: MachineConfigHandshakesFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: tls-clock}
+            exp_annotations:
+              summary: Hosts keep refusing the certificate (tls-clock). Run `hosts --refused`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_certificate_expiry_timestamp_seconds{certificate="serving"}', values: 1300000x20}
+      - {series: 'mcs_certificate_expiry_timestamp_seconds{certificate="ca"}', values: 15552600x20}
+    alert_rule_test:
+      - {alertname: MachineConfigServerCertificateExpiring, eval_time: 9m}
+      - alertname: MachineConfigServerCertificateExpiring
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, certificate: ca}
+            exp_annotations:
+              summary: The ca certificate expires soon.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_trouble{part="store"}', values: 1x20}
+      - {series: 'mcs_trouble{part="keys"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: MachineConfigServerTrouble, eval_time: 9m}
+      - alertname: MachineConfigServerTrouble
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, part: store}
+            exp_annotations:
+              summary: The server has trouble with its store. Run `status`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_handoff_problems{instance="a",kind="differs"}', values: 2x70}
+    alert_rule_test:
+      - {alertname: MachineConfigHandoffStuck, eval_time: 59m}
+      - alertname: MachineConfigHandoffStuck
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The bootstrap server has not been able to hand off for an hour. Run `status`.

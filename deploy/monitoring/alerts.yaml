@@ -1,0 +1,64 @@
+# Prometheus alert rules. `promtool test rules alerts-test.yaml` tests them.
+groups:
+  - name: machine-config-server
+    rules:
+      - alert: MachineConfigServerNoneReady
+        expr: absent(mcs_ready == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No server can give a host its config. Run `status` on each.
+      - alert: MachineConfigPoolHeld
+        expr: max by (pool) (mcs_pool_held) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Errors keep the newest inputs of pool {{ $labels.pool }} out of service. Run `status`.
+      - alert: MachineConfigOverlayHeld
+        expr: max(mcs_overlays{state="held"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Errors keep a host's overlay out of service. Run `status`.
+      - alert: MachineConfigServersDisagree
+        expr: count by (pool) (count by (pool, rendered) (mcs_rendered_config_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Servers give hosts of pool {{ $labels.pool }} different configs.
+      - alert: MachineConfigServerSourceStale
+        expr: mcs_source_stale_seconds > 600
+        labels: {severity: warning}
+        annotations:
+          summary: The server cannot read its directory or cluster, and serves from its store.
+      - alert: MachineConfigHostsRefused
+        expr: sum by (outcome) (rate(mcs_requests_total{outcome!~"served|head|bad-path|bad-method|malformed"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Hosts keep being refused ({{ $labels.outcome }}). Run `hosts --refused`.
+      - alert: MachineConfigHandshakesFailing
+        expr: sum by (cause) (rate(mcs_tls_handshake_failures_total{cause=~"tls-unknown-ca|tls-wrong-name|tls-clock"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Hosts keep refusing the certificate ({{ $labels.cause }}). Run `hosts --refused`.
+      - alert: MachineConfigServerCertificateExpiring
+        expr: >-
+          mcs_certificate_expiry_timestamp_seconds{certificate="serving"} - time() < 14 * 86400
+          or mcs_certificate_expiry_timestamp_seconds{certificate="ca"} - time() < 180 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.certificate }} certificate expires soon.
+      - alert: MachineConfigServerTrouble
+        expr: mcs_trouble == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The server has trouble with its {{ $labels.part }}. Run `status`.
+      - alert: MachineConfigHandoffStuck
+        expr: sum by (instance) (mcs_handoff_problems) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The bootstrap server has not been able to hand off for an hour. Run `status`.
