@@ -1,0 +1,73 @@
+//! The benchmark that `tests/bench/run` starts. `docs/performance.md` has its method and figures.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod cluster;
+mod cpu;
+mod growth;
+mod hosts;
+mod measure;
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../peers/mod.rs"]
+mod peers;
+mod start;
+mod store;
+mod storm;
+#[allow(dead_code)]
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::PathBuf;
+
+use support::site::Site;
+
+pub struct Workload {
+    manifests: PathBuf,
+    /// The pool that hosts fetch: the first by name.
+    pub pool: String,
+}
+
+impl Workload {
+    pub fn site(&self) -> Site {
+        let site = Site::empty();
+        if self.manifests.is_file() {
+            std::fs::create_dir(site.path("manifests")).unwrap();
+        }
+        site.copy_in(&self.manifests, "manifests");
+        site
+    }
+
+    /// A MachineConfig that the pool takes, for its role label.
+    pub fn change(&self, text: &str) -> serde_json::Value {
+        support::manifests::config("zz-benchmark", &self.pool, &[support::manifests::file("/etc/motd", text)])
+    }
+}
+
+fn main() {
+    let mut words = std::env::args().skip(1).filter(|word| !word.starts_with("--"));
+    let Some(manifests) = words.next() else { return println!("run tests/bench/run MANIFESTS") };
+    let mut workload = Workload { manifests: manifests.into(), pool: String::new() };
+    workload.pool =
+        workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
+    type Part = fn(&Workload);
+    let parts: [(&str, Part); 6] = [
+        ("cpu", cpu::run),
+        ("storm", storm::run),
+        ("start", start::run),
+        ("growth", growth::run),
+        ("store", store::run),
+        ("cluster", cluster::run),
+    ];
+    let wanted: Vec<_> = words.collect();
+    assert!(
+        wanted.iter().all(|word| parts.iter().any(|(name, _)| name == word)),
+        "the parts are {:?}",
+        parts.map(|(name, _)| name)
+    );
+    for (name, part) in
+        parts.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n== {name}");
+        part(&workload);
+    }
+}

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Puts real peers on PATH. They are unpacked, not installed, so no root is needed and no service starts.
+
+peers=${XDG_CACHE_HOME:-$HOME/.cache}/machine-config-server
+dracut_module=usr/lib/dracut/modules.d/30ignition
+PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/$dracut_module:$peers/conda/bin
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/debian/usr/lib/$HOSTTYPE-linux-gnu
+
+# Each argument is PROGRAM:PACKAGE.
+provide_debian_peers() {
+    local pair archive missing=()
+    for pair in "$@"; do
+        command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    [ ${#missing[@]} -gt 0 ] && command -v apt-get >/dev/null || return 0
+    echo "Fetching ${missing[*]} into $peers"
+    mkdir -p "$peers"/apt/{lists,archives}/partial "$peers/debian"
+    local apt=(apt-get -qq -o "Dir::State::lists=$peers/apt/lists" -o "Dir::Cache=$peers/apt" -o Debug::NoLocking=1
+        -o "APT::Sandbox::User=$(id -un)")
+    if "${apt[@]}" update && "${apt[@]}" install --yes --download-only --no-install-recommends "${missing[@]}"; then
+        for archive in "$peers"/apt/archives/*.deb; do
+            [ -e "$archive" ] && dpkg-deb --extract "$archive" "$peers/debian"
+        done
+    fi
+    rm -r "$peers/apt"
+}
+
+provide_conda_peers() {
+    local program
+    for program in etcd kube-apiserver kube-controller-manager kubectl tofu; do
+        if ! command -v "$program" >/dev/null && command -v micromamba >/dev/null; then
+            echo "Fetching etcd, Kubernetes and OpenTofu into $peers"
+            micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge \
+                etcd kubernetes-server kubernetes-client opentofu || true
+            return
+        fi
+    done
+}

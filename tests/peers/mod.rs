@@ -1,0 +1,60 @@
+//! The real programs that the server must work with.
+
+pub mod haproxy;
+pub mod ignition;
+pub mod issuer;
+pub mod kubernetes;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let usual = ["/usr/sbin", "/usr/lib/dracut/modules.d/30ignition"].map(PathBuf::from);
+    std::env::split_paths(&path).chain(usual).map(|dir| dir.join(program)).find(|path| path.is_file())
+}
+
+/// Whether the test can go on. Ignition sets owners, so it counts only for root.
+pub fn present(programs: &[&str]) -> bool {
+    let is_root = rustix::process::geteuid().is_root();
+    match programs.iter().find(|program| find(program).is_none()) {
+        Some(program) => not_run(program),
+        None if programs.contains(&"ignition") && !is_root => not_run("root, to run ignition"),
+        None => return true,
+    }
+    false
+}
+
+pub fn not_run(missing: &str) {
+    let line = format!("NOT RUN: {} needs {missing}\n", std::thread::current().name().unwrap());
+    assert!(std::env::var_os("CI").is_none(), "{line}");
+    report(&line);
+}
+
+/// Past the harness, which hides what a passing test prints.
+pub fn report(line: &str) {
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    if let Some(list) = std::env::var_os("MCS_TEST_NOT_RUN") {
+        std::fs::File::options().append(true).open(list).unwrap().write_all(line.as_bytes()).unwrap();
+    }
+}
+
+/// Ends the test as not run unless these programs are there.
+macro_rules! needs {
+    ($($program:expr),+) => {
+        if !crate::peers::present(&[$($program),+]) {
+            return;
+        }
+    };
+}
+pub(crate) use needs;
+
+/// Whether this user may make user and mount namespaces.
+pub fn has_namespaces() -> bool {
+    let allowed =
+        std::process::Command::new("unshare").args(["-rm", "true"]).status().is_ok_and(|status| status.success());
+    if !allowed {
+        not_run("unshare, and user namespaces");
+    }
+    allowed
+}

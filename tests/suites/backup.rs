@@ -1,0 +1,78 @@
+//! `backup` and `restore`, and what released versions stored.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::assert_has;
+use crate::support::manifests::motd;
+use crate::support::site::Site;
+
+#[test]
+fn a_backup_taken_while_serving_restores_configs_history_records_and_keys() {
+    let site = Site::new();
+    let server = site.serve("");
+    let (host, revoked) = (site.mint("worker"), site.mint("worker"));
+    site.put("worker", &motd("worker", "second"));
+    host.await_motd("second");
+    site.run(&format!("token revoke {}", revoked.token.as_ref().unwrap())).ok();
+    site.run("backup saved").ok();
+    assert_eq!(std::fs::metadata(site.path("saved")).unwrap().permissions().mode() & 0o777, 0o600);
+    let listings = || [site.run("history worker").ok(), site.run("hosts").ok()];
+    let before = listings();
+    site.run("restore saved --force").fails(1, &["a server is using"]);
+    server.stop();
+    site.run("restore saved").fails(1, &["--force"]);
+    for gone in ["state", "manifests"] {
+        std::fs::remove_dir_all(site.path(gone)).unwrap();
+    }
+    site.run("restore saved").ok();
+    assert_eq!(listings(), before);
+    let server = site.serve("");
+    assert_eq!(host.at(server.port).motd().unwrap(), "second");
+    revoked.at(server.port).fetch().refused(403, "revoked");
+}
+
+#[test]
+fn neither_command_destroys_what_is_there() {
+    let site = Site::new();
+    site.serve("").stop();
+    site.run("backup manifests/worker.json").fails(1, &["not a backup"]);
+    site.run("backup saved").ok();
+    site.run("backup saved").ok();
+    let whole = std::fs::read(site.path("saved")).unwrap();
+    site.write("cut", &whole[..whole.len() - 4]);
+    site.run("token rotate-key").ok();
+    let key = site.read("state/pki/token.key");
+    site.run("restore cut --force").fails(1, &["not a whole backup"]);
+    assert_eq!(site.read("state/pki/token.key"), key);
+    let aside = site.run("restore saved --force").stderr.trim().rsplit(' ').next().unwrap().to_owned();
+    assert_eq!(site.read(&format!("{aside}/pki/token.key")), key);
+    assert_ne!(site.read("state/pki/token.key"), key);
+}
+
+/// Each folder was written by a released version, and must open for good. `tests/fixtures/README.md` says how.
+#[test]
+fn every_released_store_and_backup_opens_whole() {
+    let folders: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
+        .collect();
+    assert!(!folders.is_empty());
+    for (fixture, restored) in folders.iter().flat_map(|folder| [(folder, false), (folder, true)]) {
+        let site = Site::empty();
+        match restored {
+            true => site.run(&format!("restore {}", fixture.join("backup.json.gz").display())).ok(),
+            false => crate::support::process::run(site.program("tar", "-xf").arg(fixture.join("state.tar.gz"))).ok(),
+        };
+        let history = site.run("history worker -o json").json();
+        let [second, first] = [0, 1].map(|index| history[index]["name"].as_str().unwrap().to_owned());
+        assert_has(&site.run(&format!("diff {first} {second} --contents")).ok(), &["-first", "+second"]);
+        assert_has(&site.run("hosts").ok(), &["node-a", "no-token"]);
+        assert_eq!(site.status()["handoff"]["phase"], "waiting");
+        let issued = site.standing("worker");
+        let server = site.start("bootstrap --manifest-dir /nonexistent/manifests");
+        assert_eq!(issued.at(server.port).motd().unwrap(), "second");
+        assert_eq!(site.mint("worker --host node-a").get("/hosts/node-a").file("/etc/hostname").unwrap(), "node-a");
+        assert_eq!(site.status()["revoked_tokens"], 1);
+    }
+}

@@ -1,0 +1,140 @@
+//! Following a directory: what is published, and what is held.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::time::{Duration, Instant};
+
+use crate::support::manifests::{config, controller_config, file, motd, pool};
+use crate::support::site::Site;
+use crate::support::{assert_has, wait_until};
+
+#[test]
+fn edits_are_served_and_hidden_files_and_backups_are_not_manifests() {
+    let site = Site::new();
+    let _server = site.serve("");
+    let host = site.standing("worker");
+    for name in [".worker.json", "worker.json~", "worker.json.bak", ".git/config.yaml", "#worker.json#"] {
+        site.write(&format!("manifests/{name}"), "{ not a manifest");
+    }
+    symlink("nowhere", site.path("manifests/.#worker.json")).unwrap();
+    site.put("worker", &motd("worker", "renamed into place"));
+    host.await_motd("renamed into place");
+    fs::write(site.path("manifests/worker.json"), motd("worker", "written in place").to_string()).unwrap();
+    host.await_motd("written in place");
+    site.put(
+        "deeper/infra",
+        &serde_json::json!({"kind": "List", "apiVersion": "v1", "items": [pool("infra"), motd("infra", "new")]}),
+    );
+    wait_until("the new pool's pointer", || site.path("state/pointers/infra.ign").exists());
+    site.standing("infra").await_motd("new");
+}
+
+#[test]
+fn a_kubernetes_volumes_swap_of_links_is_served() {
+    let site = Site::empty();
+    let project = |edition: &str| {
+        site.put(&format!("..{edition}/pool"), &pool("worker"));
+        site.put(&format!("..{edition}/worker"), &motd("worker", edition));
+        symlink(format!("..{edition}"), site.path("manifests/..next")).unwrap();
+        fs::rename(site.path("manifests/..next"), site.path("manifests/..data")).unwrap();
+    };
+    project("one");
+    for name in ["pool.json", "worker.json"] {
+        symlink(format!("..data/{name}"), site.path("manifests").join(name)).unwrap();
+    }
+    let _server = site.serve("");
+    assert_eq!(site.standing("worker").motd().unwrap(), "one");
+    project("two");
+    site.standing("worker").await_motd("two");
+}
+
+#[test]
+fn a_bad_edit_holds_its_pool_while_others_move_on() {
+    let site = Site::new();
+    let server = site.serve("");
+    site.put("bad", &config("50-bad", "worker", &[file("relative", "x")]));
+    site.put("worker", &motd("worker", "held back"));
+    site.put("master", &motd("master", "moved on"));
+    site.standing("master").await_motd("moved on");
+    assert_eq!(site.standing("worker").motd().unwrap(), "worker");
+    server.wait_for_log("bad.json:");
+    assert_has(&site.run("status").ok(), &["held at its last good config", "bad.json:", "50-bad", "absolute"]);
+    assert_eq!(
+        [r#"mcs_pool_held{pool="worker"}"#, r#"mcs_pool_held{pool="master"}"#].map(|series| server.metric(series)),
+        [1.0, 0.0]
+    );
+    site.put("bad", &config("50-bad", "worker", &[file("/absolute", "x")]));
+    site.standing("worker").await_motd("held back");
+}
+
+#[test]
+fn an_unparseable_or_emptied_file_holds_every_pool() {
+    let site = Site::new();
+    let server = site.serve("");
+    for (contents, report) in [("a: [\n", "worker.json:"), ("", "emptied")] {
+        site.write("manifests/worker.json", contents);
+        site.put("master", &motd("master", report));
+        wait_until("the report", || site.run("status").ok().contains(report));
+        assert_eq!(server.metric("mcs_pool_held"), 2.0);
+        assert_eq!(site.standing("master").motd().unwrap(), "master");
+    }
+    site.put("worker", &motd("worker", "worker"));
+    site.standing("master").await_motd("emptied");
+}
+
+#[test]
+fn a_removal_waits_five_seconds() {
+    let site = Site::new();
+    site.put("extra", &config("50-extra", "worker", &[file("/etc/motd", "extra")]));
+    let _server = site.serve("");
+    let removed = Instant::now();
+    fs::remove_file(site.path("manifests/extra.json")).unwrap();
+    site.standing("worker").await_motd("worker");
+    assert!(removed.elapsed() >= Duration::from_secs(5));
+}
+
+#[test]
+fn a_controller_config_that_vanishes_holds_every_pool() {
+    let site = Site::new();
+    site.put("controller", &controller_config());
+    let server = site.serve("");
+    let before = site.standing("worker").fetch();
+    fs::remove_file(site.path("manifests/controller.json")).unwrap();
+    server.wait_for_log("the ControllerConfig is gone");
+    assert!(site.standing("worker").fetch().body == before.body);
+}
+
+#[test]
+fn the_store_stands_in_after_kill_9_for_its_own_directory_only() {
+    let site = Site::new();
+    let mut server = site.serve("");
+    let (host, before) = (site.standing("worker"), site.standing("worker").fetch());
+    server.kill();
+    fs::rename(site.path("manifests"), site.path("away")).unwrap();
+    site.run("bootstrap --manifest-dir manifets").fails(1, &["manifets", "nothing good to serve"]);
+    let server = site.serve("");
+    assert!(host.at(server.port).fetch().body == before.body);
+    assert!(server.metric("mcs_source_stale_seconds") > 0.0);
+    site.write("away/worker.json", motd("worker", "back").to_string());
+    fs::rename(site.path("away"), site.path("manifests")).unwrap();
+    host.at(server.port).await_motd("back");
+}
+
+#[test]
+fn an_unchanged_render_writes_nothing() {
+    let site = Site::new();
+    site.serve("").stop();
+    let commits = site.read("state/store/commits");
+    site.write("manifests/worker.json", motd("worker", "worker").to_string());
+    site.serve("").stop();
+    assert_eq!(site.read("state/store/commits"), commits);
+}
+
+#[test]
+fn nothing_good_at_start_is_exit_1_with_the_findings() {
+    let site = Site::new();
+    site.write("manifests/broken.yaml", "kind: MachineConfig\nspec: [\n");
+    site.run("bootstrap --manifest-dir manifests").fails(1, &["broken.yaml:", "error:"]);
+    site.run("bootstrap --manifest-dir manifests --secure-port http").fails(2, &["--secure-port"]);
+    site.run("bootstrap --manifest-dir manifests --cert tls.crt").fails(2, &["--key"]);
+}

@@ -1,0 +1,225 @@
+//! The hand-off from the bootstrap server to the cluster's.
+
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use serde_json::json;
+
+use super::assets::ASSETS;
+use crate::peers::ignition::Host;
+use crate::peers::kubernetes::{Kubernetes, await_ready};
+use crate::peers::{haproxy, needs};
+use crate::support::client::Pointer;
+use crate::support::manifests::{motd, overlay};
+use crate::support::server::Server;
+use crate::support::site::Site;
+use crate::support::{assert_has, free_port, wait_until};
+
+const MOST_BOOTS: usize = 400;
+
+/// An install whose bootstrap server and one replica have fixed ports.
+struct Install {
+    cluster: Kubernetes,
+    site: Site,
+    advertised: u16,
+    bootstrap_port: u16,
+    replica_port: u16,
+}
+
+impl Install {
+    fn new() -> Self {
+        let (site, [advertised, bootstrap_port, replica_port]) = (Site::new(), [(); 3].map(|()| free_port()));
+        site.put("master-0", &overlay("master-0", "master"));
+        site.run(&format!("{ASSETS} --advertise 127.0.0.1:{advertised}")).ok();
+        Self { cluster: Kubernetes::start(), site, advertised, bootstrap_port, replica_port }
+    }
+
+    fn bootstrap_words(&self, flags: &str) -> String {
+        format!(
+            "bootstrap --manifest-dir out/bootstrap/manifests --secure-port {} --handoff-kubeconfig admin.conf --handoff-manifests out/manifests {flags}",
+            self.bootstrap_port
+        )
+    }
+
+    fn bootstrap(&self, flags: &str) -> Server {
+        self.site.start(&self.bootstrap_words(&format!("--handoff-to https://127.0.0.1:{} {flags}", self.replica_port)))
+    }
+
+    fn cluster_comes_up(&self) {
+        self.site.write("admin.conf", self.cluster.site.read("admin.conf"));
+        wait_until("the manifests", || !self.cluster.get("mcp worker").is_null());
+    }
+
+    fn replica(&self, site: &Site) -> Server {
+        self.cluster.replica(site, &format!("--no-new-pki --secure-port {}", self.replica_port))
+    }
+
+    fn pointer(&self, name: &str) -> Pointer {
+        Pointer::parse(&self.site.read(&format!("out/{name}.ign")))
+    }
+
+    #[track_caller]
+    fn await_phase(&self, phase: &str) {
+        wait_until(phase, || self.site.status()["handoff"]["phase"] == phase);
+    }
+
+    #[track_caller]
+    fn await_problem(&self, parts: &[&str]) {
+        wait_until(parts[0], || {
+            self.site.run("status").ok().lines().any(|line| parts.iter().all(|part| line.contains(part)))
+        });
+    }
+
+    fn bootstrap_health(&self) -> u16 {
+        self.pointer("master").at(self.bootstrap_port).get("/healthz").status
+    }
+
+    fn listens(&self) -> bool {
+        TcpStream::connect(("127.0.0.1", self.bootstrap_port)).is_ok()
+    }
+}
+
+/// Stops the booting when the test ends, however it does.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+#[test]
+fn hosts_boot_throughout_a_whole_install_behind_haproxy() {
+    needs!("etcd", "kube-apiserver", "kubectl", "ignition", "haproxy");
+    let (install, second_port, over) = (Install::new(), free_port(), AtomicBool::new(false));
+    let (cluster, sites) = (&install.cluster, [Site::empty(), Site::empty()]);
+    let mut bootstrap = install.site.start(&install.bootstrap_words("--drain 3s"));
+    let _balancer =
+        haproxy::start(&install.site, install.advertised, &[install.bootstrap_port, install.replica_port, second_port]);
+    let (own, revoked) = (install.pointer("master-0"), install.pointer("master-1"));
+    install.site.run("token revoke out/master-1.ign").ok();
+    let boot = || {
+        let host = Host::boot(&own.text);
+        assert_eq!([host.read("/etc/motd"), host.read("/etc/hostname")], ["master", "master-0"]);
+        host.0.read("cache")
+    };
+    let first = boot();
+    std::thread::scope(|scope| {
+        let booting =
+            scope.spawn(|| (0..MOST_BOOTS).take_while(|_| !over.load(Relaxed)).map(|_| boot()).collect::<Vec<_>>());
+        let stop = StopOnDrop(&over);
+        install.await_problem(&["admin.conf", "does not exist"]);
+        install.cluster_comes_up();
+        install.await_problem(&["no server pod"]);
+        let replicas = [
+            install.replica(&sites[0]),
+            cluster.replica(&sites[1], &format!("--no-new-pki --secure-port {second_port}")),
+        ];
+        // No kubelet runs here, so the test reports each replica's pod as one would.
+        for (name, replica) in ["a", "b"].iter().zip(&replicas) {
+            await_ready(replica);
+            let container =
+                json!({"name": "server", "image": "none", "ports": [{"name": "https", "containerPort": replica.port}]});
+            let metadata = json!({"name": name, "namespace": "machine-config-server", "labels": {"app.kubernetes.io/name": "machine-config-server"}});
+            let spec = json!({"serviceAccountName": "machine-config-server", "containers": [container]});
+            cluster.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})]);
+            let status = json!({"podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}], "conditions": [{"type": "Ready", "status": "True"}]});
+            cluster.set_status(&format!("-n machine-config-server pod {name}"), &status);
+        }
+        install.await_phase("done");
+        assert!(!install.listens() && bootstrap.is_running());
+        assert_eq!(boot(), first);
+        revoked.fetch().refused(403, "revoked");
+        drop(stop);
+        let configs = booting.join().unwrap();
+        assert!((2..MOST_BOOTS).contains(&configs.len()) && configs.iter().all(|config| *config == first));
+    });
+}
+
+#[test]
+fn a_difference_holds_it_until_accepted_and_fetched_configs_are_carried_over() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (install, site) = (Install::new(), Site::empty());
+    install.site.write("out/manifests/50-machineconfig-00-master.yaml", motd("master", "the cluster's").to_string());
+    std::fs::remove_file(install.site.path("out/manifests/50-machineconfig-host-master-0.yaml")).unwrap();
+    let bootstrap = install.bootstrap("--drain 1s");
+    let fetched = install.pointer("master").at(bootstrap.port).fetch().rendered();
+    install.cluster_comes_up();
+    let _replica = install.replica(&site);
+    install.await_problem(&["pool master differs", &fetched, "/etc/motd"]);
+    install.await_problem(&["overlay master-0 differs", "has no overlay"]);
+    wait_until("only the two differences", || bootstrap.metric("mcs_handoff_problems") == 2.0);
+    assert_eq!((install.bootstrap_health(), bootstrap.metric(r#"mcs_handoff_problems{kind="differs"}"#)), (200, 2.0));
+    assert!(!install.cluster.get(&format!("mc {fetched}")).is_null());
+    assert_has(&install.site.run("handoff accept").ok(), &["accepted:", "pool master differs"]);
+    install.await_phase("done");
+    assert!(!install.listens());
+}
+
+#[test]
+fn a_foreign_ca_or_the_server_itself_is_no_successor_even_when_accepted() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (install, foreign) = (Install::new(), Site::new());
+    let _successor = foreign.serve(&format!("--secure-port {}", install.replica_port));
+    let bootstrap = install.bootstrap(&format!("--drain 0s --handoff-to https://127.0.0.1:{}", install.bootstrap_port));
+    install.site.run("handoff accept").ok();
+    install.cluster_comes_up();
+    install.await_problem(&["hosts would not trust its certificate"]);
+    install.await_problem(&["that is this server"]);
+    assert_eq!(
+        (install.bootstrap_health(), bootstrap.metric(r#"mcs_handoff_problems{kind="certificate"}"#)),
+        (200, 1.0)
+    );
+    install.site.run("handoff accept --force").ok();
+    install.await_phase("done");
+}
+
+#[test]
+fn it_survives_kill_9_in_each_state_and_a_failing_successor() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (install, site) = (Install::new(), Site::empty());
+    let host = install.pointer("master").at(install.bootstrap_port);
+    let mut bootstrap = install.bootstrap("--drain 0s");
+    let mut survives = |phase: &str| {
+        install.await_phase(phase);
+        bootstrap.kill();
+        bootstrap = install.bootstrap("--drain 0s");
+        assert_eq!(host.motd().unwrap(), "master");
+        install.await_phase(phase);
+    };
+    survives("waiting");
+    install.cluster_comes_up();
+    survives("verifying");
+    let mut replica = install.replica(&site);
+    survives("draining");
+    install.await_problem(&["no other server answers"]);
+    let response = host.fetch();
+    assert_eq!((install.bootstrap_health(), response.status, response.header("connection")), (503, 200, "close"));
+    replica.kill();
+    install.await_phase("verifying");
+    assert_eq!(install.bootstrap_health(), 200);
+    let _replica = install.replica(&site);
+    install.await_phase("draining");
+    install.site.run("handoff accept").ok();
+    install.await_phase("done");
+
+    bootstrap.kill();
+    let restart = || {
+        let process = install.site.spawn(&mut install.site.command(&install.bootstrap_words("")));
+        process.wait_for_log("starting");
+        process
+    };
+    let mut restarted = restart();
+    assert_eq!(install.site.status()["mode"], "bootstrap");
+    assert!(restarted.is_running() && !install.listens());
+    install.site.copy_in(install.site.path("state/store"), "done-store");
+    install.site.run("handoff reset").ok();
+    host.await_motd("master");
+
+    // "Done" is for one CA: the same store under new keys is a new install.
+    restarted.kill();
+    std::fs::remove_dir_all(install.site.path("state")).unwrap();
+    std::fs::create_dir(install.site.path("state")).unwrap();
+    std::fs::rename(install.site.path("done-store"), install.site.path("state/store")).unwrap();
+    restart().wait_for_log("listening port");
+}

@@ -1,0 +1,69 @@
+//! Input past a limit gets a quick refusal that names it, under a cap on memory and processor time.
+
+use std::io::Write;
+
+use serde_json::json;
+
+use crate::support::manifests::{config, file};
+use crate::support::process::Outcome;
+use crate::support::server::Server;
+use crate::support::site::Site;
+
+const CAPS: &str = "ulimit -d 200000 && ulimit -t 20 && export TOKIO_WORKER_THREADS=2";
+
+fn check(site: &Site) -> Outcome {
+    site.spawn(&mut site.command_after(CAPS, "check manifests")).finish()
+}
+
+#[test]
+fn a_file_over_64_mib_is_refused_unread() {
+    let site = Site::new();
+    std::fs::File::create(site.path("manifests/huge.yaml")).unwrap().set_len(8 << 30).unwrap();
+    check(&site).fails(1, &["huge.yaml", "64 MiB"]);
+}
+
+#[test]
+fn a_pool_that_inflates_past_256_mib_is_refused_without_holding_it() {
+    let (site, mut gzip) = (Site::new(), flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    (0..100).for_each(|_| gzip.write_all(&vec![0; 1 << 20]).unwrap());
+    let packed = gzip.finish().unwrap();
+    for name in ["a", "b", "c"] {
+        let mut bomb = file(&format!("/{name}"), &packed);
+        bomb["contents"]["compression"] = json!("gzip");
+        site.put(name, &config(name, "worker", &[bomb]));
+    }
+    check(&site).fails(1, &["256 MiB"]);
+}
+
+#[test]
+fn deep_nesting_and_alias_bombs_are_refused() {
+    let levels: String = (1..30)
+        .map(|level| format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(",")))
+        .collect();
+    for (name, text, limit) in [
+        ("deep.json", "[".repeat(100_000) + &"]".repeat(100_000), "64"),
+        ("deep.yaml", "- ".repeat(100_000), "64"),
+        ("aliases.yaml", format!("a0: &a0 [x]\n{levels}"), "alias"),
+    ] {
+        let site = Site::new();
+        site.write(&format!("manifests/{name}"), text);
+        check(&site).fails(1, &[name, limit]);
+    }
+}
+
+#[test]
+fn request_headers_may_have_16_kib() {
+    let site = Site::new();
+    let _server = Server::await_listening(
+        site.spawn(&mut site.command_after(CAPS, "bootstrap --manifest-dir manifests --advertise 127.0.0.1")),
+    );
+    let host = site.standing("worker");
+    let padded = |total: usize| {
+        let padding = total - host.head("GET /config/worker", &["X-Padding: "]).len();
+        host.send("GET /config/worker", &[&format!("X-Padding: {}", "x".repeat(padding))])
+    };
+    assert_eq!(padded(16 << 10).status, 200);
+    for total in [(16 << 10) + 1, 1 << 20] {
+        padded(total).refused(431, "16 KiB");
+    }
+}

@@ -1,0 +1,76 @@
+//! A running server.
+
+use std::net::TcpStream;
+use std::ops::{Deref, DerefMut};
+
+use super::client::{Response, exchange};
+use super::process::Process;
+use super::wait_for;
+
+pub struct Server {
+    process: Process,
+    pub port: u16,
+    pub metrics_port: u16,
+}
+
+impl Server {
+    #[track_caller]
+    pub fn await_listening(mut process: Process) -> Self {
+        let port = logged_port(&mut process, "listening");
+        Self { metrics_port: logged_port(&mut process, "metrics"), port, process }
+    }
+
+    pub fn admin(&self, path: &str) -> Response {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.metrics_port)).unwrap();
+        exchange(&mut stream, &format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n")).unwrap()
+    }
+
+    /// The sum of the series that start so.
+    pub fn metric(&self, series: &str) -> f64 {
+        let scrape = self.admin("/metrics").text();
+        scrape
+            .lines()
+            .filter(|line| line.starts_with(series))
+            .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
+            .sum()
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) -> String {
+        self.terminate();
+        self.finish().ok();
+        self.log()
+    }
+}
+
+/// The first number that ends a field after `word`, in a text or a JSON line.
+#[track_caller]
+fn logged_port(process: &mut Process, word: &str) -> u16 {
+    wait_for("the server to listen", || {
+        let (running, log) = (process.is_running(), process.log());
+        let after = log
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+            .filter_map(|line| Some(line.split_once(word)?.1));
+        let mut numbers = after
+            .filter(|rest| !rest.starts_with(','))
+            .flat_map(|rest| rest.split(|letter: char| !letter.is_ascii_digit()));
+        let port = numbers.find_map(|digits| digits.parse().ok().filter(|port| *port > 1024));
+        assert!(running || port.is_some(), "the server ended");
+        port
+    })
+}
+
+impl Deref for Server {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
