@@ -1,0 +1,14 @@
+//! Whatever can be read, and any string, reads back the same from `to_yaml`.
+#![no_main]
+
+use mcs_config::{parse_documents, to_yaml};
+use serde_json::json;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let documents = parse_documents("a.yaml", bytes).unwrap_or_default();
+    let text = String::from_utf8_lossy(bytes);
+    for value in documents.into_iter().chain([json!(text), json!({&*text: [text]})]) {
+        let written = to_yaml(&value);
+        assert_eq!(parse_documents("b.yaml", written.as_bytes()), Ok(vec![value]), "{written:?}");
+    }
+});
