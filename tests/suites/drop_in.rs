@@ -101,3 +101,17 @@ fn with_a_certificate_an_unwritable_default_state_gives_way_loudly() {
     as_nobody("bootstrap --manifest-dir manifests").finish().fails(1, &["--state-dir"]);
     site.run(&format!("{DROP_IN} --state-dir kubeconfig/state")).fails(1, &["--state-dir"]);
 }
+
+#[test]
+fn the_arguments_of_upstreams_bootstrap_pod_find_its_default_paths() {
+    if !crate::peers::has_namespaces() {
+        return;
+    }
+    let site = rendered_site();
+    let script = "mount -t tmpfs none /etc && mkdir -p /etc/mcs /etc/ssl/mcs /etc/kubernetes && cp -r base /etc/mcs/bootstrap && \
+                  cp tls.* /etc/ssl/mcs && cp kubeconfig /etc/kubernetes && exec \"$0\" bootstrap --payload-version=4.20.0 --allow-anonymous";
+    let server = Server::await_listening(
+        site.spawn(site.program("unshare", "-rm sh -c").arg(script).arg(crate::support::process::BINARY)),
+    );
+    assert_eq!(master(&site, &server).fetch().file("/etc/kubernetes/kubeconfig").unwrap(), KUBECONFIG);
+}

@@ -138,3 +138,14 @@ fn nothing_good_at_start_is_exit_1_with_the_findings() {
     site.run("bootstrap --manifest-dir manifests --secure-port http").fails(2, &["--secure-port"]);
     site.run("bootstrap --manifest-dir manifests --cert tls.crt").fails(2, &["--key"]);
 }
+
+#[test]
+fn a_linked_folder_that_vanishes_is_an_outage_and_no_removal() {
+    let site = Site::new();
+    site.write("mounted/extra.json", config("50-extra", "worker", &[file("/etc/motd", "extra")]).to_string());
+    symlink("../mounted", site.path("manifests/linked")).unwrap();
+    let server = site.serve("");
+    fs::rename(site.path("mounted"), site.path("away")).unwrap();
+    server.wait_for_log("linked: error: cannot read it");
+    assert_eq!(site.standing("worker").motd().unwrap(), "extra");
+}

@@ -87,3 +87,17 @@ fn completions_and_version_are_printed() {
     }
     assert_has(&site.run("version").ok(), &[env!("CARGO_PKG_VERSION")]);
 }
+
+#[test]
+fn check_and_diff_read_from_pipes() {
+    let site = Site::new();
+    let piped = |words: &str| {
+        let mut command = site.program("sh", "-c");
+        crate::support::process::run(
+            command.arg(format!("cat manifests/* | \"$0\" {words}")).arg(crate::support::process::BINARY),
+        )
+        .ok()
+    };
+    assert_eq!(piped("check /dev/stdin"), site.run("check manifests").ok());
+    assert_eq!(piped("diff /dev/stdin manifests -o json"), "[]\n");
+}

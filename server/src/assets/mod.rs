@@ -15,7 +15,7 @@ use serde_json::json;
 
 pub use install::{Install, InstallFlags};
 
-use crate::pki::keyring::{CA_CERT, HOST_FILES};
+use crate::pki::keyring::{ADDRESS, CA_CERT, GIVEN_CA, HOST_FILES, REVOKED, SHARED};
 use crate::pki::{Home, Keyring, Placement};
 use crate::publish::host_files::CONTROL_PLANE_POOL;
 use crate::{clock, disk};
@@ -32,7 +32,7 @@ pub struct Written {
 /// The same input and state give the same bytes, or Terraform would replace hosts.
 pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
     let (state, folder) = (install.flags.state.resolve()?, Folder::open(dest_dir)?);
-    folder.ensure_ca_is(&Home::of(&state).read()?)?;
+    folder.ensure_ca_is(&Home::of(&state).read()?.only(&SHARED))?;
     state.create()?;
     let keyring = Home::of(&state).update(|keyring| provide_keys(install, keyring))?;
     let mut remarks = install.remarks();
@@ -67,9 +67,8 @@ fn provide_keys(install: &Install, keyring: &mut Keyring) -> Result<Keyring> {
     keyring.put(HOST_FILES, (install.flags.pki == Placement::HostFiles).then(Vec::new));
     keyring.set_advertised(&install.flags.advertise);
     // Whatever a server noted here of its own address or certificate does not hold for the install.
-    let mut keys = keyring.only(&crate::pki::keyring::SHARED);
-    keys.mirror(keyring, &[HOST_FILES, crate::pki::keyring::REVOKED]);
-    Ok(keys)
+    keyring.mirror(&Keyring::default(), &[ADDRESS, GIVEN_CA]);
+    Ok(keyring.only(&[&SHARED[..], &[HOST_FILES, REVOKED]].concat()))
 }
 
 fn terraform_variables(install: &Install, ignition: &BTreeMap<String, String>) -> Result<String> {

@@ -136,6 +136,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
     if let Some(kubeconfig) = args.handoff.handoff_kubeconfig.clone() {
         tokio::spawn(handoff::Handoff::new(instance, args.handoff, kubeconfig)?.run());
+    } else if !instance.handoff.is_closed() {
+        // An unfinished hand-off that nobody asks for any more would show as stuck for ever.
+        instance.chores.report("hand-off", instance.handoff.reset());
     }
     server.serve(write_pointers).await
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use mcs_config::{Comparable, Difference, Finding, Rendered};
+use anyhow::{Context, Result, anyhow, bail};
+use mcs_config::{Comparable, Difference, Finding, Rendered, Snapshot};
 use mcs_store::Target;
 use serde::Serialize;
 
 use super::offline;
 use super::output::{self, OutputFlag};
 use super::place::{PlaceFlags, parse_name};
-use crate::source::{read_manifests, read_snapshot};
+use crate::source::read_file;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -114,29 +114,18 @@ impl Args {
         let path = Path::new(text);
         if !path.exists() && mcs_config::is_valid_name(text) {
             let unknown = || format!("{text} is not a file, a directory or a stored render");
-            return Ok(one(&self
-                .place
-                .open()
-                .await?
-                .render_named(text)
-                .await
-                .with_context(unknown)?
-                .with_context(unknown)?));
+            let stored = self.place.open().await?.render_named(text).await.with_context(unknown)?;
+            return Ok(one(&stored.with_context(unknown)?));
         }
         if path.is_dir() {
             return Ok(Side::Many(offline::targets(&offline::read_pools(path)?)));
         }
-        let snapshot = read_snapshot(path);
+        let (bytes, mut snapshot) = (read_file(path).map_err(|cause| anyhow!("{text}: {cause}"))?, Snapshot::default());
+        snapshot.add_file(text, &bytes);
         match Vec::from_iter(snapshot.objects().filter(|object| object.kind == "MachineConfig")).as_slice() {
             _ if snapshot.pools().next().is_some() => Ok(Side::Many(offline::targets(&snapshot))),
             [config] => Ok(one(&offline::or_report(Rendered::from_object(&config.value))?)),
-            [] => {
-                let bytes = read_manifests(&[path.to_owned()]).remove(path).context("it cannot be read")?;
-                let read = bytes
-                    .map_err(|cause| vec![Finding::error(text, cause)])
-                    .and_then(|bytes| Comparable::from_ignition(text, &bytes));
-                Ok(Side::One(Box::new(offline::or_report(read)?), None))
-            }
+            [] => Ok(Side::One(Box::new(offline::or_report(Comparable::from_ignition(text, &bytes))?), None)),
             _ => bail!("{text} holds several MachineConfigs and no pool to merge them for"),
         }
     }

@@ -9,11 +9,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::output::OutputFlag;
+use crate::clock;
 use crate::fetch::{Client, Failure, Fetched, Step};
 use crate::http::REFUSAL_HEADER;
 use crate::pki::Address;
 use crate::pointer::{Existing, Reference};
-use crate::{clock, disk};
 
 const MAX_CA_BYTES: u64 = 16 << 20;
 const NEW_POINTER: &str = "make a new one with `machine-config-server pointer POOL`";
@@ -80,7 +80,7 @@ impl Args {
     async fn probe(&self, successes: &mut Vec<Success>) -> Result<(), Failure> {
         let unusable = |problem: anyhow::Error| Failure::new(Step::Pointer, problem, NEW_POINTER);
         let pointer = Existing::read(&self.pointer).map_err(unusable)?;
-        first_error(&self.pointer.to_string_lossy(), disk::read(&self.pointer).map_err(unusable)?).map_err(unusable)?;
+        first_error(&self.pointer.to_string_lossy(), pointer.text().to_vec()).map_err(unusable)?;
         let spec = self.spec.unwrap_or(if pointer.version().starts_with("2.") { Spec::V2_2 } else { Spec::V3_6 });
         let authorities = pointer.authorities().iter().map(authority).collect::<Result<Vec<_>>>();
         let client = authorities.and_then(|pems| Client::new(&pems, spec, "probe"));

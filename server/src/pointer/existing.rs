@@ -1,17 +1,21 @@
 //! Reading a pointer, and adding a token to one.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use mcs_store::Target;
 use serde_json::Value;
 use url::Url;
 
 use super::authorization;
-use crate::disk;
+use crate::source::read_file;
 
 /// A pointer that something else wrote, or that we did.
-pub struct Existing(Value);
+pub struct Existing {
+    json: Value,
+    text: Arc<[u8]>,
+}
 
 /// One config that a pointer fetches.
 pub struct Reference {
@@ -35,18 +39,24 @@ impl Reference {
 
 impl Existing {
     pub fn read(path: &Path) -> Result<Self> {
-        let documents = mcs_config::parse_documents(&path.to_string_lossy(), &disk::read(path)?);
+        let bytes = read_file(path).map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+        let documents = mcs_config::parse_documents(&path.to_string_lossy(), &bytes);
         match documents.as_deref() {
             Ok([pointer]) if pointer.pointer("/ignition/version").is_some_and(Value::is_string) => {
-                Ok(Self(pointer.clone()))
+                Ok(Self { json: pointer.clone(), text: bytes })
             }
             Err(findings) if !findings.is_empty() => bail!("{}", findings[0]),
             _ => bail!("{} is not an Ignition config: it has no ignition.version", path.display()),
         }
     }
 
+    /// As it was read.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
     pub fn version(&self) -> &str {
-        self.0["ignition"]["version"].as_str().unwrap_or_default()
+        self.json["ignition"]["version"].as_str().unwrap_or_default()
     }
 
     /// Spec 2 says `append` for `merge`.
@@ -56,11 +66,11 @@ impl Existing {
 
     /// The JSON path of each entry that fetches over HTTP, with what it says.
     fn entries(&self) -> Vec<(String, Reference)> {
-        let config = &self.0["ignition"]["config"];
+        let config = &self.json["ignition"]["config"];
         let listed = 0..config[self.list_key()].as_array().map_or(0, Vec::len);
         let places = listed.map(|index| format!("/ignition/config/{}/{index}", self.list_key()));
         let describe = |place: String| {
-            let entry = self.0.pointer(&place)?;
+            let entry = self.json.pointer(&place)?;
             let url =
                 Url::parse(entry["source"].as_str()?).ok().filter(|url| matches!(url.scheme(), "https" | "http"))?;
             let header =
@@ -77,7 +87,7 @@ impl Existing {
 
     /// The entries of `certificateAuthorities`.
     pub fn authorities(&self) -> &[Value] {
-        self.0["ignition"]["security"]["tls"]["certificateAuthorities"].as_array().map_or(&[], Vec::as_slice)
+        self.json["ignition"]["security"]["tls"]["certificateAuthorities"].as_array().map_or(&[], Vec::as_slice)
     }
 
     /// Gives the token to the entries that fetch `pool`, and puts the overlay's after the last of them.
@@ -97,9 +107,9 @@ impl Existing {
         }
         if let Some(overlay) = overlay.filter(|host| !ours.iter().any(|(_, entry)| fetches(entry, host))) {
             let (list, _) = last_place.rsplit_once('/').unwrap_or_default();
-            let mut entry = self.0.pointer(last_place).cloned().unwrap_or_default();
+            let mut entry = self.json.pointer(last_place).cloned().unwrap_or_default();
             entry.as_object_mut().and_then(|entry| entry.remove("verification"));
-            let entries = self.0.pointer_mut(list).and_then(Value::as_array_mut);
+            let entries = self.json.pointer_mut(list).and_then(Value::as_array_mut);
             let entries =
                 entries.context("the pointer replaces its config, so an overlay cannot be merged after it")?;
             entries.push(entry);
@@ -107,12 +117,12 @@ impl Existing {
             url.set_path(&overlay.path());
             self.give_token(&place, url, token)?;
         }
-        Ok(self.0.to_string())
+        Ok(self.json.to_string())
     }
 
     fn give_token(&mut self, place: &str, mut url: Url, token: &str) -> Result<()> {
         let has_headers = !["2.", "3.0."].iter().any(|old| self.version().starts_with(old));
-        let entry = self.0.pointer_mut(place).context("the pointer is malformed")?;
+        let entry = self.json.pointer_mut(place).context("the pointer is malformed")?;
         let kept: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| name != "token").collect();
         if !has_headers
             || kept.len() < url.query_pairs().count()

@@ -6,4 +6,4 @@ mod reading;
 
 pub use directory::{Directory, Layout, is_overlay, read_api_server};
 pub use follow::{Follower, REMOVAL_WAIT, SETTLE};
-pub use reading::{read_manifests, read_snapshot};
+pub use reading::{read_file, read_manifests, read_snapshot};

@@ -87,10 +87,15 @@ impl Reading {
                 Ok(_) => {}
                 Err(error) => {
                     let path = error.path().unwrap_or(root);
+                    // A link to a folder that has gone, as with an unmounted disk, has not deleted its manifests.
+                    let held_manifests = previous
+                        .manifests
+                        .range(path.to_owned()..)
+                        .next()
+                        .is_some_and(|(known, _)| known.starts_with(path));
+                    let matters = is_manifest(path) || path.is_dir() || held_manifests;
                     // A link is followed before its name is filtered, and an editor's lock is a hidden link to nowhere.
-                    let unrelated =
-                        error.depth() > 0 && (has_hidden_name(path) || !(is_manifest(path) || path.is_dir()));
-                    if !unrelated {
+                    if error.depth() == 0 || (matters && !has_hidden_name(path)) {
                         let cause =
                             error.io_error().map_or("it links back to its own folder".to_owned(), io::Error::to_string);
                         self.manifests.insert(path.to_owned(), Err(format!("cannot read it: {cause}")));
@@ -101,7 +106,6 @@ impl Reading {
     }
 
     fn read(&mut self, path: &Path, previous: &Self, known: &BTreeMap<PathBuf, Contents>) -> Contents {
-        let unreadable = |error: io::Error| format!("cannot read it: {error}");
         let metadata = fs::metadata(path).map_err(unreadable)?;
         let stamp = Stamp::of(&metadata);
         self.last_change = self.last_change.max(Some(stamp.changed));
@@ -113,16 +117,7 @@ impl Reading {
             Some(Ok(bytes)) if previous.stamps.get(path) == Some(&stamp) => Ok(bytes.clone()),
             // Opening a pipe would wait for a writer.
             _ if !metadata.is_file() => Err("it is not a regular file".to_owned()),
-            _ if metadata.len() > MAX_FILE_BYTES => {
-                Err(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))
-            }
-            _ => {
-                let mut bytes = Vec::new();
-                File::open(path)
-                    .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-                    .map_err(unreadable)?;
-                Ok(bytes.into())
-            }
+            _ => read_file(path),
         }
     }
 
@@ -136,6 +131,22 @@ impl Reading {
         }
         snapshot
     }
+}
+
+fn unreadable(error: io::Error) -> String {
+    format!("cannot read it: {error}")
+}
+
+/// Also from a pipe, which has no length to check beforehand.
+pub fn read_file(path: &Path) -> Contents {
+    let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
+    let fits = |length: u64| length <= MAX_FILE_BYTES;
+    if fits(file.metadata().map_err(unreadable)?.len())
+        && fits(file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64)
+    {
+        return Ok(bytes.into());
+    }
+    Err(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))
 }
 
 fn is_hidden(entry: &DirEntry) -> bool {
@@ -155,7 +166,10 @@ pub fn read_snapshot(path: &Path) -> Snapshot {
 pub fn read_manifests(paths: &[PathBuf]) -> BTreeMap<PathBuf, Contents> {
     let mut reading = Reading::default();
     for path in paths {
-        reading.walk(path, &[&MANIFEST_ENDINGS[..], &["ign"]].concat(), &Reading::default());
+        match path.is_dir() {
+            true => reading.walk(path, &[&MANIFEST_ENDINGS[..], &["ign"]].concat(), &Reading::default()),
+            false => drop(reading.manifests.insert(path.clone(), read_file(path))),
+        }
     }
     reading.manifests
 }
