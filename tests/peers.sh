@@ -6,12 +6,18 @@ dracut_module=usr/lib/dracut/modules.d/30ignition
 PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/$dracut_module:$peers/conda/bin
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/debian/usr/lib/$HOSTTYPE-linux-gnu
 
-# Each argument is PROGRAM:PACKAGE.
-provide_debian_peers() {
-    local pair archive missing=()
+# Here and below, each argument is PROGRAM:PACKAGE.
+find_missing() {
+    local pair
+    missing=()
     for pair in "$@"; do
         command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
     done
+}
+
+provide_debian_peers() {
+    local archive
+    find_missing "$@"
     [ ${#missing[@]} -gt 0 ] && command -v apt-get >/dev/null || return 0
     echo "Fetching ${missing[*]} into $peers"
     mkdir -p "$peers"/apt/{lists,archives}/partial "$peers/debian"
@@ -26,13 +32,14 @@ provide_debian_peers() {
 }
 
 provide_conda_peers() {
-    local program
-    for program in etcd kube-apiserver kube-controller-manager kubectl tofu; do
-        if ! command -v "$program" >/dev/null && command -v micromamba >/dev/null; then
-            echo "Fetching etcd, Kubernetes and OpenTofu into $peers"
-            micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge \
-                etcd kubernetes-server kubernetes-client opentofu || true
-            return
-        fi
-    done
+    local action=create
+    find_missing "$@"
+    [ ${#missing[@]} -gt 0 ] && command -v micromamba >/dev/null || return 0
+    echo "Fetching ${missing[*]} into $peers"
+    [ -d "$peers/conda/conda-meta" ] && action=install
+    micromamba "$action" --yes --quiet --prefix "$peers/conda" --channel conda-forge "${missing[@]}" || true
+}
+
+provide_kubernetes() {
+    provide_conda_peers etcd:etcd kube-apiserver:kubernetes-server kubectl:kubernetes-client
 }
