@@ -200,3 +200,16 @@ fn it_refuses_to_start_beside_openshifts_operator() {
     cluster.spawn_replica(&site, "").finish().fails(1, &["machine-config-operator is here", "without --standalone"]);
     assert!(cluster.get(SECRET).is_null());
 }
+
+#[test]
+fn pointers_name_the_replicas_machine_until_a_name_is_chosen() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (cluster, site) = (Kubernetes::with_deployment(), Site::empty());
+    cluster.apply(&[motd("worker", "first"), pool("worker")]);
+    let replica = cluster.replica(&site, "");
+    await_ready(&replica);
+    let mint = |flags: &str| site.mint(&format!("worker {flags} {}", cluster.admin()));
+    let (default, chosen, later) = (mint(""), mint("--advertise api.example.test"), mint(""));
+    assert_eq!((later.name.as_str(), later.port), ("api.example.test", replica.port));
+    [chosen, later, default].iter().for_each(|pointer| pointer.await_motd("first"));
+}

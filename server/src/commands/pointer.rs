@@ -148,19 +148,16 @@ impl Args {
     }
 }
 
-/// After the names that are there, since the first is what other pointers use.
+/// After any names that were chosen, since the first is what other pointers use, but before a server's default name.
 fn add_name(keyring: &mut Keyring, name: Option<&Address>) -> Result<Keyring> {
     let mut names = keyring.advertised()?;
     if let Some(name) = name.filter(|name| names.iter().all(|known| known.host != name.host)) {
-        if names.is_empty() {
-            names.extend(
-                keyring
-                    .pointer_address()?
-                    .filter(|served| served.host != name.host)
-                    .map(|served| Address { port: None, ..served }),
-            );
+        let (current, first_choice) = (keyring.pointer_address()?, names.is_empty());
+        names.push(Address { port: name.port.or(current.as_ref().and_then(|current| current.port)), ..name.clone() });
+        if first_choice {
+            names.extend(current.filter(|default| default.host != name.host));
+            keyring.put(ADDRESS, None);
         }
-        names.push(name.clone());
         keyring.set_advertised(&names);
     }
     Ok(keyring.clone())

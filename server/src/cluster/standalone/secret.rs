@@ -14,7 +14,7 @@ use crate::cluster::keys::{keyring_of, secret_object};
 use crate::cluster::kind::Kind;
 use crate::cluster::replica::view::Feed;
 use crate::names::{CA_CONFIG_MAP, PKI_SECRET};
-use crate::pki::keyring::{CA_CERT, GIVEN_CA};
+use crate::pki::keyring::{ADDRESS, ADVERTISE, CA_CERT, GIVEN_CA};
 use crate::pki::{Address, Keyring};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -87,7 +87,11 @@ impl Custodian<'_> {
     /// Adds what `pointer --kubeconfig` must know of how this replica serves.
     fn announce(&self, shared: &mut Keyring) -> Result<()> {
         shared.advertise_first(self.advertise)?;
-        shared.mirror(&self.replica.instance.keeper.current().keyring, &[GIVEN_CA]);
+        let own = &self.replica.instance.keeper.current().keyring;
+        shared.mirror(own, &[GIVEN_CA]);
+        // Until a name is chosen, pointers go to the machine of the first replica.
+        let default = shared.get(ADDRESS).or(own.get(ADDRESS)).filter(|_| !shared.has(ADVERTISE));
+        shared.put(ADDRESS, default.map(<[u8]>::to_vec));
         Ok(())
     }
 
