@@ -49,6 +49,45 @@ fn joined_files_keep_their_documents_and_lose_the_empty_ones() {
 }
 
 #[test]
+fn an_apostrophe_may_be_escaped_in_double_quotes_and_nowhere_else() {
+    let text = r#"
+"é\'": ["\'", "a\\'b", "\\\'\'", 'c\', 'd\''"\', e\'f] # "\'
+plain: a "\'"
+block: |
+  "\'"
+folded: &a !!str "a\'
+  \'b"
+"#;
+    let meant = json!({
+        "é'": ["'", r"a\'b", r"\''", r"c\", r#"d\'"\"#, r"e\'f"],
+        "plain": r#"a "\'""#,
+        "block": "\"\\'\"\n",
+        "folded": "a' 'b",
+    });
+    assert_eq!(read(text), [meant]);
+}
+
+#[test]
+fn a_comment_needs_no_space_after_a_quote_or_a_bracket() {
+    let text = "a: \"1\"#it's\nb: '2'#\"\nc: [#]\n  3,#\n  4]#: x\nd: {}#\ne: |#\n  \"\"#5\nf]#: g\"#h\ni: \"#'#]#\"#";
+    let meant = json!({"a": "1", "b": "2", "c": [3, 4], "d": {}, "e": "\"\"#5\n", "f]#": "g\"#h", "i": "#'#]#"});
+    assert_eq!(read(text), [meant]);
+}
+
+#[test]
+fn go_yamls_extras_leave_findings_on_their_lines() {
+    assert_says(refused("a: \"\\'\"#\nb: \"\\'\"\nc: \"\\q\""), &["a.yaml:3: error", "backslash"]);
+    let said = warnings("a: 1\na: 2\nb: \"\\'\"#\nb: 3");
+    assert_says(&said, &["a.yaml:3: warning", "a.yaml:5: warning"]);
+    assert_eq!(said.lines().count(), 2);
+}
+
+#[test]
+fn go_yamls_extras_may_be_on_every_line_of_a_long_file() {
+    assert_eq!(read("- \"\\'\"#\n".repeat(20_000)), [json!(vec!["'"; 20_000])]);
+}
+
+#[test]
 fn a_merge_key_fills_in_and_the_first_of_several_wins() {
     let read = read("- &a {x: 1, z: 1}\n- &b {x: 2, w: 2}\n- {<<: [*a, *b], z: 3}");
     assert_eq!(read[0][2], json!({"x": 1, "w": 2, "z": 3}));

@@ -2,6 +2,7 @@
 
 mod emit;
 mod json;
+mod lenient;
 mod lines;
 mod scalar;
 mod tree;

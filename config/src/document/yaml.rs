@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
+use granit_parser::{BorrowedInput, ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use serde_json::Value;
 
-use super::scalar;
 use super::tree::{Builder, Refusal};
+use super::{lenient, scalar};
 
 /// Files joined with `cat` keep a byte-order mark at the start of each.
 const JOINED_MARK: &str = "\n\u{feff}";
@@ -18,8 +18,24 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
     if let Some(line) = text.lines().position(|line| line.contains('\0')) {
         return Err(Refusal::new(line + 1, "it holds a NUL byte; save it as UTF-8 text"));
     }
-    for event in Parser::new_from_str(&text) {
-        let (event, span) = event.map_err(|error| refusal(&error, &text))?;
+    let mut stopped_by = feed(Parser::new_from_str(&text), builder)?;
+    if stopped_by.as_ref().is_some_and(lenient::may_mend) {
+        *builder = Builder::default();
+        stopped_by = match lenient::unescape_apostrophes(&text) {
+            Ok(mended) => feed(lenient::parser(&mended), builder)?,
+            Err(error) => Some(error),
+        };
+    }
+    stopped_by.map_or(Ok(()), |error| Err(refusal(&error, &text)))
+}
+
+/// Gives the error in the grammar that stopped it, if one did.
+fn feed<'a>(parser: Parser<'a, impl BorrowedInput<'a>>, builder: &mut Builder) -> Result<Option<ScanError>, Refusal> {
+    for event in parser {
+        let (event, span) = match event {
+            Ok(parsed) => parsed,
+            Err(error) => return Ok(Some(error)),
+        };
         let line = u32::try_from(span.start.line()).unwrap_or(u32::MAX);
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
@@ -37,7 +53,7 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
             _ => {}
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn meaning(text: Cow<str>, plain: bool, tag: Option<&Tag>, line: u32) -> Result<Value, Refusal> {
@@ -61,9 +77,7 @@ fn refusal(error: &ScanError, text: &str) -> Refusal {
         _ if nearby.clone().any(|line| line.starts_with("```")) => "remove the Markdown fence".into(),
         _ if nearby.any(|line| line.contains('\u{a0}')) => "this line or the one above has a no-break space".into(),
         ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character; put it in quotes".into(),
-        ErrorKind::UnknownQuotedScalarEscape => {
-            "a backslash in double quotes starts no escape; double it, or leave it out before a '".into()
-        }
+        ErrorKind::UnknownQuotedScalarEscape => "a backslash in double quotes starts no escape; double it".into(),
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation

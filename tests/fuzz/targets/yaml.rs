@@ -7,6 +7,11 @@ use serde_json::json;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let documents = parse_documents("a.yaml", bytes).unwrap_or_default();
     let text = String::from_utf8_lossy(bytes);
+    // This first document sends the rest down the lenient path, which must not change it. JSON has its own reader.
+    if !documents.is_empty() && text.as_bytes() == bytes && !text.trim_start().starts_with(['{', '\u{feff}']) {
+        let lenient = parse_documents("a.yaml", format!("\"\\'\"#\n...\n{text}").as_bytes());
+        assert_eq!(lenient, Ok([&[json!("'")], &documents[..]].concat()));
+    }
     for value in documents.into_iter().chain([json!(text), json!({&*text: [text]})]) {
         let written = to_yaml(&value);
         assert_eq!(parse_documents("b.yaml", written.as_bytes()), Ok(vec![value]), "{written:?}");
