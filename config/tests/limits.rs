@@ -1,5 +1,7 @@
 //! Input past a limit is refused in words that name the limit.
 
+use std::time::Instant;
+
 use mcs_config::*;
 use serde_json::json;
 
@@ -51,6 +53,58 @@ fn an_error_after_a_flood_of_warnings_still_counts() {
     let report = check_ignition(&ignition("3.2.0", storage("files", entries.into())));
     assert!(report.has_errors() && report.findings.len() == 1001);
     assert_says(said(&report.findings), &["limit of 1000"]);
+}
+
+/// The cost is measured against parsing the same file, so that it holds on any machine.
+#[track_caller]
+fn assert_cheaply_refused(template: &serde_json::Value, entry: &str, count: usize) {
+    let text = template.to_string().replace("\"FLOOD\"", &format!("[{}]", vec![entry; count].join(",")));
+    let files = [("a.json".to_owned(), text.into_bytes())];
+    let is_cheap = |_| {
+        let start = Instant::now();
+        assert!(parse_documents("a.json", &files[0].1).is_ok());
+        let parsing = start.elapsed();
+        let report = check(&files);
+        assert!(report.has_errors() && report.findings.len() < 1010, "{template}");
+        start.elapsed() - parsing < parsing * 4
+    };
+    assert!((0..3).any(is_cheap), "{template}");
+}
+
+#[test]
+fn empty_entries_up_to_the_limit_on_values_cost_little_more_than_parsing_them() {
+    assert_cheaply_refused(&worker("a", "3.2.0", storage("files", "FLOOD".into())), "{}", 1_900_000);
+}
+
+#[test]
+fn a_flood_of_errors_in_any_list_costs_little_more_than_parsing_it() {
+    let selector = json!({"machineConfigSelector": {"matchExpressions": "FLOOD"}});
+    for (template, entry) in [
+        (ignition("3.2.0", storage("links", "FLOOD".into())), "1"),
+        (ignition("3.2.0", json!({"systemd": {"units": [{"name": "a.service", "dropins": "FLOOD"}]}})), "{}"),
+        (ignition("2.2.0", storage("files", "FLOOD".into())), "{}"),
+        (of_role("worker", "a", json!({"extensions": "FLOOD", "config": ignition("3.2.0", json!({}))})), "1"),
+        (object("MachineConfigPool", "a", selector), "{}"),
+        (json!({"apiVersion": API_VERSION, "kind": "MachineConfigList", "items": "FLOOD"}), "{}"),
+    ] {
+        assert_cheaply_refused(&template, entry, 300_000);
+    }
+}
+
+#[test]
+fn a_flood_of_warnings_loses_no_entry_in_any_spec() {
+    let entries = (0..1500).map(|index| with(file(&format!("/{index}"), ""), &["mdoe"], 1));
+    let config = plain_host(&[files("a", &entries.collect::<Vec<_>>())]);
+    for spec in Spec::ALL {
+        assert_eq!(body(&config, spec)["storage"]["files"][1499]["path"], "/1499");
+    }
+}
+
+#[test]
+fn a_list_does_not_multiply_its_own_fields_by_its_items() {
+    let long = "x".repeat(100_000);
+    let list = json!({"apiVersion": long, "kind": format!("{long}List"), "items": [{}]});
+    assert!(snapshot(&[list]).objects().all(|item| item.value.to_string().len() < 1000));
 }
 
 #[test]

@@ -40,15 +40,15 @@ pub struct Config {
     pub declared: Version,
 }
 
-/// Decodes and validates. There is a config unless its version is unusable, even if it has errors.
+/// Decodes and validates. There is a config even if it has errors, unless they are too many or in its version.
 pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Option<Config> {
     let declared = declared_version(At::root(raw), problems)?;
     let (value, rules) = match Spec::of(declared).filter(|spec| *spec >= Spec::V3_0) {
         Some(spec) => (decode(model::CONFIG, At::root(raw), Dialect::Ignition(declared), problems), spec),
-        None => (legacy::raise(raw, declared, container, problems), Spec::V3_0),
+        None => (legacy::raise(raw, declared, container, problems)?, Spec::V3_0),
     };
     validate(&value, rules, container, problems);
-    Some(Config { value, declared })
+    (!problems.is_settled()).then_some(Config { value, declared })
 }
 
 /// Writes a config in another spec. Whatever that spec lacks is left out, so ask [`needs`] first.

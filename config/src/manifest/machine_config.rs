@@ -137,7 +137,8 @@ fn check_names(metadata: At, labels: &Labels, problems: &mut Problems) {
 fn check_settings(spec: At, settings: &Settings, problems: &mut Problems) {
     let known_kernel = settings.has_other_kernel() || matches!(settings.kernel_type.as_str(), "" | "default");
     problems.error_if(!known_kernel, spec.get("kernelType"), "it must be default, realtime or 64k-pages");
-    for extension in spec.get("extensions").items().filter(|extension| !EXTENSIONS.contains(&extension.text())) {
+    let unknown = spec.get("extensions").items().filter(|extension| !EXTENSIONS.contains(&extension.text()));
+    problems.check_each(unknown, |extension, problems| {
         let cause = format!("{} is not one of {}", quoted_word(extension.text()), EXTENSIONS.join(", "));
         // OpenShift looks at extensions only in a MachineConfig that has an Ignition config.
         if spec.get("config").is_set() {
@@ -145,7 +146,7 @@ fn check_settings(spec: At, settings: &Settings, problems: &mut Problems) {
         } else {
             problems.warn(extension, cause);
         }
-    }
+    });
 }
 
 fn read_config(raw: &Value, problems: &mut Problems) -> Option<Config> {

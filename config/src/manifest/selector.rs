@@ -27,7 +27,7 @@ impl Selector {
         let labels = super::object::labels_of(at.get("matchLabels").value).into_iter();
         let mut requirements: Vec<_> =
             labels.map(|(key, value)| Requirement { key, values: [value].into(), negated: false }).collect();
-        for expression in at.get("matchExpressions").items() {
+        problems.check_each(at.get("matchExpressions").items(), |expression, problems| {
             let (key, operator, values) = (expression.get("key"), expression.get("operator"), expression.get("values"));
             problems.error_if(!key.is_given(), key, "it is missing");
             match operator.text() {
@@ -40,7 +40,7 @@ impl Selector {
                 values: values.items().map(|value| value.text().to_owned()).collect(),
                 negated: matches!(operator.text(), "NotIn" | "DoesNotExist"),
             });
-        }
+        });
         Self(requirements)
     }
 

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::index::Index;
 use super::{CONTROLLER_CONFIG, ControllerConfig, MACHINE_CONFIG, MachineConfig, Object, POOL, Pool, is_rendered};
 use crate::document::{self, Document, Lines, Parsed};
-use crate::finding::{Finding, Severity, in_reading_order};
+use crate::finding::{Finding, Severity, in_reading_order, shortened};
+use crate::limits::MAX_PROBLEMS;
 use crate::names::{API_GROUP, API_VERSION};
 use crate::render::Rendered;
 use crate::schema::{closest, remove, text_of};
@@ -139,17 +140,23 @@ impl Snapshot {
             _ => return self.add_finding(Finding::new(Severity::Error, file, line, "List: items must be a list")),
         };
         let item_kind = text_of(&value["kind"]).strip_suffix("List").filter(|kind| !kind.is_empty());
-        let mut item_lines = item_lines.children.into_iter();
+        // Each item gets a copy, so their length would multiply.
+        let (item_kind, api_version) = (item_kind.map(shortened), shortened(text_of(&value["apiVersion"])));
+        let (mut item_lines, mut blanks) = (item_lines.children.into_iter(), 0);
         for mut item in items {
             let mut lines = item_lines.next().unwrap_or_default();
+            // Items that do not say what they are all fare alike, so more of them would change no verdict.
+            let blank = ["apiVersion", "kind", "metadata"].iter().all(|key| item.get(key).is_none());
+            blanks += usize::from(blank && !item.is_null());
+            if item.is_null() || (blank && blanks > MAX_PROBLEMS) {
+                continue;
+            }
             // An API server leaves these out of the items of a typed list.
-            if let (Some(kind), Some(members)) = (item_kind, item.as_object_mut()) {
+            if let (Some(kind), Some(members)) = (item_kind.as_deref(), item.as_object_mut()) {
                 lines.add_member(members, "kind", kind.into());
-                lines.add_member(members, "apiVersion", value["apiVersion"].clone());
+                lines.add_member(members, "apiVersion", api_version.as_ref().into());
             }
-            if !item.is_null() {
-                self.add_document(file, Document { value: item, lines });
-            }
+            self.add_document(file, Document { value: item, lines });
         }
     }
 }

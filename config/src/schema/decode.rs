@@ -1,9 +1,12 @@
 //! Copies the fields that a shape knows out of a value, and reports the wrong types and unknown keys.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
 use super::{At, Field, Key, Kind, Problems, Shape};
 use crate::finding::quoted_word;
+use crate::limits::MAX_PROBLEMS;
 use crate::spec::Version;
 
 #[derive(Clone, Copy)]
@@ -14,8 +17,9 @@ pub enum Dialect {
 }
 
 /// Nulls and values of the wrong type are left out. List items keep their positions.
+/// Lists are cut short once the value is sure to be refused with more findings than are listed.
 pub fn decode(shape: Shape, at: At, dialect: Dialect, problems: &mut Problems) -> Value {
-    Decoder { dialect, problems }.object(shape, at).into()
+    Decoder { dialect, problems, duplicates: 0 }.object(shape, at).into()
 }
 
 /// The candidate that the word is probably a misspelling of.
@@ -29,6 +33,8 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 struct Decoder<'p> {
     dialect: Dialect,
     problems: &'p mut Problems,
+    /// Validation makes an error of each, but only after they have all taken their memory.
+    duplicates: usize,
 }
 
 impl Decoder<'_> {
@@ -78,9 +84,9 @@ impl Decoder<'_> {
             (Kind::Labels, Value::Object(labels)) => {
                 return Some(labels.keys().map(|key| (key.clone(), self.text(at.get(key)))).collect());
             }
-            (Kind::Texts(_), Value::Array(_)) => return Some(at.items().map(|item| self.text(item)).collect()),
+            (Kind::Texts(key), Value::Array(_)) => return Some(self.list(key, at, Self::text)),
             (Kind::Objects(shape, key), Value::Array(_)) => {
-                return Some(at.items().map(|item| self.item(shape, key, item)).collect());
+                return Some(self.list(key, at, |decoder, item| decoder.item(shape, key, item)));
             }
             (Kind::Text, _) => "a string",
             (Kind::Integer, _) => "a whole number",
@@ -90,6 +96,18 @@ impl Decoder<'_> {
         };
         self.mismatch(at, expected);
         None
+    }
+
+    fn list(&mut self, key: Key, at: At, decode_item: impl Fn(&mut Self, At) -> Value) -> Value {
+        let (mut decoded, mut keys) = (Vec::new(), HashSet::new());
+        for item in at.items() {
+            if self.duplicates > MAX_PROBLEMS || self.problems.is_settled() {
+                break;
+            }
+            let item = decoded.push_mut(decode_item(self, item));
+            self.duplicates += usize::from(key != Key::None && !keys.insert(key.of(item).into_owned()));
+        }
+        decoded.into()
     }
 
     fn text(&mut self, at: At) -> Value {

@@ -158,11 +158,9 @@ pub struct Problems(pub Vec<Problem>);
 impl Problems {
     pub fn add(&mut self, severity: Severity, place: Place, cause: impl Into<String>) -> &mut Problem {
         let mut problem = Problem { severity, place, cause: cause.into(), other: None, names_its_key: false };
-        if self.0.len() > MAX_PROBLEMS
-            && let Some(overflow) = self.0.pop()
-        {
+        if self.0.len() >= MAX_PROBLEMS {
             // One last slot stands for all the rest, and is an error if any of them is.
-            problem.severity = severity.min(overflow.severity);
+            problem.severity = self.0.drain(MAX_PROBLEMS..).map(|overflow| overflow.severity).fold(severity, Ord::min);
             problem.place = Place::default();
             problem.cause = format!("there are more findings than the limit of {MAX_PROBLEMS} a config");
         }
@@ -175,6 +173,16 @@ impl Problems {
 
     pub fn warn(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
         self.add(Severity::Warning, at.place(), cause)
+    }
+
+    /// Checks each item, until the outcome is settled.
+    pub fn check_each<T>(&mut self, items: impl IntoIterator<Item = T>, mut check: impl FnMut(T, &mut Self)) {
+        for item in items {
+            if self.is_settled() {
+                return;
+            }
+            check(item, self);
+        }
     }
 
     pub fn error_if(&mut self, wrong: bool, at: At, cause: &str) {
@@ -191,6 +199,11 @@ impl Problems {
 
     pub fn check<T>(&mut self, at: At, verdict: Result<T, impl ToString>) -> Option<T> {
         verdict.map_err(|cause| self.error(at, cause.to_string())).ok()
+    }
+
+    /// Whether the limit is passed and the verdict is an error, so that looking further would change nothing.
+    pub fn is_settled(&self) -> bool {
+        self.0.get(MAX_PROBLEMS).is_some_and(|overflow| overflow.severity == Severity::Error)
     }
 
     pub fn has_errors(&self) -> bool {

@@ -7,12 +7,15 @@ use crate::ignition::{Container, path};
 use crate::schema::{At, Dialect, Problems, decode, items_mut, remove, text_of};
 use crate::spec::Version;
 
-pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut Problems) -> Value {
+pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut Problems) -> Option<Value> {
     let mut config = decode(model::CONFIG, At::root(raw), Dialect::Ignition(version), problems);
     check_nodes(At::root(&config).get("storage"), container, problems);
     check_the_rest(At::root(&config), container, problems);
     for user in At::root(raw).get("passwd").get("users").items() {
         problems.warn_if(user.get("create").is_set(), user.get("create"), "it is ignored; move its fields up a level");
+    }
+    if problems.is_settled() {
+        return None;
     }
     if container != Container::File {
         repeats::resolve_as_openshift(&mut config, problems);
@@ -22,7 +25,7 @@ pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut
     if container == Container::File {
         repeats::fold_writes(&mut config);
     }
-    config
+    Some(config)
 }
 
 /// A file on its own may be what a server wrote, with each filesystem named for its mount point.
@@ -31,7 +34,7 @@ fn is_placeable(filesystem: &str, container: Container) -> bool {
 }
 
 fn check_nodes(storage: At, container: Container, problems: &mut Problems) {
-    for node in NODE_LISTS.into_iter().flat_map(|list| storage.get(list).items()) {
+    problems.check_each(NODE_LISTS.into_iter().flat_map(|list| storage.get(list).items()), |node, problems| {
         let (filesystem, path) = (node.get("filesystem"), node.get("path"));
         let cause = "it must be root: spec 2 does not say where any other filesystem is mounted";
         problems.error_if(!is_placeable(filesystem.text(), container), filesystem, cause);
@@ -40,7 +43,7 @@ fn check_nodes(storage: At, container: Container, problems: &mut Problems) {
         }
         let contradictory = node.get("append").is_given() && node.get("overwrite").is_given();
         problems.error_if(contradictory, node, "it cannot both append and overwrite");
-    }
+    });
 }
 
 fn check_the_rest(root: At, container: Container, problems: &mut Problems) {
@@ -51,13 +54,13 @@ fn check_the_rest(root: At, container: Container, problems: &mut Problems) {
             problems.error_if(sectors.is_set(), sectors, "sectors cannot be translated; use spec 3 and its MiB fields");
         }
     }
-    for filesystem in root.get("storage").get("filesystems").items() {
+    problems.check_each(root.get("storage").get("filesystems").items(), |filesystem, problems| {
         if filesystem.get("name").text() == ROOT_FILESYSTEM {
             problems.warn(filesystem, "a spec 2 filesystem named root is ignored; use spec 3");
         } else if container != Container::File {
             problems.error(filesystem, "spec 2 does not say where it is mounted; use spec 3 and give it a path");
         }
-    }
+    });
 }
 
 /// The oldest specs cannot tell these from absent, and what OpenShift makes of them decides a rendered name.

@@ -21,6 +21,9 @@ use crate::spec::Spec;
 pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut Problems) {
     let root = At::root(config);
     refuse_duplicates(model::CONFIG, root, problems);
+    if problems.is_settled() {
+        return;
+    }
     resource::validate(config, spec, problems);
     nodes::validate(config, spec, container, problems);
     disks::validate(root.get("storage"), spec, problems);
@@ -38,7 +41,7 @@ fn refuse_duplicates(shape: Shape, at: At, problems: &mut Problems) {
         if let Kind::Object(inner) = field.kind {
             refuse_duplicates(inner, at, problems);
         }
-        for item in at.items() {
+        problems.check_each(at.items(), |item, problems| {
             if let Some(key) = field.key()
                 && let Some(list) = holders.insert((field.namespace, key.of(item.value)), field.name)
             {
@@ -47,7 +50,7 @@ fn refuse_duplicates(shape: Shape, at: At, problems: &mut Problems) {
             if let Kind::Objects(inner, _) = field.kind {
                 refuse_duplicates(inner, item, problems);
             }
-        }
+        });
     }
 }
 
