@@ -132,3 +132,31 @@ fn each_pool_is_reported_with_its_specs_whether_or_not_it_is_already_rendered() 
         assert_eq!(json!(check(&as_files(&objects))), expected);
     }
 }
+
+#[test]
+fn a_kind_in_other_letters_is_not_skipped_in_silence() {
+    let report = check(&as_files(&[object("ＭａｃｈｉｎｅＣｏｎｆｉｇ", "a", json!({}))]));
+    assert_says(said(&report.findings), &["0.yaml:2: warning", "only ASCII letters"]);
+}
+
+#[test]
+fn text_that_is_nearly_json_is_refused_by_what_was_done_to_it() {
+    for (text, line, cause) in [
+        ("// note\n{\n\"ignition\": {}}", 1, "no comments"),
+        ("{\n\"ignition\": {}\n/* note */}", 3, "no comments"),
+        ("\u{feff}{\"ignition\": {},\n}", 2, "remove the comma"),
+        ("{\"ignition\": [1,\r\n]}", 2, "remove the comma"),
+        ("{\"ignition\": {}\n\"storage\": {}}", 2, "missing comma"),
+        ("{\"ignition\":\n{\"version", 2, "cut short"),
+    ] {
+        let said = said(&check(&[("a.ign".into(), text.into())]).findings);
+        assert!(said.lines().any(|it| it.starts_with(&format!("a.ign:{line}: error")) && it.contains(cause)), "{said}");
+    }
+}
+
+#[test]
+fn a_hash_that_fails_for_want_of_compression_says_so() {
+    let hash = format!("sha256-{}", "0".repeat(64));
+    let contents = json!({"source": data_url(&gzip(b"a")), "verification": {"hash": hash}});
+    assert_says(refusal(&[files("a", &[json!({"path": "/a", "contents": contents})])]), &["look like gzip"]);
+}

@@ -11,6 +11,21 @@ pub fn is_json(text: &str) -> bool {
         && Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|next| next.is_ok())
 }
 
+/// Where and why text stops being JSON. serde_json's own words would not name what people usually did.
+pub fn mistake(text: &[u8]) -> Option<Refusal> {
+    let error = Deserializer::from_slice(text).into_iter::<IgnoredAny>().find_map(Result::err)?;
+    let lines_before = text.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
+    let offset = lines_before.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
+    let (before, rest) = text.split_at_checked(offset)?;
+    let cause = match rest {
+        _ if error.is_eof() => "it is cut short",
+        [b'/', b'/' | b'*', ..] | [b'#', ..] => "JSON has no comments",
+        [b'}' | b']', ..] if before.trim_ascii_end().ends_with(b",") => "remove the comma before the closing bracket",
+        _ => "look for a missing comma or bracket, or text that is not in double quotes",
+    };
+    Some(Refusal::new(error.line(), cause))
+}
+
 pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
     let (mut rest, mut line) = (text.as_bytes(), 1);
     while let Some(byte) = rest.first() {

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 pub(crate) use emit::to_go_yaml;
 pub use emit::to_yaml;
+pub(crate) use json::mistake as json_mistake;
 pub(crate) use lines::{Lines, Locator};
 use tree::{Builder, Refusal};
 

@@ -7,7 +7,7 @@ use granit_parser::{BorrowedInput, ErrorKind, Event, Parser, ScalarStyle, ScanEr
 use serde_json::Value;
 
 use super::tree::{Builder, Refusal};
-use super::{lenient, scalar};
+use super::{json, lenient, scalar};
 
 /// Files joined with `cat` keep a byte-order mark at the start of each.
 const JOINED_MARK: &str = "\n\u{feff}";
@@ -69,6 +69,15 @@ fn meaning(text: Cow<str>, plain: bool, tag: Option<&Tag>, line: u32) -> Result<
     Ok(typed.then(|| scalar::typed(&text)).flatten().unwrap_or_else(|| text.into()))
 }
 
+/// In text that starts as JSON does, YAML's grammar fails some way past the mistake, and for another reason.
+fn meant_as_json(text: &str) -> Option<Refusal> {
+    let start = text.trim_start();
+    let opens_an_object = start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '/']));
+    // More documents may follow one that is JSON, and the mistake may be in those.
+    let is_json = (opens_an_object || start.starts_with("//") || start.starts_with("/*")) && !text.contains("\n---");
+    is_json.then(|| json::mistake(text.as_bytes())).flatten()
+}
+
 fn refusal(error: &ScanError, text: &str) -> Refusal {
     let line = error.marker().line();
     let mut nearby = text.lines().skip(line.saturating_sub(2)).take(2);
@@ -76,6 +85,9 @@ fn refusal(error: &ScanError, text: &str) -> Refusal {
         ErrorKind::RecursionLimitExceeded => return Refusal::too_deep(line),
         _ if nearby.clone().any(|line| line.starts_with("```")) => "remove the Markdown fence".into(),
         _ if nearby.any(|line| line.contains('\u{a0}')) => "this line or the one above has a no-break space".into(),
+        _ if let Some(Refusal { line, cause }) = meant_as_json(text) => {
+            return Refusal::new(line, format!("it is not valid YAML or JSON: {cause}"));
+        }
         ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character; put it in quotes".into(),
         ErrorKind::UnknownQuotedScalarEscape => "a backslash in double quotes starts no escape; double it".into(),
         ErrorKind::TabNotAllowed

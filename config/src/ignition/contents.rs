@@ -12,6 +12,8 @@ use crate::finding::shortened;
 use crate::limits::{MAX_DECOMPRESSED_BYTES, MIB};
 use crate::schema::{At, Problems, entry_id, text_of};
 
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
 /// How many more bytes may be decompressed for one config.
 pub struct Budget(u64);
 
@@ -79,7 +81,11 @@ fn check_contents(resource: At, budget: &mut Budget, problems: &mut Problems) ->
         Some(("sha512", stated)) => (digest::<Sha512>(resource.value, &data, budget)?, stated),
         _ => return expand(resource.value, &data, budget, &mut io::sink()),
     };
-    let cause = "it is not the hash of the contents, decoded and decompressed";
+    let cause = if data.starts_with(GZIP_MAGIC) && resource.get("compression").text() != "gzip" {
+        "it is not the hash of the contents, which look like gzip; should compression say gzip?"
+    } else {
+        "it is not the hash of the contents, decoded and decompressed"
+    };
     problems.error_if(!actual.eq_ignore_ascii_case(stated), hash, cause);
     Ok(())
 }

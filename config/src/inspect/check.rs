@@ -102,14 +102,11 @@ fn is_ignition(file: &str, parsed: &Parsed) -> bool {
 fn check_ignition(file: &str, bytes: &[u8], parsed: Parsed) -> Vec<Finding> {
     let mut findings = Vec::new();
     if !parsed.is_json && !parsed.documents.is_empty() {
-        let line =
-            serde_json::from_slice::<serde::de::IgnoredAny>(bytes).err().and_then(|error| error.line().try_into().ok());
-        findings.push(Finding::new(
-            Severity::Error,
-            file,
-            line,
-            "it is not a JSON object, which is all that Ignition reads",
-        ));
+        let mistake = document::json_mistake(encoding_rs::UTF_8.decode(bytes).0.as_bytes());
+        let (line, hint) =
+            mistake.map(|mistake| (Some(mistake.line), format!("; {}", mistake.cause))).unwrap_or_default();
+        let cause = format!("it is not a JSON object, which is all that Ignition reads{hint}");
+        findings.push(Finding::new(Severity::Error, file, line, cause));
     } else if encoding_rs::Encoding::for_bom(bytes).is_some() {
         findings.push(Finding::warning(file, "Ignition cannot read a byte-order mark; save it as UTF-8 without one"));
     }

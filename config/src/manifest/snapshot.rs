@@ -176,8 +176,12 @@ fn without_kind(object: &Object) -> Option<Finding> {
 }
 
 fn near_miss(object: &Object) -> Option<Finding> {
-    let meant = closest(&object.kind, KINDS)?;
     let api_version = text_of(&object.value["apiVersion"]);
+    let Some(meant) = closest(&object.kind, KINDS) else {
+        let impossible = api_version == API_VERSION && !object.kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let cause = "it is skipped, as a kind has only ASCII letters and digits";
+        return impossible.then(|| object.finding(Severity::Warning, &["kind"], cause));
+    };
     if meant != object.kind {
         // The same group has kinds such as MachineOSConfig and MachineConfigNode.
         let misspelt = api_version == API_VERSION && !["MachineOSConfig", "MachineConfigNode"].contains(&&*object.kind);
