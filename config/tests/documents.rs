@@ -161,6 +161,13 @@ fn awkward_keys_and_strings_read_back_as_they_were_written() {
 }
 
 #[test]
+fn a_whole_number_keeps_its_point_in_json_and_loses_it_in_yaml() {
+    let [from_json] = &read(r#"{"a": -2.0}"#)[..] else { panic!() };
+    assert!(from_json["a"].is_f64());
+    assert_eq!(read(to_yaml(from_json)), [json!({"a": -2})]);
+}
+
+#[test]
 fn a_finding_cannot_steer_a_terminal() {
     let finding = Finding::error("a\u{1b}[2J", "b\n\u{202e}é");
     assert_eq!(finding.to_string(), "a\\u{1b}[2J: error: b\\n\\u{202e}é");

@@ -2,7 +2,7 @@
 #![no_main]
 
 use mcs_config::{parse_documents, to_yaml};
-use serde_json::json;
+use serde_json::{Value, json};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let documents = parse_documents("a.yaml", bytes).unwrap_or_default();
@@ -14,6 +14,18 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     for value in documents.into_iter().chain([json!(text), json!({&*text: [text]})]) {
         let written = to_yaml(&value);
-        assert_eq!(parse_documents("b.yaml", written.as_bytes()), Ok(vec![value]), "{written:?}");
+        assert_eq!(parse_documents("b.yaml", written.as_bytes()), Ok(vec![without_points(value)]), "{written:?}");
     }
 });
+
+/// JSON can say `2.0`, but YAML as Kubernetes reads it has only `2`.
+fn without_points(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(without_points).collect(),
+        Value::Object(members) => members.into_iter().map(|(key, member)| (key, without_points(member))).collect(),
+        _ => match value.as_f64().filter(|number| value.is_f64() && number.abs() <= 2f64.powi(53)) {
+            Some(number) if number.fract() == 0.0 => (number as i64).into(),
+            _ => value,
+        },
+    }
+}
