@@ -83,6 +83,7 @@ fn a_flood_of_errors_in_any_list_costs_little_more_than_parsing_it() {
         (ignition("3.2.0", storage("links", "FLOOD".into())), "1"),
         (ignition("3.2.0", json!({"systemd": {"units": [{"name": "a.service", "dropins": "FLOOD"}]}})), "{}"),
         (ignition("2.2.0", storage("files", "FLOOD".into())), "{}"),
+        (worker("a", "2.2.0", json!({"passwd": {"users": "FLOOD"}})), "{}"),
         (of_role("worker", "a", json!({"extensions": "FLOOD", "config": ignition("3.2.0", json!({}))})), "1"),
         (object("MachineConfigPool", "a", selector), "{}"),
         (json!({"apiVersion": API_VERSION, "kind": "MachineConfigList", "items": "FLOOD"}), "{}"),

@@ -11,14 +11,14 @@ pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut
     let mut config = decode(model::CONFIG, At::root(raw), Dialect::Ignition(version), problems);
     check_nodes(At::root(&config).get("storage"), container, problems);
     check_the_rest(At::root(&config), container, problems);
-    for user in At::root(raw).get("passwd").get("users").items() {
-        problems.warn_if(user.get("create").is_set(), user.get("create"), "it is ignored; move its fields up a level");
+    if container != Container::File && !problems.is_settled() {
+        repeats::resolve_as_openshift(&mut config, problems);
     }
     if problems.is_settled() {
         return None;
     }
-    if container != Container::File {
-        repeats::resolve_as_openshift(&mut config, problems);
+    for user in At::root(raw).get("passwd").get("users").items() {
+        problems.warn_if(user.get("create").is_set(), user.get("create"), "it is ignored; move its fields up a level");
     }
     settle_zeroes(&mut config, version);
     translate(&mut config);

@@ -10,9 +10,12 @@ use crate::schema::{At, Problems, items, text_of};
 /// The last of each wins and the lists come out reversed, both of which decide a rendered name.
 pub fn resolve_as_openshift(config: &mut Value, problems: &mut Problems) {
     let root = At::root(config);
-    for user in root.get("passwd").get("users").items() {
+    problems.check_each(root.get("passwd").get("users").items(), |user, problems| {
         let cause = "a spec 2 MachineConfig can have only the user core; use spec 3";
         problems.error_if(user.get("name").text() != "core", user, cause);
+    });
+    if problems.is_settled() {
+        return;
     }
     let mut later = HashSet::new();
     for file in root.get("storage").get("files").items().collect::<Vec<_>>().into_iter().rev() {
