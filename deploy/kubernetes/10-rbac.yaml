@@ -124,13 +124,21 @@ rules:
   - update
 - apiGroups:
   - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+- apiGroups:
+  - ""
   resourceNames:
   - machine-config-server-revoked
   resources:
   - configmaps
   verbs:
+  - get
   - list
   - watch
+  - patch
 - apiGroups:
   - ""
   resources:
@@ -148,12 +156,6 @@ rules:
   - list
   - watch
   - update
-- apiGroups:
-  - ""
-  resources:
-  - configmaps
-  verbs:
-  - create
 - apiGroups:
   - ""
   resourceNames:

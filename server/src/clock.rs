@@ -9,6 +9,8 @@ pub const DAY_SECS: i64 = 24 * 3600;
 /// 2026-01-01. This program is younger, so a clock that reads less is wrong.
 pub const EARLIEST_PLAUSIBLE: i64 = 1_767_225_600;
 
+const LONGEST: Duration = Duration::from_hours(36_500 * 24);
+
 pub fn now() -> i64 {
     Timestamp::now().as_second()
 }
@@ -33,7 +35,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration: SignedDuration = span
         .to_duration(SpanRelativeTo::days_are_24_hours())
         .map_err(|_| "months and years vary in length: use days, such as 90d")?;
-    Duration::try_from(duration).map_err(|_| "a duration cannot be negative".to_owned())
+    Duration::try_from(duration)
+        .ok()
+        .filter(|duration| *duration <= LONGEST)
+        .ok_or_else(|| "expected from 0s to 36500d".to_owned())
 }
 
 pub fn after(now: i64, duration: Duration) -> i64 {

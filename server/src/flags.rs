@@ -29,9 +29,9 @@ pub struct ServerFlags {
     #[arg(long, env = "MCS_SECURE_PORT", value_name = "PORT", default_value_t = SECURE_PORT)]
     pub secure_port: u16,
 
-    /// Also serve plain HTTP on this port, where tokens and configs travel in the clear
+    /// Also serve plain HTTP on this port, where tokens and configs travel in the clear; 0 is off
     #[arg(long, env = "MCS_INSECURE_PORT", value_name = "PORT")]
-    pub insecure_port: Option<u16>,
+    insecure_port: Option<u16>,
 
     /// A name that hosts reach this server by; repeatable. The first goes into pointers, all into the certificate
     /// [default: as last given, else this machine's name]
@@ -61,8 +61,9 @@ pub struct ServerFlags {
     pub pki_dir: Option<PathBuf>,
 
     /// Where the cluster's servers get their keys. With host-files, control-plane hosts receive them in their config
-    #[arg(long, env = "MCS_PKI", value_name = "PLACE", default_value = "secret")]
-    pub pki: Placement,
+    /// [default: as last given here or to `assets`, else secret]
+    #[arg(long, env = "MCS_PKI", value_name = "PLACE")]
+    pub pki: Option<Placement>,
 
     /// Serve pools without a token, to everyone or to these networks
     #[arg(long, env = "MCS_ALLOW_ANONYMOUS", value_name = "CIDR,...")]
@@ -91,6 +92,10 @@ pub struct ServerFlags {
 }
 
 impl ServerFlags {
+    pub fn insecure_port(&self) -> Option<u16> {
+        self.insecure_port.filter(|port| *port != 0)
+    }
+
     /// The certificate to serve with. Upstream's paths are defaults only where we stand in for upstream.
     pub fn given(&self, stands_in: bool) -> anyhow::Result<Option<GivenFiles>> {
         let default =

@@ -56,7 +56,7 @@ impl Server {
         let store = Arc::new(store);
         let metrics = Metrics::new(plan.mode.as_str(), &flags.payload_version)?;
         let handoff = Progress::resume(store.clone())?;
-        let bind = || Ports::bind(flags.listen, flags.secure_port, flags.insecure_port);
+        let bind = || Ports::bind(flags.listen, flags.secure_port, flags.insecure_port());
         let ports = (!handoff.is_closed()).then(bind).transpose()?;
         let port = ports.as_ref().map_or(Ok(flags.secure_port), Ports::secure_port)?;
         let admin = http::bind(Some(flags.metrics_listen.ip()), flags.metrics_listen.port(), "--metrics-listen")?;
@@ -107,7 +107,7 @@ impl Server {
         instance.chores.report("the store", stand_in.cause.clone().map_or(Ok(()), |cause| Err(anyhow!(cause))));
         tokio::spawn(control::serve(instance.clone()));
         tokio::spawn(http::admin::serve(admin, instance.clone()));
-        let (listen, insecure_port) = (flags.listen, flags.insecure_port);
+        let (listen, insecure_port) = (flags.listen, flags.insecure_port());
         Ok(Self { instance, port, ports, listen, insecure_port, descriptors, _stand_in: stand_in })
     }
 
@@ -116,8 +116,12 @@ impl Server {
         let instance = self.instance.clone();
         tokio::spawn(keep_house(instance.clone(), Arc::new(chore)));
         while instance.stop.run_until_cancelled(instance.handoff.port_wanted(true)).await.is_some() {
-            let ports =
-                self.ports.take().map_or_else(|| Ports::bind(self.listen, self.port, self.insecure_port), Ok)?;
+            let bound = self.ports.take().map_or_else(|| Ports::bind(self.listen, self.port, self.insecure_port), Ok);
+            // After `handoff reset`, a replica on this host may hold the port.
+            let Some(ports) = instance.chores.report("listening", bound) else {
+                tokio::time::sleep(HOUSEKEEPING).await;
+                continue;
+            };
             instance.handoff.set_listening(true);
             info!(port = ports.secure_port()?, "listening");
             ports
@@ -139,8 +143,11 @@ fn warn_of_risks(flags: &ServerFlags, instance: &Instance) {
     if !instance.anonymous.is_empty() {
         warn!("--allow-anonymous: the addresses that it covers get every pool's secrets without a token");
     }
-    if let Some(port) = flags.insecure_port {
+    if let Some(port) = flags.insecure_port() {
         warn!("--insecure-port: tokens and configs travel in the clear on port {port}");
+    }
+    if HostFiles::of(&instance.keeper.current().keyring).is_some() {
+        info!("--pki host-files: control-plane hosts receive the serving key and the token key");
     }
     if let Some(fault) = clock::fault() {
         warn!("{fault}");

@@ -18,7 +18,7 @@ const ROOT_KEY: &[u8] = b"ledger";
 pub struct Ledger {
     /// The directory or cluster that `served` came from.
     pub source: String,
-    /// The source's files at the time, so that a removal is still noticed after a restart.
+    /// The source's files and objects at the time, so that a removal is still noticed after a restart.
     pub inputs: BTreeSet<String>,
     pub served: BTreeMap<Target, Served>,
     /// Oldest first.

@@ -66,9 +66,9 @@ pub struct Record {
 }
 
 impl Record {
-    /// Equal for records that fold into one. It holds nothing that a stranger can choose, so one address is few records.
+    /// Equal for records that fold into one. It holds nothing that a refused client can choose, so one address is few records.
     pub fn identity(&self) -> String {
-        let target = self.target.as_ref().filter(|_| self.standing != Standing::Stranger).map(Target::path);
+        let target = self.target.as_ref().filter(|_| self.reason.is_none()).map(Target::path);
         let [target, token, rendered] =
             [&target, &self.token_id, &self.rendered].map(|part| part.as_deref().unwrap_or(""));
         format!("{}{} {} {target} {token} {rendered}", self.standing.prefix(), self.address, self.outcome)

@@ -73,6 +73,10 @@ fn mistakes_are_refused_before_anything_is_written() {
     let attempt = |flags: &str| site.run(&format!("{ASSETS} --advertise 127.0.0.1 {flags}"));
     attempt("--topology External --pki host-files").fails(2, &["External"]);
     attempt("--handoff-kubeconfig /etc/%h/$HOME").fails(2, &["plain absolute path"]);
+    site.run(&format!("{} --advertise 127.0.0.1", ASSETS.replace("--dest-dir out", "--dest-dir .")))
+        .fails(1, &["holds the input"]);
+    site.put("node-a", &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "once-"}}));
+    attempt("").fails(1, &["generateName"]);
     site.put("node-a", &overlay("node-a", "infra"));
     attempt("").fails(1, &["node-a", "infra"]);
     site.put("node-a", &overlay("worker", "worker"));
@@ -180,4 +184,29 @@ fn host_files_go_only_to_a_control_plane_hosts_own_token() {
     }
     site.write("own.ign", &own.text);
     assert_has(&site.run("probe own.ign").ok(), &["the token expires"]);
+    let from_host =
+        host.0.run("pointer master --host master-3 --advertise 127.0.0.1 --pki-dir root/etc/machine-config-server/pki");
+    assert_has(&from_host.stderr, &[" expires "]);
+
+    server.stop();
+    let server = site.serve("--pki secret");
+    let lasting = site.mint("master --host master-0");
+    assert!(own.at(server.port).fetch().entry("/etc/machine-config-server/pki/token.key").is_none());
+    server.stop();
+    let server = site.serve("--pki host-files");
+    assert!(lasting.at(server.port).fetch().entry("/etc/machine-config-server/pki/token.key").is_none());
+}
+
+#[test]
+fn the_state_of_assets_knows_its_overlays_can_be_backed_up_and_says_what_a_change_costs() {
+    let site = Site::new();
+    site.put("node-a", &overlay("node-a", "worker"));
+    assets(&site, "--ttl 1h");
+    assert_has(&site.mint("worker --host node-a").text, &["/hosts/node-a"]);
+    site.run("backup saved").ok();
+    site.run("restore saved --state-dir restored").ok();
+    let rerun = |flags: &str| site.run(&format!("{ASSETS} --advertise 127.0.0.1 --state-dir restored {flags}"));
+    assert_eq!(rerun("--ttl 1h").stderr, "");
+    assert_has(&rerun("--ttl 30d").stderr, &["master-0.ign differs"]);
+    assert_has(&site.run("token revoke out/worker.ign").stderr, &["--kubeconfig"]);
 }

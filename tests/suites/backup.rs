@@ -41,12 +41,14 @@ fn neither_command_destroys_what_is_there() {
     let whole = std::fs::read(site.path("saved")).unwrap();
     site.write("cut", &whole[..whole.len() - 4]);
     site.run("token rotate-key").ok();
+    site.run("token revoke 0123456789abcdef").ok();
     let key = site.read("state/pki/token.key");
     site.run("restore cut --force").fails(1, &["not a whole backup"]);
     assert_eq!(site.read("state/pki/token.key"), key);
     let aside = site.run("restore saved --force").stderr.trim().rsplit(' ').next().unwrap().to_owned();
     assert_eq!(site.read(&format!("{aside}/pki/token.key")), key);
     assert_ne!(site.read("state/pki/token.key"), key);
+    assert_eq!(site.status()["revoked_tokens"], 1);
 }
 
 /// Each folder was written by a released version, and must open for good. `tests/fixtures/README.md` says how.

@@ -213,3 +213,30 @@ fn pointers_name_the_replicas_machine_until_a_name_is_chosen() {
     assert_eq!((later.name.as_str(), later.port), ("api.example.test", replica.port));
     [chosen, later, default].iter().for_each(|pointer| pointer.await_motd("first"));
 }
+
+#[test]
+fn what_was_deleted_while_no_replica_ran_costs_no_key_no_revocation_and_no_hasty_render() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let cluster = Kubernetes::with_deployment();
+    let (sites, replicas, pointer) = two_replicas(&cluster);
+    cluster.apply(&[config("50-extra", "worker", &[file("/etc/motd", "extra")])]);
+    replicas.iter().for_each(|replica| pointer.at(replica.port).await_motd("extra"));
+    assert_has(&sites[0].run(&format!("explain worker {}", cluster.admin())).ok(), &["50-extra (overrides 00-worker)"]);
+    sites[0].run(&format!("token revoke 0123456789abcdef {}", cluster.admin())).ok();
+    wait_until("the revocation", || sites[0].status()["revoked_tokens"] == 1);
+    replicas.into_iter().for_each(|replica| drop(replica.stop()));
+    let revocations = "-n machine-config-server configmap machine-config-server-revoked";
+    for object in [SECRET, revocations, "mc 50-extra"] {
+        cluster.kubectl(&format!("delete {object}")).ok();
+    }
+    let started = std::time::Instant::now();
+    let cached = cluster.replica(&sites[0], "");
+    cached.wait_for_log("leading");
+    std::fs::remove_dir_all(sites[1].path("state")).unwrap();
+    let fresh = cluster.replica(&sites[1], "");
+    pointer.at(cached.port).await_motd("first");
+    assert!(started.elapsed().as_secs() >= 5);
+    wait_until("the revocation to be put back", || cluster.get(revocations)["data"]["0123456789abcdef"].is_string());
+    fresh.wait_for_log("is gone; restore it");
+    assert_eq!((fresh.admin("/readyz").status, cluster.get(SECRET).is_null()), (503, true));
+}

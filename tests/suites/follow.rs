@@ -100,7 +100,12 @@ fn a_controller_config_that_vanishes_holds_every_pool() {
     let server = site.serve("");
     let before = site.standing("worker").fetch();
     fs::remove_file(site.path("manifests/controller.json")).unwrap();
+    site.put(
+        "infra",
+        &serde_json::json!({"kind": "List", "apiVersion": "v1", "items": [pool("infra"), motd("infra", "new")]}),
+    );
     server.wait_for_log("the ControllerConfig is gone");
+    assert_eq!(site.mint("infra").fetch().status, 503);
     assert!(site.standing("worker").fetch().body == before.body);
 }
 
@@ -148,4 +153,51 @@ fn a_linked_folder_that_vanishes_is_an_outage_and_no_removal() {
     fs::rename(site.path("mounted"), site.path("away")).unwrap();
     server.wait_for_log("linked: error: cannot read it");
     assert_eq!(site.standing("worker").motd().unwrap(), "extra");
+}
+
+#[test]
+fn the_removal_of_one_document_of_a_file_waits_too() {
+    let (site, extra) = (Site::new(), config("50-extra", "worker", &[file("/etc/motd", "extra")]));
+    site.write("manifests/worker.json", format!("{}\n{extra}", motd("worker", "worker")));
+    let _server = site.serve("");
+    let removed = Instant::now();
+    site.put("worker", &motd("worker", "worker"));
+    site.standing("worker").await_motd("worker");
+    assert!(removed.elapsed() >= Duration::from_secs(5));
+}
+
+#[test]
+fn a_file_that_was_renamed_and_then_emptied_holds_a_restarted_server() {
+    let site = Site::new();
+    site.put("extra", &config("50-extra", "worker", &[file("/etc/motd", "extra")]));
+    site.serve("").stop();
+    fs::remove_file(site.path("manifests/extra.json")).unwrap();
+    site.write("manifests/renamed.json", "");
+    site.serve("").wait_for_log("renamed.json: error: it was emptied");
+}
+
+#[test]
+fn a_directory_that_never_settles_is_reported() {
+    let site = Site::new();
+    let (server, mut edition) = (site.serve(""), 0);
+    wait_until("the report", || {
+        edition += 1;
+        site.put(
+            "restless",
+            &serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": edition.to_string()}}),
+        );
+        server.log().contains("restless.json: error: it keeps changing")
+    });
+    wait_until("it to settle", || server.metric("mcs_pool_held") == 0.0);
+}
+
+#[test]
+fn pointer_knows_of_an_overlay_just_written_and_does_not_guess_past_errors() {
+    let site = Site::new();
+    let _server = site.serve("");
+    site.put("node-a", &crate::support::manifests::overlay("node-a", "worker"));
+    assert_has(&site.mint("worker --host node-a").text, &["/hosts/node-a"]);
+    assert_has(&site.run("explain node-a").ok(), &["/etc/hostname"]);
+    site.write("manifests/node-b.yaml", "kind: [");
+    site.run("pointer worker --host node-b").fails(1, &["cannot tell", "--overlay"]);
 }

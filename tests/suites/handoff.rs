@@ -213,7 +213,11 @@ fn it_survives_kill_9_in_each_state_and_a_failing_successor() {
     assert_eq!(install.site.status()["mode"], "bootstrap");
     assert!(restarted.is_running() && !install.listens());
     install.site.copy_in(install.site.path("state/store"), "done-store");
+    install.site.run("token revoke out/master.ign").fails(1, &["has handed off", "--kubeconfig"]);
+    let squatter = std::net::TcpListener::bind(("127.0.0.1", install.bootstrap_port)).unwrap();
     install.site.run("handoff reset").ok();
+    restarted.wait_for_log("cannot listen");
+    drop(squatter);
     host.await_motd("master");
 
     // "Done" is for one CA: the same store under new keys is a new install.
@@ -222,4 +226,18 @@ fn it_survives_kill_9_in_each_state_and_a_failing_successor() {
     std::fs::create_dir(install.site.path("state")).unwrap();
     std::fs::rename(install.site.path("done-store"), install.site.path("state/store")).unwrap();
     restart().wait_for_log("listening port");
+}
+
+#[test]
+fn a_drain_that_finds_no_other_server_at_the_address_lets_hosts_boot_again() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (install, site) = (Install::new(), Site::empty());
+    let _bootstrap = install.bootstrap("--drain 0s");
+    install.cluster_comes_up();
+    let _replica = install.replica(&site);
+    install.await_phase("draining");
+    wait_until("/healthz to recover", || install.bootstrap_health() == 200);
+    install.await_problem(&["no other server answers"]);
+    install.site.run("handoff accept").ok();
+    install.await_phase("done");
 }

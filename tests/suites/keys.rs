@@ -95,3 +95,11 @@ fn what_root_writes_in_another_users_state_stays_that_users() {
         assert_eq!(crate::support::process::run(&mut site.program("find", "state -uid 0")).ok(), "", "{words}");
     }
 }
+
+#[test]
+fn a_key_that_was_lost_while_stopped_is_replaced_loudly() {
+    let site = Site::new();
+    assert!(!site.serve("").stop().contains("WARN"));
+    std::fs::remove_file(site.path("state/pki/token.key")).unwrap();
+    assert_has(&site.serve("").stop(), &["had no token.key"]);
+}

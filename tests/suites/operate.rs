@@ -42,11 +42,13 @@ fn a_strangers_flood_is_few_records_few_log_lines_and_no_new_metric() {
     host.fetch();
     for index in 0..200 {
         host.with_token(None).get(&format!("/config/pool-{index}"));
+        host.get(&format!("/config/pool-{index}"));
     }
     assert_eq!(
         (record(&site, "no-token")["count"].as_u64(), record(&site, "served")["count"].as_u64()),
         (Some(200), Some(1))
     );
+    assert_eq!(record(&site, "wrong-pool")["count"], 200);
     assert!(!server.admin("/metrics").text().contains("pool-1"));
     assert!(server.stop().matches("no-token").count() < 100);
 }

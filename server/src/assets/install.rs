@@ -135,6 +135,16 @@ impl<'a> Install<'a> {
                 ))
             );
         }
+        if let Some(object) = snapshot
+            .objects()
+            .find(|object| object.name.is_empty() && object.value["metadata"].get("generateName").is_some())
+        {
+            bail!(
+                "{}: the {} has only a generateName, so nothing could tell whether the cluster has it; give it a name",
+                object.file,
+                object.kind
+            );
+        }
         Ok(install)
     }
 

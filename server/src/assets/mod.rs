@@ -14,6 +14,7 @@ use anyhow::Result;
 use serde_json::json;
 
 pub use install::{Install, InstallFlags};
+pub use pointers::installed;
 
 use crate::pki::keyring::{ADDRESS, CA_CERT, GIVEN_CA, HOST_FILES, REVOKED, SHARED};
 use crate::pki::{Home, Keyring, Placement};
@@ -52,6 +53,14 @@ pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
     files.insert(format!("bootstrap/{runner_name}"), File::public(runner));
     files.extend(ignition.iter().map(|(name, text)| (name.clone(), File::secret(text.clone()))));
     files.insert("terraform.tfvars.json".to_owned(), File::secret(terraform_variables(install, &ignition)?));
+    let changed = ignition
+        .iter()
+        .filter(|(name, text)| std::fs::read(dest_dir.join(name)).is_ok_and(|old| old != text.as_bytes()));
+    remarks.extend(
+        changed.map(|(name, _)| {
+            format!("{name} differs from the last run, so Terraform will replace the hosts that use it")
+        }),
+    );
     disk::create_private_dir(dest_dir)?;
     folder.fill(&keyring.trust()?.unwrap_or_default(), &files)?;
     Ok(Written { ignition, remarks })

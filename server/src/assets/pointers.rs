@@ -1,10 +1,12 @@
 //! A pointer for each pool, control-plane host and overlay. Their tokens are kept, so that a second run changes none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use mcs_config::POOL_ANNOTATION;
 use mcs_store::Target;
+use serde::{Deserialize, Serialize};
 
 use super::Install;
 use crate::pki::{Claims, Keyring};
@@ -13,7 +15,38 @@ use crate::publish::host_files::CONTROL_PLANE_POOL;
 use crate::state::StateDir;
 use crate::{clock, disk};
 
-const TOKENS_FILE: &str = "asset-tokens";
+const KEPT_FILE: &str = "assets";
+
+/// What the last run left in the state directory.
+#[derive(Default, Serialize, Deserialize)]
+struct Kept {
+    /// By file name.
+    tokens: BTreeMap<String, KeptToken>,
+    targets: BTreeSet<Target>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct KeptToken {
+    token: String,
+    life: Option<Duration>,
+}
+
+impl Kept {
+    fn read(state: &StateDir) -> Result<Option<Self>> {
+        let path = state.pointers().join(KEPT_FILE);
+        let parse = |bytes: Vec<u8>| {
+            serde_json::from_slice(&bytes)
+                .ok()
+                .with_context(|| format!("{} is damaged; run `assets --new-tokens`", path.display()))
+        };
+        disk::read_if_present(&path)?.map(parse).transpose()
+    }
+}
+
+/// The pools and overlays of the last assets that were made with this state, if any were.
+pub fn installed(state: &StateDir) -> Result<Option<BTreeSet<Target>>> {
+    Ok(Kept::read(state)?.map(|kept| kept.targets))
+}
 
 struct Wanted {
     pool: String,
@@ -27,40 +60,36 @@ pub fn all(
     keyring: &Keyring,
     remarks: &mut Vec<String>,
 ) -> Result<BTreeMap<String, String>> {
-    let (path, verifier) = (state.pointers().join(TOKENS_FILE), keyring.verifier()?);
-    let kept = disk::read_if_present(&path)?
-        .filter(|_| !install.flags.new_tokens)
-        .map(|bytes| serde_json::from_slice(&bytes).ok());
-    let mut tokens: BTreeMap<String, String> = kept
-        .unwrap_or(Some(BTreeMap::new()))
-        .with_context(|| format!("{} is damaged; give --new-tokens", path.display()))?;
-    let (address, mut pointers) = (keyring.pointer_address()?.context("no name is advertised")?, BTreeMap::new());
+    let mut earlier = if install.flags.new_tokens { None } else { Kept::read(state)? }.unwrap_or_default().tokens;
+    let (address, verifier) = (keyring.pointer_address()?.context("no name is advertised")?, keyring.verifier()?);
+    let (mut tokens, mut pointers) = (BTreeMap::new(), BTreeMap::new());
     for (name, Wanted { pool, host }) in wanted(install)? {
         let own_life = install.flags.ttl.filter(|_| host.is_some() && pool == CONTROL_PLANE_POOL);
         let life = own_life.or_else(|| pointer::default_life(keyring, &pool, host.as_deref()));
-        let fits =
-            |claims: &Claims| claims.pool == pool && claims.host == host && claims.expires.is_some() == life.is_some();
-        match tokens
-            .get(&name)
-            .and_then(|token| verifier.verify(token, clock::now()))
-            .filter(|(claims, _)| fits(claims))
-        {
-            Some((_, None)) => {}
-            Some((_, Some(_))) => {
-                remarks.push(format!("the token in {name} has expired or was revoked; --new-tokens mints new ones"))
-            }
-            None => {
-                let claims = Claims::new(&pool, host.as_deref(), life)?;
-                tokens.insert(name.clone(), keyring.sign(&claims)?);
-                Issued::note(state, keyring, &claims)?;
-            }
-        }
+        let kept = earlier.remove(&name).filter(|kept| kept.life == life);
+        let verified = kept.as_ref().and_then(|kept| verifier.verify(&kept.token, clock::now()));
+        let token =
+            match kept.zip(verified).filter(|(_, (claims, _))| claims.pool == pool && claims.host == host) {
+                Some((kept, (_, fault))) => {
+                    remarks.extend(fault.map(|_| {
+                        format!("the token in {name} has expired or was revoked; --new-tokens mints new ones")
+                    }));
+                    kept.token
+                }
+                None => {
+                    let claims = Claims::new(&pool, host.as_deref(), life)?;
+                    Issued::note(state, keyring, &claims)?;
+                    keyring.sign(&claims)?
+                }
+            };
         let overlay = host.filter(|host| install.renders.overlays.contains_key(host)).map(Target::Host);
         let targets = Vec::from_iter([Target::Pool(pool)].into_iter().chain(overlay));
-        let pointer = pointer::build(keyring, &address, &targets, tokens.get(&name).context("a token is missing")?)?;
-        pointers.insert(name, pointer);
+        pointers.insert(name.clone(), pointer::build(keyring, &address, &targets, &token)?);
+        tokens.insert(name, KeptToken { token, life });
     }
-    disk::write(&path, &serde_json::to_vec(&tokens)?, disk::SECRET)?;
+    let pools = install.renders.pools.keys().cloned().map(Target::Pool);
+    let targets = pools.chain(install.renders.overlays.keys().cloned().map(Target::Host)).collect();
+    disk::write(&state.pointers().join(KEPT_FILE), &serde_json::to_vec(&Kept { tokens, targets })?, disk::SECRET)?;
     Ok(pointers)
 }
 

@@ -1,7 +1,7 @@
 //! What commands read from a cluster.
 
 use anyhow::{Context, Result};
-use mcs_config::{HOST_LABEL, PIN_ANNOTATION};
+use mcs_config::{HOST_LABEL, PIN_ANNOTATION, Purpose, Rendered};
 use serde_json::Value;
 
 use super::Cluster;
@@ -72,6 +72,16 @@ impl Cluster {
             configs.iter().filter(|config| is_render_of(name_of(config), pool)).map(revision).collect();
         history.sort_by(|a, b| (&b.published, b.served).cmp(&(&a.published, a.served)));
         Ok(history)
+    }
+
+    /// Rendered anew where the inputs still give it, because only a fresh render knows which MachineConfig set what.
+    pub async fn served(&self, pool: &str) -> Result<Option<Rendered>> {
+        let Some(name) = self.pool(pool).await?.and_then(|pool| pool.rendered) else { return Ok(None) };
+        let snapshot = self.list_inputs().await?.snapshot(|item| item.overlay_host().is_none());
+        match mcs_config::render(&snapshot, Purpose::Offline).pools.remove(pool) {
+            Some(Ok(fresh)) if fresh.name() == name => Ok(Some(fresh)),
+            _ => self.rendered(&name).await,
+        }
     }
 
     pub async fn has_overlay(&self, host: &str) -> Result<bool> {

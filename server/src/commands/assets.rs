@@ -39,7 +39,7 @@ struct Size {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    offline::ensure_apart(&args.manifest_dir, &args.dest_dir)?;
+    offline::ensure_apart(&args.manifest_dir, &args.dest_dir, &["manifests", "bootstrap"])?;
     let snapshot = offline::read_pools(&args.manifest_dir)?;
     // The servers will judge them so, on a host where nobody is watching.
     let renders = mcs_config::render(&snapshot, Purpose::Serve);

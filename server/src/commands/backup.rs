@@ -50,7 +50,8 @@ struct Backup {
     format: u64,
     pki: BTreeMap<String, String>,
     pointers: BTreeMap<String, String>,
-    store: Archive,
+    /// `None` where only `assets` or `pointer` has used the state.
+    store: Option<Archive>,
 }
 
 pub fn backup(args: &BackupArgs) -> Result<()> {
@@ -60,7 +61,10 @@ pub fn backup(args: &BackupArgs) -> Result<()> {
         !holds_something || read_json(&args.file).is_ok(),
         "{place} exists and is not a backup, so it is left alone"
     );
-    let (store, keyring) = (ask(&state, Question::Export)?, Home::of(&state).read()?);
+    let keyring = Home::of(&state).read()?;
+    let keys_only = keyring != Keyring::default() && !Store::exists(&state.store());
+    let store = (!keys_only).then(|| ask(&state, Question::Export)).transpose();
+    let store = store.context("nothing was saved; the keys are also plain files in pki/")?;
     let pki = keyring.files().map(|(name, bytes)| {
         Ok((name.to_owned(), String::from_utf8(bytes.to_vec()).with_context(|| format!("{name} is not text"))?))
     });
@@ -110,9 +114,16 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     let scratch = tempfile::Builder::new().prefix(".restoring").tempdir_in(state.path())?;
     let draft = StateDir::at(scratch.path())?;
     draft.create()?;
-    Store::open(&draft.store())?.import(backup.store).context("the backup cannot be restored")?;
-    Keyring::from_files(backup.pki.into_iter().map(|(name, text)| (name, text.into_bytes())))
-        .save(&draft.pki(), &Keyring::default())?;
+    if let Some(archive) = backup.store {
+        Store::open(&draft.store())?.import(archive).context("the backup cannot be restored")?;
+    }
+    let (present, mut keyring) = (
+        Home::of(&state).read()?,
+        Keyring::from_files(backup.pki.into_iter().map(|(name, text)| (name, text.into_bytes()))),
+    );
+    // Going back in time must not let a leaked token in again.
+    keyring.set_revoked(&(&keyring.revoked() | &present.revoked()));
+    keyring.save(&draft.pki(), &Keyring::default())?;
     backup
         .pointers
         .iter()
@@ -124,7 +135,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         }
         other => other?,
     };
-    if Store::exists(&state.store()) || Home::of(&state).read()? != Keyring::default() {
+    if Store::exists(&state.store()) || present != Keyring::default() {
         ensure!(
             args.force,
             "{} already holds a server's state; restore into another --state-dir, or give --force",

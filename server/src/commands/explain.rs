@@ -11,7 +11,7 @@ use super::place::{PlaceFlags, parse_name};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A pool, or the name of one of its renders
+    /// A pool, one of its renders, or a host with an overlay
     #[arg(value_parser = parse_name)]
     pool: String,
 
@@ -39,12 +39,15 @@ pub async fn run(args: Args) -> Result<()> {
     let rendered = match &args.manifest_dir {
         Some(dir) => {
             let mut targets = offline::targets(&offline::read_pools(dir)?);
-            let render = targets.remove(&Target::Pool(pool.clone())).with_context(|| {
-                format!(
-                    "there is no pool {pool}; the pools are {}",
-                    Vec::from_iter(targets.keys().filter_map(Target::pool)).join(", ")
-                )
-            })?;
+            let render = targets
+                .remove(&Target::Pool(pool.clone()))
+                .or_else(|| targets.remove(&Target::Host(pool.clone())))
+                .with_context(|| {
+                    format!(
+                        "there is no pool {pool}; the pools are {}",
+                        Vec::from_iter(targets.keys().filter_map(Target::pool)).join(", ")
+                    )
+                })?;
             offline::or_report(render)?
         }
         None => {

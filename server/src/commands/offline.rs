@@ -57,12 +57,19 @@ pub fn or_report<T>(result: Result<T, Vec<Finding>>) -> Result<T> {
 }
 
 /// The next run would take the output for more manifests.
-pub fn ensure_apart(manifest_dir: &Path, dest_dir: &Path) -> Result<()> {
+pub fn ensure_apart(manifest_dir: &Path, dest_dir: &Path, folders: &[&str]) -> Result<()> {
     let input = manifest_dir.canonicalize().with_context(|| format!("cannot read {}", manifest_dir.display()))?;
     let nearest = std::path::absolute(dest_dir)?.ancestors().find_map(|dir| dir.canonicalize().ok());
     ensure!(
         !nearest.is_some_and(|dir| dir.starts_with(&input)),
         "--dest-dir lies inside --manifest-dir, whose subfolders are read too"
     );
+    for folder in folders.iter().filter_map(|folder| dest_dir.join(folder).canonicalize().ok()) {
+        ensure!(
+            !input.starts_with(&folder),
+            "the output goes to {}, which holds the input; give another --dest-dir",
+            folder.display()
+        );
+    }
     Ok(())
 }

@@ -6,8 +6,10 @@ use anyhow::{Result, bail, ensure};
 use mcs_config::Rendered;
 use mcs_store::{Store, Target};
 
+use super::output;
 use crate::cluster::Cluster;
-use crate::control::{Question, ask};
+use crate::control::{Question, Status, ask, is_running};
+use crate::handoff::Phase;
 use crate::names;
 use crate::pki::keyring::{REPLICA, TOKEN_KEY};
 use crate::pki::{Facts, Home, Keyring};
@@ -59,28 +61,34 @@ impl Place {
         }
     }
 
-    pub async fn served(&self, pool: &str) -> Result<Option<Rendered>> {
+    /// A pool's config, or else the overlay of a host of that name.
+    pub async fn served(&self, name: &str) -> Result<Option<Rendered>> {
         match self {
-            Self::Cluster(cluster) => match cluster.pool(pool).await?.and_then(|pool| pool.rendered) {
-                Some(name) => cluster.rendered(&name).await,
-                None => Ok(None),
-            },
+            Self::Cluster(cluster) => cluster.served(name).await,
             Self::Local(state) => {
-                let stored: Option<String> = ask(state, Question::Served(Target::Pool(pool.to_owned())))?;
-                stored.as_deref().map(decode_rendered).transpose()
+                let stored = |target| ask::<Option<String>>(state, Question::Served(target));
+                let found = stored(Target::Pool(name.to_owned()))?
+                    .map_or_else(|| stored(Target::Host(name.to_owned())), |text| Ok(Some(text)))?;
+                found.as_deref().map(decode_rendered).transpose()
             }
         }
     }
 
-    /// `None` where no server has run yet, so that nothing is known.
+    /// `None` where nothing is known, as no server has run yet.
     pub async fn has(&self, target: &Target) -> Result<Option<bool>> {
         Ok(match (self, target) {
             (Self::Cluster(cluster), Target::Pool(pool)) => Some(cluster.pool(pool).await?.is_some()),
             (Self::Cluster(cluster), Target::Host(host)) => Some(cluster.has_overlay(host).await?),
             (Self::Local(state), _) if Store::exists(&state.store()) => {
-                Some(ask(state, Question::Has(target.clone()))?)
+                match ask(state, Question::Has(target.clone()))? {
+                    None if target.pool().is_none() => bail!(
+                        "errors hold the server's manifests, so it cannot tell whether there is an {target}; \
+                     mend what `status` shows, or give --overlay"
+                    ),
+                    known => known,
+                }
             }
-            (Self::Local(_), _) => None,
+            (Self::Local(state), _) => crate::assets::installed(state)?.map(|targets| targets.contains(target)),
         })
     }
 
@@ -100,6 +108,14 @@ impl Place {
 
 /// A running server uses the change by the time that this returns.
 pub fn change_local_keys<T>(state: &StateDir, change: impl FnOnce(&mut Keyring) -> Result<T>) -> Result<T> {
+    let status = ask::<Status>(state, Question::Status);
+    let handed_off = status
+        .as_ref()
+        .is_ok_and(|status| status.handoff.as_ref().is_some_and(|report| report.phase >= Phase::Closing));
+    ensure!(
+        !handed_off,
+        "this server has handed off, and the cluster serves with its own copy of the keys; give --kubeconfig"
+    );
     let result = Home::of(state).update(|keyring| {
         ensure!(!keyring.has(REPLICA), "this is a replica's cache, which the cluster overwrites; give --kubeconfig");
         ensure!(
@@ -108,12 +124,16 @@ pub fn change_local_keys<T>(state: &StateDir, change: impl FnOnce(&mut Keyring) 
         );
         change(keyring)
     })?;
-    refresh_server(state)?;
+    if refresh_server(state)?.is_none() && crate::assets::installed(state)?.is_some() {
+        output::note(
+            "warning: a bootstrap host or a cluster made from these assets has its own copy, which is unchanged; --kubeconfig acts on a cluster",
+        );
+    }
     Ok(result)
 }
 
 /// Returns the serving certificate, if a server runs.
 pub fn refresh_server(state: &StateDir) -> Result<Option<Facts>> {
     state.leave_to_owner()?;
-    if Store::exists(&state.store()) { ask(state, Question::RefreshKeys) } else { Ok(None) }
+    if is_running(state) { ask(state, Question::RefreshKeys) } else { Ok(None) }
 }

@@ -82,6 +82,11 @@ pub async fn run(args: Args) -> Result<()> {
     {
         output::note(format!("warning: {error:#}, so `ca rotate` will not list this pointer"));
     }
+    if args.from.is_none() && keyring.trust()?.is_none() {
+        output::note(
+            "warning: the pointer holds no CA, so hosts must already trust the issuer of --cert; the server's --ca adds one",
+        );
+    }
     let expiry = claims.expires.map_or("does not expire".to_owned(), |time| format!("expires {}", clock::show(time)));
     output::note(format!("token {} {expiry}", claims.id));
     output::raw((text + "\n").as_bytes())
@@ -128,13 +133,17 @@ impl Args {
 
     async fn overlay(&self, place: &Place) -> Result<Option<Target>> {
         let Some(target) = self.host.clone().map(Target::Host) else { return Ok(None) };
-        if self.overlay || place.has(&target).await? == Some(true) {
-            return Ok(Some(target));
+        let host = target.name();
+        match if self.overlay { Some(true) } else { place.has(&target).await? } {
+            Some(true) => return Ok(Some(target)),
+            Some(false) => output::note(format!(
+                "host {host} has no overlay, so the pointer merges only its pool; --overlay would wait for one"
+            )),
+            None => output::note(format!(
+                "warning: no server has run here, so it is unknown whether host {host} has an overlay, and the pointer merges \
+                 only its pool; give --overlay or --kubeconfig"
+            )),
         }
-        output::note(format!(
-            "host {} has no overlay, so the pointer merges only its pool; --overlay would wait for one",
-            target.name()
-        ));
         Ok(None)
     }
 

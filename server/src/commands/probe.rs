@@ -155,6 +155,14 @@ fn accept(reference: &Reference, fetched: &Fetched) -> Result<Success, Failure> 
     let url = reference.shown();
     let unusable =
         |problem: String| Failure::new(Step::Config, problem, "check that the URL leads to a machine config server");
+    if fetched.body.starts_with(&[0x1f, 0x8b]) {
+        let remedy = "add \"compression\": \"gzip\" beside the source, or take ?compression=gzip out of it";
+        return Err(Failure::new(
+            Step::Pointer,
+            format!("{url} is compressed, and the pointer does not say so"),
+            remedy,
+        ));
+    }
     let config: Value = serde_json::from_slice(&fetched.body).unwrap_or_default();
     let spec = config["ignition"]["version"]
         .as_str()

@@ -29,7 +29,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    offline::ensure_apart(&args.manifest_dir, &args.dest_dir)?;
+    offline::ensure_apart(
+        &args.manifest_dir,
+        &args.dest_dir,
+        &["machine-configs", "machine-pools", "controller-config", "api-server"],
+    )?;
     let snapshot = offline::read_pools(&args.manifest_dir)?;
     let renders = mcs_config::render(&snapshot, Purpose::Offline);
     let [configs, pools] = ["machine-configs", "machine-pools"].map(|folder| args.dest_dir.join(folder));

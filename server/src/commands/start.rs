@@ -10,7 +10,7 @@ use crate::flags::{ServerFlags, Usage, WEBHOOK_PORT, parse_https_url};
 use crate::http::{self, TlsProfile};
 use crate::instance::Mode;
 use crate::names;
-use crate::pki::KeySource;
+use crate::pki::{KeySource, Placement};
 use crate::publish::PoolFilter;
 use crate::server::{Plan, Server};
 
@@ -58,7 +58,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let flags = &args.server;
-    if flags.pki == crate::pki::Placement::HostFiles && flags.pki_dir.is_none() {
+    if flags.pki == Some(Placement::HostFiles) && flags.pki_dir.is_none() {
         return Err(Usage("--pki host-files needs --pki-dir, where this host received the keys").into());
     }
     let (mode, keys, namespace) = match args.standalone {

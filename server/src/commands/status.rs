@@ -84,6 +84,10 @@ fn as_text(status: &Status) -> String {
                 .map(|time| format!("expires {time}; for {}", status.certificate_names.join(", "))),
         ),
         ("CA", status.ca_expires.as_ref().map(|time| format!("expires {time}"))),
+        (
+            "Host files",
+            status.host_files.then(|| "control-plane hosts receive the serving key and the token key".to_owned()),
+        ),
         ("CA rotation", status.ca_rotation.clone()),
         ("Revoked", (status.revoked_tokens > 0).then(|| super::offline::counted(status.revoked_tokens, "token"))),
         ("Overlays", (status.overlays > 0).then(|| status.overlays.to_string())),

@@ -59,6 +59,9 @@ pub async fn run(command: Command) -> Result<()> {
 
 fn ids_in(given: &str) -> Result<BTreeSet<String>> {
     let tokens = match Path::new(given) {
+        path if path.extension().is_some_and(|ending| ending == "header") => {
+            return ids_in(String::from_utf8_lossy(&crate::disk::read(path)?).trim());
+        }
         path if path.is_file() => Existing::read(path)?.references().iter().filter_map(Reference::token).collect(),
         _ => vec![given.trim_start_matches("Authorization: ").trim_start_matches("Bearer ").to_owned()],
     };

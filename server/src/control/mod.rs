@@ -4,17 +4,19 @@ mod socket;
 mod status;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use mcs_store::{Store, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-pub use socket::{ask, serve};
+pub use socket::{ask, is_running, serve};
 pub use status::{PoolStatus, Status};
 
 use crate::handoff::Progress;
-use crate::instance::Instance;
+use crate::instance::{Instance, Mode};
+use crate::source::REMOVAL_WAIT;
 use crate::state::StateDir;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +28,7 @@ pub enum Question {
     Served(Target),
     /// A render by name, as stored text.
     Render(String),
-    /// Whether the source has it, even if errors hold it.
+    /// Whether the source has it, even if errors hold it. Null if errors hide that.
     Has(Target),
     Export,
     /// Takes up changed key files now, and describes the serving certificate if a server runs.
@@ -63,10 +65,8 @@ fn answer(question: Question, state: &StateDir, store: &Arc<Store>, running: Opt
             let found = store.ledger()?.history.into_values().flatten().find(|stored| stored.name == name);
             to_value(found.map(|stored| store.read(&stored.config)).transpose()?)?
         }
-        (Question::Has(target), _) => {
-            let held = running.is_some_and(|instance| instance.publisher.catalog().held.contains_key(&target));
-            (held || store.ledger()?.served.contains_key(&target)).into()
-        }
+        (Question::Has(target), Some(instance)) => to_value(source_has(instance, &target))?,
+        (Question::Has(target), None) => store.ledger()?.served.contains_key(&target).into(),
         (Question::Export, _) => to_value(store.export()?)?,
         (Question::RefreshKeys, Some(instance)) => {
             instance.refresh_keys();
@@ -78,6 +78,21 @@ fn answer(question: Question, state: &StateDir, store: &Arc<Store>, running: Opt
         (Question::ResetHandoff, Some(instance)) => to_value(instance.handoff.reset()?)?,
         (Question::ResetHandoff, None) => to_value(stored_progress()?.reset()?)?,
     })
+}
+
+/// A script may ask just after writing the manifest, so a no waits for the directory's next read.
+fn source_has(instance: &Instance, target: &Target) -> Option<bool> {
+    let asked = Instant::now();
+    loop {
+        let current = instance.mode != Mode::Bootstrap || instance.publisher.is_current_since(asked);
+        let catalog = instance.publisher.catalog();
+        if catalog.entries.contains_key(target) || catalog.held.contains_key(target) {
+            return Some(true);
+        } else if current || asked.elapsed() > 2 * REMOVAL_WAIT {
+            return (current && !catalog.all_held).then_some(false);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 /// Newest first.

@@ -76,11 +76,19 @@ async fn converse(mut stream: tokio::net::UnixStream, instance: Arc<Instance>) -
     Ok(stream.write_all(&reply.await??).await?)
 }
 
+fn connect(state: &StateDir) -> io::Result<UnixStream> {
+    short_path(state).and_then(|(_dir, path)| UnixStream::connect(path))
+}
+
+pub fn is_running(state: &StateDir) -> bool {
+    connect(state).is_ok()
+}
+
 /// Blocks.
 pub fn ask<T: DeserializeOwned>(state: &StateDir, question: Question) -> Result<T> {
     let (deadline, place) = (Instant::now() + LOCK_PATIENCE, state.path().display());
     let reply = loop {
-        match short_path(state).and_then(|(_dir, path)| UnixStream::connect(path)) {
+        match connect(state) {
             Ok(stream) => {
                 break ask_server(stream, &question)
                     .context("the server did not answer")?

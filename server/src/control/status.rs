@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock;
 use crate::handoff::{Progress, Report};
 use crate::instance::{Instance, Mode};
+use crate::pki::keyring::HOST_FILES;
 use crate::pki::{Facts, Home, Keyring, Rotation};
 use crate::state::StateDir;
 
@@ -32,6 +33,8 @@ pub struct Status {
     pub certificate_expires: Option<String>,
     pub ca_expires: Option<String>,
     pub ca_rotation: Option<String>,
+    /// Whether control-plane hosts receive keys in their config.
+    pub host_files: bool,
     pub revoked_tokens: usize,
     pub troubles: Vec<String>,
     pub handoff: Option<Report>,
@@ -65,6 +68,7 @@ impl Status {
                 Rotation::TrustingBoth => Some("trusting both CAs; next: ca rotate switch".into()),
                 Rotation::Switched => Some("switched to the new CA; next: ca rotate retire".into()),
             },
+            host_files: keyring.has(HOST_FILES),
             revoked_tokens: keyring.revoked().len(),
             ..Self::default()
         })

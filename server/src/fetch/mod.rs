@@ -121,7 +121,11 @@ impl Client {
         let dialled = self.connect_to.clone().unwrap_or_else(|| Address { host: host.clone(), port: None });
         let stream = connect(&dialled.or_port(port)).await?;
         if url.scheme() == "http" {
-            return self.exchange(stream, reference).await;
+            let remedy = "if this is the server's HTTPS port, start the pointer's URL with https://";
+            return self.exchange(stream, reference).await.map_err(|failure| match failure.step {
+                Step::Connection => Failure { remedy, ..failure },
+                _ => failure,
+            });
         }
         let name =
             ServerName::try_from(host).map_err(|error| Failure::new(Step::Name, error, "correct the pointer's URL"))?;

@@ -19,6 +19,8 @@ use crate::{clock, names, source};
 use verify::{Successor, Verification};
 
 const ROUND: Duration = Duration::from_millis(500);
+const ADDRESS_PATIENCE: Duration = Duration::from_secs(60);
+const REST: Duration = Duration::from_secs(300);
 const PROBLEMS_KEPT: usize = 100;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -54,12 +56,22 @@ pub struct Handoff {
     /// Manifests are created once: what an operator deletes afterwards stays deleted.
     manifests_created: bool,
     drain_began: Option<Instant>,
+    /// When a drain last ended for want of another server at the advertised address.
+    gave_up: Option<Instant>,
 }
 
 impl Handoff {
     pub fn new(instance: Arc<Instance>, flags: HandoffFlags, kubeconfig: PathBuf) -> Result<Self> {
         let verification = Verification::new(instance.clone())?;
-        Ok(Self { instance, flags, kubeconfig, verification, manifests_created: false, drain_began: None })
+        Ok(Self {
+            instance,
+            flags,
+            kubeconfig,
+            verification,
+            manifests_created: false,
+            drain_began: None,
+            gave_up: None,
+        })
     }
 
     pub async fn run(mut self) {
@@ -104,15 +116,36 @@ impl Handoff {
         if !problems.is_empty() {
             return (held_at, problems);
         }
+        self.drain(report).await
+    }
+
+    /// For successors that are proved.
+    async fn drain(&mut self, report: &Report) -> (Phase, Vec<Problem>) {
         if report.phase != Phase::Draining {
             self.drain_began = None;
-        } else if self.drain_began.get_or_insert_with(Instant::now).elapsed() >= self.flags.drain {
-            match self.verification.another_answers().await {
-                Err(problem) if report.accepted.is_none() => return (Phase::Draining, vec![problem]),
-                _ => return (Phase::Closing, Vec::new()),
-            }
+            let resting = self.gave_up.is_some_and(|time| time.elapsed() < REST) && report.accepted.is_none();
+            return match resting {
+                true => self
+                    .verification
+                    .another_answers()
+                    .await
+                    .map_or_else(|problem| (Phase::Verifying, vec![problem]), |()| (Phase::Draining, Vec::new())),
+                false => (Phase::Draining, Vec::new()),
+            };
         }
-        (Phase::Draining, Vec::new())
+        let Some(overdue) = self.drain_began.get_or_insert_with(Instant::now).elapsed().checked_sub(self.flags.drain)
+        else {
+            return (Phase::Draining, Vec::new());
+        };
+        match self.verification.another_answers().await {
+            // A load balancer that knows no other server sends hosts nowhere while /healthz fails.
+            Err(problem) if report.accepted.is_none() && overdue >= ADDRESS_PATIENCE => {
+                self.gave_up = Some(Instant::now());
+                (Phase::Verifying, vec![problem])
+            }
+            Err(problem) if report.accepted.is_none() => (Phase::Draining, vec![problem]),
+            _ => (Phase::Closing, Vec::new()),
+        }
     }
 
     /// What speaks against the successors. A failure to create or carry over does not hide a difference.

@@ -43,9 +43,9 @@ impl From<IpAddr> for Visit<'_> {
 impl Visit<'_> {
     fn into_record(self, outcome: &str, reason: Option<&str>) -> Record {
         let standing = match (&self.claims, &self.sent) {
-            (Some(_), _) => Standing::Token,
-            (None, Some(_)) => Standing::Anonymous,
-            (None, None) => Standing::Stranger,
+            (Some(_), _) if outcome != Refusal::Revoked.parts().1 => Standing::Token,
+            (_, Some(_)) => Standing::Anonymous,
+            (_, None) => Standing::Stranger,
         };
         // Cut short, since a client may put anything there, its token too.
         let client = self.client.map(|bytes| String::from_utf8_lossy(bytes.get(..MAX_CLIENT_BYTES).unwrap_or(bytes)));

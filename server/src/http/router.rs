@@ -49,7 +49,9 @@ fn health(instance: &Instance) -> Reply {
 fn config<B>(instance: &Instance, seat: &Seat, request: &Request<B>, visit: &mut Visit) -> Result<Reply, Refusal> {
     let target = Target::from_path(request.uri().path()).ok_or(Refusal::Path)?;
     let Access { claims, by_token } = access::check(instance.keeper.current().verifier.as_ref(), request, &target);
-    let own_host_token = by_token.is_ok() && claims.as_ref().is_some_and(|claims| claims.host.is_some());
+    // Only a token that ends, so that none from before the keys were handed out can open them.
+    let opens_keys =
+        by_token.is_ok() && claims.as_ref().is_some_and(|claims| claims.host.is_some() && claims.expires.is_some());
     (visit.target, visit.claims) = (Some(target.clone()), claims);
     if !(target.pool().is_some() && instance.anonymous.contains(seat.peer)) {
         by_token?;
@@ -58,7 +60,7 @@ fn config<B>(instance: &Instance, seat: &Seat, request: &Request<B>, visit: &mut
     visit.spec = asked;
     let catalog = instance.publisher.catalog();
     let entry = find(&catalog, &target)?;
-    let bodies = entry.bodies_with_keys.as_ref().filter(|_| own_host_token).unwrap_or(&entry.bodies);
+    let bodies = entry.bodies_with_keys.as_ref().filter(|_| opens_keys).unwrap_or(&entry.bodies);
     let (spec, body) = bodies.choose(asked);
     visit.spec = Some(spec);
     let body = body.map_err(|why| Refusal::Inexpressible(why.to_owned()))?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::Keyring;
-use super::keyring::{ADVERTISE, CA_KEY, PROVIDER, SHARED, TLS_PAIR, TOKEN_KEY};
+use super::keyring::{ADVERTISE, CA_KEY, HOST_FILES, PROVIDER, SHARED, TLS_PAIR, TOKEN_KEY};
 use crate::state::StateDir;
 
 pub struct Home(PathBuf);
@@ -73,6 +73,9 @@ impl Keyring {
     pub(super) fn overlay(&mut self, provided: &Self) {
         let names: Vec<_> = SHARED.into_iter().filter(|name| *name != ADVERTISE || provided.has(ADVERTISE)).collect();
         self.mirror(provided, &names);
+        if provided.has(HOST_FILES) {
+            self.mirror(provided, &[HOST_FILES]);
+        }
         if !provided.has(CA_KEY) {
             self.mirror(provided, &TLS_PAIR);
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use arc_swap::ArcSwap;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::given::{Given, GivenFiles};
 use super::home::read_provided;
@@ -35,7 +35,8 @@ pub struct KeySettings {
     pub advertise: Vec<Address>,
     /// More names for the certificate, which are not for pointers.
     pub extra_names: Vec<String>,
-    pub placement: Placement,
+    /// `None` to go on as before.
+    pub placement: Option<Placement>,
     pub profile: TlsProfile,
     pub replica: bool,
     pub port: u16,
@@ -55,7 +56,7 @@ pub struct Keeper {
 #[derive(Default)]
 struct Memory {
     adopted: Option<Keyring>,
-    revoked: Option<BTreeSet<String>>,
+    revoked: BTreeSet<String>,
     unsaved_pair: Option<Keyring>,
     given: Option<Given>,
 }
@@ -101,9 +102,9 @@ impl Keeper {
         self.update(|memory| memory.adopted = Some(secret));
     }
 
-    /// Takes the revocations of the cluster's ConfigMap.
+    /// Adds the revocations of the cluster's ConfigMap. None is ever taken back.
     pub fn adopt_revoked(&self, ids: BTreeSet<String>) {
-        self.update(|memory| memory.revoked = Some(ids));
+        self.update(|memory| memory.revoked.extend(ids));
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -151,9 +152,7 @@ impl Keeper {
         if let Some(pair) = &memory.unsaved_pair {
             keyring.mirror(pair, &TLS_PAIR);
         }
-        if let Some(ids) = &memory.revoked {
-            keyring.set_revoked(ids);
-        }
+        keyring.set_revoked(&(&keyring.revoked() | &memory.revoked));
         keyring.put(PROVIDER, None);
         match &settings.source {
             // Only at start: a key file that vanishes under a running server is a mishap, and a new key would strand every pointer.
@@ -165,9 +164,17 @@ impl Keeper {
                 }
             }
             KeySource::Own => {
+                let (used_before, before) = (keyring.has(ADDRESS), keyring.clone());
                 keyring.ensure_token_key()?;
                 if memory.given.is_none() {
                     keyring.ensure_ca(now)?;
+                }
+                for made in [CA_KEY, TOKEN_KEY].iter().filter(|key| used_before && keyring.has(key) && !before.has(key))
+                {
+                    warn!(
+                        "{} had no {made}, so a new one was made, which no earlier pointer works with",
+                        self.home.path().display()
+                    );
                 }
             }
             KeySource::Provided(dir) => {
@@ -178,8 +185,8 @@ impl Keeper {
         }
         keyring.put(GIVEN_CA, memory.given.as_ref().map(|given| given.trust.clone().into_bytes()));
         keyring.put(REPLICA, settings.replica.then(Vec::new));
-        if settings.placement == Placement::HostFiles {
-            keyring.set(HOST_FILES, "");
+        if let Some(placement) = settings.placement {
+            keyring.put(HOST_FILES, (placement == Placement::HostFiles).then(Vec::new));
         }
         let advertised = self.advertised(&mut keyring, memory)?;
         keyring.set_lines(ADDRESS, advertised.first().cloned().map(|first| first.or_port(settings.port)));

@@ -17,6 +17,8 @@ pub struct Catalog {
     pub entries: BTreeMap<Target, Arc<Entry>>,
     /// The errors that keep a target's newest inputs out of service.
     pub held: BTreeMap<Target, Vec<Finding>>,
+    /// Whether errors keep the whole source from being understood.
+    pub all_held: bool,
     pub findings: Vec<Finding>,
     pub filter: PoolFilter,
     /// Whether the source has been read whole since the server started.

@@ -24,7 +24,7 @@ impl HostFiles {
     pub fn of(keyring: &Keyring) -> Option<Self> {
         keyring
             .has(HOST_FILES)
-            .then(|| Self(keyring.only(&[CA_CERT, TLS_CERT, TLS_KEY, TOKEN_KEY, PREVIOUS_TOKEN_KEYS])))
+            .then(|| Self(keyring.only(&[CA_CERT, TLS_CERT, TLS_KEY, TOKEN_KEY, PREVIOUS_TOKEN_KEYS, HOST_FILES])))
     }
 
     pub fn go_to(target: &Target) -> bool {

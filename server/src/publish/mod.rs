@@ -34,6 +34,8 @@ pub struct Publisher {
     catalog: ArcSwap<Catalog>,
     turn: Mutex<Turn>,
     stale_since: Mutex<Option<Instant>>,
+    /// When a directory was last read and found to be as published.
+    current_at: Mutex<Option<Instant>>,
     failures: IntCounter,
     pub writing: Trouble,
 }
@@ -60,6 +62,7 @@ impl Publisher {
             catalog: ArcSwap::from_pointee(Catalog { filter, ..Catalog::default() }),
             turn: Mutex::new(Turn { unstored: None, host_files }),
             stale_since: Mutex::new(Some(Instant::now())),
+            current_at: Mutex::default(),
             failures,
             writing: Trouble::default(),
             source,
@@ -78,7 +81,7 @@ impl Publisher {
         &self.source
     }
 
-    /// The files that the stored renders of this source came from.
+    /// The files and objects that the stored renders of this source came from.
     pub fn stored_inputs(&self) -> Result<BTreeSet<String>> {
         let ledger = self.store.ledger()?;
         Ok(if ledger.source == self.source { ledger.inputs } else { BTreeSet::new() })
@@ -94,6 +97,15 @@ impl Publisher {
     pub fn set_reachable(&self, reachable: bool) {
         let mut since = self.stale_since.lock().unwrap_or_else(PoisonError::into_inner);
         *since = if reachable { None } else { since.or_else(|| Some(Instant::now())) };
+    }
+
+    pub fn set_current_at(&self, time: Instant) {
+        *self.current_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(time);
+    }
+
+    /// Whether every edit of a directory from before `time` has been acted on.
+    pub fn is_current_since(&self, time: Instant) -> bool {
+        self.current_at.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|current| current >= time)
     }
 
     pub fn stale_for(&self) -> Option<Duration> {
@@ -157,7 +169,7 @@ impl Publisher {
         let old = self.catalog();
         let errors: Vec<_> = findings.iter().filter(|finding| finding.is_error()).cloned().collect();
         let held = old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect();
-        self.swap(Catalog { held, findings, synced: synced || old.synced, ..Catalog::clone(&old) });
+        self.swap(Catalog { held, findings, all_held: true, synced: synced || old.synced, ..Catalog::clone(&old) });
     }
 
     fn publish_in(&self, turn: &mut Turn, proposal: Proposal) {
@@ -223,11 +235,6 @@ impl Publisher {
         turn: &Turn,
         maker: &mut BodyMaker,
     ) -> Result<(Arc<Entry>, Upload), Vec<Finding>> {
-        if current.is_some_and(|entry| entry.daemon) && !candidate.additions.daemon {
-            let message = "the ControllerConfig is gone, and hosts would boot without the daemon's files; put it back, \
-                           or use a new --state-dir for hosts that run no daemon";
-            return Err(vec![Finding::error(&self.source, message)]);
-        }
         let render = candidate.encode().map_err(|error| vec![Finding::error(&self.source, error.to_string())])?;
         let (config, additions) = (Digest::of(&render.config), Digest::of(&render.additions));
         let served = Served { name: render.name.clone(), config, additions, pinned: render.pinned };

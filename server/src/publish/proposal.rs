@@ -16,7 +16,7 @@ pub struct Proposal {
     pub held: BTreeMap<Target, Vec<Finding>>,
     /// Every warning and error, whether or not it holds a target.
     pub findings: Vec<Finding>,
-    /// The files that it was read from.
+    /// The files and objects that it was made from.
     pub inputs: BTreeSet<String>,
 }
 

@@ -69,7 +69,13 @@ impl Directory {
                 Layout::Rendered => self.already_rendered(snapshot, &additions),
             }
         });
+        let had_controller = publisher.catalog().pools().any(|(_, entry)| entry.daemon);
         match proposal {
+            Ok(_) if had_controller && snapshot.controller_config().is_none() => {
+                let message = "the ControllerConfig is gone, and hosts would boot without the daemon's files; put it back, \
+                               or use a new --state-dir for hosts that run no daemon";
+                publisher.hold(vec![Finding::error(&self.path.to_string_lossy(), message)]);
+            }
             Ok(proposal) => publisher.publish(Proposal { inputs, ..proposal }),
             Err(findings) => publisher.hold(findings),
         }

@@ -2,12 +2,12 @@
 //!
 //! It polls: that treats a rename, a swapped link, a network filesystem and a directory that comes back all alike.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mcs_config::Finding;
+use mcs_config::{Finding, Object, Snapshot};
 use tokio_util::sync::CancellationToken;
 
 use super::Directory;
@@ -17,6 +17,8 @@ use crate::publish::Publisher;
 const POLL: Duration = Duration::from_millis(100);
 pub const SETTLE: Duration = Duration::from_millis(300);
 pub const REMOVAL_WAIT: Duration = Duration::from_secs(5);
+/// A directory that has not settled for this long is reported.
+const RESTLESS: Duration = Duration::from_secs(5);
 /// A large directory is polled less often, to cost at most about a tenth of a core.
 const REST_PER_READ: u32 = 10;
 
@@ -27,8 +29,12 @@ pub struct Follower {
     steady: (Instant, Duration),
     /// The last reading that the publisher was told of.
     handled: Option<Reading>,
-    /// The files that held manifests then, or in the store's last publish.
+    /// What it held then, or in the store's last publish.
     inputs: BTreeSet<String>,
+    inputs_are_stored: bool,
+    /// Whether `latest` is known to lack an object, and so must stand for longer.
+    removes: bool,
+    unsettled_since: Option<Instant>,
     read_time: Duration,
 }
 
@@ -43,6 +49,9 @@ impl Follower {
             steady,
             handled: None,
             inputs: publisher.stored_inputs()?,
+            inputs_are_stored: true,
+            removes: false,
+            unsettled_since: None,
             read_time: Duration::ZERO,
         })
     }
@@ -74,60 +83,76 @@ impl Follower {
         let started = Instant::now();
         let reading = self.directory.read(&self.latest);
         self.read_time = started.elapsed();
-        if !reading.agrees_with(&self.latest) {
-            self.steady = (Instant::now(), Duration::ZERO);
+        if let Some(changed) = reading.first_difference(&self.latest).map(Path::to_owned) {
+            (self.steady, self.removes) = ((Instant::now(), Duration::ZERO), false);
+            self.report_if_restless(&changed, publisher);
         }
         self.latest = reading;
-        if self.handled.as_ref().is_some_and(|handled| handled.agrees_with(&self.latest)) {
-            return true;
-        }
         let steady = started.saturating_duration_since(self.steady.0) + self.steady.1;
-        steady >= SETTLE && self.act(publisher, steady)
+        let known = self.handled.as_ref().is_some_and(|handled| handled.first_difference(&self.latest).is_none());
+        let current =
+            known || (steady >= if self.removes { REMOVAL_WAIT } else { SETTLE } && self.act(publisher, steady));
+        if current {
+            self.unsettled_since = None;
+            publisher.set_current_at(started);
+        }
+        current
+    }
+
+    fn report_if_restless(&mut self, changed: &Path, publisher: &Publisher) {
+        let since = self.unsettled_since.get_or_insert_with(Instant::now);
+        if since.elapsed() >= RESTLESS {
+            (*since, self.handled) = (Instant::now(), None);
+            let cause = "it keeps changing, and nothing is published until the directory has been still for 300 ms";
+            publisher.hold(vec![Finding::error(&changed.to_string_lossy(), cause)]);
+        }
     }
 
     fn act(&mut self, publisher: &Publisher, steady: Duration) -> bool {
-        let outage = self.directory.outage(&self.latest);
+        let (outage, snapshot) = (self.directory.outage(&self.latest), self.latest.snapshot());
         publisher.set_reachable(outage.is_none());
-        let holds: Vec<_> = outage.into_iter().chain(self.emptied()).collect();
+        let mut inputs = inputs_of(&snapshot);
+        let removes = self.inputs.difference(&inputs).any(|input| Path::new(input).is_relative());
+        let holds: Vec<_> = outage.into_iter().chain(self.emptied(removes)).collect();
         if !holds.is_empty() {
             publisher.hold(holds);
-        } else if steady < REMOVAL_WAIT && self.file_removed() {
+        } else if removes && steady < REMOVAL_WAIT && !snapshot.is_incomplete() {
+            self.removes = true;
             return false;
         } else {
-            let snapshot = self.latest.snapshot();
-            let mut inputs: BTreeSet<String> = snapshot.objects().map(|object| object.file.to_string()).collect();
             if snapshot.is_incomplete() {
                 inputs.extend(self.inputs.iter().cloned());
-            } else if steady < REMOVAL_WAIT && self.inputs.iter().any(|file| !inputs.contains(file) && self.has(file)) {
-                // A file cut short after its opening comment is a removal too.
-                return false;
             }
             self.directory.propose(&snapshot, &self.latest, inputs.clone(), publisher);
-            self.inputs = inputs;
+            (self.inputs, self.inputs_are_stored) = (inputs, false);
         }
         self.handled = Some(self.latest.clone());
         true
     }
 
-    fn has(&self, file: &str) -> bool {
-        self.latest.manifests.contains_key(Path::new(file))
-    }
-
     /// A redirect or an editor empties a file first, and may take any time to fill it.
-    fn emptied(&self) -> impl Iterator<Item = Finding> {
-        let blank = |file: &&String| matches!(self.latest.manifests.get(Path::new(file)), Some(Ok(bytes)) if bytes.trim_ascii().is_empty());
+    fn emptied(&self, removes: bool) -> impl Iterator<Item = Finding> {
         let cause = "it was emptied, so every pool is held; fill it again, or delete it to remove its manifests";
-        self.inputs.iter().filter(blank).map(move |file| Finding::error(file, cause))
+        // A rename changes no render, so the store may know the file by an older name.
+        let any_could_be = removes && self.inputs_are_stored;
+        let blank = self
+            .latest
+            .manifests
+            .iter()
+            .filter(|(_, contents)| contents.as_ref().is_ok_and(|bytes| bytes.trim_ascii().is_empty()));
+        let files = blank.map(|(path, _)| path.to_string_lossy());
+        files
+            .filter(move |file| any_could_be || self.inputs.contains(&**file))
+            .map(move |file| Finding::error(&file, cause))
     }
+}
 
-    /// Whether a file is gone whose contents have not turned up under another name.
-    fn file_removed(&self) -> bool {
-        let gone: Vec<_> = self.inputs.iter().filter(|file| !self.has(file)).collect();
-        if gone.is_empty() {
-            return false;
-        }
-        let present: HashSet<_> = self.latest.manifests.values().collect();
-        let former = |file: &str| self.handled.as_ref()?.manifests.get(Path::new(file));
-        gone.iter().any(|file| !former(file).is_some_and(|contents| present.contains(contents)))
-    }
+/// Each file that holds manifests, by its absolute path, and each object that goes into a render, as `KIND/NAME`.
+fn inputs_of(snapshot: &Snapshot) -> BTreeSet<String> {
+    let counts = |object: &&Object| match object.kind.as_str() {
+        "MachineConfig" => !mcs_config::is_rendered(&object.value),
+        kind => matches!(kind, "MachineConfigPool" | "ControllerConfig"),
+    };
+    let objects = snapshot.objects().filter(counts).map(|object| format!("{}/{}", object.kind, object.name));
+    objects.chain(snapshot.objects().map(|object| object.file.to_string())).collect()
 }

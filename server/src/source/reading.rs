@@ -61,8 +61,12 @@ impl Reading {
         reading
     }
 
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        self.manifests == other.manifests && self.attachments == other.attachments
+    pub fn first_difference<'a>(&'a self, other: &'a Self) -> Option<&'a Path> {
+        let pairs = [(&self.manifests, &other.manifests), (&self.attachments, &other.attachments)];
+        let mut unequal = pairs.into_iter().filter(|(ours, theirs)| ours != theirs).flat_map(|(ours, theirs)| {
+            ours.keys().chain(theirs.keys()).filter(|path| ours.get(*path) != theirs.get(*path))
+        });
+        unequal.next().map(PathBuf::as_path)
     }
 
     /// How long ago any file or folder in it last changed.
@@ -87,15 +91,9 @@ impl Reading {
                 Ok(_) => {}
                 Err(error) => {
                     let path = error.path().unwrap_or(root);
-                    // A link to a folder that has gone, as with an unmounted disk, has not deleted its manifests.
-                    let held_manifests = previous
-                        .manifests
-                        .range(path.to_owned()..)
-                        .next()
-                        .is_some_and(|(known, _)| known.starts_with(path));
-                    let matters = is_manifest(path) || path.is_dir() || held_manifests;
-                    // A link is followed before its name is filtered, and an editor's lock is a hidden link to nowhere.
-                    if error.depth() == 0 || (matters && !has_hidden_name(path)) {
+                    // A link to nowhere may have led to a folder of manifests, as on a disk that is not mounted.
+                    // Links are followed before names are filtered, and an editor's lock is a hidden one to nowhere.
+                    if error.depth() == 0 || !has_hidden_name(path) {
                         let cause =
                             error.io_error().map_or("it links back to its own folder".to_owned(), io::Error::to_string);
                         self.manifests.insert(path.to_owned(), Err(format!("cannot read it: {cause}")));

@@ -51,13 +51,13 @@ pub fn for_server(shape: &Shape) -> Vec<Value> {
     let mut at_home = vec![
         rule(leases, "leases", &[], "create"),
         rule(leases, "leases", &[APP], "get update"),
-        rule("", "configmaps", &[REVOKED_CONFIG_MAP], "list watch"),
+        rule("", "configmaps", &[], "create"),
+        rule("", "configmaps", &[REVOKED_CONFIG_MAP], "get list watch patch"),
     ];
     if shape.keys != Some(Placement::HostFiles) {
         at_home.extend([
             rule("", "secrets", &[], "create"),
             rule("", "secrets", &[PKI_SECRET], "get list watch update"),
-            rule("", "configmaps", &[], "create"),
             rule("", "configmaps", &[CA_CONFIG_MAP], "get patch"),
         ]);
     }

@@ -1,6 +1,7 @@
 //! What each pool should be rendered to, and what is served for it: the config that the pool object names.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use mcs_config::{Additions, Finding, Renders, Severity, Snapshot};
 use mcs_store::Target;
@@ -29,20 +30,20 @@ pub fn wanted(view: &View, snapshot: &Snapshot, renders: Renders) -> Proposal {
         |pool: &str, name: &str| view.get(Feed::Configs, name).filter(|_| is_render_of(name, pool))?.rendered().ok();
     let additions = Additions::for_controller(snapshot.controller_config());
     let mut wanted = Proposal::from_renders(snapshot, renders, &additions, find_pinned);
-    for pool in view.all(Feed::Pools) {
-        if let Err(finding) = check_controller(pool, &additions) {
-            wanted.targets.insert(Target::Pool(name_of(&pool.value).to_owned()), Err(vec![finding]));
-        }
+    if let Err(finding) = check_controller(view, &additions) {
+        let pools = wanted.targets.iter_mut().filter(|(target, _)| target.pool().is_some());
+        pools.for_each(|(_, candidate)| *candidate = Err(vec![finding.clone()]));
     }
     wanted
 }
 
-fn check_controller(pool: &Item, additions: &Additions) -> Result<(), Finding> {
-    if additions.daemon || pool.value["metadata"]["annotations"].get(NEEDS_CONTROLLER_ANNOTATION).is_none() {
-        return Ok(());
-    }
+/// One pool that had a ControllerConfig shows that all of this cluster's hosts run the daemon.
+fn check_controller(view: &View, additions: &Additions) -> Result<(), Finding> {
+    let marked = |pool: &&Arc<Item>| pool.value["metadata"]["annotations"].get(NEEDS_CONTROLLER_ANNOTATION).is_some();
+    let Some(pool) = view.all(Feed::Pools).find(marked).filter(|_| !additions.daemon) else { return Ok(()) };
     let message = format!(
-        "pool {} is for hosts that run the daemon, and there is no ControllerConfig; create it, or remove the annotation {NEEDS_CONTROLLER_ANNOTATION}",
+        "pool {} is for hosts that run the daemon, and there is no ControllerConfig; create it, or remove the \
+         annotation {NEEDS_CONTROLLER_ANNOTATION} from every pool",
         name_of(&pool.value)
     );
     Err(Finding::error(&pool.place(), message))
@@ -55,6 +56,7 @@ pub fn served(view: &View, wanted: &Proposal, mode: Mode, attachments: &Attachme
         let cause = "there is no usable ControllerConfig, which `start` requires without --standalone";
         return Err(Finding::error(&format!("controllerconfig/{CONTROLLER_NAME}"), cause));
     }
+    check_controller(view, &additions)?;
     additions.kubeconfig = attachments.kubeconfig.clone()?;
     // A deleted pool stays among the wanted, and so in service, until its removal has settled.
     let keep_pools = |(target, candidate): (&Target, &Result<Candidate, _>)| {
@@ -69,7 +71,7 @@ pub fn served(view: &View, wanted: &Proposal, mode: Mode, attachments: &Attachme
         let (name, pin) = (name_of(&pool.value), pin_of(&pool.value));
         let target = Target::Pool(name.to_owned());
         let own = wanted.targets.get(&target);
-        if let Some(Err(findings)) = own {
+        if let Some(Err(findings)) = own.filter(|_| mode == Mode::Standalone) {
             proposal.held.insert(target.clone(), findings.clone());
         }
         if mode == Mode::ReadOnly && pin.is_some() {
@@ -77,18 +79,12 @@ pub fn served(view: &View, wanted: &Proposal, mode: Mode, attachments: &Attachme
                 .findings
                 .push(warning(pool, format!("pool {name} has a pin, which is ignored beside OpenShift's operator")));
         }
-        let chosen = check_controller(pool, &additions).map_err(|finding| vec![finding]);
-        let candidate =
-            chosen.and_then(|()| named_by(view, pool, own.and_then(|own| own.as_ref().ok()))).map(|rendered| {
-                Candidate {
-                    pinned: mode == Mode::Standalone && pin == Some(rendered.name()),
-                    additions: Additions {
-                        layered_image: attachments.images.as_ref().and_then(|images| images.get(name).cloned()),
-                        ..additions.clone()
-                    },
-                    rendered,
-                }
-            });
+        let layered_image = attachments.images.as_ref().and_then(|images| images.get(name).cloned());
+        let candidate = named_by(view, pool, own.and_then(|own| own.as_ref().ok())).map(|rendered| Candidate {
+            pinned: mode == Mode::Standalone && pin == Some(rendered.name()),
+            additions: Additions { layered_image, ..additions.clone() },
+            rendered,
+        });
         proposal.targets.insert(target, candidate);
     }
     Ok(proposal)

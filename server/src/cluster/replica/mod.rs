@@ -35,8 +35,8 @@ const FIRST_LOOK: Duration = Duration::from_secs(2);
 pub(super) struct Outcome {
     pub view: View,
     pub wanted: Proposal,
-    /// False while newer inputs are settling.
-    pub current: bool,
+    /// From when the leader may act on it. `None` while newer inputs are settling.
+    pub ripe_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -52,6 +52,7 @@ struct Settled {
     edition: u64,
     snapshot: Snapshot,
     renders: Renders,
+    ripe_at: Instant,
 }
 
 #[derive(Default)]
@@ -158,12 +159,13 @@ impl Replica {
     fn render(&self, view: &View) -> Settled {
         // Beside OpenShift's operator only overlays are ours to render, and its other MachineConfigs are not even read.
         let snapshot = view.snapshot(|item| self.renders_pools() || item.overlay_host().is_some());
-        Settled { edition: view.edition, renders: mcs_config::render(&snapshot, Purpose::Serve), snapshot }
+        let is_first = self.outcome.borrow().is_none();
+        let ripe_at = Instant::now() + if is_first { view.unseen_wait() } else { Duration::ZERO };
+        Settled { edition: view.edition, renders: mcs_config::render(&snapshot, Purpose::Serve), snapshot, ripe_at }
     }
 
     fn publish(&self, view: &View, settled: &Settled, attachments: &Attachments) {
         let instance = &self.instance;
-        // A ConfigMap that is gone has not taken its revocations back.
         if let Some(list) = view.get(Feed::Revoked, REVOKED_CONFIG_MAP) {
             instance.keeper.adopt_revoked(revoked_in(&list.value));
         }
@@ -175,7 +177,7 @@ impl Replica {
         self.outcome.send_replace(Some(Arc::new(Outcome {
             view: view.clone(),
             wanted,
-            current: settled.edition == view.edition,
+            ripe_at: (settled.edition == view.edition).then_some(settled.ripe_at),
         })));
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mcs_config::{Finding, HOST_LABEL, Rendered, Snapshot};
 use serde_json::Value;
 
-use crate::cluster::objects::name_of;
+use crate::cluster::objects::{items, name_of};
 use crate::cluster::rendered;
 use crate::source::{REMOVAL_WAIT, SETTLE};
 
@@ -27,6 +27,9 @@ pub enum Feed {
     Secret,
     Webhook,
 }
+
+/// Those that a render is made from.
+pub const INPUTS: [Feed; 3] = [Feed::Configs, Feed::Pools, Feed::Controllers];
 
 pub struct Item {
     pub value: Value,
@@ -136,6 +139,14 @@ impl View {
     pub fn settles_at(&self, since: Instant) -> Instant {
         let changed = self.changed.map_or(since, |changed| (changed + SETTLE).min(since + LONGEST_SETTLE));
         self.removed.map_or(changed, |removed| changed.max(removed + REMOVAL_WAIT))
+    }
+
+    /// How long a first view must stand, as nobody saw when it last changed. A pool's sources show a removal.
+    pub fn unseen_wait(&self) -> Duration {
+        let mut sources = self.all(Feed::Pools).flat_map(|pool| items(&pool.value["spec"]["configuration"]["source"]));
+        let removed =
+            sources.any(|source| source["name"].as_str().is_some_and(|name| self.get(Feed::Configs, name).is_none()));
+        if removed { REMOVAL_WAIT } else { SETTLE }
     }
 
     pub fn snapshot(&self, wanted: impl Fn(&Item) -> bool) -> Snapshot {

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use tokio::sync::watch::Sender;
 
-use super::view::{Feed, Item, Items, View};
+use super::view::{Feed, INPUTS, Item, Items, View};
 use crate::cluster::Cluster;
 use crate::cluster::kind::Kind;
 use crate::cluster::objects::{Objects, explain, has_code, name_of};
@@ -45,6 +45,21 @@ impl Feed {
             Self::OsConfigs | Self::OsBuilds => has_code(error, 404) || has_code(error, 403),
             _ => false,
         }
+    }
+}
+
+impl Cluster {
+    /// A view of this moment, with no watch.
+    pub(in crate::cluster) async fn list_inputs(&self) -> Result<View> {
+        let mut view = View::default();
+        for feed in INPUTS {
+            let listed = self.objects(feed.subject().0).list("").await?;
+            view.replace(
+                feed,
+                listed.into_iter().map(|value| (name_of(&value).to_owned(), Item::new(value))).collect(),
+            );
+        }
+        Ok(view)
     }
 }
 

@@ -2,21 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use mcs_config::{EXPECTS_ANNOTATION, Finding, Purpose};
 use mcs_store::Target;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::pools::describe;
+use crate::cluster::Replica;
 use crate::cluster::objects::name_of;
-use crate::cluster::replica::view::{Feed, Item, View};
+use crate::cluster::replica::view::{Feed, INPUTS, Item, View};
 use crate::cluster::replica::wanted;
 use crate::cluster::report::served_name;
-use crate::cluster::{Cluster, Replica};
 use crate::publish::{Proposal, distinct};
-
-const INPUTS: [Feed; 3] = [Feed::Configs, Feed::Pools, Feed::Controllers];
 
 #[derive(Default)]
 pub struct Verdict {
@@ -42,22 +39,13 @@ pub async fn judge(replica: &Replica, request: &Value) -> Verdict {
     match watched {
         Some(verdict) if verdict.refusal.is_none() => verdict,
         // The view may lack what the same `kubectl apply` made a moment ago, so a refusal rests on a fresh list.
-        _ => match list(&replica.cluster).await {
+        _ => match replica.cluster.list_inputs().await {
             Ok(view) => block_in_place(|| change.judge(view)),
             Err(error) => {
                 watched.unwrap_or_else(|| Verdict { refusal: None, warnings: vec![format!("not checked: {error:#}")] })
             }
         },
     }
-}
-
-async fn list(cluster: &Cluster) -> Result<View> {
-    let mut view = View::default();
-    for feed in INPUTS {
-        let listed = cluster.objects(feed.subject().0).list("").await?;
-        view.replace(feed, listed.into_iter().map(|value| (name_of(&value).to_owned(), Item::new(value))).collect());
-    }
-    Ok(view)
 }
 
 struct Change {

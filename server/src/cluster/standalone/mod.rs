@@ -7,8 +7,9 @@ mod prune;
 mod secret;
 mod webhook;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::watch::Sender;
@@ -17,9 +18,11 @@ use tokio::time::{sleep, timeout};
 pub use webhook::Webhook;
 
 use super::Replica;
+use super::keys::revoked_in;
 use super::kind::Kind;
-use super::replica::view::Feed;
-use crate::names::{OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, OPENSHIFT_NAMESPACE};
+use super::replica::Outcome;
+use super::replica::view::{Feed, View};
+use crate::names::{OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, OPENSHIFT_NAMESPACE, REVOKED_CONFIG_MAP};
 use lease::Candidate;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -73,22 +76,31 @@ async fn lead(replica: &Replica, leading: &Sender<bool>, registration: &webhook:
     loop {
         let (outcome, chores) = (outcomes.borrow_and_update().clone(), &replica.instance.chores);
         let is_leader = *leadership.borrow_and_update();
+        let ripe_at = outcome.as_ref().and_then(|outcome| outcome.ripe_at).filter(|time| *time > Instant::now());
+        let ripe = |outcome: &Arc<Outcome>| outcome.ripe_at.is_some_and(|time| time <= Instant::now());
         let outcome =
-            outcome.filter(|outcome| is_leader && outcome.current && replica.instance.publisher.stale_for().is_none());
+            outcome.filter(|outcome| is_leader && ripe(outcome) && replica.instance.publisher.stale_for().is_none());
         let mut written = Ok(());
         if let Some(outcome) = outcome {
             written = pools::reconcile(&replica.cluster, &outcome)
                 .await
-                .and(prune::old_renders(&replica.cluster, &outcome.view).await);
+                .and(prune::old_renders(&replica.cluster, &outcome.view).await)
+                .and(restore_revocations(replica, &outcome.view).await);
         }
         chores.report("rendering", written);
         chores.report("webhook", if is_leader { registration.repair(replica).await } else { Ok(()) });
         tokio::select! {
             _ = outcomes.changed() => {}
             _ = leadership.changed() => {}
-            () = sleep(RETRY) => {}
+            () = sleep(ripe_at.map_or(RETRY, |time| RETRY.min(time - Instant::now()))) => {}
         }
     }
+}
+
+/// A new replica has no memory of what a deleted ConfigMap held.
+async fn restore_revocations(replica: &Replica, view: &View) -> Result<()> {
+    let listed = view.get(Feed::Revoked, REVOKED_CONFIG_MAP).map(|list| revoked_in(&list.value)).unwrap_or_default();
+    replica.cluster.revoke(&(&replica.instance.keeper.current().keyring.revoked() - &listed)).await
 }
 
 async fn watch_for_operator(replica: &Replica) -> Result<()> {

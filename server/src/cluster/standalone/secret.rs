@@ -1,6 +1,6 @@
 //! Keeps the Secret with the CA and the token key: adopts it, creates it, or puts it back.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -18,8 +18,6 @@ use crate::pki::keyring::{ADDRESS, ADVERTISE, CA_CERT, GIVEN_CA};
 use crate::pki::{Address, Keyring};
 
 const RETRY: Duration = Duration::from_secs(1);
-/// How long a new replica leaves a running one to put a deleted Secret back.
-const PUT_BACK_WAIT: Duration = Duration::from_secs(5);
 
 struct Custodian<'a> {
     replica: &'a Replica,
@@ -30,14 +28,12 @@ struct Custodian<'a> {
     announced: bool,
     /// The CA certificate that the ConfigMap is known to hold.
     shown: Option<Vec<u8>>,
-    missing_since: Option<Instant>,
 }
 
 pub async fn keep(replica: &Replica, may_create: bool, advertise: &[Address]) {
     replica.watch(Feed::Secret);
     let mut changes = replica.view.subscribe();
-    let mut custodian =
-        Custodian { replica, may_create, advertise, last: None, announced: false, shown: None, missing_since: None };
+    let mut custodian = Custodian { replica, may_create, advertise, last: None, announced: false, shown: None };
     loop {
         let seen = {
             let view = changes.borrow_and_update();
@@ -56,7 +52,6 @@ pub async fn keep(replica: &Replica, may_create: bool, advertise: &[Address]) {
 impl Custodian<'_> {
     async fn adopt(&mut self, keyring: Keyring) -> Result<()> {
         let (instance, cluster) = (&self.replica.instance, &self.replica.cluster);
-        self.missing_since = None;
         if self.last.as_ref() != Some(&keyring) {
             keyring
                 .verifier()
@@ -96,7 +91,7 @@ impl Custodian<'_> {
     }
 
     /// The watch then brings the Secret that won, whichever replica made it.
-    async fn provide(&mut self) -> Result<()> {
+    async fn provide(&self) -> Result<()> {
         let cluster = &self.replica.cluster;
         let keyring = match &self.last {
             Some(last) => last.clone(),
@@ -111,19 +106,17 @@ impl Custodian<'_> {
         Ok(())
     }
 
-    async fn new_keys(&mut self) -> Result<Keyring> {
+    async fn new_keys(&self) -> Result<Keyring> {
         ensure!(
             self.may_create,
             "waiting for the Secret {}/{PKI_SECRET}, as --no-new-pki asks",
             self.replica.cluster.namespace
         );
-        if self.replica.cluster.objects(Kind::ConfigMap).get_metadata(CA_CONFIG_MAP).await?.is_some() {
-            let waited = self.missing_since.get_or_insert_with(Instant::now).elapsed() >= PUT_BACK_WAIT;
-            ensure!(
-                waited && !self.replica.instance.keeper.current().complete(),
-                "the Secret {PKI_SECRET} is gone; restore it, or delete the ConfigMap {CA_CONFIG_MAP} for a new CA that no pointer trusts"
-            );
-        }
+        let earlier_ca = self.replica.cluster.objects(Kind::ConfigMap).get_metadata(CA_CONFIG_MAP).await?;
+        ensure!(
+            earlier_ca.is_none(),
+            "the Secret {PKI_SECRET} is gone; restore it, or delete the ConfigMap {CA_CONFIG_MAP} for a new CA that no pointer trusts"
+        );
         let mut keyring = Keyring::default();
         keyring.ensure_ca(clock::now())?;
         keyring.ensure_token_key()?;
