@@ -10,6 +10,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::Barrier;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -54,8 +55,12 @@ impl Hosts {
         Self { port: pointer.port, connector: Arc::new(config).into(), request: request.into() }
     }
 
-    pub async fn fetch(&self) -> Option<Fingerprint> {
-        let socket = timeout(PATIENCE, TcpStream::connect(("127.0.0.1", self.port))).await.ok()?.ok()?;
+    async fn connect(&self) -> Option<TcpStream> {
+        timeout(PATIENCE, TcpStream::connect(("127.0.0.1", self.port))).await.ok()?.ok()
+    }
+
+    async fn fetch(&self, socket: Option<TcpStream>) -> Option<Fingerprint> {
+        let socket = socket?;
         socket.set_nodelay(true).ok()?;
         let mut stream = timeout(PATIENCE, self.connector.connect(ServerName::try_from("127.0.0.1").ok()?, socket))
             .await
@@ -85,14 +90,18 @@ impl Hosts {
     /// What each of `total` hosts got, `at_once` of them at a time.
     pub fn boot(&self, total: usize, at_once: usize) -> Vec<Option<Fingerprint>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let lane = |hosts: Self| async move {
-            let mut results = Vec::new();
-            for _ in 0..total / at_once {
-                results.push(hosts.fetch().await);
+        // Or the first hosts would be done before the last had begun.
+        let all_connected = Arc::new(Barrier::new(at_once));
+        let lane = |hosts: Self, all_connected: Arc<Barrier>| async move {
+            let first = hosts.connect().await;
+            all_connected.wait().await;
+            let mut results = vec![hosts.fetch(first).await];
+            for _ in 1..total / at_once {
+                results.push(hosts.fetch(hosts.connect().await).await);
             }
             results
         };
-        let lanes = (0..at_once).map(|_| runtime.spawn(lane(self.clone())));
+        let lanes = (0..at_once).map(|_| runtime.spawn(lane(self.clone(), all_connected.clone())));
         runtime.block_on(futures_util::future::try_join_all(lanes)).unwrap().concat()
     }
 }

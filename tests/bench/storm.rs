@@ -17,9 +17,13 @@ pub fn run(workload: &Workload) {
         let (pointer, path) = (site.standing(&workload.pool), format!("/config/{}{query}", workload.pool));
         let current = || Some(fingerprint(&pointer.send(&format!("GET {path}"), &[&accept(SPEC)]).body));
         let (old, started) = (current(), Instant::now());
+        let mut most_open: f64 = 0.0;
         let results = std::thread::scope(|scope| {
             scope.spawn(|| {
-                wait_until("the first hosts", || server.metric("mcs_requests_total") > 1.0);
+                wait_until("the first hosts", || {
+                    most_open = most_open.max(server.metric("mcs_open_connections"));
+                    server.metric("mcs_requests_total") > 1.0
+                });
                 site.put("change", &workload.change("changed"));
             });
             Hosts::new(&pointer, &site.read("state/pki/ca.crt"), &path).boot(HOSTS, HOSTS)
@@ -32,6 +36,9 @@ pub fn run(workload: &Workload) {
             "{name}: {HOSTS} hosts in {seconds:.1} s; {old} got the old config, {new} the new, {} neither, {failed} failed",
             HOSTS - old - new - failed
         );
-        println!("  peak memory in MB: {}", against(megabytes(server.id(), "VmHWM"), 150.0));
+        println!(
+            "  {most_open} connections open at once; peak memory in MB: {}",
+            against(megabytes(server.id(), "VmHWM"), 150.0)
+        );
     }
 }

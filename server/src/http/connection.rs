@@ -12,9 +12,9 @@ use anyhow::Result;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::debug;
 
@@ -28,7 +28,7 @@ use crate::instance::Instance;
 
 /// For the handshake, for a request's headers, and for silence between requests.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
-const LINGER: Duration = Duration::from_secs(3);
+const LAST_LINGER: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: usize = 8192;
 /// Left for the store, the keys, the API server and the other listeners.
 const RESERVED_DESCRIPTORS: usize = 128;
@@ -62,8 +62,8 @@ impl Ports {
         let insecure = async {
             let Some(listener) = &self.insecure else { return pending().await };
             loop {
-                let ((mut stream, seat), instance) = (accept(listener, &crowd).await, instance.clone());
-                tasks.spawn(async move { converse(&instance, &mut stream, &seat).await });
+                let (stream, seat) = accept(listener, &crowd).await;
+                tasks.spawn(serve_plain(instance.clone(), stream, seat));
             }
         };
         tokio::select! {
@@ -84,14 +84,23 @@ async fn serve_tls(instance: Arc<Instance>, stream: TcpStream, seat: Seat) {
         shaken = handshake::accept(&instance, stream, seat.peer) => shaken,
         () = seat.asked_to_leave() => None,
     };
-    if let Some(mut stream) = shaken {
-        // Large writes are cheaper, but what a slow reader leaves unread is memory of ours.
-        stream.get_mut().1.set_buffer_limit(Some(if seat.company() < 256 { 128 * 1024 } else { 8 * 1024 }));
-        converse(&instance, &mut stream, &seat).await;
+    let Some(mut stream) = shaken else { return };
+    // Large writes are cheaper, but what a slow reader leaves unread is memory of ours.
+    stream.get_mut().1.set_buffer_limit(Some(if seat.is_crowded() { 8 * 1024 } else { 128 * 1024 }));
+    if converse(&instance, &mut stream, &seat).await {
+        let socket = stream.into_inner().0;
+        linger(socket, &seat).await;
     }
 }
 
-async fn converse(instance: &Instance, stream: &mut (impl AsyncRead + AsyncWrite + Unpin), seat: &Seat) {
+async fn serve_plain(instance: Arc<Instance>, mut stream: TcpStream, seat: Seat) {
+    if converse(&instance, &mut stream, &seat).await {
+        linger(stream, &seat).await;
+    }
+}
+
+/// Returns whether the client may still be reading.
+async fn converse(instance: &Instance, stream: &mut (impl AsyncRead + AsyncWrite + Unpin), seat: &Seat) -> bool {
     let head_bytes = AtomicUsize::new(0);
     let service = service_fn(|request| {
         head_bytes.store(0, Relaxed);
@@ -106,7 +115,7 @@ async fn converse(instance: &Instance, stream: &mut (impl AsyncRead + AsyncWrite
             ended = connection.as_mut() => ended,
             () = seat.asked_to_leave() => {
                 if !seat.is_served() {
-                    return;
+                    return false;
                 }
                 connection.as_mut().graceful_shutdown();
                 connection.await
@@ -114,25 +123,35 @@ async fn converse(instance: &Instance, stream: &mut (impl AsyncRead + AsyncWrite
         }
     };
     match ended {
+        Ok(()) => return seat.is_served(),
         Err(_) if head_bytes.load(Relaxed) >= MAX_HEAD_BYTES => {
             instance.journal.refused(instance, Visit::from(seat.peer), &Refusal::HeadTooLarge);
-            let _ = timeout(LINGER, stream.write_all(Refusal::HeadTooLarge.on_the_wire().as_bytes())).await;
-            linger(stream).await;
+            let refusing = async {
+                stream.write_all(Refusal::HeadTooLarge.on_the_wire().as_bytes()).await.and(stream.shutdown().await)
+            };
+            return timeout(LAST_LINGER, refusing).await.is_ok();
         }
         Err(error) if error.is_parse() => {
             instance.journal.refused(instance, Visit::from(seat.peer), &Refusal::Malformed)
         }
         Err(error) => debug!(peer = %seat.peer, "connection ended: {error}"),
-        Ok(()) if seat.is_dismissed() => linger(stream).await,
-        Ok(()) => {}
     }
+    false
 }
 
-/// Waits for the client to close. Unread input, or a pod's network going away, would lose what the kernel still holds.
-async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
-    let _ = timeout(LINGER, async {
-        let _ = stream.shutdown().await;
-        tokio::io::copy(stream, &mut tokio::io::sink()).await
-    })
-    .await;
+/// Waits for the client to close. The kernel drops what it still holds for a closed socket if there is unread input, if
+/// memory is short, or if a pod's network goes away.
+async fn linger(mut socket: TcpStream, seat: &Seat) {
+    let closed = async { while socket.read(&mut [0; 512]).await.is_ok_and(|count| count > 0) {} };
+    let dismissed = async {
+        if !seat.is_dismissed() {
+            seat.asked_to_leave().await;
+        }
+        sleep(LAST_LINGER).await;
+    };
+    tokio::select! {
+        biased;
+        _ = timeout(PATIENCE, closed) => {}
+        () = dismissed => {}
+    }
 }

@@ -14,6 +14,8 @@ use tokio::sync::Notify;
 const GRACE: Duration = Duration::from_secs(1);
 /// What one address may still get when most of the room is taken.
 const FAIR_SHARE: usize = 4;
+/// From this many connections on, memory counts for more than speed.
+const CROWDED: usize = 256;
 
 pub(super) struct Crowd {
     capacity: usize,
@@ -102,8 +104,8 @@ impl Seat {
         self.crowd.table().served.contains_key(&self.id)
     }
 
-    pub fn company(&self) -> usize {
-        self.crowd.open()
+    pub fn is_crowded(&self) -> bool {
+        self.crowd.open() >= CROWDED
     }
 
     /// Takes a place among those being served. Some room always stays free, for other addresses and for saying 503.

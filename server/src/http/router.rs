@@ -33,7 +33,8 @@ pub(super) fn answer<B>(instance: &Instance, seat: &Seat, request: &Request<B>) 
         outcome.unwrap_or_else(|refusal| refusal.reply())
     };
     response.headers_mut().insert(INSTANCE_HEADER, instance.id.clone());
-    if instance.handoff.is_draining() {
+    // In a crowd, closing frees a connection's buffers as soon as the kernel has the body.
+    if instance.handoff.is_draining() || seat.is_crowded() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
