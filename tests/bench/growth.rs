@@ -8,7 +8,7 @@ use crate::start::{let_settle, to_first_config};
 use crate::support::manifests::{config, file, motd, noise, overlay, pool};
 use crate::support::site::Site;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 fn numbered(index: u64) -> Value {
     file(&format!("/etc/many/{index}"), noise(index, 200))
@@ -35,7 +35,7 @@ pub fn run(_: &Workload) {
             fill(&site, what, count);
             let measure = |round| {
                 let_settle();
-                let (server, seconds) = to_first_config(&site, "worker");
+                let (server, seconds) = to_first_config(&site, "master");
                 let peak = megabytes(server.id(), "VmHWM");
                 drop(server);
                 std::fs::rename(site.path("state"), site.path(&format!("used-{round}"))).unwrap();

@@ -125,11 +125,12 @@ pub async fn run(args: Args) -> Result<()> {
     let has_work = instance.publisher.catalog().has_pools() || instance.handoff.is_closed();
     ensure!(has_work, "there is nothing good to serve from {}; the errors above say why", instance.publisher.source());
     let scribe = Scribe::default();
-    let write_pointers = move |instance: &Instance| {
-        let pools = instance.publisher.catalog().pools().map(|(pool, _)| pool.to_owned()).collect();
+    let write_pointers = move |instance: &Instance, count: usize| {
+        let pools = instance.publisher.catalog().pools().take(count).map(|(pool, _)| pool.to_owned()).collect();
         instance.chores.report("pointers", scribe.write(&instance.state, &instance.keeper.current().keyring, pools));
     };
-    write_pointers(&instance);
+    // Hosts do not wait for thousands of files: those that the summary does not name are written while serving.
+    write_pointers(&instance, POOLS_SHOWN);
     if !instance.handoff.is_closed() {
         // A closed standard output is no reason to keep hosts waiting.
         let _ = output::text(summary(&server, &args.server)?);
@@ -140,7 +141,7 @@ pub async fn run(args: Args) -> Result<()> {
         // An unfinished hand-off that nobody asks for any more would show as stuck for ever.
         instance.chores.report("hand-off", instance.handoff.reset());
     }
-    server.serve(write_pointers).await
+    server.serve(move |instance| write_pointers(instance, usize::MAX)).await
 }
 
 /// Returns after the first look. One thread does every render, so each reuses the memory of the last.
@@ -181,7 +182,7 @@ fn summary(server: &Server, flags: &ServerFlags) -> Result<String> {
             quoted(&keyring.provider().unwrap_or(instance.state.pki()).join(CA_CERT).to_string_lossy())
         ),
     };
-    let (pool, _) = catalog.pools().last().context("no pool is served")?;
+    let (pool, _) = catalog.pools().take(POOLS_SHOWN).last().context("no pool is served")?;
     let near = flags.listen.filter(|ip| !ip.is_unspecified()).map_or("127.0.0.1".to_owned(), |ip| ip.to_string());
     let words = [
         format!("::{}", Address { host: near, port: Some(server.port) }),
