@@ -41,7 +41,14 @@ fn arguments(name: &str, arguments: &[&str]) -> Value {
 fn a_daemon_host_gets_the_render_and_its_credentials_in_every_spec() {
     let rendered = rendered(&[controller(), files("a", &[file("/a", "\"é\" 100%")])]);
     let host = compose(&rendered, &with_daemon()).unwrap();
-    let expected = json!({"/a": null, KUBELET_CA: 0o644, KUBECONFIG: 0o600, ANNOTATIONS: 0o644, CONTENT: 0o600, ENCAPSULATED: 0o644});
+    let expected = json!({
+        "/a": null,
+        KUBELET_CA: 0o644,
+        KUBECONFIG: 0o600,
+        ANNOTATIONS: 0o644,
+        CONTENT: 0o600,
+        ENCAPSULATED: 0o644,
+    });
     assert_eq!(modes(&host), expected);
     for spec in Spec::ALL {
         assert_eq!(&written_json(&host, spec, CONTENT), rendered.object());

@@ -111,9 +111,18 @@ fn every_finding_is_reported_at_once_and_once_only() {
 fn no_finding_shows_a_secret() {
     let mut config = json!({
         "ignition": {"proxy": {"httpProxy": "socks://u:SECRET@a.test"}},
-        "passwd": {"users": [{"name": "a", "passwordHash": ["SECRET"], "sshAuthorizedKeys": ["SECRET", "SECRET"], "a SECRET line": 1}]},
+        "passwd": {
+            "users": [{
+                "name": "a",
+                "passwordHash": ["SECRET"],
+                "sshAuthorizedKeys": ["SECRET", "SECRET"],
+                "a SECRET line": 1,
+            }],
+        },
         "systemd": {"units": [{"name": "a.service", "contents": "[Unit] SECRET"}]},
-        "storage": {"files": [{"path": "/a", "mode": "SECRET", "contents": {"source": "data:SECRET", "compression": "SECRET"}}]},
+        "storage": {
+            "files": [{"path": "/a", "mode": "SECRET", "contents": {"source": "data:SECRET", "compression": "SECRET"}}],
+        },
     });
     config["ignition"]["config"]["merge"] = json!([{"source": "http://u:SECRET@a"}, {"source": "http://u:SECRET@a"}]);
     let repeated = of_role("worker", "b", json!({"kernelArguments": ["password=SECRET", "password=SECRET"]}));

@@ -45,20 +45,28 @@ fn config() -> impl Strategy<Value = Value> {
     let contents =
         select(vec![file("", "a"), gzipped_file("", "b"), json!({"contents": {"source": "https://a.test"}})]);
     let node = || {
-        some_of(
-            json!({"mode": [0, 384, 493], "overwrite": [true, false], "user": [{"id": 0}, {"id": 1}, {"id": 2}, {"name": "core"}]}),
-        )
+        some_of(json!({
+            "mode": [0, 384, 493],
+            "overwrite": [true, false],
+            "user": [{"id": 0}, {"id": 1}, {"id": 2}, {"name": "core"}],
+        }))
     };
     let files = (node(), contents, any::<bool>()).prop_map(|(node, file, appends)| {
         let appended = if appends { json!([{"source": "data:,more"}]) } else { json!([]) };
         with(with(node, &["contents"], file["contents"].clone()), &["append"], appended)
     });
-    let units = some_of(
-        json!({"enabled": [true, false], "mask": [true], "contents": ["#a\n", "#b 😀\n"], "dropins": [[{"name": "a.conf", "contents": "#"}]]}),
-    );
-    let users = some_of(
-        json!({"sshAuthorizedKeys": [["k1"], ["k2", "k1"]], "uid": [0, 1000], "gecos": ["yes", " a\nb"], "passwordHash": ["", "x"]}),
-    );
+    let units = some_of(json!({
+        "enabled": [true, false],
+        "mask": [true],
+        "contents": ["#a\n", "#b 😀\n"],
+        "dropins": [[{"name": "a.conf", "contents": "#"}]],
+    }));
+    let users = some_of(json!({
+        "sshAuthorizedKeys": [["k1"], ["k2", "k1"]],
+        "uid": [0, 1000],
+        "gecos": ["yes", " a\nb"],
+        "passwordHash": ["", "x"],
+    }));
     let partition = some_of(json!({"sizeMiB": [0, 5], "resize": [true]}));
     let rare = select(vec![
         json!({}),

@@ -18,10 +18,19 @@ fn repeats_resolve_to_the_last_and_the_lists_reverse() {
         json!({
             "storage": {"files": files},
             "systemd": {"units": [
-                {"name": "a.service", "mask": true, "dropins": [{"name": "1.conf", "contents": "#old"}, {"name": "2.conf"}]},
+                {
+                    "name": "a.service",
+                    "mask": true,
+                    "dropins": [{"name": "1.conf", "contents": "#old"}, {"name": "2.conf"}],
+                },
                 {"name": "a.service", "enable": true, "dropins": [{"name": "1.conf", "contents": "#new"}]},
             ]},
-            "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["k1", "k2"]}, {"name": "core", "sshAuthorizedKeys": ["k2"]}]},
+            "passwd": {
+                "users": [{
+                    "name": "core",
+                    "sshAuthorizedKeys": ["k1", "k2"],
+                }, {"name": "core", "sshAuthorizedKeys": ["k2"]}],
+            },
         }),
     )]);
     let files = [file("/a", "last"), file("/b/c", "b")].map(|file| with(file, &["overwrite"], true));

@@ -59,7 +59,8 @@ impl Storage {
         state.create()?;
         let place = state.path().display();
         warn!(
-            "{error:#}. Using the temporary state directory {place} instead: the store and the token key end with this process"
+            "{error:#}. Using the temporary state directory {place} instead: the store and the token key end with \
+             this process"
         );
         Ok(Self {
             store: open_store(&state)?,

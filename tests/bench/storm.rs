@@ -33,7 +33,8 @@ pub fn run(workload: &Workload) {
         let [old, new, failed] =
             [old, current(), None].map(|expected| results.iter().filter(|result| **result == expected).count());
         println!(
-            "{name}: {HOSTS} hosts in {seconds:.1} s; {old} got the old config, {new} the new, {} neither, {failed} failed",
+            "{name}: {HOSTS} hosts in {seconds:.1} s; {old} got the old config, {new} the new, {} neither, {failed} \
+             failed",
             HOSTS - old - new - failed
         );
         println!(

@@ -86,7 +86,10 @@ impl Kubernetes {
     }
 
     pub fn kubeconfig(&self, token: &str) -> String {
-        let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.site.path("ca.crt")});
+        let cluster = json!({
+            "server": format!("https://127.0.0.1:{}", self.port),
+            "certificate-authority": self.site.path("ca.crt"),
+        });
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

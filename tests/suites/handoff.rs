@@ -36,7 +36,8 @@ impl Install {
 
     fn bootstrap_words(&self, flags: &str) -> String {
         format!(
-            "bootstrap --manifest-dir out/bootstrap/manifests --secure-port {} --handoff-kubeconfig admin.conf --handoff-manifests out/manifests {flags}",
+            "bootstrap --manifest-dir out/bootstrap/manifests --secure-port {} --handoff-kubeconfig admin.conf \
+             --handoff-manifests out/manifests {flags}",
             self.bootstrap_port
         )
     }
@@ -120,10 +121,18 @@ fn hosts_boot_throughout_a_whole_install_behind_haproxy() {
             await_ready(replica);
             let container =
                 json!({"name": "server", "image": "none", "ports": [{"name": "https", "containerPort": replica.port}]});
-            let metadata = json!({"name": name, "namespace": "machine-config-server", "labels": {"app.kubernetes.io/name": "machine-config-server"}});
+            let metadata = json!({
+                "name": name,
+                "namespace": "machine-config-server",
+                "labels": {"app.kubernetes.io/name": "machine-config-server"},
+            });
             let spec = json!({"serviceAccountName": "machine-config-server", "containers": [container]});
             cluster.apply(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})]);
-            let status = json!({"podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}], "conditions": [{"type": "Ready", "status": "True"}]});
+            let status = json!({
+                "podIP": "127.0.0.1",
+                "podIPs": [{"ip": "127.0.0.1"}],
+                "conditions": [{"type": "Ready", "status": "True"}],
+            });
             cluster.set_status(&format!("-n machine-config-server pod {name}"), &status);
         }
         install.await_phase("done");

@@ -17,7 +17,12 @@ fn add_nodes(cluster: &Kubernetes) {
     let node = |(name, role): (&str, &str)| {
         let role = format!("node-role.kubernetes.io/{role}");
         let taints = if role.ends_with("worker") { json!([]) } else { json!([{"key": role, "effect": "NoSchedule"}]) };
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {role: ""}}, "spec": {"taints": taints}})
+        json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": {role: ""}},
+            "spec": {"taints": taints},
+        })
     };
     cluster.apply(
         &[("node-a", "control-plane"), ("node-b", "master"), ("node-c", "worker"), ("node-d", "arbiter")].map(node),
@@ -76,7 +81,15 @@ fn each_topology_gets_its_pods_and_pointers() {
 
     cluster.kubectl("-n machine-config-server delete daemonset,pods --all --force").ok();
     let metadata = json!({"name": "cluster"});
-    site.put("infrastructure", &json!({"apiVersion": "config.openshift.io/v1", "kind": "Infrastructure", "metadata": metadata, "status": {"controlPlaneTopology": "External"}}));
+    site.put(
+        "infrastructure",
+        &json!({
+            "apiVersion": "config.openshift.io/v1",
+            "kind": "Infrastructure",
+            "metadata": metadata,
+            "status": {"controlPlaneTopology": "External"},
+        }),
+    );
     install("");
     std::fs::remove_file(site.path("out/manifests/70-infrastructure-cluster.yaml")).unwrap();
     cluster.apply_dir(&site.path("out/manifests"));

@@ -19,7 +19,13 @@ fn read_only_cluster(crds: &str) -> Kubernetes {
     cluster.await_crds();
     cluster.kubectl(&format!("create namespace {NAMESPACE}")).ok();
     cluster.kubectl(&format!("-n {NAMESPACE} create serviceaccount machine-config-server")).ok();
-    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let rule = |group: &str, resources: &[&str], verbs: &[&str]| {
+        json!({
+            "apiGroups": [group],
+            "resources": resources,
+            "verbs": verbs,
+        })
+    };
     let kinds = ["machineconfigs", "machineconfigpools", "controllerconfigs", "machineosconfigs", "machineosbuilds"];
     let rules = [
         rule("machineconfiguration.openshift.io", &kinds, &["get", "list", "watch"]),
@@ -27,7 +33,12 @@ fn read_only_cluster(crds: &str) -> Kubernetes {
         rule("", &["services"], &["get", "list"]),
         rule("route.openshift.io", &["routes"], &["get", "list"]),
     ];
-    cluster.apply(&[json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "reader"}, "rules": rules})]);
+    cluster.apply(&[json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "reader"},
+        "rules": rules,
+    })]);
     cluster
         .kubectl(&format!(
             "create clusterrolebinding reader --clusterrole reader --serviceaccount {NAMESPACE}:machine-config-server"
@@ -108,16 +119,44 @@ fn on_openshifts_crds_it_serves_layered_images_from_outside_the_cluster_only() {
     };
     let (cluster, site) = (read_only_cluster(&crds), Site::empty());
     let (_server, host) = serves_as_upstream(&cluster, &site);
-    let object = |kind: &str, spec: Value| json!({"apiVersion": API, "kind": kind, "metadata": {"name": "worker"}, "spec": spec});
+    let object = |kind: &str, spec: Value| {
+        json!({
+            "apiVersion": API,
+            "kind": kind,
+            "metadata": {"name": "worker"},
+            "spec": spec,
+        })
+    };
     let (named, push) = (json!({"name": "worker"}), "registry.example.test/os:latest");
     let builder = json!({"imageBuilderType": "Job"});
     cluster.apply(&[
-        object("MachineOSConfig", json!({"machineConfigPool": named, "imageBuilder": builder, "renderedImagePushSecret": named, "renderedImagePushSpec": push})),
-        object("MachineOSBuild", json!({"machineConfig": {"name": rendered("newer").0}, "machineOSConfig": named, "renderedImagePushSpec": push})),
+        object(
+            "MachineOSConfig",
+            json!({
+                "machineConfigPool": named,
+                "imageBuilder": builder,
+                "renderedImagePushSecret": named,
+                "renderedImagePushSpec": push,
+            }),
+        ),
+        object(
+            "MachineOSBuild",
+            json!({
+                "machineConfig": {"name": rendered("newer").0},
+                "machineOSConfig": named,
+                "renderedImagePushSpec": push,
+            }),
+        ),
     ]);
     cluster.kubectl("create namespace openshift-image-registry").ok();
     cluster.kubectl("-n openshift-image-registry create service clusterip image-registry --tcp 5000").ok();
-    let succeeded = json!({"type": "Succeeded", "status": "True", "reason": "Built", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let succeeded = json!({
+        "type": "Succeeded",
+        "status": "True",
+        "reason": "Built",
+        "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
     cluster.set_status("machineosbuild worker", &json!({"conditions": [succeeded]}));
     let names_image = |path| host.fetch().file(path).unwrap().contains("/layered@sha256:");
     for (registry, served) in

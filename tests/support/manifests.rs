@@ -12,12 +12,21 @@ pub fn pool(name: &str) -> Value {
 }
 
 pub fn file(path: &str, contents: impl AsRef<[u8]>) -> Value {
-    json!({"path": path, "mode": 0o644, "contents": {"source": format!("data:;base64,{}", BASE64_STANDARD.encode(contents))}})
+    json!({
+        "path": path,
+        "mode": 0o644,
+        "contents": {"source": format!("data:;base64,{}", BASE64_STANDARD.encode(contents))},
+    })
 }
 
 pub fn config(name: &str, role: &str, files: &[Value]) -> Value {
     let config = json!({"ignition": {"version": "3.2.0"}, "storage": {"files": files}});
-    json!({"apiVersion": API, "kind": "MachineConfig", "metadata": {"name": name, "labels": {ROLE: role}}, "spec": {"config": config}})
+    json!({
+        "apiVersion": API,
+        "kind": "MachineConfig",
+        "metadata": {"name": name, "labels": {ROLE: role}},
+        "spec": {"config": config},
+    })
 }
 
 /// The MachineConfig `00-ROLE`, which sets `/etc/motd`.
@@ -41,7 +50,12 @@ pub fn controller_config() -> Value {
         "additionalTrustBundle": null, "cloudProviderCAData": null, "dns": null, "infra": null, "network": null, "proxy": null,
         "cloudProviderConfig": "", "clusterDNSIP": "192.0.2.10", "images": {}, "ipFamilies": "IPv4", "releaseImage": "release", "rootCAData": "Y2E=",
     });
-    json!({"apiVersion": API, "kind": "ControllerConfig", "metadata": {"name": "machine-config-controller"}, "spec": spec})
+    json!({
+        "apiVersion": API,
+        "kind": "ControllerConfig",
+        "metadata": {"name": "machine-config-controller"},
+        "spec": spec,
+    })
 }
 
 /// Text that does not compress much.

@@ -77,7 +77,11 @@ fn static_pod(install: &Install) -> Value {
         "spec": {
             "hostNetwork": true,
             "priorityClassName": "system-node-critical",
-            "securityContext": {"runAsUser": 0, "seLinuxOptions": {"type": "spc_t"}, "seccompProfile": {"type": "RuntimeDefault"}},
+            "securityContext": {
+                "runAsUser": 0,
+                "seLinuxOptions": {"type": "spc_t"},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
             "containers": [{
                 "name": "server",
                 "image": install.flags.image,
@@ -85,7 +89,11 @@ fn static_pod(install: &Install) -> Value {
                 "args": arguments(install),
                 "env": [{"name": "MCS_STATE_DIR", "value": STATE_DIR}],
                 "livenessProbe": {"httpGet": {"host": "127.0.0.1", "port": METRICS_PORT, "path": "/livez"}},
-                "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+                "securityContext": {
+                    "allowPrivilegeEscalation": false,
+                    "readOnlyRootFilesystem": true,
+                    "capabilities": {"drop": ["ALL"]},
+                },
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "volumeMounts": volume_mounts,
             }],
@@ -146,10 +154,22 @@ pub fn ignition(install: &Install, keys: &Keyring, for_bootstrap: &Files, for_cl
     }
     let directories =
         [STATE_DIR.to_owned(), format!("{STATE_DIR}/pki")].map(|path| json!({"path": path, "mode": PRIVATE_DIR}));
-    let config = json!({"ignition": {"version": "3.2.0"}, "storage": {"directories": directories, "files": files}, "systemd": {"units": units}});
+    let config = json!({
+        "ignition": {"version": "3.2.0"},
+        "storage": {"directories": directories, "files": files},
+        "systemd": {"units": units},
+    });
     let metadata = json!({"name": format!("zz-{NAME}"), "labels": {ROLE_LABEL: BOOTSTRAP_ROLE}});
     let mut snapshot = Snapshot::default();
-    snapshot.add_object(super::BOOTSTRAP_IGNITION, json!({"apiVersion": format!("{API_GROUP}/v1"), "kind": "MachineConfig", "metadata": metadata, "spec": {"config": config}}));
+    snapshot.add_object(
+        super::BOOTSTRAP_IGNITION,
+        json!({
+            "apiVersion": format!("{API_GROUP}/v1"),
+            "kind": "MachineConfig",
+            "metadata": metadata,
+            "spec": {"config": config},
+        }),
+    );
     for object in install.snapshot.objects().filter(|object| is_for_bootstrap_host(object)) {
         snapshot.add_object(&object.file, object.value.clone());
     }

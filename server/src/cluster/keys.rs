@@ -18,7 +18,13 @@ const ATTEMPTS: usize = 5;
 pub fn secret_object(namespace: &str, keyring: &Keyring) -> Value {
     let data: Map<_, _> =
         keyring.files().map(|(name, bytes)| (name.to_owned(), BASE64_STANDARD.encode(bytes).into())).collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": PKI_SECRET, "namespace": namespace}, "type": "Opaque", "data": data})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": PKI_SECRET, "namespace": namespace},
+        "type": "Opaque",
+        "data": data,
+    })
 }
 
 pub(super) fn decode(value: &Value) -> Option<Vec<u8>> {
@@ -45,7 +51,8 @@ impl Cluster {
         for _ in 0..ATTEMPTS {
             let mut secret = secrets.get(PKI_SECRET).await?.with_context(|| {
                 format!(
-                    "there is no Secret {}/{PKI_SECRET}: check --namespace; keys that come from --pki-dir or as host files are not in the cluster",
+                    "there is no Secret {}/{PKI_SECRET}: check --namespace; keys that come from --pki-dir or as host \
+                     files are not in the cluster",
                     self.namespace
                 )
             })?;

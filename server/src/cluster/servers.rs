@@ -26,7 +26,8 @@ impl Cluster {
             let needs_label = workload["spec"]["template"]["spec"]["nodeSelector"].get(NODE_LABEL).is_some();
             if needs_label && self.objects(Kind::Node).list(&format!("{NODE_LABEL}=true")).await?.is_empty() {
                 bail!(
-                    "no node has the label {NODE_LABEL}, so no server pod can run; a host that boots with its own control-plane pointer sets it"
+                    "no node has the label {NODE_LABEL}, so no server pod can run; a host that boots with its own \
+                     control-plane pointer sets it"
                 );
             }
             bail!("there is no server pod in the namespaces {} and {OPENSHIFT_NAMESPACE}", self.namespace);

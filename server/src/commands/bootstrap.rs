@@ -39,7 +39,8 @@ pub struct Args {
     bootstrap_kubeconfig: Option<PathBuf>,
 
     /// Give hosts a registry's CA, from a file relative to the served directory; repeatable
-    #[arg(long, env = "MCS_BOOTSTRAP_CERTS", value_name = "REGISTRY=FILE", value_delimiter = ',', value_parser = parse_registry_cert)]
+    #[arg(long, env = "MCS_BOOTSTRAP_CERTS", value_name = "REGISTRY=FILE", value_delimiter = ',')]
+    #[arg(value_parser = parse_registry_cert)]
     bootstrap_certs: Vec<(String, PathBuf)>,
 
     /// The pools to serve, or all [default: all; master,arbiter when a kubeconfig is handed out]

@@ -53,7 +53,8 @@ pub async fn run(Command::Rotate { step, place }: Command) -> Result<()> {
     output::text(format!("Pointers made before `ca rotate trust` {fate}."))?;
     if keyring.has(HOST_FILES) {
         output::note(
-            "warning: servers that got their keys as host files keep them; replace those files before `ca rotate retire`",
+            "warning: servers that got their keys as host files keep them; replace those files before `ca rotate \
+             retire`",
         );
     }
     match &place {

@@ -33,7 +33,8 @@ pub fn run(command: &Command) -> Result<()> {
             output::text(match force {
                 true => "The server drains and closes its port, whatever the successors do.",
                 false => {
-                    "The server no longer waits at the advertised address. A new difference or a failing successor still holds it."
+                    "The server no longer waits at the advertised address. A new difference or a failing successor \
+                     still holds it."
                 }
             })
         }

@@ -126,7 +126,8 @@ pub fn change_local_keys<T>(state: &StateDir, change: impl FnOnce(&mut Keyring) 
     })?;
     if refresh_server(state)?.is_none() && crate::assets::installed(state)?.is_some() {
         output::note(
-            "warning: a bootstrap host or a cluster made from these assets has its own copy, which is unchanged; --kubeconfig acts on a cluster",
+            "warning: a bootstrap host or a cluster made from these assets has its own copy, which is unchanged; \
+             --kubeconfig acts on a cluster",
         );
     }
     Ok(result)

@@ -84,7 +84,8 @@ pub async fn run(args: Args) -> Result<()> {
     }
     if args.from.is_none() && keyring.trust()?.is_none() {
         output::note(
-            "warning: the pointer holds no CA, so hosts must already trust the issuer of --cert; the server's --ca adds one",
+            "warning: the pointer holds no CA, so hosts must already trust the issuer of --cert; the server's --ca \
+             adds one",
         );
     }
     let expiry = claims.expires.map_or("does not expire".to_owned(), |time| format!("expires {}", clock::show(time)));
@@ -102,7 +103,8 @@ impl Args {
             let place = state.path().display();
             ensure!(
                 self.advertise.is_some() || self.from.is_some(),
-                "{place} has no keys: give the server's --state-dir, or --advertise HOST to make them for a server that has yet to run"
+                "{place} has no keys: give the server's --state-dir, or --advertise HOST to make them for a server \
+                 that has yet to run"
             );
             state.create()?;
             output::note(format!("making keys in {place}"));

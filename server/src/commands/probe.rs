@@ -117,7 +117,8 @@ fn authority(entry: &Value) -> Result<Vec<u8>> {
     }
     if !["-----", "-----\n", "-----\r\n"].iter().any(|end| pem.ends_with(end.as_bytes())) {
         bail!(
-            "the pointer's CA has a blank line or other text after its last certificate, and Ignition fails the boot on that"
+            "the pointer's CA has a blank line or other text after its last certificate, and Ignition fails the boot \
+             on that"
         );
     }
     Ok(pem)
@@ -145,7 +146,8 @@ fn judge(reference: &Reference, fetched: &Fetched) -> Result<Success, Failure> {
         (_, Some(_)) => (Step::Pool, "do as the server says; the host waits meanwhile"),
         (_, None) => (
             Step::Pool,
-            "OpenShift's server answers so for a pool that is unknown, that it withholds while bootstrapping, or that this spec cannot express; its log says which",
+            "OpenShift's server answers so for a pool that is unknown, that it withholds while bootstrapping, or \
+             that this spec cannot express; its log says which",
         ),
     };
     Err(Failure::new(step, format!("{url} answers {}", fetched.refusal()), remedy))

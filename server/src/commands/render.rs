@@ -77,7 +77,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if snapshot.controller_config().is_none() {
         output::note(
-            "warning: the manifests have no ControllerConfig, which --server-basedir requires; --manifest-dir serves them as they are",
+            "warning: the manifests have no ControllerConfig, which --server-basedir requires; --manifest-dir serves \
+             them as they are",
         );
     }
     args.output.show(&names, |names| {

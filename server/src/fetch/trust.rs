@@ -85,7 +85,8 @@ impl Trust {
             return Err(Failure::new(
                 Step::Ca,
                 problem,
-                "make a new pointer from this server (which with --cert needs --ca), or give the server a certificate of the pointer's CA",
+                "make a new pointer from this server (which with --cert needs --ca), or give the server a \
+                 certificate of the pointer's CA",
             ));
         }
         verify_server_name(&parsed, name).map_err(|_| {

@@ -46,12 +46,14 @@ impl Refusal {
             Self::NoToken => (
                 511,
                 "no-token",
-                "a token is needed; boot with the output of `machine-config-server pointer POOL`, or start the server with --allow-anonymous",
+                "a token is needed; boot with the output of `machine-config-server pointer POOL`, or start the \
+                 server with --allow-anonymous",
             ),
             Self::ForeignToken => (
                 511,
                 "foreign-token",
-                "this server's keys did not sign the token; make a new pointer, or give the server the keys that made this one",
+                "this server's keys did not sign the token; make a new pointer, or give the server the keys that \
+                 made this one",
             ),
             Self::Expired => (403, "expired", "the token has expired; make a new pointer"),
             Self::Revoked => (403, "revoked", "the token was revoked; make a new pointer"),
@@ -99,7 +101,8 @@ impl Refusal {
         let ((_, _, reason), status) = (self.parts(), self.reply().status());
         let length = reason.len() + 1;
         format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {TEXT}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{reason}\n"
+            "HTTP/1.1 {status}\r\nContent-Type: {TEXT}\r\nContent-Length: {length}\r\nConnection: \
+             close\r\n\r\n{reason}\n"
         )
     }
 }

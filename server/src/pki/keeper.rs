@@ -155,7 +155,7 @@ impl Keeper {
         keyring.set_revoked(&(&keyring.revoked() | &memory.revoked));
         keyring.put(PROVIDER, None);
         match &settings.source {
-            // Only at start: a key file that vanishes under a running server is a mishap, and a new key would strand every pointer.
+            // Keys are made only at start. One that vanishes later is a mishap, and a new one would strand pointers.
             KeySource::Own if self.current().verifier.is_some() => {
                 let in_use = self.current();
                 if let Some(lost) = [CA_KEY, TOKEN_KEY].iter().find(|key| in_use.keyring.has(key) && !keyring.has(key))

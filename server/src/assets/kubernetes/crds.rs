@@ -60,12 +60,23 @@ fn crd(kind: &str, short_names: &[&str], properties: Value, columns: &[(&str, St
     let singular = kind.to_lowercase();
     let columns = columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-    let mut version = json!({"name": "v1", "served": true, "storage": true, "additionalPrinterColumns": Vec::from_iter(columns.chain([age]))});
+    let mut version = json!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "additionalPrinterColumns": Vec::from_iter(columns.chain([age])),
+    });
     if properties.get("status").is_some() {
         version["subresources"] = json!({"status": {}});
     }
     version["schema"] = json!({"openAPIV3Schema": {"type": "object", "properties": properties}});
-    let names = json!({"kind": kind, "listKind": format!("{kind}List"), "plural": format!("{singular}s"), "singular": singular, "shortNames": short_names});
+    let names = json!({
+        "kind": kind,
+        "listKind": format!("{kind}List"),
+        "plural": format!("{singular}s"),
+        "singular": singular,
+        "shortNames": short_names,
+    });
     let spec = json!({"group": API_GROUP, "scope": "Cluster", "names": names, "versions": [version]});
     super::object(
         "apiextensions.k8s.io/v1",

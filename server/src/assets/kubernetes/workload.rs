@@ -97,7 +97,11 @@ fn pod(shape: &Shape) -> Value {
             "env": [{"name": "MCS_STATE_DIR", "value": STATE_DIR}],
             "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port})),
             "readinessProbe": {"httpGet": {"port": "metrics", "path": "/readyz"}, "periodSeconds": 5},
-            "livenessProbe": {"httpGet": {"port": "metrics", "path": "/livez"}, "timeoutSeconds": 5, "failureThreshold": 6},
+            "livenessProbe": {
+                "httpGet": {"port": "metrics", "path": "/livez"},
+                "timeoutSeconds": 5,
+                "failureThreshold": 6,
+            },
             "resources": {"requests": {"cpu": "20m", "memory": "64Mi"}},
             "securityContext": confined,
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -110,7 +114,11 @@ fn pod(shape: &Shape) -> Value {
 /// The webhook has its own, so that a load balancer never exposes it.
 pub fn services(shape: &Shape) -> Vec<Value> {
     let service = |name: &str, kind: &str, port: u16, target: &str| {
-        let spec = json!({"type": kind, "selector": {APP_LABEL: APP}, "ports": [{"name": target, "port": port, "targetPort": target}]});
+        let spec = json!({
+            "type": kind,
+            "selector": {APP_LABEL: APP},
+            "ports": [{"name": target, "port": port, "targetPort": target}],
+        });
         object("v1", "Service", Some(NAMESPACE), name, json!({"spec": spec}))
     };
     let (kind, port) = shape.external_port.map_or(("ClusterIP", SECURE_PORT), |port| ("LoadBalancer", port));

@@ -26,7 +26,10 @@ impl HostCredential {
         Ok(mcs_config::to_yaml(&json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": "local", "cluster": {"server": self.apiserver_url, "certificate-authority-data": BASE64_STANDARD.encode(ca)}}],
+            "clusters": [{
+                "name": "local",
+                "cluster": {"server": self.apiserver_url, "certificate-authority-data": BASE64_STANDARD.encode(ca)},
+            }],
             "users": [{"name": "kubelet", "user": {"token": String::from_utf8_lossy(&token).trim()}}],
             "contexts": [{"name": "kubelet", "context": {"cluster": "local", "user": "kubelet"}}],
             "current-context": "kubelet",

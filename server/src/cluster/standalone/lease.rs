@@ -55,9 +55,19 @@ impl<'a> Candidate<'a> {
     /// `last_seen` is the Lease's spec, and since when it has been so.
     async fn try_to_hold(&self, last_seen: &mut (Value, Instant)) -> Result<bool> {
         let now = format!("{:.6}", jiff::Timestamp::now());
-        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now, "renewTime": now});
+        let mut spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "acquireTime": now,
+            "renewTime": now,
+        });
         let Some(mut lease) = self.leases.get(APP).await? else {
-            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": APP}, "spec": spec});
+            let lease = json!({
+                "apiVersion": "coordination.k8s.io/v1",
+                "kind": "Lease",
+                "metadata": {"name": APP},
+                "spec": spec,
+            });
             return self.leases.create(&lease).await;
         };
         if lease["spec"] != last_seen.0 {

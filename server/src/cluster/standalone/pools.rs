@@ -95,7 +95,13 @@ async fn set_status(
     let (state, reason) = if failure.is_some() { ("True", "RenderFailed") } else { ("False", "Rendered") };
     let since = ours.iter().find(|old| old["status"] == state).map(|old| old["lastTransitionTime"].clone());
     let since = since.unwrap_or_else(|| clock::show(clock::now()).into());
-    let condition = json!({"type": DEGRADED, "status": state, "reason": reason, "message": failure.unwrap_or(""), "lastTransitionTime": since});
+    let condition = json!({
+        "type": DEGRADED,
+        "status": state,
+        "reason": reason,
+        "message": failure.unwrap_or(""),
+        "lastTransitionTime": since,
+    });
     let (news, generation) = (ours.first() != Some(&condition), &pool["metadata"]["generation"]);
     if !news && configuration.is_none() && pool["status"]["observedGeneration"] == *generation {
         return Ok(false);
@@ -116,7 +122,12 @@ async fn degrade(cluster: &Cluster, pool: &Value, message: &str) -> Result<()> {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"generateName": format!("{}-", name_of(pool))},
-            "involvedObject": {"apiVersion": pool["apiVersion"], "kind": pool["kind"], "name": name_of(pool), "uid": pool["metadata"]["uid"]},
+            "involvedObject": {
+                "apiVersion": pool["apiVersion"],
+                "kind": pool["kind"],
+                "name": name_of(pool),
+                "uid": pool["metadata"]["uid"],
+            },
             "type": "Warning",
             "reason": DEGRADED,
             "message": message,

@@ -102,7 +102,10 @@ mod tests {
                 Some(Item::new(json!({"kind": "MachineConfig", "metadata": metadata}))),
             );
         }
-        let pool = json!({"metadata": {"annotations": {PIN_ANNOTATION: name(0)}}, "status": {"configuration": {"name": name(1)}}});
+        let pool = json!({
+            "metadata": {"annotations": {PIN_ANNOTATION: name(0)}},
+            "status": {"configuration": {"name": name(1)}},
+        });
         view.put(Feed::Pools, "worker", Some(Item::new(pool)));
         assert_eq!(surplus(&view, now), [name(5), name(3)]);
     }

@@ -115,7 +115,8 @@ impl Custodian<'_> {
         let earlier_ca = self.replica.cluster.objects(Kind::ConfigMap).get_metadata(CA_CONFIG_MAP).await?;
         ensure!(
             earlier_ca.is_none(),
-            "the Secret {PKI_SECRET} is gone; restore it, or delete the ConfigMap {CA_CONFIG_MAP} for a new CA that no pointer trusts"
+            "the Secret {PKI_SECRET} is gone; restore it, or delete the ConfigMap {CA_CONFIG_MAP} for a new CA that \
+             no pointer trusts"
         );
         let mut keyring = Keyring::default();
         keyring.ensure_ca(clock::now())?;

@@ -103,7 +103,11 @@ impl Registration {
         let webhooks = self.webhooks(&replica.cluster.namespace, &ca);
         let configurations = replica.cluster.objects(Kind::ValidatingWebhookConfiguration);
         let mut wanted = present.clone().unwrap_or_else(|| {
-            json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": APP}})
+            json!({
+                "apiVersion": "admissionregistration.k8s.io/v1",
+                "kind": "ValidatingWebhookConfiguration",
+                "metadata": {"name": APP},
+            })
         });
         wanted["webhooks"] = webhooks;
         match present {
