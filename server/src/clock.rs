@@ -31,6 +31,7 @@ pub fn show(seconds: i64) -> String {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = if text == "0" { "0s" } else { text };
     let span: Span = text.parse().map_err(|_| "expected a number with a unit, such as 30s, 15m, 12h or 7d")?;
     let duration: SignedDuration = span
         .to_duration(SpanRelativeTo::days_are_24_hours())

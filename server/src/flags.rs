@@ -143,9 +143,9 @@ impl std::str::FromStr for Networks {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let list = match text {
-            "true" => "0.0.0.0/0,::/0",
+            "true" | "1" => "0.0.0.0/0,::/0",
             // An empty variable in a unit file or a manifest must not open the server to everyone.
-            "false" | "" => return Ok(Self::default()),
+            "false" | "0" | "" => return Ok(Self::default()),
             list => list,
         };
         let networks = list.split(',').map(str::trim).map(|item| {

@@ -37,7 +37,7 @@ fn an_old_token_key_holds_for_the_overlap_only() {
     let old = site.mint("worker");
     site.run("token rotate-key --overlap 1h").ok();
     assert_eq!([old.fetch().status, site.mint("worker").fetch().status], [200, 200]);
-    site.run("token rotate-key --overlap 0s").ok();
+    site.run("token rotate-key --overlap 0").ok();
     old.fetch().refused(511, "did not sign");
     crate::support::wait_until("the standing pointer to be signed anew", || {
         site.standing("worker").fetch().status == 200

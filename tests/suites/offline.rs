@@ -101,3 +101,12 @@ fn check_and_diff_read_from_pipes() {
     assert_eq!(piped("check /dev/stdin"), site.run("check manifests").ok());
     assert_eq!(piped("diff /dev/stdin manifests -o json"), "[]\n");
 }
+
+#[test]
+fn a_switch_can_be_set_by_a_variable_of_1() {
+    let site = Site::empty();
+    let mut command = site.command("start --kubeconfig missing");
+    site.spawn(command.env("MCS_STANDALONE", "1").env("MCS_NO_NEW_PKI", "1").env("MCS_ALLOW_ANONYMOUS", "0"))
+        .finish()
+        .fails(1, &["missing does not exist"]);
+}

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::builder::BoolishValueParser;
 use url::Url;
 
 use crate::cluster::{Cluster, HostCredential, Replica, Standalone, Webhook};
@@ -37,11 +38,11 @@ pub struct Args {
     namespace: Option<String>,
 
     /// Also do the operator's part: render, keep the keys and run the webhook
-    #[arg(long, env = "MCS_STANDALONE")]
+    #[arg(long, env = "MCS_STANDALONE", value_parser = BoolishValueParser::new())]
     standalone: bool,
 
     /// Wait for the Secret with the keys, and never create a new one
-    #[arg(long, env = "MCS_NO_NEW_PKI", requires = "standalone")]
+    #[arg(long, env = "MCS_NO_NEW_PKI", value_parser = BoolishValueParser::new(), requires = "standalone")]
     no_new_pki: bool,
 
     /// The webhook's HTTPS port; 0 picks a free one
