@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use mcs_config::{API_GROUP, Additions, Finding, ROLE_LABEL, Snapshot, Spec, data_url, to_yaml};
+use mcs_config::{API_GROUP, Additions, ROLE_LABEL, Snapshot, Spec, data_url, to_yaml};
 use serde_json::{Value, json};
 
 use super::Install;
@@ -16,6 +16,7 @@ use super::kubernetes::BINARY;
 use super::manifests::{BOOTSTRAP_ROLE, is_for_bootstrap_host};
 use crate::disk;
 use crate::pki::{Keyring, Placement, keyring};
+use crate::publish::as_error;
 
 const NAME: &str = "machine-config-server-bootstrap";
 const BOOTSTRAP_MANIFESTS: &str = "/etc/machine-config-server/bootstrap/manifests";
@@ -173,11 +174,9 @@ pub fn ignition(install: &Install, keys: &Keyring, for_bootstrap: &Files, for_cl
     for object in install.snapshot.objects().filter(|object| is_for_bootstrap_host(object)) {
         snapshot.add_object(&object.file, object.value.clone());
     }
-    let failed =
-        |findings: Vec<Finding>| anyhow!("{}", Vec::from_iter(findings.iter().map(Finding::to_string)).join("\n"));
     let rendered =
         mcs_config::render_role(&snapshot, BOOTSTRAP_ROLE).context("there is no config for the bootstrap host")?;
-    let host = rendered.and_then(|rendered| mcs_config::compose(&rendered, &Additions::default())).map_err(failed)?;
+    let host = rendered.and_then(|rendered| mcs_config::compose(&rendered, &Additions::default())).map_err(as_error)?;
     // No server negotiates with this host, so it gets the oldest spec that can say it all.
     let parts = Spec::ALL.into_iter().filter(|spec| *spec >= Spec::V3_2).find_map(|spec| host.at(spec).ok());
     Ok(String::from_utf8(parts.context("no spec can express the bootstrap host's config")?.concat())?)

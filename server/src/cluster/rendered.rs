@@ -1,6 +1,6 @@
 //! Rendered MachineConfigs in a cluster: creating them, reading them back, and noting that hosts fetched them.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use mcs_config::{Finding, Rendered};
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use super::Cluster;
 use super::kind::Kind;
 use super::objects::as_manifest;
 use crate::clock;
+use crate::publish::as_error;
 
 /// When a host last fetched it, or `never`. Only the configs that we created have it, and only those are pruned.
 const FETCHED_ANNOTATION: &str = "machine-config-server/fetched";
@@ -58,9 +59,7 @@ impl Cluster {
 
     pub async fn rendered(&self, name: &str) -> Result<Option<Rendered>> {
         let found = self.objects(Kind::MachineConfig).get(name).await?;
-        let unusable =
-            |findings: Vec<Finding>| anyhow!("{}", Vec::from_iter(findings.iter().map(Finding::to_string)).join("\n"));
-        found.map(|object| from_object(&object).map_err(unusable)).transpose()
+        found.map(|object| from_object(&object).map_err(as_error)).transpose()
     }
 }
 

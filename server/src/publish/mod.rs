@@ -20,7 +20,7 @@ use tracing::{error, info, warn};
 pub use body::Payload;
 pub use catalog::{Catalog, Entry};
 pub use filter::PoolFilter;
-pub use proposal::{Candidate, Proposal, decode_rendered, distinct, load_rendered};
+pub use proposal::{Candidate, Proposal, as_error, decode_rendered, distinct, load_rendered};
 
 use crate::clock;
 use crate::logging::Trouble;

@@ -69,6 +69,11 @@ pub fn distinct<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Find
     findings.into_iter().filter(|finding| seen.insert(finding.to_string())).cloned().collect()
 }
 
+/// One error, with a line for each finding.
+pub fn as_error(findings: Vec<Finding>) -> anyhow::Error {
+    anyhow!("{}", Vec::from_iter(findings.iter().map(Finding::to_string)).join("\n"))
+}
+
 #[derive(Serialize, Deserialize)]
 struct StoredConfig {
     object: Value,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mcs_config::{Additions, Finding, Renders, Severity, Snapshot};
+use mcs_config::{Additions, Finding, Renders, Snapshot};
 use mcs_store::Target;
 
 use super::view::{Feed, Item, View};
@@ -106,5 +106,5 @@ fn named_by(view: &View, pool: &Item, own: Option<&Candidate>) -> Result<mcs_con
 
 /// For states that every change passes through.
 fn warning(pool: &Item, message: String) -> Finding {
-    Finding { severity: Severity::Warning, ..Finding::error(&pool.place(), message) }
+    Finding::warning(&pool.place(), message)
 }
