@@ -14,8 +14,10 @@ mod suites {
     mod disks;
     mod drop_in;
     mod faults;
+    mod folders;
     mod follow;
     mod handoff;
+    mod hazards;
     mod http;
     mod joining;
     mod keys;

@@ -6,6 +6,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::rule::Rule;
+
 /// An error stops a config from being served. A warning does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -14,10 +16,12 @@ pub enum Severity {
     Warning,
 }
 
-/// One error or warning. It displays as `FILE:LINE: error: …`, and never holds contents or credentials.
+/// One error or warning. It displays as `FILE:LINE: error: … [ID]`, and never holds contents or credentials.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Finding {
     pub severity: Severity,
+    #[serde(default)]
+    pub id: Rule,
     pub file: String,
     /// Counted from 1. Objects from an API server have no lines.
     pub line: Option<u32>,
@@ -31,12 +35,21 @@ impl Finding {
     }
 
     /// A warning about a whole file.
-    pub fn warning(file: &str, message: impl Into<String>) -> Self {
-        Self::new(Severity::Warning, file, None, message)
+    pub fn warning(id: Rule, file: &str, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, file, None, message).with_id(id)
     }
 
     pub(crate) fn new(severity: Severity, file: &str, line: Option<u32>, message: impl Into<String>) -> Self {
-        Self { severity, file: file.to_owned(), line, message: message.into() }
+        Self { severity, id: Rule::Invalid, file: file.to_owned(), line, message: message.into() }
+    }
+
+    pub fn with_id(self, id: Rule) -> Self {
+        Self { id, ..self }
+    }
+
+    /// Whether it may be accepted. Ignition would fail on any other error, whatever a comment says.
+    pub fn is_acceptable(&self) -> bool {
+        !self.is_error() || self.id.drops_input()
     }
 
     /// Whether it is an error rather than a warning.
@@ -71,7 +84,8 @@ impl fmt::Display for Finding {
         if let Some(line) = self.line {
             write!(out, ":{line}")?;
         }
-        write!(out, ": {}: {}", self.severity, printable(&self.message))
+        write!(out, ": {}: {}", self.severity, printable(&self.message))?;
+        if self.id == Rule::Invalid { Ok(()) } else { write!(out, " [{}]", self.id) }
     }
 }
 

@@ -14,6 +14,20 @@ pub const PIN_ANNOTATION: &str = "machine-config-server/pin";
 pub const EXPECTS_ANNOTATION: &str = "machine-config-server/expects";
 /// On a pool: its hosts run OpenShift's daemon, so nothing is published while there is no ControllerConfig.
 pub const NEEDS_CONTROLLER_ANNOTATION: &str = "machine-config-server/needs-controller-config";
+/// On a pool or a MachineConfig: the operating system of its hosts, for the checks that depend on it.
+pub(crate) const OS_ANNOTATION: &str = "machine-config-server/os";
+/// On a MachineConfig that was made from a file in `common/`, `pools/` or `hosts/`: that file's path.
+pub(crate) const FILE_ANNOTATION: &str = "machine-config-server/file";
+/// On a pool that has a folder, and so also takes the files of `common/` and the MachineConfigs of its role.
+pub(crate) const FOLDER_ANNOTATION: &str = "machine-config-server/folder";
+/// `HASH-COUNT`, on each of that many objects that count only together.
+pub const SET_LABEL: &str = "machine-config-server/set";
+/// The role of the installer's bootstrap host, which has no pool.
+pub const BOOTSTRAP_ROLE: &str = "bootstrap";
+/// For a MachineConfig of another role that the bootstrap host needs too.
+pub(crate) const BOOTSTRAP_LABEL: &str = "machine-config-server/bootstrap";
+/// The pools that every OpenShift cluster has.
+pub(crate) const OPENSHIFT_POOLS: [&str; 2] = [CONTROL_PLANE_POOL, "worker"];
 
 /// The pool that control-plane hosts boot from.
 pub const CONTROL_PLANE_POOL: &str = "master";

@@ -14,7 +14,9 @@ fn refused(text: impl AsRef<[u8]>) -> String {
 }
 
 fn warnings(text: &str) -> String {
-    said(&check(&[("a.yaml".into(), format!("kind: Other\n{text}").into())]).findings)
+    let mut snapshot = Snapshot::default();
+    snapshot.add_file("a.yaml", format!("kind: Other\n{text}").as_bytes());
+    said(&snapshot.findings())
 }
 
 #[test]
@@ -110,7 +112,7 @@ fn a_repeated_key_takes_its_last_value_with_a_warning() {
 fn a_file_with_no_documents_is_a_warning() {
     assert_eq!(
         said(&check(&[("a.yaml".into(), "# none\n".into())]).findings),
-        "a.yaml: warning: it holds no documents\n"
+        "a.yaml: warning: it holds no documents [empty-file]\n"
     );
 }
 
@@ -171,4 +173,13 @@ fn a_whole_number_keeps_its_point_in_json_and_loses_it_in_yaml() {
 fn a_finding_cannot_steer_a_terminal() {
     let finding = Finding::error("a\u{1b}[2J", "b\n\u{202e}é");
     assert_eq!(finding.to_string(), "a\\u{1b}[2J: error: b\\n\\u{202e}é");
+}
+
+#[test]
+fn a_block_at_the_end_of_a_file_has_a_line_break_only_if_the_file_does() {
+    for (text, value) in
+        [("a: |\n  b", "b"), ("a: |\n  b\n", "b\n"), ("a: >\n  b\n  ", "b\n"), ("a: |\n  b\n# c", "b\n")]
+    {
+        assert_eq!(parse_documents("a.yaml", text.as_bytes()).unwrap()[0]["a"], value, "{text:?}");
+    }
 }

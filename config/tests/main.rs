@@ -1,9 +1,12 @@
 //! Tests of the public API, one module for each subject.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod butane;
 mod caching;
 mod documents;
 mod downgrades;
+mod folders;
+mod hazards;
 mod hosts;
 mod inspection;
 mod limits;
@@ -13,7 +16,9 @@ mod mistakes;
 mod names;
 mod overlays;
 mod properties;
+mod repositories;
 mod samples;
 mod selection;
+mod sets;
 mod spec_2;
 mod validation;

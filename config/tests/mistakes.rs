@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::samples::*;
 
 fn checked(objects: &[Value]) -> String {
-    said(&check(&as_files(objects)).findings)
+    said(&check_samples(&as_files(objects)).findings)
 }
 
 fn hashed(file: Value, of: &str) -> Value {
@@ -27,10 +27,10 @@ fn contents_that_are_not_the_declared_gzip_or_hash_are_errors() {
 
 #[test]
 fn a_hash_is_checked_against_the_contents_that_win() {
-    let (first, replaced) = (files("a", &[hashed(file("/a", "old"), "old")]), file("/a", "new"));
+    let (first, replaced) = (files("a", &[hashed(file("/etc/a", "old"), "old")]), file("/etc/a", "new"));
     assert_says(
         refusal(&[first.clone(), files("b", std::slice::from_ref(&replaced))]),
-        &["MachineConfig b", "merged over a"],
+        &["MachineConfig a", "once merged with b"],
     );
     assert_eq!(renders(&[first, files("b", &[hashed(replaced, "new")])]).findings, []);
 }
@@ -102,7 +102,7 @@ fn settings_that_openshift_refuses_are_errors() {
 fn every_finding_is_reported_at_once_and_once_only() {
     let bad = files("a", &[file("relative", ""), with(file("/b", "b"), &["contents", "compression"], "gzip")]);
     let second_pool = with(pool("worker"), &["metadata", "name"], "infra");
-    let report = check(&as_files(&[bad, pool("worker"), second_pool]));
+    let report = check_samples(&as_files(&[bad, pool("worker"), second_pool]));
     assert_eq!(report.findings.iter().map(|finding| finding.line).collect::<Vec<_>>(), [Some(15), Some(18)]);
     assert!(report.pools.iter().all(|pool| pool.rendered.is_none() && pool.specs.is_empty()));
 }
@@ -136,15 +136,16 @@ fn each_pool_is_reported_with_its_specs_whether_or_not_it_is_already_rendered() 
     let rendered = rendered(std::slice::from_ref(&luks));
     let finished_pool = rendered_pool(snapshot(&[pool("worker")]).pools().next().unwrap(), &rendered);
     let specs = ["3.2.0", "3.3.0", "3.4.0", "3.5.0", "3.6.0"];
-    let expected = json!({"findings": [], "pools": [{"name": "worker", "rendered": rendered.name(), "specs": specs}]});
+    let expected = json!([{"name": "worker", "rendered": rendered.name(), "specs": specs}]);
     for objects in [[luks, pool("worker")], [rendered.object().clone(), finished_pool]] {
-        assert_eq!(json!(check(&as_files(&objects))), expected);
+        let report = json!(check_samples(&as_files(&objects)));
+        assert_eq!([&report["findings"], &report["pools"]], [&json!([]), &expected]);
     }
 }
 
 #[test]
 fn a_kind_in_other_letters_is_not_skipped_in_silence() {
-    let report = check(&as_files(&[object("ＭａｃｈｉｎｅＣｏｎｆｉｇ", "a", json!({}))]));
+    let report = check_samples(&as_files(&[object("ＭａｃｈｉｎｅＣｏｎｆｉｇ", "a", json!({}))]));
     assert_says(said(&report.findings), &["0.yaml:2: warning", "only ASCII letters"]);
 }
 

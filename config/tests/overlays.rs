@@ -22,12 +22,12 @@ fn overlay_errors(objects: &[Value]) -> String {
 
 #[test]
 fn a_hosts_overlays_merge_by_name_and_leave_the_pool_alone() {
-    let renders = renders(&[shared(), overlay("b", &[file("/a", "b")]), overlay("a", &[file("/a", "a")])]);
+    let renders = renders(&[shared(), overlay("b", &[file("/etc/a", "b")]), overlay("a", &[file("/etc/a", "a")])]);
     assert_eq!(renders.findings, []);
     assert_eq!(renders.pools["worker"].as_ref().unwrap().name(), rendered(&[shared()]).name());
     let Overlay { host, pool, rendered } = renders.overlays["node-1"].clone().unwrap();
     assert_eq!((host.as_str(), pool.as_deref()), ("node-1", Some("worker")));
-    assert_eq!(Comparable::from_rendered(&rendered).file_contents("/a").unwrap(), b"b");
+    assert_eq!(Comparable::from_rendered(&rendered).file_contents("/etc/a").unwrap(), b"b");
 }
 
 #[test]

@@ -111,7 +111,61 @@ pub fn body(config: &HostConfig, spec: Spec) -> Value {
 }
 
 pub fn check_ignition(config: &Value) -> Report {
-    check(&[("config.ign".into(), config.to_string().into())])
+    check_samples(&[("config.ign".into(), config.to_string().into())])
+}
+
+/// Samples have short paths and sources, such as /a and `data:,a`, which no host would take.
+pub fn check_samples(files: &[(String, Vec<u8>)]) -> Report {
+    let mut report = check(files);
+    report.findings.retain(|finding| ![Rule::TopLevelPath, Rule::LinkTarget, Rule::NestedConfig].contains(&finding.id));
+    report
+}
+
+/// A directory in memory. A file whose text starts with `->` is a link, and one that starts with `#!` is executable.
+#[derive(Clone, Copy)]
+pub struct Files<'a>(pub &'a [(&'a str, &'a str)]);
+
+impl LocalFiles for Files<'_> {
+    fn read(&mut self, path: &str) -> Result<Vec<u8>, String> {
+        self.0.iter().find(|(own, _)| *own == path).map(|(_, text)| text.as_bytes().to_vec()).ok_or("absent".into())
+    }
+
+    fn tree(&mut self, top: &str) -> Result<Vec<TreeNode>, String> {
+        let inside = self.0.iter().filter_map(|(path, text)| Some((path.strip_prefix(top)?.strip_prefix('/')?, text)));
+        let nodes = inside.map(|(path, text)| {
+            let file = NodeKind::File { is_executable: text.starts_with("#!") };
+            TreeNode {
+                path: path.into(),
+                kind: text.strip_prefix("->").map_or(file, |it| NodeKind::Link { target: it.into() }),
+            }
+        });
+        Ok([TreeNode { path: String::new(), kind: NodeKind::Directory }].into_iter().chain(nodes).collect())
+    }
+}
+
+impl Files<'_> {
+    fn sources(self) -> Vec<SourceFile> {
+        let ours =
+            self.0.iter().filter(|(path, _)| EXTENSIONS.iter().any(|known| path.ends_with(&format!(".{known}"))));
+        ours.map(|(path, text)| SourceFile::read(path, path, text.as_bytes(), &mut { self })).collect()
+    }
+
+    pub fn snapshot(self) -> Snapshot {
+        assemble(&Vec::from_iter(&self.sources()))
+    }
+
+    pub fn renders(self) -> Renders {
+        render(&self.snapshot(), Purpose::Serve)
+    }
+
+    pub fn check(self) -> Report {
+        check_files(&Vec::from_iter(&self.sources()))
+    }
+}
+
+/// The body starts on line 3.
+pub fn fcos(body: &str) -> String {
+    format!("variant: fcos\nversion: 1.6.0\n{body}\n")
 }
 
 #[track_caller]

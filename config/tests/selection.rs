@@ -49,7 +49,7 @@ fn an_unselected_machine_config_is_warned_of_unless_it_is_for_the_bootstrap_host
     let objects = ["worker", "workers", "bootstrap"].map(|role| of_role(role, role, json!({})));
     assert_eq!(
         said(&renders(&objects).findings),
-        "1.yaml:4: warning: MachineConfig workers: no pool selects it; its role is \"workers\"\n"
+        "1.yaml:4: warning: MachineConfig workers: no pool selects it; its role is \"workers\" [unselected]\n"
     );
     assert_eq!(render_role(&snapshot(&objects), "bootstrap").unwrap().unwrap().sources(), ["bootstrap"]);
     assert!(render_role(&snapshot(&objects), "master").is_none());

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod butane;
 mod cluster;
 mod cpu;
 mod growth;
@@ -50,12 +51,13 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 7] = [
+    let parts: [(&str, Part); 8] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
         ("growth", growth::run),
         ("edit", growth::edits),
+        ("butane", butane::run),
         ("store", store::run),
         ("cluster", cluster::run),
     ];

@@ -20,7 +20,7 @@ fn check_reports_every_finding_at_once_and_warnings_alone_pass() {
     site.write("manifests/plain.ign", r#"{"ignition": {"version": "9.9.9"}}"#);
     site.run("check manifests missing.yaml").fails(1, &["bad.json:", "plain.ign:", "missing.yaml", "3 errors"]);
     let report: serde_json::Value = serde_json::from_str(&site.run("check manifests -o json").stdout).unwrap();
-    assert_eq!(report["findings"].as_array().unwrap().len(), 3);
+    assert_eq!(report["findings"].as_array().unwrap().len(), 4);
     site.run("check").fails(2, &["PATH"]);
 }
 

@@ -42,6 +42,16 @@ pub fn overlay(host: &str, pool: &str) -> Value {
     overlay
 }
 
+/// The body starts on line 3.
+pub fn fcos(body: &str) -> String {
+    format!("variant: fcos\nversion: 1.6.0\n{body}\n")
+}
+
+/// Butane that sets `/etc/motd`, with contents such as `inline: text`.
+pub fn butane_motd(contents: &str) -> String {
+    fcos(&format!("storage:\n  files:\n    - path: /etc/motd\n      contents: {{{contents}}}"))
+}
+
 /// With every field that OpenShift's CRD requires.
 pub fn controller_config() -> Value {
     let spec = json!({

@@ -3,6 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
+use super::Style;
 use super::tree::{Builder, NO_ANCHOR, Refusal};
 
 /// Whether it is one or more JSON objects. Anything else is read as YAML.
@@ -41,7 +42,7 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
                 let cause = "a number is out of range, or a \\u escape is half of a character";
                 let scalar = scalars.next().and_then(Result::ok).ok_or_else(|| Refusal::new(line, cause))?;
                 length = scalars.byte_offset();
-                builder.scalar(scalar, line, NO_ANCHOR)?;
+                builder.scalar(scalar, Style::Text, line, NO_ANCHOR)?;
             }
         }
         rest = rest.get(length..).unwrap_or_default();

@@ -11,15 +11,29 @@ use crate::schema::{Step, item_name};
 pub(crate) struct Lines {
     pub line: u32,
     pub children: Box<[Lines]>,
+    pub style: Style,
+    /// Whether an earlier member of its mapping had its key.
+    pub is_repeated: bool,
+}
+
+/// How a scalar was written. In Butane, that and the field decide what it means.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Style {
+    #[default]
+    Text,
+    /// Unquoted, or tagged as a number or a boolean.
+    Plain,
+    /// `!!binary`, and still in base64.
+    Binary,
 }
 
 impl Lines {
     pub fn at(line: u32) -> Self {
-        Self { line, children: Box::default() }
+        Self { line, ..Self::default() }
     }
 
     pub fn of_list(line: u32, children: Vec<Self>) -> Self {
-        Self { line, children: children.into() }
+        Self { children: children.into(), ..Self::at(line) }
     }
 
     pub fn each(&self, visit: &mut impl FnMut(u32)) {
@@ -56,20 +70,28 @@ impl<'a> Locator<'a> {
     ) -> Option<u32> {
         let mut list = "";
         for step in steps {
-            let child = match step {
-                Step::Field(name) => {
-                    list = name;
-                    self.member(value, name)
-                }
-                Step::Item(index, name) => self.item(value, list, *index, name.as_deref()),
-            };
-            let Some((child, child_lines)) = child.and_then(|(at, child)| Some((child, lines.children.get(at)?)))
-            else {
-                break;
-            };
-            (value, lines) = (child, child_lines);
+            let Some(child) = self.child(value, lines, list, step) else { break };
+            (value, lines) = child;
+            if let Step::Field(name) = step {
+                list = name;
+            }
         }
         Some(lines.line).filter(|line| *line > 0)
+    }
+
+    /// One step down. `list` is the key of the value.
+    pub fn child<'l>(
+        &mut self,
+        value: &'a Value,
+        lines: &'l Lines,
+        list: &str,
+        step: &Step,
+    ) -> Option<(&'a Value, &'l Lines)> {
+        let (position, child) = match step {
+            Step::Field(name) => self.member(value, name)?,
+            Step::Item(index, name) => self.item(value, list, *index, name.as_deref())?,
+        };
+        Some((child, lines.children.get(position)?))
     }
 
     fn member(&mut self, mapping: &'a Value, name: &str) -> Option<(usize, &'a Value)> {

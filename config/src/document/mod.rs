@@ -1,24 +1,37 @@
-//! YAML and JSON text to values and back, read as Kubernetes reads it.
+//! YAML and JSON text to values and back, read as Kubernetes or Butane reads it.
 
 mod emit;
 mod json;
 mod lenient;
 mod lines;
-mod scalar;
+pub(crate) mod scalar;
 mod tree;
 mod yaml;
+
+use std::borrow::Cow;
 
 use serde_json::Value;
 
 pub(crate) use emit::to_go_yaml;
 pub use emit::to_yaml;
 pub(crate) use json::mistake as json_mistake;
-pub(crate) use lines::{Lines, Locator};
+pub(crate) use lines::{Lines, Locator, Style};
 use tree::{Builder, Refusal};
 
 use crate::finding::{Finding, Severity};
 use crate::limits::{MAX_FILE_BYTES, MIB};
+use crate::rule::Rule;
 
+/// Whose rules give YAML its meaning.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Reader {
+    #[default]
+    Kubernetes,
+    /// Scalars other than null stay text, null items are dropped, and a mapping's own keys win over `<<`.
+    Butane,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Document {
     pub value: Value,
     pub lines: Lines,
@@ -38,22 +51,32 @@ pub fn parse_documents(file: &str, bytes: &[u8]) -> Result<Vec<Value>, Vec<Findi
 }
 
 pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Parsed, Finding> {
+    parse_text(file, &text_of_file(file, bytes)?, Reader::Kubernetes)
+}
+
+pub(crate) fn text_of_file<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Finding> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Finding::error(
-            file,
-            format!("it is larger than the limit of {} MiB a file", MAX_FILE_BYTES / MIB),
-        ));
+        let cause = format!("it is larger than the limit of {} MiB a file", MAX_FILE_BYTES / MIB);
+        return Err(Finding::error(file, cause).with_id(Rule::Unreadable));
     }
-    let located = |severity, Refusal { line, cause }| Finding::new(severity, file, Some(line), cause);
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0);
-        return Err(located(Severity::Error, Refusal::new(line + 1, "it is not UTF-8 text; save it as UTF-8")));
+        return Err(syntax_error(file, Refusal::new(line + 1, "it is not UTF-8 text; save it as UTF-8")));
     }
-    let is_json = json::is_json(&text);
-    let mut builder = Builder::default();
+    Ok(text)
+}
+
+pub(crate) fn parse_text(file: &str, text: &str, reader: Reader) -> Result<Parsed, Finding> {
+    let is_json = reader == Reader::Kubernetes && json::is_json(text);
+    let mut builder = Builder::new(reader);
     let read = if is_json { json::read } else { yaml::read };
-    read(&text, &mut builder).map_err(|refusal| located(Severity::Error, refusal))?;
-    let warnings = builder.warnings.into_iter().map(|warning| located(Severity::Warning, warning)).collect();
+    read(text, &mut builder).map_err(|refusal| syntax_error(file, refusal))?;
+    let warning = |Refusal { line, cause }| Finding::new(Severity::Warning, file, Some(line), cause);
+    let warnings = builder.warnings.into_iter().map(|it| warning(it).with_id(Rule::RepeatedKey)).collect();
     Ok(Parsed { documents: builder.documents, warnings, is_json })
+}
+
+fn syntax_error(file: &str, Refusal { line, cause }: Refusal) -> Finding {
+    Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax)
 }

@@ -1,5 +1,6 @@
 //! What an unquoted scalar means to go-yaml v2, the YAML 1.1 reader inside Kubernetes.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Number, Value};
 
 /// The null, boolean or number that the text stands for, if it is not just text.
@@ -15,6 +16,11 @@ pub fn typed(text: &str) -> Option<Value> {
         }
         _ => None,
     }
+}
+
+/// The bytes of a `!!binary` scalar.
+pub fn binary(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
 }
 
 /// Whether go-yaml quotes this string because, bare, it would read as something else.

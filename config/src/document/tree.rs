@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use super::{Document, Lines};
+use super::{Document, Lines, Reader, Style};
 use crate::finding::quoted_word;
 use crate::limits::{MAX_ALIAS_BYTES, MAX_FILE_VALUES, MAX_NESTING, MAX_PROBLEMS, MIB};
 
@@ -61,6 +61,7 @@ struct Open {
 
 #[derive(Default)]
 pub struct Builder {
+    pub reader: Reader,
     pub documents: Vec<Document>,
     pub warnings: Vec<Refusal>,
     open: Vec<Open>,
@@ -70,6 +71,10 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, ..Self::default() }
+    }
+
     pub fn open_list(&mut self, line: u32, anchor: usize) -> Result<(), Refusal> {
         self.open(Children::Items(Vec::new(), Vec::new()), line, anchor)
     }
@@ -99,9 +104,9 @@ impl Builder {
         self.add(Node { value, lines, bytes, height }, anchor)
     }
 
-    pub fn scalar(&mut self, value: Value, line: u32, anchor: usize) -> Result<(), Refusal> {
+    pub fn scalar(&mut self, value: Value, style: Style, line: u32, anchor: usize) -> Result<(), Refusal> {
         let bytes = VALUE_OVERHEAD_BYTES + value.as_str().map_or(0, str::len) as u64;
-        self.add(Node { value, lines: Lines::at(line), bytes, height: 0 }, anchor)
+        self.add(Node { value, lines: Lines { style, ..Lines::at(line) }, bytes, height: 0 }, anchor)
     }
 
     /// An unquoted `<<`, which merges where it is a key and is text elsewhere.
@@ -110,7 +115,7 @@ impl Builder {
             *key = Some(Key::Merge(line));
             return Ok(());
         }
-        self.scalar("<<".into(), line, NO_ANCHOR)
+        self.scalar("<<".into(), Style::Text, line, NO_ANCHOR)
     }
 
     pub fn alias(&mut self, anchor: usize, line: u32) -> Result<(), Refusal> {
@@ -135,24 +140,35 @@ impl Builder {
         self.warnings.truncate(MAX_PROBLEMS);
         let Node { value, mut lines, bytes, height } = node;
         let Some(parent) = self.open.last_mut() else {
-            self.documents.extend((!value.is_null()).then_some(Document { value, lines }));
+            // Butane reads only the first, even if that is empty.
+            let counts = !value.is_null() || (self.reader == Reader::Butane && self.documents.is_empty());
+            self.documents.extend(counts.then_some(Document { value, lines }));
             return Ok(());
         };
         parent.bytes += bytes;
         parent.height = parent.height.max(height + 1);
         match &mut parent.children {
+            Children::Items(..) if value.is_null() && self.reader == Reader::Butane => {}
             Children::Items(values, item_lines) => {
                 values.push(value);
                 item_lines.push(lines);
             }
             Children::Members(members, pending) => match pending.take() {
                 None => *pending = Some(Key::Named(key_text(value, line)?, line)),
-                Some(Key::Merge(line)) => inherit(members, value, line, &mut self.warnings)?,
+                Some(Key::Merge(line)) if self.reader == Reader::Butane => {
+                    for (key, value, lines) in merged_members(value, lines, line)? {
+                        members.entry(key).or_insert(Member { value, lines, inherited: true });
+                    }
+                }
+                Some(Key::Merge(line)) => {
+                    inherit(members, merged_members(value, lines, line)?, line, &mut self.warnings)
+                }
                 Some(Key::Named(key, line)) => {
                     if let Some(earlier) = members.get(&key).filter(|member| !member.inherited) {
                         let (key, first) = (quoted_word(&key), earlier.lines.line);
                         let cause = format!("the key {key} is repeated; the value on line {first} is ignored");
                         self.warnings.push(Refusal::new(line, cause));
+                        lines.is_repeated = true;
                     }
                     lines.line = line;
                     members.insert(key, Member { value, lines, inherited: false });
@@ -181,28 +197,34 @@ fn key_text(key: Value, line: u32) -> Result<String, Refusal> {
     }
 }
 
-/// Kubernetes applies `<<` where it stands, so unlike in most YAML readers it replaces the keys above it.
-fn inherit(
-    members: &mut BTreeMap<String, Member>,
-    value: Value,
-    line: u32,
-    warnings: &mut Vec<Refusal>,
-) -> Result<(), Refusal> {
+/// The members of the mapping or mappings that follow `<<`. The first with a key has precedence.
+fn merged_members(value: Value, lines: Lines, line: u32) -> Result<Vec<(String, Value, Lines)>, Refusal> {
     let sources = match value {
-        Value::Array(sources) => sources,
-        source => vec![source],
+        Value::Array(sources) => sources.into_iter().zip(lines.children).collect(),
+        source => vec![(source, lines)],
     };
-    for source in sources.into_iter().rev() {
+    let mut members = Vec::new();
+    for (source, lines) in sources {
         let Value::Object(source) = source else {
             return Err(Refusal::new(line, "<< takes a mapping or a list of mappings"));
         };
-        for (key, value) in source {
-            if members.get(&key).is_some_and(|member| !member.inherited && member.value != value) {
-                let cause = format!("<< replaces the key {} above it; put << first", quoted_word(&key));
-                warnings.push(Refusal::new(line, cause));
-            }
-            members.insert(key, Member { value, lines: Lines::at(line), inherited: true });
-        }
+        members.extend(source.into_iter().zip(lines.children).map(|((key, value), lines)| (key, value, lines)));
     }
-    Ok(())
+    Ok(members)
+}
+
+/// Kubernetes applies `<<` where it stands, so unlike in most YAML readers it replaces the keys above it.
+fn inherit(
+    members: &mut BTreeMap<String, Member>,
+    merged: Vec<(String, Value, Lines)>,
+    line: u32,
+    warnings: &mut Vec<Refusal>,
+) {
+    for (key, value, lines) in merged.into_iter().rev() {
+        if members.get(&key).is_some_and(|member| !member.inherited && member.value != value) {
+            let cause = format!("<< replaces the key {} above it; put << first", quoted_word(&key));
+            warnings.push(Refusal::new(line, cause));
+        }
+        members.insert(key, Member { value, lines: Lines { line, ..lines }, inherited: true });
+    }
 }

@@ -1,13 +1,12 @@
-//! Feeds YAML to the builder. Only the grammar is the parser's: what a scalar means follows Kubernetes.
+//! Feeds YAML to the builder. Only the grammar is the parser's: what a scalar means follows the reader.
 
 use std::borrow::Cow;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use granit_parser::{BorrowedInput, ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use serde_json::Value;
 
 use super::tree::{Builder, Refusal};
-use super::{json, lenient, scalar};
+use super::{Reader, Style, json, lenient, scalar};
 
 /// Files joined with `cat` keep a byte-order mark at the start of each.
 const JOINED_MARK: &str = "\n\u{feff}";
@@ -18,11 +17,11 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
     if let Some(line) = text.lines().position(|line| line.contains('\0')) {
         return Err(Refusal::new(line + 1, "it holds a NUL byte; save it as UTF-8 text"));
     }
-    let mut stopped_by = feed(Parser::new_from_str(&text), builder)?;
+    let mut stopped_by = feed(Parser::new_from_str(&text), &text, builder)?;
     if stopped_by.as_ref().is_some_and(lenient::may_accept) {
-        *builder = Builder::default();
+        *builder = Builder::new(builder.reader);
         stopped_by = match lenient::unescape_apostrophes(&text) {
-            Ok(rewritten) => feed(lenient::parser(&rewritten), builder)?,
+            Ok(rewritten) => feed(lenient::parser(&rewritten), &rewritten, builder)?,
             Err(error) => Some(error),
         };
     }
@@ -30,7 +29,11 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
 }
 
 /// Gives the error in the grammar that stopped it, if one did.
-fn feed<'a>(parser: Parser<'a, impl BorrowedInput<'a>>, builder: &mut Builder) -> Result<Option<ScanError>, Refusal> {
+fn feed<'a>(
+    parser: Parser<'a, impl BorrowedInput<'a>>,
+    text: &str,
+    builder: &mut Builder,
+) -> Result<Option<ScanError>, Refusal> {
     for event in parser {
         let (event, span) = match event {
             Ok(parsed) => parsed,
@@ -38,12 +41,21 @@ fn feed<'a>(parser: Parser<'a, impl BorrowedInput<'a>>, builder: &mut Builder) -
         };
         let line = u32::try_from(span.start.line()).unwrap_or(u32::MAX);
         match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar { mut value, style, anchor_id, tag, .. } => {
+                // The parser ends a block with a line break even where the file ends without one. go-yaml does not.
+                if matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. })
+                    && span.byte_range().is_some_and(|range| range.end == text.len())
+                    && !text.trim_end_matches(' ').ends_with(['\n', '\r'])
+                    && value.ends_with('\n')
+                {
+                    value.to_mut().pop();
+                }
                 let plain = matches!(style, ScalarStyle::Plain { .. });
                 if plain && tag.is_none() && value == "<<" {
                     builder.merge_marker(line)?;
                 } else {
-                    builder.scalar(meaning(value, plain, tag.as_deref(), line)?, line, anchor_id)?;
+                    let style = style_of(plain, tag.as_deref());
+                    builder.scalar(meaning(value, style, builder.reader, line)?, style, line, anchor_id)?;
                 }
             }
             Event::SequenceStart { anchor_id, .. } => builder.open_list(line, anchor_id)?,
@@ -56,17 +68,26 @@ fn feed<'a>(parser: Parser<'a, impl BorrowedInput<'a>>, builder: &mut Builder) -
     Ok(None)
 }
 
-fn meaning(text: Cow<str>, plain: bool, tag: Option<&Tag>, line: u32) -> Result<Value, Refusal> {
-    let typed = match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")) {
-        None => plain,
-        Some(Some(name)) if name == "binary" => {
-            let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok();
-            let decoded = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
-            return decoded.map(Value::from).ok_or_else(|| Refusal::new(line, "!!binary is not base64 of UTF-8 text"));
+fn style_of(plain: bool, tag: Option<&Tag>) -> Style {
+    match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")).as_ref().map(Option::as_deref) {
+        None if plain => Style::Plain,
+        Some(Some("int" | "float" | "bool" | "null")) => Style::Plain,
+        Some(Some("binary")) => Style::Binary,
+        _ => Style::Text,
+    }
+}
+
+fn meaning(text: Cow<str>, style: Style, reader: Reader, line: u32) -> Result<Value, Refusal> {
+    let typed = match (style, reader) {
+        (Style::Plain, Reader::Kubernetes) => scalar::typed(&text),
+        (Style::Plain, Reader::Butane) => scalar::typed(&text).filter(Value::is_null),
+        (Style::Binary, Reader::Kubernetes) => {
+            let decoded = scalar::binary(&text).and_then(|bytes| String::from_utf8(bytes).ok());
+            Some(decoded.ok_or_else(|| Refusal::new(line, "!!binary is not base64 of UTF-8 text"))?.into())
         }
-        Some(name) => matches!(name.as_deref(), Some("int" | "float" | "bool" | "null")),
+        _ => None,
     };
-    Ok(typed.then(|| scalar::typed(&text)).flatten().unwrap_or_else(|| text.into()))
+    Ok(typed.unwrap_or_else(|| text.into()))
 }
 
 /// In text that starts as JSON does, YAML's grammar fails some way past the mistake, and for another reason.
@@ -94,7 +115,12 @@ fn refusal(error: &ScanError, text: &str) -> Refusal {
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation
         | ErrorKind::TabInPlainScalar
-        | ErrorKind::TabAtBlockScalarStart => "a tab is used to indent; use spaces".into(),
+        | ErrorKind::TabAtBlockScalarStart => {
+            // The parser may name the start of the value that the tab follows.
+            let is_tabbed = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+            let later = text.lines().skip(line.saturating_sub(1)).position(is_tabbed).unwrap_or(0);
+            return Refusal::new(line + later, "it is not valid YAML or JSON: a tab is used to indent; use spaces");
+        }
         _ => error.info(),
     };
     Refusal::new(line, format!("it is not valid YAML or JSON: {cause}"))

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Map, Value};
 
 use super::daemon::{Embedded, opened};
-use crate::finding::{printable, shortened};
+use crate::finding::printable;
 use crate::ignition::{self, has_special_bits, mask_special_bits, needs, nodes};
 use crate::render::Rendered;
 use crate::schema::{Step, items, remove};
@@ -39,10 +39,7 @@ impl fmt::Display for Inexpressible {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (asked, Floor { spec, field, set_by }) = (self.asked, &self.floor);
         let (field, set_by) = (printable(field), printable(set_by));
-        write!(
-            out,
-            "spec {asked} cannot express {field}, set by MachineConfig {set_by}; the lowest spec that can is {spec}"
-        )
+        write!(out, "spec {asked} cannot express {field}, set by {set_by}; the lowest spec that can is {spec}")
     }
 }
 
@@ -61,7 +58,10 @@ impl HostConfig {
         let floor = needs.iter().rev().max_by_key(|need| need.spec).map(|need| Floor {
             spec: need.spec,
             field: need.place.to_string(),
-            set_by: shortened(rendered.shared_origins().setter_of(&need.place).unwrap_or(rendered.name())).into(),
+            set_by: rendered
+                .shared_origins()
+                .setter_of(&need.place)
+                .unwrap_or_else(|| format!("MachineConfig {}", rendered.name())),
         });
         Self { layout: Layout::of(&config, embedded.is_some()), config, native, floor, embedded }
     }

@@ -114,8 +114,8 @@ fn refuse_collisions(config: &Value, rendered: &Rendered) -> Result<(), Vec<Find
     let origins = rendered.shared_origins();
     let errors = problems.only_errors().0.into_iter().map(|problem| {
         let ids = problem.other.clone().into_iter().chain(problem.place.entry_id());
-        let setter = ids.filter_map(|id| origins.setters(&id).pop()).next();
-        let blame = setter.map(|name| format!("; see MachineConfig {name}")).unwrap_or_default();
+        let setter = ids.filter_map(|id| origins.last_setter(&id)).next();
+        let blame = setter.map(|setter| format!("; see {setter}")).unwrap_or_default();
         Finding::error(rendered.name(), format!("with the files that the server adds, {problem}{blame}"))
     });
     Some(errors.collect::<Vec<_>>()).filter(|errors| !errors.is_empty()).map_or(Ok(()), Err)

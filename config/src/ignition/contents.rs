@@ -12,7 +12,7 @@ use crate::finding::shortened;
 use crate::limits::{MAX_DECOMPRESSED_BYTES, MIB};
 use crate::schema::{At, Problems, entry_id, text_of};
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// How many more bytes may be decompressed for one config.
 pub struct Budget(u64);
@@ -36,6 +36,17 @@ pub fn decoded(resource: &Value, budget: &mut Budget) -> Option<Vec<u8>> {
     };
     let mut bytes = Vec::new();
     expand(resource, &data, budget, &mut bytes).ok().map(|()| bytes)
+}
+
+/// The first of those bytes.
+pub fn head(resource: &Value, length: usize) -> Option<Vec<u8>> {
+    let mut data = decode_data_url(resource["source"].as_str()?).ok()?;
+    if resource["compression"] != "gzip" {
+        data.truncate(length);
+        return Some(data);
+    }
+    let mut head = Vec::new();
+    MultiGzDecoder::new(&*data).take(length as u64).read_to_end(&mut head).ok().map(|_| head)
 }
 
 fn expand(resource: &Value, data: &[u8], budget: &mut Budget, out: &mut dyn Write) -> Result<(), Failure> {

@@ -6,22 +6,23 @@ mod floor;
 mod legacy;
 mod merge;
 mod mode;
-mod model;
-mod path;
-mod unit_file;
-mod url;
+pub mod model;
+pub mod path;
+pub mod unit_file;
+pub mod url;
 mod validate;
 
 use serde_json::Value;
 
-pub use contents::{Budget, check_nothing_beneath_files, check_on_host, decoded};
+pub use contents::{Budget, GZIP_MAGIC, check_nothing_beneath_files, check_on_host, decoded, head};
 pub use data_url::{DataUrlError, data_url, decode_data_url, escape};
 pub use floor::needs;
 pub use merge::merge;
 pub use mode::{has_special_bits, mask_special_bits};
 pub use path::{PathTree, nodes};
-pub use validate::{UNIT_FOLDER, hard_link_target, validate};
+pub use validate::{UNIT_FOLDER, hard_link_target, refuse_duplicates, resources, validate};
 
+use crate::document;
 use crate::schema::{At, Dialect, Problems, decode};
 use crate::spec::{Spec, Version};
 
@@ -49,6 +50,15 @@ pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Optio
     };
     validate(&value, rules, container, problems);
     (!problems.is_settled()).then_some(Config { value, declared })
+}
+
+/// The JSON of a config that another one merges or is replaced by.
+pub fn parse_nested(bytes: &[u8]) -> Result<Value, String> {
+    let parsed = document::parse("", bytes).ok().filter(|parsed| parsed.is_json);
+    match parsed.map(|parsed| <[_; 1]>::try_from(parsed.documents)) {
+        Some(Ok([only])) if encoding_rs::Encoding::for_bom(bytes).is_none() => Ok(only.value),
+        _ => Err("it is not one JSON object in UTF-8, which is all that Ignition reads; translate Butane first".into()),
+    }
 }
 
 /// Writes a config in another spec. Whatever that spec lacks is left out, so ask [`needs`] first.

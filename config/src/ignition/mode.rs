@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::rule::Rule;
 use crate::schema::{At, Problems, items_mut};
 use crate::spec::Spec;
 
@@ -31,14 +32,14 @@ pub fn validate(at: At, spec: Spec, refuse_special_bits: bool, problems: &mut Pr
     let Some(mode) = at.value.as_i64() else { return };
     let (hint, inert_bits) = (octal_hint(mode), mode & SPECIAL_BITS != 0 && spec < Spec::V3_6);
     if !(0..=0o7777).contains(&mode) {
-        problems.error(at, format!("it must be from 0 to 07777{hint}"));
+        problems.refuse(Rule::Mode, at, format!("it must be from 0 to 07777{hint}"));
     } else if inert_bits && refuse_special_bits {
         let remedy = if hint.is_empty() { "; setuid, setgid and sticky bits need spec 3.6.0" } else { &hint };
-        problems.error(at, format!("it cannot exceed 0777{remedy}"));
+        problems.refuse(Rule::Mode, at, format!("it cannot exceed 0777{remedy}"));
     } else if !hint.is_empty() {
-        problems.warn(at, format!("it is unusual{hint}"));
+        problems.warn(Rule::Mode, at, format!("it is unusual{hint}"));
     } else if inert_bits {
-        problems.warn(at, "the setuid, setgid and sticky bits have no effect before spec 3.6.0");
+        problems.warn(Rule::Mode, at, "the setuid, setgid and sticky bits have no effect before spec 3.6.0");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Checks a systemd unit's syntax by the grammar that Ignition applies before it writes the unit.
+//! systemd units: the syntax that Ignition checks before it writes one, their settings and their names.
 
 /// Ignition reads through a buffer, and notices a long line only while this much of it is buffered.
 const LONGEST_LINE_BYTES: usize = 2048;
@@ -9,8 +9,47 @@ pub fn has_install_section(contents: &str) -> Result<bool, String> {
     let mut reader = Reader { text: contents, at: 0, buffered_to: 0, statement: 0, line_end: 0 };
     reader.unit().map_err(|cause| {
         let line = 1 + contents.bytes().take(reader.statement).filter(|byte| *byte == b'\n').count();
-        format!("line {line} of the unit {cause}")
+        let above = contents.get(..reader.statement).and_then(|before| Some(before.rsplit_once('\n')?.0));
+        let obstacle = match above.and_then(|above| above.rsplit_once('\\')) {
+            Some((_, "\r")) => "a Windows line end",
+            Some((_, rest)) if !rest.is_empty() && !rest.contains('\n') && rest.trim().is_empty() => "a space",
+            _ => return format!("line {line} of the unit {cause}"),
+        };
+        format!("line {} of the unit has {obstacle} after its \\, so the next line does not continue it", line - 1)
     })
+}
+
+/// The last value of a setting, if it is on one line.
+pub fn setting<'a>(contents: &'a str, section: &str, key: &str) -> Option<&'a str> {
+    let (mut current, mut found) = ("", None);
+    for line in contents.lines().map(str::trim) {
+        if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            current = name;
+        } else if let Some((name, value)) = line.split_once('=')
+            && (current, name.trim()) == (section, key)
+        {
+            found = Some(value.trim());
+        }
+    }
+    found.filter(|value| !value.ends_with('\\'))
+}
+
+/// A path as it stands in a unit's name, as `systemd-escape --path` gives it.
+pub fn escape_path(path: &str) -> String {
+    let mut name = String::new();
+    for component in path.split('/').filter(|component| !component.is_empty()) {
+        if !name.is_empty() {
+            name.push('-');
+        }
+        for byte in component.bytes() {
+            if byte.is_ascii_alphanumeric() || b":_".contains(&byte) || (byte == b'.' && !name.is_empty()) {
+                name.push(byte.into());
+            } else {
+                name += &format!("\\x{byte:02x}");
+            }
+        }
+    }
+    if name.is_empty() { "-".to_owned() } else { name }
 }
 
 struct Reader<'a> {

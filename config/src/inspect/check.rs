@@ -1,23 +1,38 @@
-//! Checks manifests and plain Ignition files together, as the servers would.
+//! Checks manifests, Butane and Ignition together, as the servers would.
 
 use serde::Serialize;
 
-use crate::document::{self, Parsed};
-use crate::finding::{Finding, Severity, in_reading_order};
+use super::repository::{self, Group, GroupKind};
+use crate::butane::NoFiles;
+use crate::directory::{FileKind, SourceFile, assemble, read_ignition};
+use crate::document;
+use crate::finding::{Finding, in_reading_order};
 use crate::host::{Additions, compose};
-use crate::ignition::{self, Config, Container};
-use crate::manifest::{Object, Snapshot};
-use crate::render::{kernel_arguments, render_or_read};
+use crate::ignition::{self, Container};
+use crate::render::{Purpose, Rendered, kernel_arguments, render_or_read};
+use crate::rule::Rule;
 use crate::schema::Problems;
 use crate::spec::Spec;
 
 /// The result of [`check`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     /// By file and line.
     pub findings: Vec<Finding>,
-    /// By name.
+    /// By name, for each group of files in turn.
     pub pools: Vec<PoolReport>,
+    pub files: FileCounts,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct FileCounts {
+    pub checked: usize,
+    /// Other programs' files, templates and patches.
+    pub passed_over: usize,
+    /// Butane and Ignition files that no pool or host takes.
+    pub not_served: usize,
+    /// How many clusters' worth of files were checked apart from one another.
+    pub groups: usize,
 }
 
 /// How one pool came out.
@@ -37,68 +52,58 @@ impl Report {
     }
 }
 
-/// Takes each file's name and bytes. A file is plain Ignition if it ends in `.ign`, or has `ignition` and no `kind`.
+/// Takes each file's name and bytes, and no files directory.
 pub fn check(files: &[(String, Vec<u8>)]) -> Report {
-    let (mut snapshot, mut findings) = (Snapshot::default(), Vec::new());
-    for (file, bytes) in files {
-        match document::parse(file, bytes) {
-            Ok(parsed) if is_ignition(file, &parsed) => findings.extend(check_ignition(file, bytes, parsed)),
-            Ok(parsed) if parsed.documents.is_empty() => findings.push(Finding::warning(file, "it holds no documents")),
-            Ok(parsed) => snapshot.add_parsed(file, parsed),
-            Err(finding) if file.ends_with(".ign") => findings.push(finding),
-            Err(finding) => snapshot.add_finding(finding),
-        }
-    }
-    let renders = render_or_read(&snapshot);
-    findings.extend(renders.findings);
-    let additions = Additions::for_controller(snapshot.controller_config());
-    let mut pools = Vec::new();
-    for (name, render) in renders.pools {
-        let rendered = render.ok();
-        // Rendering has warned of kernel arguments that a plain host cannot take.
-        let servable =
-            rendered.iter().filter(|it| additions.daemon || kernel_arguments(it.config(), it.settings()).is_ok());
-        let mut specs = Vec::new();
-        for composed in servable.map(|rendered| compose(rendered, &additions)) {
-            match composed {
-                Ok(config) => specs.extend(config.specs()),
-                Err(errors) => findings.extend(errors),
-            }
-        }
-        pools.push(PoolReport { name, rendered: rendered.map(|rendered| rendered.name().to_owned()), specs });
-    }
-    Report { findings: in_reading_order(findings), pools }
+    let files = Vec::from_iter(files.iter().map(|(path, bytes)| SourceFile::read(path, "", bytes, &mut NoFiles)));
+    check_files(&Vec::from_iter(&files))
 }
 
-fn is_ignition(file: &str, parsed: &Parsed) -> bool {
-    match &parsed.documents[..] {
-        [only] if only.value.get("kind").is_some() || only.value.get("variant").is_some() => file.ends_with(".ign"),
-        [only] if only.value.get("ignition").is_some() => true,
-        _ => file.ends_with(".ign"),
-    }
+/// The files may be one server's directory, or a repository with several clusters and much else.
+pub fn check_files(files: &[&SourceFile]) -> Report {
+    let groups = repository::groups(files);
+    let checked = Vec::from_iter(groups.iter().flat_map(|group| &group.files));
+    let counts = FileCounts {
+        checked: checked.len(),
+        passed_over: files.len() - checked.len(),
+        not_served: checked.iter().filter(|file| file.is_standalone() && !file.relative.is_empty()).count(),
+        groups: groups.len(),
+    };
+    let mut report = Report { files: counts, ..Report::default() };
+    groups.iter().for_each(|group| report.add(group));
+    Report { findings: in_reading_order(report.findings), ..report }
 }
 
-fn check_ignition(file: &str, bytes: &[u8], parsed: Parsed) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if !parsed.is_json && !parsed.documents.is_empty() {
-        let mistake = document::json_mistake(encoding_rs::UTF_8.decode(bytes).0.as_bytes());
-        let (line, hint) =
-            mistake.map(|mistake| (Some(mistake.line), format!("; {}", mistake.cause))).unwrap_or_default();
-        let cause = format!("it is not a JSON object, which is all that Ignition reads{hint}");
-        findings.push(Finding::new(Severity::Error, file, line, cause));
-    } else if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(bytes) {
-        let cause = format!(
-            "it is {} with a byte-order mark, which fails the boot; save it as UTF-8 without one",
-            encoding.name()
+impl Report {
+    fn add(&mut self, Group { files, is_partial, kind }: &Group) {
+        let snapshot = assemble(files);
+        let renders = render_or_read(
+            &snapshot,
+            if *kind == GroupKind::OpenShift { Purpose::AddToOpenShift } else { Purpose::Check },
         );
-        findings.push(Finding::error(file, cause));
+        self.findings.extend(renders.findings.into_iter().filter(|finding| match finding.id {
+            Rule::NotServed => *kind == GroupKind::Served,
+            Rule::Unselected | Rule::EmptyPool | Rule::UnknownPool => !is_partial,
+            _ => true,
+        }));
+        let empty = files.iter().filter(|file| matches!(file.kind, FileKind::Empty | FileKind::Foreign));
+        self.findings.extend(empty.map(|file| Finding::warning(Rule::EmptyFile, &file.path, "it holds no documents")));
+
+        let additions = Additions::for_controller(snapshot.controller_config());
+        for (name, render) in renders.pools.into_iter().filter(|_| !is_partial) {
+            let rendered = render.ok();
+            let specs = rendered.as_ref().map(|rendered| self.specs_of(rendered, &additions)).unwrap_or_default();
+            self.pools.push(PoolReport { name, rendered: rendered.map(|rendered| rendered.name().to_owned()), specs });
+        }
     }
-    let (config, of_config) = read_ignition(file, parsed, ignition::check_on_host);
-    if config.is_some_and(|config| config.declared < Spec::V3_0.version()) {
-        findings.push(Finding::warning(file, "ignition.version: only Ignition 0.x reads spec 2"));
+
+    fn specs_of(&mut self, rendered: &Rendered, additions: &Additions) -> Vec<Spec> {
+        // Rendering has warned of kernel arguments that a plain host cannot take.
+        if !additions.daemon && kernel_arguments(rendered.config(), rendered.settings()).is_err() {
+            return Vec::new();
+        }
+        let composed = compose(rendered, additions).map_err(|errors| self.findings.extend(errors));
+        composed.map(|config| config.specs().collect()).unwrap_or_default()
     }
-    findings.extend(of_config);
-    findings
 }
 
 /// What fails on a host that merges these Ignition configs in order, each of which is valid alone.
@@ -113,20 +118,4 @@ pub fn check_merge(configs: &[&[u8]], host_spec: Spec) -> Option<String> {
     ignition::validate(&merged, host_spec, Container::File, &mut problems);
     ignition::check_on_host(&merged, &mut problems);
     problems.only_errors().0.first().map(ToString::to_string)
-}
-
-/// Reads a file that should be one Ignition config, and applies further checks to it.
-pub(super) fn read_ignition(
-    file: &str,
-    Parsed { documents, mut warnings, .. }: Parsed,
-    further: impl Fn(&serde_json::Value, &mut Problems),
-) -> (Option<Config>, Vec<Finding>) {
-    let Ok([document]) = <[_; 1]>::try_from(documents) else {
-        return (None, vec![Finding::error(file, "it must hold exactly one Ignition config")]);
-    };
-    let (object, mut problems) = (Object::new(file, document), Problems::default());
-    let config = ignition::read(&object.value, Container::File, &mut problems);
-    config.iter().for_each(|config| further(&config.value, &mut problems));
-    warnings.extend(object.findings(&[], problems));
-    (config, warnings)
 }

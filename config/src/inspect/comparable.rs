@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::check::read_ignition;
+use crate::directory::read_ignition;
 use crate::document;
 use crate::finding::Finding;
 use crate::ignition::{self, Budget, decoded, mask_special_bits};
+use crate::manifest::MachineConfig;
 use crate::render::Rendered;
-use crate::schema::{items, remove};
+use crate::schema::{items, items_mut, remove};
 use crate::spec::{Spec, Version};
 
 /// One side of a [`crate::diff`].
@@ -31,6 +32,21 @@ impl Comparable {
         let (config, mut findings) = read_ignition(file, parsed, |_, _| {});
         findings.retain(Finding::is_error);
         config.filter(|_| findings.is_empty()).map(|config| Self::of(&config.value, config.declared)).ok_or(findings)
+    }
+
+    /// A Butane file, or what was generated from it. The comments in units that sugar made depend on the translator.
+    pub(crate) fn of_generated(machine_config: &MachineConfig) -> Self {
+        let config = machine_config.config.as_ref();
+        let mut comparable = Self::of(config.map_or(&Value::Null, |it| &it.value), Spec::V3_6.version());
+        let is_statement = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
+        for unit in items_mut(&mut comparable.config, "/systemd/units") {
+            let is_mount =
+                unit["name"].as_str().is_some_and(|name| name.ends_with(".mount") || name.ends_with(".swap"));
+            if let Some(Value::String(text)) = unit.get_mut("contents").filter(|_| is_mount) {
+                *text = Vec::from_iter(text.lines().filter(is_statement)).join("\n");
+            }
+        }
+        Self { settings: Some(machine_config.settings.to_value()), ..comparable }
     }
 
     fn of(config: &Value, written_in: Version) -> Self {

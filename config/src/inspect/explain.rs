@@ -1,4 +1,4 @@
-//! Says which MachineConfig set each entry of a render.
+//! Says which MachineConfig or file set each entry of a render.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,13 +9,13 @@ use super::fields::fields;
 use crate::finding::{printable, printable_lines};
 use crate::ignition::Budget;
 use crate::render::Rendered;
-use crate::schema::{Entry, entries};
+use crate::schema::{Entry, entries, snake_case};
 
 /// A render's MachineConfigs and entries. It displays as lines, with no line feed at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Explanation {
     pub rendered: String,
-    /// In merge order.
+    /// In merge order. One that was made from Butane or Ignition is known by that file.
     pub sources: Vec<String>,
     pub entries: Vec<EntryOrigin>,
 }
@@ -27,7 +27,7 @@ pub struct EntryOrigin {
     pub kind: &'static str,
     /// A drop-in's is `UNIT.d/NAME`.
     pub name: String,
-    /// The last MachineConfig to set it. A render without origins has none.
+    /// The last MachineConfig, or `FILE:LINE`, to set it. A render without origins has none.
     pub winner: Option<String>,
     /// The earlier ones, in merge order. Fields that the winner leaves out are still theirs.
     pub overrode: Vec<String>,
@@ -52,7 +52,9 @@ pub struct EntryView {
 pub fn explain(rendered: &Rendered) -> Explanation {
     Explanation {
         rendered: rendered.name().to_owned(),
-        sources: rendered.sources().to_vec(),
+        sources: (0..rendered.sources().len())
+            .map(|position| rendered.shared_origins().known_as(position).to_owned())
+            .collect(),
         entries: entries(rendered.config()).iter().map(|entry| origin(rendered, entry)).collect(),
     }
 }
@@ -67,6 +69,9 @@ pub fn explain_entry(rendered: &Rendered, path_or_unit: &str, with_contents: boo
         let mut fields = fields(entry.value, &mut budget);
         fields
             .retain(|name, value| !matches!(name.as_str(), "path" | "name") || !entry.name.ends_with(&value.summary()));
+        if rendered.shared_origins().was_set_in_butane(&entry.id()) {
+            fields = fields.into_iter().map(|(name, value)| (in_snake_case(&name), value)).collect();
+        }
         let secrets = fields.iter().filter(|_| with_contents).filter_map(|(name, value)| Some((name, value.secret()?)));
         EntryView {
             origin: origin(rendered, entry),
@@ -83,8 +88,14 @@ pub fn explain_entry(rendered: &Rendered, path_or_unit: &str, with_contents: boo
     Some(EntryView { dropins, ..view(entry) })
 }
 
+/// A field's path, such as `partitions[EFI].sizeMiB`, as Butane spells it.
+fn in_snake_case(path: &str) -> String {
+    let part = |part: &str| if part.ends_with(']') { part.to_owned() } else { snake_case(part).collect() };
+    path.split_inclusive(['[', ']']).map(part).collect()
+}
+
 fn origin(rendered: &Rendered, entry: &Entry) -> EntryOrigin {
-    let mut setters: Vec<_> = rendered.shared_origins().setters(&entry.id()).into_iter().map(str::to_owned).collect();
+    let mut setters = rendered.shared_origins().setters(&entry.id());
     EntryOrigin { kind: entry.noun, name: entry.name.clone(), winner: setters.pop(), overrode: setters }
 }
 
@@ -105,7 +116,7 @@ impl fmt::Display for Explanation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.rendered)?;
         if !self.sources.is_empty() {
-            out.write_str("\n\nMachineConfigs, in merge order:")?;
+            out.write_str("\n\nSources, in merge order:")?;
         }
         self.sources.iter().try_for_each(|source| write!(out, "\n  {}", printable(source)))?;
         if !self.entries.is_empty() {

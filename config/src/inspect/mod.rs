@@ -5,8 +5,9 @@ mod comparable;
 mod diff;
 mod explain;
 mod fields;
+mod repository;
 
-pub use check::{PoolReport, Report, check, check_merge};
+pub use check::{FileCounts, PoolReport, Report, check, check_files, check_merge};
 pub use comparable::Comparable;
 pub use diff::{Change, Difference, FieldChange, diff};
 pub use explain::{EntryOrigin, EntryView, Explanation, explain, explain_entry};

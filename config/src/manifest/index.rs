@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::snapshot::Meaning;
-use super::{CONTROLLER_CONFIG, ControllerConfig, MachineConfig, Object, Pool};
+use super::{Acceptances, CONTROLLER_CONFIG, ControllerConfig, MachineConfig, Object, Pool, SetCounts, Snapshot};
 use crate::finding::{Finding, Severity};
 use crate::names::is_valid_name;
+use crate::rule::Rule;
 
 const CONTROLLER_NAME: &str = "machine-config-controller";
 
@@ -22,14 +23,20 @@ pub(crate) struct Index {
     pub findings: Vec<Finding>,
     /// The errors that hold every pool.
     pub blocking: Vec<Finding>,
+    pub sets: SetCounts,
+    /// By file.
+    pub acceptances: HashMap<String, Arc<Acceptances>>,
     clashes: HashMap<(String, String), Finding>,
 }
 
 impl Index {
-    pub(super) fn new(objects: &[(Arc<Object>, Meaning)], loose_findings: &[Finding]) -> Self {
-        let mut index = Self::default();
-        index.report(loose_findings, true);
-        let mut ordered: Vec<_> = objects.iter().collect();
+    pub(super) fn new(snapshot: &Snapshot) -> Self {
+        let (sets, acceptances) = (snapshot.filtered_out.clone(), snapshot.acceptances.iter().cloned().collect());
+        let mut index = Self { sets, acceptances, ..Self::default() };
+        index.report(&snapshot.loose_findings, true);
+        index.report(&snapshot.unserved_findings, false);
+        snapshot.unordered_objects().for_each(|object| index.sets.count(object));
+        let mut ordered: Vec<_> = snapshot.objects.iter().collect();
         ordered.sort_by_key(|(object, _)| (&object.file, object.line(), &object.kind, &object.name));
         let mut first_by_name = HashMap::new();
         let mut controllers = Vec::new();
@@ -48,7 +55,9 @@ impl Index {
                         index.pools.entry(pool.name.clone()).or_insert_with(|| pool.clone());
                     }
                 }
-                Meaning::Controller(controller) => controllers.push(controller),
+                Meaning::Controller(controller) => {
+                    controllers.extend(index.sets.is_in_force(object).then_some(controller))
+                }
             }
             if matches!(meaning, Meaning::Rendered | Meaning::MachineConfig(_)) {
                 index.machine_config_objects.insert(object.name.clone(), object.clone());
@@ -80,8 +89,14 @@ impl Index {
 
     fn report_clash(&mut self, first: &Object, second: &Object) {
         let line = Some(first.line()).filter(|line| *line > 0).map(|line| format!(":{line}")).unwrap_or_default();
-        let cause = format!("the name is used twice; the other is at {}{line}", first.file);
-        let finding = second.finding(Severity::Error, &["metadata", "name"], &cause);
+        let cause = match first.is_butane() == second.is_butane() {
+            true => format!("the name is used twice; the other is at {}{line}", first.file),
+            false => format!(
+                "it differs from {}, which has its name; translate the Butane again, or delete what it gave",
+                first.file
+            ),
+        };
+        let finding = second.finding(Severity::Error, &["metadata", "name"], &cause).with_id(Rule::DuplicateName);
         self.report(std::slice::from_ref(&finding), second.kind == CONTROLLER_CONFIG);
         self.clashes.insert((second.kind.clone(), second.name.clone()), finding);
     }

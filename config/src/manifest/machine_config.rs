@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::object::opaque;
+use super::object::{opaque, stated_os};
 use super::{Labels, MACHINE_CONFIG, Object, POOL};
 use crate::finding::{Finding, quoted_word};
+use crate::hazards::Os;
 use crate::ignition::{self, Config, Container};
 use crate::names::{
     GENERATED_BY_ANNOTATION, HOST_LABEL, NAME_RULE, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL, is_valid_name,
 };
+use crate::rule::Rule;
 use crate::schema::{
     At, Dialect, Problems, Shape, decode, flag, items, items_mut, object, remove, text, text_of, texts,
 };
@@ -66,6 +68,7 @@ pub(crate) struct MachineConfig {
     pub pool_annotation: Option<String>,
     /// Whether OpenShift's controller wrote it, in which case its images do not override the cluster's.
     pub generated: bool,
+    pub os: Option<Os>,
     pub settings: Settings,
     pub config: Option<Config>,
     pub findings: Vec<Finding>,
@@ -83,6 +86,7 @@ impl MachineConfig {
         check_names(root.get("metadata"), &metadata.labels, &mut problems);
         let settings = Settings::read(&object.value, &mut problems);
         check_settings(root.get("spec"), &settings, &mut problems);
+        let os = stated_os(root.get("metadata"), &mut problems);
         let mut findings = object.findings(&[], problems);
 
         let mut problems = Problems::default();
@@ -93,6 +97,7 @@ impl MachineConfig {
             generated: metadata.annotations.get(GENERATED_BY_ANNOTATION).is_some_and(|version| !version.is_empty()),
             labels: metadata.labels,
             object,
+            os,
             settings,
             config,
             findings,
@@ -102,6 +107,17 @@ impl MachineConfig {
 
     pub fn name(&self) -> &str {
         &self.object.name
+    }
+
+    /// The Butane or Ignition file that people know it by, if there is one.
+    pub fn source_file(&self) -> Option<&str> {
+        self.object.folder_file().or(self.object.translated.as_ref().map(|from| from.path.as_str()))
+    }
+
+    /// Its place in a merge. Workers' come before others so that a custom pool, which inherits them, can override them.
+    pub fn order(&self) -> impl Ord + '_ {
+        let file_name = self.object.folder_file().and_then(|path| path.rsplit('/').next());
+        (!self.object.is_common(), self.role() != Some("worker"), file_name.unwrap_or(self.name()), self.name())
     }
 
     pub fn role(&self) -> Option<&str> {
@@ -127,7 +143,7 @@ fn check_names(metadata: At, labels: &Labels, problems: &mut Problems) {
     let name = metadata.get("name");
     problems.error_if(!name.is_given(), name, "it is missing, and the name decides the order of the merge");
     if !name.text().is_empty() && !is_valid_name(name.text()) {
-        problems.warn(name, format!("Kubernetes will refuse it: {NAME_RULE}"));
+        problems.warn(Rule::InvalidName, name, format!("Kubernetes will refuse it: {NAME_RULE}"));
     }
     if let Some(host) = labels.get(HOST_LABEL) {
         let label = metadata.get("labels").get(HOST_LABEL);
@@ -144,9 +160,9 @@ fn check_settings(spec: At, settings: &Settings, problems: &mut Problems) {
         let cause = format!("{} is not one of {}", quoted_word(extension.text()), EXTENSIONS.join(", "));
         // OpenShift looks at extensions only in a MachineConfig that has an Ignition config.
         if spec.get("config").is_set() {
-            problems.error(extension, cause);
+            problems.refuse(Rule::UnknownExtension, extension, cause);
         } else {
-            problems.warn(extension, cause);
+            problems.warn(Rule::UnknownExtension, extension, cause);
         }
     });
 }
@@ -169,6 +185,7 @@ fn drop_tang_advertisements(config: &mut Value, problems: &mut Problems) {
     {
         problems.warn_if(
             at.is_given(),
+            Rule::TangAdvertisement,
             at,
             "it is dropped from a spec 3.4.0 MachineConfig, as in OpenShift; use 3.5.0",
         );

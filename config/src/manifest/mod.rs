@@ -1,23 +1,32 @@
 //! Kubernetes objects: the three kinds that rendering reads, and the snapshot that holds them with all others.
 
+mod acceptance;
 mod controller;
 mod index;
 mod machine_config;
 mod object;
 mod pool;
 mod selector;
+mod set;
+mod skipped;
 mod snapshot;
 
+pub(crate) use acceptance::Acceptances;
 pub use controller::ControllerConfig;
 pub use machine_config::is_rendered;
 pub(crate) use machine_config::{MachineConfig, Settings};
 pub use object::Object;
+pub(crate) use object::Translated;
 pub use pool::Pool;
 pub(crate) use selector::LabelIndex;
+pub(crate) use set::SetCounts;
+pub use set::mark_as_set;
+pub(crate) use skipped::is_cut_short;
 pub use snapshot::Snapshot;
 
 pub(crate) const MACHINE_CONFIG: &str = "MachineConfig";
 pub(crate) const POOL: &str = "MachineConfigPool";
-const CONTROLLER_CONFIG: &str = "ControllerConfig";
+pub(crate) const CONTROLLER_CONFIG: &str = "ControllerConfig";
+pub(crate) const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
 
 pub(crate) type Labels = std::collections::BTreeMap<String, String>;

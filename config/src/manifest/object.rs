@@ -8,9 +8,16 @@ use sha2::{Digest, Sha256};
 use super::{CONTROLLER_CONFIG, Labels, MACHINE_CONFIG, POOL, is_rendered};
 use crate::document::{Document, Lines, Locator};
 use crate::finding::{Finding, Severity, shortened};
-use crate::names::HOST_LABEL;
+use crate::hazards::Os;
+use crate::names::{
+    BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL, SET_LABEL,
+};
 use crate::render::Rendered;
-use crate::schema::{At, Dialect, Field, Kind, Place, Problem, Problems, Shape, decode, field, remove, text, text_of};
+use crate::rule::Rule;
+use crate::schema::{
+    At, Dialect, Field, Kind, Place, Problem, Problems, Shape, Step, decode, field, remove, text, text_of,
+};
+use crate::source_map::SourceMap;
 
 /// One document of a file, or one item of a `List`.
 #[derive(Debug)]
@@ -21,9 +28,18 @@ pub struct Object {
     pub file: String,
     pub value: Value,
     lines: Lines,
+    pub(crate) translated: Option<Box<Translated>>,
     input_digest: OnceLock<[u8; 32]>,
     /// What it is as a finished render, once that was asked for.
     pub(super) as_render: OnceLock<Result<Rendered, Vec<Finding>>>,
+}
+
+/// The Butane or Ignition file that a MachineConfig was made from.
+#[derive(Clone, Debug)]
+pub(crate) struct Translated {
+    /// From the top of its directory.
+    pub path: String,
+    pub map: SourceMap,
 }
 
 pub(super) const fn opaque(name: &'static str) -> Field {
@@ -63,9 +79,38 @@ impl Object {
             file: file.to_owned(),
             value,
             lines,
+            translated: None,
             input_digest: OnceLock::new(),
             as_render: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn translated(file: &str, value: Value, from: Translated) -> Self {
+        Self { translated: Some(from.into()), ..Self::new(file, Document { value, lines: Lines::default() }) }
+    }
+
+    pub(crate) fn is_butane(&self) -> bool {
+        self.translated.as_ref().is_some_and(|from| from.map.butane.is_some())
+    }
+
+    /// The file in `common/`, `pools/` or `hosts/` that it was made from, here or by `translate`.
+    pub(crate) fn folder_file(&self) -> Option<&str> {
+        self.value["metadata"]["annotations"][FILE_ANNOTATION].as_str()
+    }
+
+    /// Whether every pool that has a folder takes it.
+    pub fn is_common(&self) -> bool {
+        self.folder_file().is_some_and(|path| path.starts_with("common/"))
+    }
+
+    pub fn is_for_bootstrap_host(&self) -> bool {
+        let labels = &self.value["metadata"]["labels"];
+        self.kind == MACHINE_CONFIG && (labels[ROLE_LABEL] == BOOTSTRAP_ROLE || labels[BOOTSTRAP_LABEL] == "true")
+    }
+
+    /// The set that it counts only together with.
+    pub fn set(&self) -> Option<&str> {
+        self.value["metadata"]["labels"][SET_LABEL].as_str()
     }
 
     /// Whether renders are made from it: a pool, a ControllerConfig, or a MachineConfig that is not itself a render.
@@ -92,7 +137,8 @@ impl Object {
             }
             // A hasher takes every write.
             let _ = serde_json::to_writer(&mut hasher, &(&self.file, members));
-            self.lines.each(&mut |line| hasher.update(line.to_le_bytes()));
+            let lines = self.translated.as_ref().map_or(&self.lines, |from| &from.map.outline.lines);
+            lines.each(&mut |line| hasher.update(line.to_le_bytes()));
             hasher.finalize().into()
         })
     }
@@ -108,8 +154,8 @@ impl Object {
 
     /// A finding on the line of the given field, or of as much of the way to it as there is.
     pub(crate) fn finding(&self, severity: Severity, fields: &[&str], cause: &str) -> Finding {
-        let line = Locator::default().line(&self.value, &self.lines, &Place::of_fields(fields).0);
-        Finding::new(severity, &self.file, line, self.named(cause))
+        let mut problems = Problems::default();
+        self.locate(fields, problems.add(severity, Rule::Invalid, Place::default(), cause), &mut Locator::default())
     }
 
     /// Locates problems whose places start from the given field.
@@ -119,8 +165,20 @@ impl Object {
     }
 
     pub(crate) fn locate<'a>(&'a self, base: &[&str], problem: &Problem, locator: &mut Locator<'a>) -> Finding {
-        let line = locator.line(&self.value, &self.lines, Place::of_fields(base).0.iter().chain(&problem.place.0));
-        Finding::new(problem.severity, &self.file, line, self.named(&problem.to_string()))
+        let base = Place::of_fields(base);
+        let Some(Translated { map, .. }) = self.translated.as_deref() else {
+            let line = locator.line(&self.value, &self.lines, base.0.iter().chain(&problem.place.0));
+            return Finding::new(problem.severity, &self.file, line, self.named(&problem.to_string()))
+                .with_id(problem.rule);
+        };
+        if problem.place.0.is_empty() {
+            return Finding {
+                line: map.line(&as_in_butane(&base), locator),
+                ..map.finding(&self.file, problem, locator)
+            };
+        }
+        let place = if base.0.is_empty() { as_in_butane(&problem.place) } else { problem.place.clone() };
+        map.finding(&self.file, &Problem { place, ..problem.clone() }, locator)
     }
 
     fn named(&self, cause: &str) -> String {
@@ -134,4 +192,19 @@ impl Object {
 
 pub(super) fn labels_of(mapping: &Value) -> Labels {
     mapping.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text_of(value).to_owned())).collect()
+}
+
+/// Where Butane has a field of a MachineConfig.
+fn as_in_butane(place: &Place) -> Place {
+    Place(match &place.0[..] {
+        [Step::Field(spec), Step::Field(config), rest @ ..] if spec == "spec" && config == "config" => rest.to_vec(),
+        [Step::Field(spec), rest @ ..] if spec == "spec" => [&[Step::Field("openshift".to_owned())], rest].concat(),
+        other => other.to_vec(),
+    })
+}
+
+/// The operating system that an annotation names.
+pub(super) fn stated_os(metadata: At, problems: &mut Problems) -> Option<Os> {
+    let at = Some(metadata.get("annotations").get(OS_ANNOTATION)).filter(At::is_set)?;
+    problems.check(at, at.text().parse().map_err(|_| "it must be fedora-coreos, flatcar or other"))
 }

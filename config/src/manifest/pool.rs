@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Object;
-use super::object::opaque;
+use super::object::{opaque, stated_os};
 use super::selector::Selector;
 use crate::finding::{Finding, Severity};
-use crate::names::{EXPECTS_ANNOTATION, NAME_RULE, PIN_ANNOTATION, is_valid_name};
+use crate::hazards::Os;
+use crate::names::{EXPECTS_ANNOTATION, FOLDER_ANNOTATION, NAME_RULE, PIN_ANNOTATION, is_valid_name};
 use crate::schema::{At, Dialect, Key, Kind, Problems, Shape, decode, field, items, object, objects, text, texts};
 
 const SELECTOR: Shape = &[
@@ -38,6 +39,8 @@ pub struct Pool {
     pub updated_machine_count: u64,
     pub(crate) object: Arc<Object>,
     pub(crate) selector: Selector,
+    pub(crate) has_folder: bool,
+    pub(crate) os: Option<Os>,
     pub(crate) findings: Vec<Finding>,
 }
 
@@ -56,6 +59,8 @@ impl Pool {
         let configuration = |part| Some(root.get(part).get("configuration").get("name").text().to_owned());
         Self {
             name: object.name.clone(),
+            has_folder: metadata.annotations.get(FOLDER_ANNOTATION).is_some_and(|value| value == "true"),
+            os: stated_os(root.get("metadata"), &mut problems),
             labels: metadata.labels,
             annotations: metadata.annotations,
             spec_configuration: configuration("spec").filter(|name| !name.is_empty()),

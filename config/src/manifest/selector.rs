@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Labels;
+use crate::names::ROLE_LABEL;
 use crate::schema::{At, Problems};
 
 #[derive(Debug, Default)]
@@ -47,6 +48,12 @@ impl Selector {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Whether it takes a MachineConfig whose only label is that role.
+    pub fn takes_role(&self, role: &str) -> bool {
+        let labels = Labels::from([(ROLE_LABEL.to_owned(), role.to_owned())]);
+        !self.is_empty() && self.0.iter().all(|requirement| requirement.is_met_by(&labels))
+    }
 }
 
 pub(crate) struct LabelIndex<'a> {
@@ -80,6 +87,10 @@ impl<'a> LabelIndex<'a> {
         };
         selected.retain(|position| selector.0.iter().all(|requirement| requirement.is_met_by(self.labels[*position])));
         selected
+    }
+
+    pub fn of_role(&self, role: &'a str) -> &[usize] {
+        self.holders.get(&(ROLE_LABEL, Some(role))).map_or(&[], Vec::as_slice)
     }
 
     fn holders_of(&self, Requirement { key, values, .. }: &'a Requirement) -> Vec<&[usize]> {

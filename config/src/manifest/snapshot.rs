@@ -1,19 +1,21 @@
 //! Everything that a source holds at one moment. Each object is parsed once, as it is added.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use super::index::Index;
-use super::{CONTROLLER_CONFIG, ControllerConfig, MACHINE_CONFIG, MachineConfig, Object, POOL, Pool, is_rendered};
+use super::{
+    Acceptances, CONTROLLER_CONFIG, ControllerConfig, MACHINE_CONFIG, MachineConfig, Object, POOL, Pool, SetCounts,
+    is_rendered, skipped,
+};
 use crate::document::{self, Document, Lines, Parsed};
 use crate::finding::{Finding, Severity, in_reading_order, shortened};
 use crate::limits::MAX_PROBLEMS;
-use crate::names::{API_GROUP, API_VERSION};
+use crate::names::API_VERSION;
 use crate::render::Rendered;
-use crate::schema::{closest, remove, text_of};
-
-const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
+use crate::schema::{remove, text_of};
 
 #[derive(Clone)]
 pub(super) enum Meaning {
@@ -28,9 +30,15 @@ pub(super) enum Meaning {
 /// The objects of a directory or a cluster. The order in which files are added changes nothing. Clones share objects.
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    objects: Vec<(Arc<Object>, Meaning)>,
+    pub(super) objects: Vec<(Arc<Object>, Meaning)>,
     /// Those that belong to no object. An error among them could concern any pool.
-    loose_findings: Vec<Finding>,
+    pub(super) loose_findings: Vec<Finding>,
+    /// Those of files that nothing is served from.
+    pub(super) unserved_findings: Vec<Finding>,
+    /// By file.
+    pub(super) acceptances: Vec<(String, Arc<Acceptances>)>,
+    /// The objects that a filter took out, which still count towards their sets.
+    pub(super) filtered_out: SetCounts,
     index: OnceLock<Arc<Index>>,
 }
 
@@ -53,6 +61,68 @@ impl Snapshot {
         self.add_document(file, Document { value, lines: Lines::default() });
     }
 
+    /// Adds a MachineConfig with what was found in making it.
+    pub(crate) fn add_machine_config(&mut self, object: Object, findings: Vec<Finding>) {
+        let mut machine_config = MachineConfig::read(object.into());
+        machine_config.findings.extend(findings);
+        self.index.take();
+        self.objects.push((machine_config.object.clone(), Meaning::MachineConfig(machine_config.into())));
+    }
+
+    pub(crate) fn add_unserved_findings(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.index.take();
+        self.unserved_findings.extend(findings);
+    }
+
+    pub(crate) fn add_acceptances(&mut self, file: &str, acceptances: Acceptances) {
+        self.index.take();
+        self.acceptances.extend((!acceptances.is_empty()).then(|| (file.to_owned(), acceptances.into())));
+    }
+
+    /// Marks these pools as having a folder, and returns the names that are no pool's.
+    pub(crate) fn give_folders<'a>(&mut self, names: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+        self.index.take();
+        let mut absent = names.clone();
+        for (object, meaning) in self.objects.iter_mut().filter(|(object, _)| names.contains(&*object.name)) {
+            if let Meaning::Pool(pool) = meaning {
+                *pool = Pool { has_folder: true, ..Pool::read(object.clone()) }.into();
+                absent.remove(&*object.name);
+            }
+        }
+        absent
+    }
+
+    /// Without the index, which a snapshot of one file never needs.
+    pub(crate) fn unordered_objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().map(|(object, _)| &**object)
+    }
+
+    pub(crate) fn machine_configs(&self) -> impl Iterator<Item = &MachineConfig> {
+        self.objects
+            .iter()
+            .filter_map(|(_, meaning)| if let Meaning::MachineConfig(it) = meaning { Some(&**it) } else { None })
+    }
+
+    pub(crate) fn unordered_pools(&self) -> impl Iterator<Item = &Pool> {
+        self.objects
+            .iter()
+            .filter_map(|(_, meaning)| if let Meaning::Pool(pool) = meaning { Some(&**pool) } else { None })
+    }
+
+    pub(crate) fn findings_of_objects(&self) -> impl Iterator<Item = &Finding> {
+        self.objects.iter().flat_map(|(_, meaning)| match meaning {
+            Meaning::MachineConfig(config) => &config.findings[..],
+            Meaning::Pool(pool) => &pool.findings,
+            _ => &[],
+        })
+    }
+
+    /// Whether it has nothing to do with us: no object of our kinds, and no sign that one was meant.
+    pub(crate) fn is_unrelated(&self) -> bool {
+        self.objects.iter().all(|(_, meaning)| matches!(meaning, Meaning::Unrelated))
+            && self.loose_findings.iter().all(|finding| finding.id == crate::Rule::RepeatedKey)
+    }
+
     /// Adds a finding of the source's own. An error makes the snapshot incomplete.
     pub fn add_finding(&mut self, finding: Finding) {
         self.index.take();
@@ -64,12 +134,24 @@ impl Snapshot {
         self.index.take();
         self.objects.extend_from_slice(&other.objects);
         self.loose_findings.extend_from_slice(&other.loose_findings);
+        self.unserved_findings.extend_from_slice(&other.unserved_findings);
+        self.acceptances.extend_from_slice(&other.acceptances);
+        self.filtered_out.add(&other.filtered_out);
     }
 
     /// The wanted objects, without parsing them again, and every finding that belongs to no object.
     pub fn filter(&self, wanted: impl Fn(&Object) -> bool) -> Self {
-        let objects = self.objects.iter().filter(|(object, _)| wanted(object)).cloned().collect();
-        Self { objects, loose_findings: self.loose_findings.clone(), index: OnceLock::new() }
+        let mut filtered = Self { index: OnceLock::new(), ..self.clone() };
+        for (object, _) in filtered.objects.extract_if(.., |(object, _)| !wanted(object)) {
+            filtered.filtered_out.count(&object);
+        }
+        filtered
+    }
+
+    /// Counts towards its set an object that the source has and that is not added.
+    pub fn count_left_out(&mut self, set: &str) {
+        self.index.take();
+        self.filtered_out.add_one(set);
     }
 
     /// The object, if it is the only one.
@@ -79,7 +161,24 @@ impl Snapshot {
 
     /// What is wrong with the files and with each object on its own. [`crate::render`] adds what merging shows.
     pub fn findings(&self) -> Vec<Finding> {
-        in_reading_order(self.index().findings.clone())
+        self.reportable(self.index().findings.clone())
+    }
+
+    /// Each once, by file and line, without those that a comment accepts.
+    pub(crate) fn reportable(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+        let by_file = &self.index().acceptances;
+        findings.retain(|finding| !by_file.get(&finding.file).is_some_and(|accepted| accepted.cover(finding)));
+        in_reading_order(findings)
+    }
+
+    /// Whether any MachineConfig was made from a file in `common/`, `pools/` or `hosts/`.
+    pub fn has_folders(&self) -> bool {
+        self.machine_configs().any(|config| config.object.folder_file().is_some())
+    }
+
+    /// Whether the object is in no set, or in one that is all here.
+    pub fn is_in_force(&self, object: &Object) -> bool {
+        self.index().sets.is_in_force(object)
     }
 
     /// Whether there is an error that could concern any pool, so that none may be published.
@@ -130,7 +229,7 @@ impl Snapshot {
     }
 
     pub(crate) fn index(&self) -> &Index {
-        self.index.get_or_init(|| Arc::new(Index::new(&self.objects, &self.loose_findings)))
+        self.index.get_or_init(|| Arc::new(Index::new(self)))
     }
 
     fn add_document(&mut self, file: &str, document: Document) {
@@ -143,7 +242,7 @@ impl Snapshot {
         if object.kind.is_empty() {
             // One is enough to hold every pool, and a file that is not manifests at all can have millions.
             let reported = self.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
-            return self.loose_findings.extend(without_kind(&object).filter(|_| !reported));
+            return self.loose_findings.extend((!reported).then(|| skipped::without_kind(&object)));
         }
         let ours = object.value["apiVersion"] == API_VERSION;
         let meaning = match object.kind.as_str() {
@@ -152,7 +251,7 @@ impl Snapshot {
             POOL if ours => Meaning::Pool(Pool::read(object.clone()).into()),
             CONTROLLER_CONFIG if ours => Meaning::Controller(ControllerConfig::read(object.clone()).into()),
             _ => {
-                self.loose_findings.extend(near_miss(&object));
+                self.loose_findings.extend(skipped::near_miss(&object));
                 Meaning::Unrelated
             }
         };
@@ -188,37 +287,4 @@ impl Snapshot {
             self.add_document(file, Document { value: item, lines });
         }
     }
-}
-
-/// Such a document may be a manifest that was cut short, so it cannot be skipped.
-fn without_kind(object: &Object) -> Option<Finding> {
-    let cause = match &object.value {
-        _ if object.file.rsplit('/').next().is_some_and(|name| name.starts_with("kustomization.")) => return None,
-        value if value.get("variant").is_some() => "it is a Butane config; run butane on it to get a MachineConfig",
-        value if value.get("ignition").is_some() => {
-            "it is a bare Ignition config; put it in a MachineConfig's spec.config"
-        }
-        Value::Object(_) => "the document has no kind, so it is not a Kubernetes object",
-        _ => "the document is not a mapping, so it is not a Kubernetes object",
-    };
-    Some(object.finding(Severity::Error, &[], cause))
-}
-
-fn near_miss(object: &Object) -> Option<Finding> {
-    let api_version = text_of(&object.value["apiVersion"]);
-    let Some(meant) = closest(&object.kind, KINDS) else {
-        let impossible = api_version == API_VERSION && !object.kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let cause = "it is skipped, as a kind has only ASCII letters and digits";
-        return impossible.then(|| object.finding(Severity::Warning, &["kind"], cause));
-    };
-    if meant != object.kind {
-        // The same group has kinds such as MachineOSConfig and MachineConfigNode.
-        let misspelt = api_version == API_VERSION && !["MachineOSConfig", "MachineConfigNode"].contains(&&*object.kind);
-        return misspelt
-            .then(|| object.finding(Severity::Warning, &["kind"], &format!("it is skipped; did you mean {meant}?")));
-    }
-    let severity = if api_version.is_empty() { Severity::Error } else { Severity::Warning };
-    let anothers = meant == CONTROLLER_CONFIG && !api_version.is_empty() && !api_version.starts_with(API_GROUP);
-    let cause = format!("it is not read, as its apiVersion is not {API_VERSION}");
-    (!anothers).then(|| object.finding(severity, &["apiVersion"], &cause))
 }

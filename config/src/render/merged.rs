@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Origins, Rendered, name};
 use crate::document::Locator;
-use crate::finding::{Finding, Severity, listed, shortened};
+use crate::finding::{Finding, Severity, listed};
+use crate::hazards::{self, Base, Os};
 use crate::ignition::{self, Config, Container, mask_special_bits, needs};
 use crate::manifest::{ControllerConfig, MACHINE_CONFIG, MachineConfig, POOL, Pool, Settings};
 use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION};
@@ -26,8 +27,7 @@ pub struct Merged<'a> {
 
 impl<'a> Merged<'a> {
     pub fn new(mut members: Vec<&'a MachineConfig>, controller: Option<&'a ControllerConfig>) -> Self {
-        // Workers' come first so that a custom pool, which inherits them, can override them whatever its names.
-        members.sort_by_key(|member| (member.role() != Some("worker"), member.name()));
+        members.sort_by_cached_key(|member| member.order());
         let configs = members.iter().filter_map(|member| member.config.as_ref());
         let native = if configs.clone().any(needs_3_6) { Spec::V3_6 } else { Spec::V3_5 };
         let raised: Vec<_> = configs.map(|config| raise(config, native)).collect();
@@ -35,11 +35,12 @@ impl<'a> Merged<'a> {
         let mut config = ignition::merge(&layers);
         config["ignition"]["version"] = native.as_str().into();
         if members.iter().skip(1).any(|member| member.config.is_some()) {
-            keep_only_the_last_compression(&mut config, &layers);
+            keep_only_the_last_compression(&mut config, &members);
         }
+        // As in plain Ignition, these may append to a file or change its mode. Without a source it cannot overwrite.
+        let may_adjust = members.iter().any(|member| member.host().or(member.object.folder_file()).is_some());
         for file in items_mut(&mut config, "/storage/files") {
-            // An overlay's file may only adjust the pool's, and without a source it cannot overwrite.
-            let adjusts = members[0].host().is_some() && file["contents"].get("source").is_none();
+            let adjusts = may_adjust && file["contents"].get("source").is_none();
             if file.get("overwrite").is_none() && !adjusts {
                 file["overwrite"] = true.into();
             }
@@ -63,6 +64,13 @@ impl<'a> Merged<'a> {
         findings
     }
 
+    /// What Ignition's validator accepts, and a host may fail on all the same.
+    pub fn hazards(&self, base: Option<&Base>, os: Os) -> Problems {
+        let mut problems = Problems::default();
+        hazards::check(&self.config, base, os, &mut problems);
+        problems
+    }
+
     /// Valid configs can merge into an invalid one.
     pub fn validation_errors(&self) -> Vec<Finding> {
         let mut problems = Problems::default();
@@ -70,22 +78,30 @@ impl<'a> Merged<'a> {
         self.trace(problems.only_errors())
     }
 
-    /// Puts each problem in the merged config on the last MachineConfig that set its entry.
+    /// Puts each problem in the merged config on the last MachineConfig that set its field, or else its entry.
     pub fn trace(&self, problems: Problems) -> Vec<Finding> {
         let mut locator = Locator::default();
         let locate = |mut problem: Problem| {
-            let setters = self.origins.positions(&problem.place.entry_id().unwrap_or_default());
-            let last = setters.last().map(|last| self.members[*last]).or_else(|| self.last_to_touch(&problem))?;
-            if let Some(other) = problem.other.as_ref().and_then(|id| self.origins.setters(id).pop()) {
-                problem.cause += &format!(", which MachineConfig {} sets", shortened(other));
+            let mut setters = self.origins.positions(&problem.place.entry_id().unwrap_or_default()).to_vec();
+            let candidates = if setters.is_empty() { Vec::from_iter(0..self.members.len()) } else { setters.clone() };
+            let in_member = |position: &usize| {
+                let place = problem.place.in_layer(&self.config, &self.members[*position].config.as_ref()?.value)?;
+                Some((*position, place))
+            };
+            let (position, place) = candidates.iter().rev().find_map(in_member).unzip();
+            let position = position.or(setters.last().copied());
+            let member = position.map(|position| self.members[position]).or_else(|| self.last_to_touch(&problem))?;
+            problem.place = place.unwrap_or(problem.place);
+            if let Some(other) = problem.other.as_ref().and_then(|id| self.origins.last_setter(id)) {
+                problem.cause += &format!(", which {other} sets");
             }
-            if let [earlier @ .., _] = setters
-                && !earlier.is_empty()
-            {
-                let names = listed(earlier.iter().map(|position| self.members[*position].name()));
-                problem.cause += &format!(" (once merged over {names})");
+            let how = if position == setters.last().copied() { "over" } else { "with" };
+            setters.retain(|setter| Some(*setter) != position);
+            if !setters.is_empty() {
+                let names = listed(setters.iter().map(|position| self.origins.known_as(*position)));
+                problem.cause += &format!(" (once merged {how} {names})");
             }
-            Some(last.object.locate(MachineConfig::CONFIG_FIELD, &problem, &mut locator))
+            Some(member.object.locate(MachineConfig::CONFIG_FIELD, &problem, &mut locator))
         };
         problems.0.into_iter().filter_map(locate).collect()
     }
@@ -135,8 +151,12 @@ fn raise(config: &Config, native: Spec) -> Cow<'_, Value> {
 }
 
 /// In Ignition's own merge, plain contents would inherit the `gzip` of the file that they replace.
-fn keep_only_the_last_compression(config: &mut Value, layers: &[&Value]) {
-    let files = layers.iter().flat_map(|layer| items(&layer["storage"]["files"]));
+fn keep_only_the_last_compression(config: &mut Value, members: &[&MachineConfig]) {
+    // OpenShift also clears it for a file that keeps its contents, which breaks them. A folder's file does not.
+    let files = members.iter().flat_map(|member| {
+        let files = member.config.iter().flat_map(|config| items(&config.value["storage"]["files"]));
+        files.filter(|file| member.object.folder_file().is_none() || file["contents"].get("source").is_some())
+    });
     let last: HashMap<_, _> =
         files.map(|file| (text_of(&file["path"]), text_of(&file["contents"]["compression"]))).collect();
     for file in items_mut(config, "/storage/files") {
@@ -185,4 +205,9 @@ fn annotations(settings: &Settings, controller: Option<&ControllerConfig>) -> Va
         }
     }
     annotations
+}
+
+/// The last that any of them states.
+pub fn stated_os(members: &[&MachineConfig]) -> Option<Os> {
+    members.iter().filter(|member| member.os.is_some()).max_by_key(|member| member.order())?.os
 }

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::Rendered;
 use crate::finding::shortened;
+use crate::hazards::{Base, Os, merges_others};
 use crate::host::state_compression;
 use crate::ignition::{self, Container, UNIT_FOLDER, hard_link_target, nodes};
+use crate::rule::Rule;
 use crate::schema::{At, Problems, items, text_of};
 use crate::spec::Spec;
 
@@ -63,7 +65,11 @@ pub(super) fn compare(overlay: &Value, pool: &Rendered, pool_name: &str) -> Prob
         let covers_others = list != "directories" && index.starting_with(format!("{path}/")).next().is_some();
         problems.error_if(covers_others, node, "the pool has entries beneath it");
         let Some((their_list, position)) = index.nodes.get(path) else { continue };
-        problems.warn(node, format!("the overlay overrides what pool {pool_name} has at this path"));
+        problems.warn(
+            Rule::OverlayOverride,
+            node,
+            format!("the overlay overrides what pool {pool_name} has at this path"),
+        );
         let (ours, theirs) = (&node.value["contents"], &pool.config()["storage"][their_list][position]["contents"]);
         let replaced = ours.get("source").is_some_and(|source| *source != theirs["source"]);
         if replaced && ours.get("verification").is_none() && theirs.get("verification").is_some() {
@@ -77,6 +83,11 @@ pub(super) fn compare(overlay: &Value, pool: &Rendered, pool_name: &str) -> Prob
             problems.0.push(problem);
         }
     }
+    problems
+        .0
+        .iter_mut()
+        .filter(|problem| problem.rule == Rule::Invalid)
+        .for_each(|it| it.rule = Rule::OverlayConflict);
     problems
 }
 
@@ -130,7 +141,46 @@ fn related_entries(overlay: &Value, pool: &Rendered) -> Value {
     related
 }
 
+/// The part of the pool's config that decides whether the overlay's entries are hazards.
+pub(super) fn base_of(overlay: &Value, pool: &Rendered, os: Os) -> Base {
+    let (index, config) = (pool.entry_index(), pool.config());
+    let mut positions = BTreeSet::<Position>::new();
+    for (_, node) in nodes(overlay) {
+        let target = hard_link_target(node).unwrap_or_else(|| node.get("target").text().to_owned());
+        for path in [node.get("path").text(), &target].into_iter().flat_map(|path| os.spellings(path)) {
+            let with_parents = path.match_indices('/').map(|(end, _)| &path[..end]).chain([&*path]);
+            positions.extend(with_parents.filter_map(|path| index.nodes.get(path)));
+        }
+    }
+    let mut entries = json!({"passwd": config["passwd"], "storage": {"filesystems": config["storage"]["filesystems"]}});
+    for list in ["files", "directories", "links"] {
+        let in_list = positions.iter().filter(|(own, _)| *own == list);
+        entries["storage"][list] = in_list.map(|(_, position)| config["storage"][list][position].clone()).collect();
+    }
+    let linked = items(&overlay["storage"]["links"]).iter().flat_map(|link| [&link["path"], &link["target"]]);
+    let names = items(&overlay["systemd"]["units"]).iter().map(|unit| text_of(&unit["name"]));
+    let names = names.chain(linked.filter_map(|path| text_of(path).strip_prefix(UNIT_FOLDER)));
+    let units = BTreeSet::from_iter(names.filter_map(|name| index.units.get(name)));
+    entries["systemd"]["units"] =
+        units.into_iter().map(|position| config["systemd"]["units"][position].clone()).collect();
+    Base { entries, merges_others: merges_others(config) }
+}
+
 impl Rendered {
+    /// What a host has once it has merged this overlay over that pool's config.
+    pub fn over(&self, pool: &Self) -> Self {
+        let mut overlay = self.config().clone();
+        state_compression(&mut overlay);
+        let mut settings = pool.settings().clone();
+        settings.kernel_arguments.extend_from_slice(&self.settings().kernel_arguments);
+        let object = json!({
+            "metadata": {"name": format!("{} over {}", self.name(), pool.name())},
+            "spec": {"config": ignition::merge(&[pool.config(), &overlay])},
+        });
+        let origins = pool.shared_origins().then(self.shared_origins());
+        Self::new(object, self.native_spec().max(pool.native_spec()), settings, origins)
+    }
+
     /// Why a host that merges this overlay over that pool's config would fail to boot, if it would.
     pub fn conflict_with(&self, pool: &Self, pool_name: &str) -> Option<String> {
         compare(self.config(), pool, pool_name).only_errors().0.first().map(ToString::to_string)

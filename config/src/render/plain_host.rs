@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::merged::Merged;
 use crate::finding::{Finding, Severity, quoted_word};
 use crate::manifest::Settings;
+use crate::rule::Rule;
 use crate::schema::{items, text_of};
 
 pub struct Conflict<'a> {
@@ -80,5 +81,5 @@ pub fn findings(merged: &Merged, severity: Severity, why: &str) -> Vec<Finding> 
         let last = merged.members.iter().rfind(|member| words(&member.settings).any(|word| word == argument));
         findings.extend(last.map(|member| member.object.finding(severity, &["spec", "kernelArguments"], &cause)));
     }
-    findings
+    findings.into_iter().map(|finding| finding.with_id(Rule::DaemonOnly)).collect()
 }

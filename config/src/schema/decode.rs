@@ -4,9 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::{At, Field, Key, Kind, Problems, Shape};
+use super::{At, Field, Key, Kind, Problems, Shape, snake_case};
+use crate::butane_spec::ButaneSpec;
 use crate::finding::quoted_word;
 use crate::limits::MAX_PROBLEMS;
+use crate::rule::Rule;
 use crate::spec::Version;
 
 #[derive(Clone, Copy)]
@@ -14,6 +16,18 @@ pub enum Dialect {
     Kubernetes,
     /// Fields newer than the version are left out. Keys match in any case, as Go's JSON decoder matches them.
     Ignition(Version),
+    /// Keys are in snake case, and are decoded to Ignition's names.
+    Butane(ButaneSpec),
+}
+
+impl Dialect {
+    /// The key under which the field can be written.
+    fn key_of(self, field: &Field) -> Option<String> {
+        match self {
+            Self::Butane(spec) => field.is_in(spec).then(|| snake_case(field.name).collect()),
+            _ => (!field.is_sugar).then(|| field.name.to_owned()),
+        }
+    }
 }
 
 /// Nulls and values of the wrong type are left out. List items keep their positions.
@@ -55,24 +69,34 @@ impl Decoder<'_> {
     }
 
     fn field_for(&mut self, shape: Shape, key: &str, at: At) -> Option<&'static Field> {
-        let field = shape.iter().find(|field| field.name.eq_ignore_ascii_case(key));
-        match (field, self.dialect) {
-            (Some(field), Dialect::Ignition(version)) if field.since > version => {
-                let cause = format!("it needs spec {} and is ignored in this spec {version} config", field.since);
-                self.problems.warn_if(at.is_set(), at, &cause);
-                return None;
+        let field = shape.iter().find(|field| match self.dialect {
+            Dialect::Butane(_) => field.is_butane_key(key),
+            _ => !field.is_sugar && field.name.eq_ignore_ascii_case(key),
+        });
+        let too_new = match (field, self.dialect) {
+            (Some(field), Dialect::Butane(spec)) if field.is_in(spec) => return Some(field),
+            (Some(field), Dialect::Butane(spec))
+                if let Some(first) = spec.variant.specs().find(|it| field.is_in(*it)) =>
+            {
+                format!("it needs version {} and is ignored in this {spec} config", first.version)
             }
-            (Some(field), _) if field.name == key => {}
+            (Some(field), Dialect::Ignition(version)) if field.since > version => {
+                format!("it needs spec {} and is ignored in this spec {version} config", field.since)
+            }
+            (Some(field), Dialect::Ignition(_) | Dialect::Kubernetes) if field.name == key => return Some(field),
             (Some(field), Dialect::Ignition(_)) => {
-                self.problems.warn(at, format!("it is read as {}; write it that way", field.name));
+                self.problems.warn(Rule::KeyCase, at, format!("it is read as {}; write it that way", field.name));
+                return Some(field);
             }
             _ => {
-                let cause = format!("the unknown key {} is ignored{}", quoted_word(key), suggestion(shape, key));
-                self.problems.warn(at, cause).names_its_key = true;
+                let hint = suggestion(shape, key, self.dialect).map(|hint| format!("; {hint}")).unwrap_or_default();
+                let cause = format!("the unknown key {} is ignored{hint}", quoted_word(key));
+                self.problems.warn(Rule::UnknownKey, at, cause).names_its_key = true;
                 return None;
             }
-        }
-        field
+        };
+        self.problems.warn_if(at.is_set(), Rule::NewerField, at, &too_new);
+        None
     }
 
     fn value(&mut self, kind: Kind, at: At) -> Option<Value> {
@@ -139,22 +163,24 @@ impl Decoder<'_> {
             ("a list", _) => "; start each item with \"- \"",
             _ => "",
         };
-        self.problems.error(at, format!("it must be {expected}, not {found}{remedy}"));
+        self.problems.refuse(Rule::WrongType, at, format!("it must be {expected}, not {found}{remedy}"));
     }
 }
 
-fn suggestion(shape: Shape, key: &str) -> String {
+fn suggestion(shape: Shape, key: &str, dialect: Dialect) -> Option<String> {
+    let keys = |shape: Shape| shape.iter().filter_map(move |field| dialect.key_of(field));
     let holds_it = |field: &&Field| match field.kind {
-        Kind::Object(inner) | Kind::Objects(inner, _) => inner.iter().any(|inner| inner.name == key),
+        Kind::Object(inner) | Kind::Objects(inner, _) => keys(inner).any(|inner| inner == key),
         _ => false,
     };
-    match (closest(key, shape.iter().map(|field| field.name)), shape.iter().find(holds_it)) {
-        (Some(name), _) => format!("; did you mean {name}?"),
-        (None, Some(parent)) => format!("; does it belong under {}?", parent.name),
-        (None, None) if key == "filesystem" => "; only spec 2 has it".to_owned(),
-        (None, None) if matches!(key, "inline" | "local") => {
-            "; only Butane has it, and Ignition needs a source".to_owned()
-        }
-        (None, None) => String::new(),
-    }
+    let (known, namesake) = (Vec::from_iter(keys(shape)), shape.iter().find(|field| field.is_butane_key(key)));
+    let parent = shape.iter().filter(holds_it).find_map(|field| dialect.key_of(field));
+    Some(match (dialect, closest(key, known.iter().map(String::as_str)), parent) {
+        (Dialect::Butane(spec), ..) if namesake.is_some() => format!("the variant {} does not have it", spec.variant),
+        _ if namesake.is_some_and(|field| field.is_sugar) => "only Butane has it".to_owned(),
+        (_, Some(name), _) => format!("did you mean {name}?"),
+        (_, None, Some(parent)) => format!("does it belong under {parent}?"),
+        _ if key == "filesystem" => "only spec 2 has it".to_owned(),
+        _ => return None,
+    })
 }

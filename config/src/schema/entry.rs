@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::items;
+use super::At;
 use crate::limits::LONGEST_PATH_BYTES;
 
 pub struct EntryKind {
@@ -60,16 +60,19 @@ pub fn item_name<'a>(list: &str, item: &'a Value) -> Option<&'a str> {
 /// Every entry, kind by kind, each drop-in after its unit.
 pub fn entries(config: &Value) -> Vec<Entry<'_>> {
     let mut entries = Vec::new();
+    for_each_entry(config, |entry, _| entries.push(entry));
+    entries
+}
+
+pub fn for_each_entry<'a>(config: &'a Value, mut visit: impl FnMut(Entry<'a>, At<'a>)) {
     for kind in ENTRY_KINDS {
-        for value in items(&config[kind.section][kind.list]) {
-            let name = item_name(kind.list, value).unwrap_or_default();
-            entries.push(Entry { noun: kind.noun, name: name.to_owned(), value });
-            entries.extend(items(&value["dropins"]).iter().map(|value| Entry {
-                noun: "drop-in",
-                name: format!("{name}.d/{}", item_name("dropins", value).unwrap_or_default()),
-                value,
-            }));
+        for at in At::root(config).get(kind.section).get(kind.list).items() {
+            let name = item_name(kind.list, at.value).unwrap_or_default();
+            visit(Entry { noun: kind.noun, name: name.to_owned(), value: at.value }, at);
+            for at in at.get("dropins").items() {
+                let name = format!("{name}.d/{}", item_name("dropins", at.value).unwrap_or_default());
+                visit(Entry { noun: "drop-in", name, value: at.value }, at);
+            }
         }
     }
-    entries
 }

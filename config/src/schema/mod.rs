@@ -9,9 +9,10 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 pub use decode::{Dialect, closest, decode};
-pub use entry::{ENTRY_KINDS, Entry, entries, entry_id, item_name};
+pub use entry::{ENTRY_KINDS, Entry, entries, entry_id, for_each_entry, item_name};
 pub use place::{At, Place, Problem, Problems, Step};
 
+use crate::butane_spec::ButaneSpec;
 use crate::spec::Version;
 
 pub type Shape = &'static [Field];
@@ -28,6 +29,10 @@ pub struct Field {
     pub omits_zero: bool,
     /// Sibling lists with the same namespace cannot both hold a key.
     pub namespace: &'static str,
+    /// Whether only Butane has it, and expands it into other fields.
+    pub is_sugar: bool,
+    /// Which Butane specs have it, among those whose Ignition spec is new enough.
+    in_butane: fn(ButaneSpec) -> bool,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +75,8 @@ impl Key {
 }
 
 pub const fn field(name: &'static str, kind: Kind) -> Field {
-    Field { name, kind, since: Version(0, 0), default: None, omits_zero: false, namespace: name }
+    let (since, namespace) = (Version(0, 0), name);
+    Field { name, kind, since, default: None, omits_zero: false, namespace, is_sugar: false, in_butane: |_| true }
 }
 
 pub const fn text(name: &'static str) -> Field {
@@ -120,6 +126,23 @@ impl Field {
         Self { namespace, ..self }
     }
 
+    pub const fn sugar(self) -> Self {
+        Self { is_sugar: true, ..self }
+    }
+
+    pub const fn in_butane_if(self, in_butane: fn(ButaneSpec) -> bool) -> Self {
+        Self { in_butane, ..self }
+    }
+
+    pub fn is_in(&self, spec: ButaneSpec) -> bool {
+        self.since <= spec.ignition().version() && (self.in_butane)(spec)
+    }
+
+    /// Whether Butane spells it as this key.
+    pub fn is_butane_key(&self, key: &str) -> bool {
+        snake_case(self.name).eq(key.chars())
+    }
+
     /// The key of a list whose items cannot repeat.
     pub fn key(&self) -> Option<Key> {
         match self.kind {
@@ -127,6 +150,13 @@ impl Field {
             _ => None,
         }
     }
+}
+
+/// Butane's spelling of a field's name, such as `size_mib` for `sizeMiB`.
+pub fn snake_case(name: &str) -> impl Iterator<Item = char> {
+    let (words, unit) = name.strip_suffix("MiB").map_or((name, ""), |words| (words, "_mib"));
+    let letters = words.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c.to_ascii_lowercase())]);
+    letters.flatten().chain(unit.chars())
 }
 
 /// The items of a list, or none if it is anything else.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{ENTRY_KINDS, entry_id, item_name, items, text_of};
 use crate::finding::{Severity, shortened};
 use crate::limits::MAX_PROBLEMS;
+use crate::rule::Rule;
 
 /// No shape is deeper.
 const DEEPEST: usize = 9;
@@ -98,6 +99,37 @@ impl Place {
         Self(fields.iter().map(|field| Step::Field((*field).to_owned())).collect())
     }
 
+    /// The value at this place, which must be in the value that the place came from.
+    pub fn find_mut<'v>(&self, root: &'v mut Value) -> Option<&'v mut Value> {
+        self.0.iter().try_fold(root, |value, step| match step {
+            Step::Field(name) => value.get_mut(name),
+            Step::Item(index, _) => value.get_mut(index),
+        })
+    }
+
+    /// The same place in one of the configs that `merged` was made from, if that config has all of it.
+    pub fn in_layer(&self, mut merged: &Value, mut layer: &Value) -> Option<Self> {
+        let (mut steps, mut list) = (Vec::new(), "");
+        for step in &self.0 {
+            match step {
+                Step::Field(name) => {
+                    (merged, layer, list) = (&merged[name], layer.get(name)?, name);
+                    steps.push(step.clone());
+                }
+                Step::Item(index, name) => {
+                    merged = &merged[index];
+                    let is_same = |item: &Value| {
+                        name.as_deref().map_or(item == merged, |name| item_name(list, item) == Some(name))
+                    };
+                    let position = items(layer).iter().position(is_same)?;
+                    layer = &layer[position];
+                    steps.push(Step::Item(position, name.clone()));
+                }
+            }
+        }
+        Some(Self(steps))
+    }
+
     fn entry(&self) -> Option<(&'static str, &str, &[Step])> {
         let [Step::Field(section), Step::Field(list), Step::Item(_, Some(name)), rest @ ..] = &self.0[..] else {
             return None;
@@ -134,6 +166,7 @@ impl fmt::Display for Place {
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub severity: Severity,
+    pub rule: Rule,
     pub place: Place,
     pub cause: String,
     /// The id of the entry that it collides with.
@@ -156,8 +189,8 @@ impl fmt::Display for Problem {
 pub struct Problems(pub Vec<Problem>);
 
 impl Problems {
-    pub fn add(&mut self, severity: Severity, place: Place, cause: impl Into<String>) -> &mut Problem {
-        let mut problem = Problem { severity, place, cause: cause.into(), other: None, names_its_key: false };
+    pub fn add(&mut self, severity: Severity, rule: Rule, place: Place, cause: impl Into<String>) -> &mut Problem {
+        let mut problem = Problem { severity, rule, place, cause: cause.into(), other: None, names_its_key: false };
         if self.0.len() >= MAX_PROBLEMS {
             // One last slot stands for all the rest, and is an error if any of them is.
             problem.severity = self.0.drain(MAX_PROBLEMS..).map(|overflow| overflow.severity).fold(severity, Ord::min);
@@ -167,12 +200,22 @@ impl Problems {
         self.0.push_mut(problem)
     }
 
-    pub fn error(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
-        self.add(Severity::Error, at.place(), cause)
+    pub fn push(&mut self, problem: Problem) {
+        let added = self.add(problem.severity, problem.rule, problem.place, problem.cause);
+        (added.other, added.names_its_key) = (problem.other, problem.names_its_key);
     }
 
-    pub fn warn(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
-        self.add(Severity::Warning, at.place(), cause)
+    pub fn error(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
+        self.refuse(Rule::Invalid, at, cause)
+    }
+
+    /// An error with an id of its own.
+    pub fn refuse(&mut self, rule: Rule, at: At, cause: impl Into<String>) -> &mut Problem {
+        self.add(Severity::Error, rule, at.place(), cause)
+    }
+
+    pub fn warn(&mut self, rule: Rule, at: At, cause: impl Into<String>) -> &mut Problem {
+        self.add(Severity::Warning, rule, at.place(), cause)
     }
 
     /// Checks each item, until the outcome is settled.
@@ -191,9 +234,9 @@ impl Problems {
         }
     }
 
-    pub fn warn_if(&mut self, doubtful: bool, at: At, cause: &str) {
+    pub fn warn_if(&mut self, doubtful: bool, rule: Rule, at: At, cause: &str) {
         if doubtful {
-            self.warn(at, cause);
+            self.warn(rule, at, cause);
         }
     }
 

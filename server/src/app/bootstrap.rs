@@ -15,7 +15,7 @@ use crate::identity::PoolPointers;
 use crate::pki::KeySource;
 use crate::platform::health::Part;
 use crate::publish::{PoolFilter, Published, Publisher, SETTLE, SourceKind};
-use crate::source::directory::{Directory, DirectorySource};
+use crate::source::directory::{Directory, DirectorySource, FilesDirFlag};
 
 const UPSTREAM_BASEDIR: &str = "/etc/mcs/bootstrap";
 const UPSTREAM_KUBECONFIG: &str = "/etc/kubernetes/kubeconfig";
@@ -26,9 +26,12 @@ pub const POINTERS_WRITTEN_FIRST: usize = 20;
 
 #[derive(clap::Args)]
 pub struct BootstrapFlags {
-    /// Render and serve the manifests in this directory
+    /// Render and serve the Butane files and manifests in this directory
     #[arg(long, env = "MCS_MANIFEST_DIR", value_name = "DIR", conflicts_with = "server_basedir")]
     manifest_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    files: FilesDirFlag,
 
     /// Serve what `render` or OpenShift's controller wrote here [default: /etc/mcs/bootstrap]
     #[arg(long, env = "MCS_SERVER_BASEDIR", value_name = "DIR")]
@@ -74,6 +77,7 @@ impl BootstrapFlags {
             path.join(file.strip_prefix("/").ok().filter(|_| kind == SourceKind::BaseDir).unwrap_or(file))
         };
         Ok(Directory {
+            files_dir: self.files.dir().map(std::path::absolute).transpose()?,
             kubeconfig: self
                 .bootstrap_kubeconfig
                 .clone()

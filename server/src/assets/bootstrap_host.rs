@@ -6,14 +6,13 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use mcs_config::{API_GROUP, Additions, Findings, ROLE_LABEL, Snapshot, Spec, data_url, to_yaml};
+use mcs_config::{API_GROUP, Additions, BOOTSTRAP_ROLE, Findings, ROLE_LABEL, Snapshot, Spec, data_url, to_yaml};
 use serde_json::{Value, json};
 
 use super::Install;
 use super::folder::Files;
 use super::install::Runtime;
 use super::kubernetes::BINARY;
-use super::manifests::{BOOTSTRAP_ROLE, is_for_bootstrap_host};
 use crate::pki::{KeyFiles, Placement, key_files};
 use crate::platform::files::PUBLIC;
 use crate::protocol::BOOTSTRAP_HOST_METRICS_PORT as METRICS_PORT;
@@ -173,7 +172,11 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
             "spec": {"config": config},
         }),
     );
-    for object in install.snapshot.objects().filter(|object| is_for_bootstrap_host(object)) {
+    let own_pool = install.renders.pools.get(BOOTSTRAP_ROLE).and_then(|render| render.as_ref().ok());
+    let takes_common = |name: &String| own_pool.is_some_and(|rendered| rendered.sources().contains(name));
+    for object in
+        install.snapshot.objects().filter(|it| it.is_for_bootstrap_host() || (it.is_common() && takes_common(&it.name)))
+    {
         let mut config = object.value.clone();
         config["metadata"]["labels"] = json!({ROLE_LABEL: BOOTSTRAP_ROLE});
         snapshot.add_object(&object.file, config);

@@ -1,6 +1,6 @@
 //! The two sets of manifests: what the bootstrap server renders, and what goes into the cluster.
 
-use mcs_config::{EXPECTS_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION, Object, ROLE_LABEL, to_yaml};
+use mcs_config::{EXPECTS_ANNOTATION, cluster_objects, mark_as_set, to_yaml};
 use serde_json::{Value, json};
 
 use super::Install;
@@ -11,55 +11,31 @@ use crate::kubernetes::secret_of;
 use crate::pki::{Keys, Placement};
 use crate::protocol::SECURE_PORT;
 
-pub const BOOTSTRAP_ROLE: &str = "bootstrap";
-/// For a MachineConfig of another role that the bootstrap host needs too.
-const BOOTSTRAP_LABEL: &str = "machine-config-server/bootstrap";
 const LONGEST_FILE_STEM: usize = 200;
 
-pub fn is_for_bootstrap_host(object: &Object) -> bool {
-    let labels = &object.value["metadata"]["labels"];
-    object.kind == "MachineConfig" && (labels[ROLE_LABEL] == BOOTSTRAP_ROLE || labels[BOOTSTRAP_LABEL] == "true")
-}
-
+/// No pool is rendered before all that it is made of is there. Folders become a set, as `translate` will later replace them.
 pub fn for_bootstrap(install: &Install) -> Files {
-    let mut files = Files::new();
-    let selected = selected_bootstrap_configs(install);
-    for object in install.snapshot.objects() {
-        let (order, manifest) = match object.kind.as_str() {
-            "ControllerConfig" => (40, as_manifest(&object.value)),
-            "MachineConfig" if mcs_config::is_rendered(&object.value) => continue,
-            "MachineConfig" if is_for_bootstrap_host(object) && !selected.contains(&object.name) => continue,
-            "MachineConfig" => (50, as_manifest(&object.value)),
-            "MachineConfigPool" => (60, pool(install, object)),
-            _ => continue,
+    let (mut objects, mut files) = (cluster_objects(install.snapshot, install.renders), Files::new());
+    if install.snapshot.has_folders() {
+        mark_as_set(&mut objects);
+    } else {
+        for pool in objects.iter_mut().filter(|object| object["kind"] == "MachineConfigPool") {
+            if let Some(Ok(rendered)) =
+                pool["metadata"]["name"].as_str().and_then(|name| install.renders.pools.get(name))
+            {
+                pool["metadata"]["annotations"][EXPECTS_ANNOTATION] = rendered.sources().join(",").into();
+            }
+        }
+    }
+    for object in &objects {
+        let order = match object["kind"].as_str() {
+            Some("ControllerConfig") => 40,
+            Some("MachineConfig") => 50,
+            _ => 60,
         };
-        add(&mut files, order, object, &manifest);
+        add(&mut files, order, object);
     }
     files
-}
-
-/// Those of role `bootstrap` stay out of the cluster, unless a pool's selector takes them too.
-fn selected_bootstrap_configs(install: &Install) -> std::collections::HashSet<String> {
-    install
-        .renders
-        .pools
-        .values()
-        .flatten()
-        .flat_map(|rendered| rendered.sources().iter().map(ToString::to_string))
-        .collect()
-}
-
-/// The annotations make its render wait for all that it is made of.
-fn pool(install: &Install, object: &Object) -> Value {
-    let mut pool = as_manifest(&object.value);
-    pool.get_mut("spec").and_then(Value::as_object_mut).and_then(|spec| spec.remove("configuration"));
-    if let Some(Ok(rendered)) = install.renders.pools.get(&object.name) {
-        pool["metadata"]["annotations"][EXPECTS_ANNOTATION] = rendered.sources().join(",").into();
-    }
-    if install.snapshot.controller_config().is_some() {
-        pool["metadata"]["annotations"][NEEDS_CONTROLLER_ANNOTATION] = "true".into();
-    }
-    pool
 }
 
 /// The file names give the order of creation.
@@ -90,13 +66,14 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
         install.snapshot.objects().filter(|object| !ours.contains(&object.kind.as_str()) && !object.name.is_empty())
     {
         let order = if matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition") { 5 } else { 70 };
-        add(&mut files, order, object, &object.value);
+        add(&mut files, order, &object.value);
     }
     files
 }
 
-fn add(files: &mut Files, order: u8, object: &Object, manifest: &Value) {
-    let parts = [Some(object.kind.as_str()), manifest["metadata"]["namespace"].as_str(), Some(&object.name)];
+fn add(files: &mut Files, order: u8, manifest: &Value) {
+    let parts =
+        [&manifest["kind"], &manifest["metadata"]["namespace"], &manifest["metadata"]["name"]].map(Value::as_str);
     let safe =
         |letter: char| if letter.is_ascii_alphanumeric() || letter == '.' { letter.to_ascii_lowercase() } else { '-' };
     let stem: String =
@@ -107,15 +84,4 @@ fn add(files: &mut Files, order: u8, object: &Object, manifest: &Value) {
         name = format!("{order:02}-{stem}_{copy}.yaml");
     }
     files.insert(name, File::secret(to_yaml(manifest)));
-}
-
-/// An object without its status and without what an API server added to it.
-fn as_manifest(object: &Value) -> Value {
-    let mut manifest = object.clone();
-    manifest.as_object_mut().and_then(|fields| fields.remove("status"));
-    if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
-        let added = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
-        metadata.retain(|field, _| !added.contains(&field.as_str()));
-    }
-    manifest
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use mcs_config::{CONTROL_PLANE_POOL, POOL_ANNOTATION, Target};
+use mcs_config::{BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, POOL_ANNOTATION, Target};
 use serde::{Deserialize, Serialize};
 
 use super::Install;
@@ -66,7 +66,7 @@ pub fn all(
     let mut earlier = if install.flags.new_tokens { None } else { Kept::read(state)? }.unwrap_or_default().tokens;
     let (address, token_keys, revoked) = (keys.pointer_address()?, keys.token_keys()?, KeyDir::of(state).revoked()?);
     let (mut tokens, mut pointers, now) = (BTreeMap::new(), BTreeMap::new(), clock::now());
-    for (name, Wanted { pool, host }) in wanted(install)? {
+    for (name, Wanted { pool, host }) in wanted(install, remarks)? {
         let own_life = install.flags.ttl.filter(|_| host.is_some() && pool == CONTROL_PLANE_POOL);
         let new = Claims::new(keys, &pool, host.as_deref(), own_life)?;
         let is_alike = |old: &Token| Claims { id: new.id.clone(), expires: new.expires, ..old.claims.clone() } == new;
@@ -98,7 +98,11 @@ pub fn all(
     Ok(pointers)
 }
 
-fn wanted(install: &Install) -> Result<BTreeMap<String, Wanted>> {
+fn wanted(install: &Install, remarks: &mut Vec<String>) -> Result<BTreeMap<String, Wanted>> {
+    // The bootstrap host gets its config whole.
+    let pools = install.renders.pools.keys().filter(|pool| *pool != BOOTSTRAP_ROLE);
+    let for_workers = Vec::from_iter(pools.clone().filter(|pool| *pool != CONTROL_PLANE_POOL));
+    let has_folders = install.snapshot.has_folders();
     let mut hosts: BTreeMap<_, _> =
         install.control_plane_hosts().map(|host| (host, CONTROL_PLANE_POOL.to_owned())).collect();
     for overlay in install.renders.overlays.values().flatten() {
@@ -114,12 +118,20 @@ fn wanted(install: &Install) -> Result<BTreeMap<String, Wanted>> {
             (Some(pool), None) => {
                 bail!("the overlay of host {host} names the pool {pool}, which is not among the manifests")
             }
+            (None, None) if has_folders && let [pool] = for_workers[..] => {
+                drop(hosts.insert(host.clone(), pool.clone()))
+            }
+            (None, None) if has_folders => {
+                remarks.push(format!(
+                    "host {host} has no pool, and so no pointer; `pointer POOL --host {host}` makes one"
+                ));
+            }
             (None, None) => bail!(
                 "the overlay of host {host} needs the annotation {POOL_ANNOTATION}, to name the pool of its pointer"
             ),
         }
     }
-    let pools = install.renders.pools.keys().map(|pool| (pool.clone(), Wanted { pool: pool.clone(), host: None }));
+    let pools = pools.map(|pool| (pool.clone(), Wanted { pool: pool.clone(), host: None }));
     let hosts = hosts.into_iter().map(|(host, pool)| (host.clone(), Wanted { pool, host: Some(host) }));
     let mut by_file = BTreeMap::new();
     for (name, pointer) in

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::offline;
 use super::output::{self, OutputFlag};
 use crate::assets::{self, Install, InstallFlags};
+use crate::source::directory::FilesDirFlag;
 
 /// Each cloud's limit on user data, in bytes before any encoding.
 const USER_DATA_LIMITS: [(&str, usize); 4] =
@@ -19,6 +20,9 @@ pub struct Args {
     /// The manifests of the cluster
     #[arg(long, value_name = "DIR")]
     manifest_dir: PathBuf,
+
+    #[command(flatten)]
+    files: FilesDirFlag,
 
     /// Where the assets are written
     #[arg(long, value_name = "DIR")]
@@ -40,7 +44,7 @@ struct Size {
 
 pub fn run(args: &Args) -> Result<()> {
     offline::ensure_apart(&args.manifest_dir, &args.dest_dir, &["manifests", "bootstrap"])?;
-    let snapshot = offline::read_pools(&args.manifest_dir)?;
+    let snapshot = offline::read_pools(&args.manifest_dir, &args.files)?;
     // The servers will judge them so, on a host where nobody is watching.
     let renders = mcs_config::render(&snapshot, Purpose::Serve);
     offline::report(&renders.findings)?;

@@ -1,45 +1,114 @@
 //! `check`: every finding at once.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use mcs_config::{Finding, Report};
+use anyhow::{Result, bail, ensure};
+use globset::{Glob, GlobSet};
+use mcs_config::{FileCounts, Finding, Report, Rule, SourceFile};
 
 use super::offline::counted;
-use super::output::{self, OutputFlag, ReaderGone};
-use crate::source::directory::read_for_check;
+use super::output::{self, ReaderGone};
+use crate::platform::files::read_argument;
+use crate::source::directory::{FilesDir, FilesDirFlag, read_repository};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, or directories to search for .yaml, .yml, .json and .ign files
+    /// Files, directories to search for Butane, Ignition and manifests, or - for standard input
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
 
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// Leave out the files and folders that match, such as 'old' or 'clusters/*/*.json'; repeatable
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<Glob>,
+
+    /// Accept the warnings with this id everywhere, as a comment does in one place; repeatable
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = parse_id)]
+    accept: Vec<Rule>,
+
     #[command(flatten)]
-    output: OutputFlag,
+    files: FilesDirFlag,
+
+    /// How the result is written; github annotates a pull request
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Format {
+    Text,
+    Json,
+    Github,
+}
+
+fn parse_id(text: &str) -> Result<Rule, &'static str> {
+    text.parse().map_err(|_| "expected the id at the end of a finding, such as read-only-path")
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (mut files, mut unreadable) = (Vec::new(), Vec::new());
-    for (path, contents) in read_for_check(&args.paths) {
-        match contents {
-            Ok(bytes) => files.push((path.to_string_lossy().into_owned(), bytes)),
-            Err(cause) => unreadable.push(Finding::error(&path.to_string_lossy(), cause)),
-        }
-    }
-    if files.is_empty() && unreadable.is_empty() {
-        bail!("there is no .yaml, .yml, .json or .ign file to check");
-    }
-    let mut report = mcs_config::check(&files);
-    report.findings.splice(..0, unreadable);
+    let (dashes, paths): (Vec<_>, Vec<_>) = args.paths.iter().cloned().partition(|path| path.as_os_str() == "-");
+    let globs =
+        GlobSet::new(args.exclude.iter().map(|glob| Glob::new(bare(glob.glob()))).collect::<Result<Vec<_>, _>>()?)?;
+    let scan = read_repository(&paths, args.files.dir(), &|path| is_excluded(path, &globs));
+    let piped = (!dashes.is_empty()).then(|| read_standard_input(args.files.dir()));
+    let files = Vec::from_iter(scan.files().map(|(_, file)| file).chain(&piped));
+    ensure!(!files.is_empty() || !globs.is_empty(), "there is no .bu, .ign, .yaml or .json file to check");
+
+    let mut report = mcs_config::check_files(&files);
+    report.findings.retain(|finding| finding.is_error() || !args.accept.contains(&finding.id));
+    let shown = match args.output {
+        Format::Text => output::text(as_text(&report)),
+        Format::Json => output::json(&report),
+        Format::Github => output::text(report.findings.iter().map(as_annotation).collect::<String>()),
+    };
     let errors = report.findings.iter().filter(|finding| finding.is_error()).count();
-    let shown = args.output.show(&report, as_text);
-    let tally = format!("{}, {}", counted(errors, "error"), counted(report.findings.len() - errors, "warning"));
-    if errors > 0 && shown.as_ref().err().is_none_or(anyhow::Error::is::<ReaderGone>) {
-        bail!("{} checked: {tally}", counted(files.len(), "file"));
+    let summary = summary(&report.files, errors, report.findings.len() - errors);
+    let has_failed = errors > 0 || (args.strict && !report.findings.is_empty());
+    if has_failed && shown.as_ref().err().is_none_or(anyhow::Error::is::<ReaderGone>) {
+        bail!(summary);
     }
-    output::note(format!("{} checked: {tally}", counted(files.len(), "file")));
+    output::note(summary);
     shown
+}
+
+fn bare(glob: &str) -> &str {
+    glob.trim_start_matches("./").trim_end_matches('/')
+}
+
+/// As in .gitignore, a pattern may match at any depth, and what matches a folder leaves out all that is in it.
+fn is_excluded(path: &Path, globs: &GlobSet) -> bool {
+    let mut rest = path.components();
+    let mut ends = std::iter::from_fn(|| Some(rest.as_path()).filter(|_| rest.next().is_some()));
+    !globs.is_empty() && ends.any(|end| globs.is_match(end))
+}
+
+fn read_standard_input(files_dir: Option<&Path>) -> SourceFile {
+    const NAME: &str = "<stdin>";
+    let mut files = FilesDir { path: files_dir.unwrap_or(Path::new(".")), follows_top_link: true };
+    match read_argument(Path::new("-")) {
+        Ok(bytes) => SourceFile::read(NAME, "", &bytes, &mut files),
+        Err(cause) => SourceFile::unreadable(NAME, "", &cause),
+    }
+}
+
+fn summary(files: &FileCounts, errors: usize, warnings: usize) -> String {
+    let remarks = [
+        (files.passed_over > 0)
+            .then(|| format!("{} passed over, as not ours or not whole", counted(files.passed_over, "file"))),
+        (files.not_served > 0)
+            .then(|| format!("{} not served, as no pool or host takes it", counted(files.not_served, "file"))),
+        (files.groups > 1).then(|| format!("checked as {} separate clusters", files.groups)),
+    ];
+    let tally = format!(
+        "{} checked: {}, {}",
+        counted(files.checked, "file"),
+        counted(errors, "error"),
+        counted(warnings, "warning")
+    );
+    Vec::from_iter([tally].into_iter().chain(remarks.into_iter().flatten())).join("; ")
 }
 
 fn as_text(report: &Report) -> String {
@@ -53,4 +122,12 @@ fn as_text(report: &Report) -> String {
     } else {
         findings + &output::table(["POOL", "RENDERED", "SERVED IN SPECS"], rows)
     }
+}
+
+/// One of GitHub's workflow commands.
+fn as_annotation(finding: &Finding) -> String {
+    let escaped = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    let file = escaped(finding.file.trim_start_matches("./")).replace(':', "%3A").replace(',', "%2C");
+    let line = finding.line.map(|line| format!(",line={line}")).unwrap_or_default();
+    format!("::{} file={file}{line},title={}::{}\n", finding.severity, finding.id, escaped(&finding.message))
 }

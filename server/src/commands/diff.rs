@@ -1,4 +1,4 @@
-//! `diff`: what differs between two directories, files or stored renders.
+//! `diff`: what differs between two directories, files, stored renders or served configs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,25 +10,35 @@ use mcs_config::{
 use serde::Serialize;
 
 use super::input::{InputFlags, parse_name};
-use super::offline::{self, Targets};
+use super::offline;
 use super::output::{self, OutputFlag};
-use crate::platform::files::read_input;
+use super::served::Config;
+use crate::platform::UsageError;
+use crate::platform::files::read_argument;
+use crate::source::directory::{FilesDir, FilesDirFlag, top_of_folders};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A manifest directory, a rendered MachineConfig, an Ignition file, or a name that `history` lists
+    /// A directory; a Butane, Ignition or rendered file; a pool or host, for what it is served now; or a name that `history` lists
     a: String,
 
     /// The same, to compare it with
     b: String,
 
-    /// Compare only this pool of a directory
+    /// Compare only this pool of a directory; for a host whose overlay names no pool, its pool
     #[arg(long, value_parser = parse_name)]
     pool: Option<String>,
 
     /// Add a unified diff of the decoded text, which may be secret
     #[arg(long)]
     contents: bool,
+
+    /// Exit with 1 if there are differences, and with 2 on an error
+    #[arg(long)]
+    exit_code: bool,
+
+    #[command(flatten)]
+    files: FilesDirFlag,
 
     #[command(flatten)]
     input: InputFlags,
@@ -37,11 +47,15 @@ pub struct Args {
     output: OutputFlag,
 }
 
+/// What `--exit-code` reports, with nothing more to say.
+#[derive(Debug, thiserror::Error)]
+#[error("they differ")]
+pub struct Differs;
+
 enum Side {
-    /// With the annotation of each target that changes what hosts get, and is in no render.
-    Many(Targets, BTreeMap<Target, String>),
-    /// With the pool that its name shows, if any.
-    One(Box<Comparable>, Option<String>),
+    Many(Box<Snapshot>),
+    /// With the pool or host that it is of, if that is known.
+    One(Box<Comparable>, Option<Target>),
 }
 
 #[derive(Serialize)]
@@ -53,6 +67,17 @@ struct Section {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    let compared = compare(&args).await;
+    let sections = compared
+        .map_err(|error| if args.exit_code { error.context(UsageError("cannot compare them")) } else { error })?;
+    if sections.is_empty() {
+        output::note("no differences");
+    }
+    let shown = args.output.show(sections.as_slice(), |sections| sections.iter().map(as_text).collect());
+    if args.exit_code && !sections.is_empty() { Err(Differs.into()) } else { shown }
+}
+
+async fn compare(args: &Args) -> Result<Vec<Section>> {
     let section = |a: &Comparable, b: &Comparable| Section {
         target: None,
         only_in: None,
@@ -61,9 +86,11 @@ pub async fn run(args: Args) -> Result<()> {
     let mut sections = Vec::new();
     match (args.side(&args.a).await?, args.side(&args.b).await?) {
         (Side::One(a, _), Side::One(b, _)) => sections.push(section(&a, &b)),
-        (Side::One(a, pool), Side::Many(b, _)) => sections.push(section(&a, &args.pick(b, pool, &args.b)?)),
-        (Side::Many(a, _), Side::One(b, pool)) => sections.push(section(&args.pick(a, pool, &args.a)?, &b)),
-        (Side::Many(mut a, annotations_a), Side::Many(mut b, annotations_b)) => {
+        (Side::One(a, target), Side::Many(b)) => sections.push(section(&a, &args.pick(&b, target, &args.b)?)),
+        (Side::Many(a), Side::One(b, target)) => sections.push(section(&args.pick(&a, target, &args.a)?, &b)),
+        (Side::Many(a), Side::Many(b)) => {
+            let ([annotations_a, annotations_b], [mut a, mut b]) =
+                ([&*a, &*b].map(annotations), [&*a, &*b].map(offline::targets));
             let wanted = |target: &&Target| args.pool.is_none() || target.pool() == args.pool.as_deref();
             let targets: BTreeSet<_> = a.keys().chain(b.keys()).filter(wanted).cloned().collect();
             anyhow::ensure!(
@@ -90,10 +117,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     sections.retain(|section| section.only_in.is_some() || !section.differences.is_empty());
-    if sections.is_empty() {
-        output::note("no differences");
-    }
-    args.output.show(sections.as_slice(), |sections| sections.iter().map(as_text).collect())
+    Ok(sections)
 }
 
 fn as_text(section: &Section) -> String {
@@ -110,17 +134,15 @@ fn comparable(render: Result<Rendered, Vec<Finding>>) -> Result<Comparable> {
 fn one(rendered: &Rendered) -> Side {
     Side::One(
         Box::new(Comparable::from_rendered(rendered)),
-        mcs_config::pool_of_render(rendered.name()).map(str::to_owned),
+        mcs_config::pool_of_render(rendered.name()).map(|pool| Target::Pool(pool.to_owned())),
     )
 }
 
-fn many(snapshot: &Snapshot) -> Side {
+/// The annotation of each target that changes what hosts get, and is in no render.
+fn annotations(snapshot: &Snapshot) -> BTreeMap<Target, String> {
     let pins = snapshot.pools().filter_map(|pool| Some((Target::Pool(pool.name.clone()), pool.pin()?.to_owned())));
-    let pools_of_overlays = snapshot.objects().filter_map(|object| {
-        let pool = object.value["metadata"]["annotations"][POOL_ANNOTATION].as_str()?;
-        Some((Target::Host(object.overlay_host()?.to_owned()), pool.to_owned()))
-    });
-    Side::Many(offline::targets(snapshot), pins.chain(pools_of_overlays).collect())
+    pins.chain(offline::pools_of_hosts(snapshot).map(|(host, pool)| (Target::Host(host.to_owned()), pool.to_owned())))
+        .collect()
 }
 
 fn annotation_difference(target: &Target, [before, after]: [Option<String>; 2]) -> Option<Difference> {
@@ -137,30 +159,56 @@ impl Args {
     async fn side(&self, text: &str) -> Result<Side> {
         let path = Path::new(text);
         if !path.exists() && mcs_config::is_valid_name(text) {
-            let unknown = || format!("{text} is not a file, a directory or a stored render");
-            let stored = self.input.open().await?.render_named(text).await.with_context(unknown)?;
-            return Ok(one(&stored.with_context(unknown)?));
+            return self.stored(text).await.with_context(|| {
+                format!("{text} is not a file, a directory, or a pool, host or render of the server's")
+            });
         }
         if path.is_dir() {
-            return Ok(many(&offline::read_pools(path)?));
+            return Ok(Side::Many(offline::read_pools(path, &self.files)?.into()));
         }
-        let (bytes, mut snapshot) =
-            (read_input(path).map_err(|cause| anyhow!("{text}: {cause}"))?, Snapshot::default());
+        let mut bytes = read_argument(path).map_err(|cause| anyhow!("{text}: {cause}"))?;
+        if mcs_config::is_butane(text, &bytes) {
+            let dirs = [self.files.dir(), top_of_folders(path), path.parent().filter(|dir| dir.is_dir())];
+            let mut files =
+                FilesDir { path: dirs.into_iter().flatten().next().unwrap_or(Path::new(".")), follows_top_link: true };
+            let translation = mcs_config::translate(text, &bytes, &mut files);
+            bytes = offline::or_report(translation.output.ok_or(translation.findings))?.to_string().into();
+        }
+        let mut snapshot = Snapshot::default();
         snapshot.add_file(text, &bytes);
         match Vec::from_iter(snapshot.objects().filter(|object| object.kind == "MachineConfig")).as_slice() {
-            _ if snapshot.pools().next().is_some() => Ok(many(&snapshot)),
+            _ if snapshot.pools().next().is_some() => Ok(Side::Many(snapshot.clone().into())),
             [config] => Ok(one(&offline::or_report(Rendered::from_object(&config.value))?)),
             [] => Ok(Side::One(Box::new(offline::or_report(Comparable::from_ignition(text, &bytes))?), None)),
             _ => bail!("{text} holds several MachineConfigs and no pool to merge them for"),
         }
     }
 
-    fn pick(&self, mut targets: Targets, likely: Option<String>, side: &str) -> Result<Comparable> {
-        let pools: Vec<_> = targets.keys().filter_map(Target::pool).map(str::to_owned).collect();
-        let chosen = self.pool.clone().or(likely).or_else(|| pools.first().filter(|_| pools.len() == 1).cloned());
-        let render = chosen.and_then(|pool| targets.remove(&Target::Pool(pool)));
-        comparable(
-            render.with_context(|| format!("say with --pool which pool of {side} to compare: {}", pools.join(", ")))?,
-        )
+    async fn stored(&self, name: &str) -> Result<Side> {
+        let input = self.input.open().await?;
+        if let Some(rendered) = input.render_named(name).await? {
+            return Ok(one(&rendered));
+        }
+        let served =
+            Config::in_service(&input, name, self.pool.as_deref()).await?.context("`status` lists the pools")?;
+        Ok(Side::One(Comparable::from_rendered(&served.rendered).into(), Some(served.target)))
+    }
+
+    fn pick(&self, snapshot: &Snapshot, likely: Option<Target>, side: &str) -> Result<Comparable> {
+        let pools = Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str()));
+        let name = match &likely {
+            Some(Target::Host(host)) => Some(host.as_str()),
+            likely => self
+                .pool
+                .as_deref()
+                .or(likely.as_ref().map(Target::name))
+                .or(pools.first().copied().filter(|_| pools.len() == 1)),
+        };
+        let config = name.map(|name| Config::in_directory(snapshot, name, self.pool.as_deref())).transpose()?.flatten();
+        let missing = || match &likely {
+            Some(Target::Host(host)) => format!("{side} has no overlay for {host}"),
+            _ => format!("say with --pool which pool of {side} to compare: {}", pools.join(", ")),
+        };
+        Ok(Comparable::from_rendered(&config.with_context(missing)?.rendered))
     }
 }

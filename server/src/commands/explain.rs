@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use mcs_config::Target;
 
 use super::input::{InputFlags, parse_name};
 use super::offline;
 use super::output::{self, OutputFlag};
+use super::served::Config;
+use crate::source::directory::FilesDirFlag;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A pool, one of its renders, or a host with an overlay
+    /// A pool, one of its renders, or a host, whose overlay is shown merged over its pool
     #[arg(value_parser = parse_name)]
-    pool: String,
+    name: String,
 
     /// Show only this file, directory, link or unit
     #[arg(value_name = "PATH or UNIT")]
@@ -23,9 +24,16 @@ pub struct Args {
     #[arg(long, requires = "entry")]
     contents: bool,
 
+    /// The pool of a host whose overlay names none
+    #[arg(long, value_parser = parse_name)]
+    pool: Option<String>,
+
     /// Render these manifests, and not what a server has stored
     #[arg(long, visible_alias = "server-basedir", value_name = "DIR", conflicts_with = "kubeconfig")]
     manifest_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    files: FilesDirFlag,
 
     #[command(flatten)]
     input: InputFlags,
@@ -35,31 +43,27 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let pool = &args.pool;
-    let meanings = [Target::Pool(pool.clone()), Target::Host(pool.clone())];
+    let (name, pool) = (&args.name, args.pool.as_deref());
     let rendered = match &args.manifest_dir {
         Some(dir) => {
-            let snapshot = offline::read_pools(dir)?;
-            if let Some(pin) = snapshot.pool(pool).and_then(|pool| pool.pin()) {
+            let snapshot = offline::read_pools(dir, &args.files)?;
+            let pools = || Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str())).join(", ");
+            let config = Config::in_directory(&snapshot, name, pool)?;
+            let config =
+                config.with_context(|| format!("there is no pool or host {name}; the pools are {}", pools()))?;
+            if let Some((pool, pin)) = config.pool.and_then(|pool| Some((pool.clone(), snapshot.pool(&pool)?.pin()?))) {
                 output::note(format!("pool {pool} is pinned to {pin}, so a server gives its hosts that and not this"));
             }
-            let pools = || Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str())).join(", ");
-            let mut targets = offline::targets(&snapshot);
-            let render = meanings.iter().find_map(|target| targets.remove(target));
-            offline::or_report(render.with_context(|| format!("there is no pool {pool}; the pools are {}", pools()))?)?
+            config.rendered
         }
         None => {
-            let (input, mut found) = (args.input.open().await?, None);
-            for target in &meanings {
-                if found.is_none() {
-                    found = input
-                        .served(target)
-                        .await
-                        .context("without --manifest-dir, `explain` asks a server's store")?;
-                }
+            let input = args.input.open().await?;
+            let served = Config::in_service(&input, name, pool).await;
+            match served.context("without --manifest-dir, `explain` asks a server's store")? {
+                Some(config) => config.rendered,
+                None => (input.render_named(name).await?)
+                    .with_context(|| format!("no pool or host {name} is served; `status` lists the pools"))?,
             }
-            let found = if found.is_none() { input.render_named(pool).await? } else { found };
-            found.with_context(|| format!("no pool {pool} is served; `status` lists the pools"))?
         }
     };
     match &args.entry {
@@ -68,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
             let view = mcs_config::explain_entry(&rendered, entry, args.contents);
             args.output.show(
                 &view.with_context(|| {
-                    format!("{} has no {entry}; `explain {pool}` lists its entries", rendered.name())
+                    format!("{} has no {entry}; `explain {name}` lists its entries", rendered.name())
                 })?,
                 ToString::to_string,
             )

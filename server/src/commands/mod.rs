@@ -20,8 +20,10 @@ mod probe;
 #[cfg(test)]
 mod reference;
 mod render;
+mod served;
 mod status;
 mod token;
+mod translate;
 
 use std::process::ExitCode;
 
@@ -33,7 +35,7 @@ use crate::kubernetes::names::APP;
 use crate::platform::UsageError;
 use crate::platform::logs::Logs;
 
-/// Gives booting machines their Ignition configs, rendered from MachineConfigs
+/// Gives booting machines their Ignition configs, rendered from Butane and MachineConfigs
 #[derive(Parser)]
 #[command(name = APP, version)]
 struct Cli {
@@ -49,11 +51,13 @@ enum Command {
     Start(app::replica::ReplicaFlags),
     /// Print the small Ignition config that a host boots with
     Pointer(pointer::Args),
-    /// Validate manifests or plain Ignition files
+    /// Find the mistakes in Butane, Ignition and manifests
     Check(check::Args),
+    /// Print a Butane file as JSON, or a directory as objects for `kubectl apply`
+    Translate(translate::Args),
     /// Write what `bootstrap --server-basedir` reads
     Render(render::Args),
-    /// Show which MachineConfig set what in a pool
+    /// Show which file set what for a pool or a host
     Explain(explain::Args),
     /// Compare two configs, entry by entry
     Diff(diff::Args),
@@ -99,6 +103,7 @@ impl Command {
             Self::Start(flags) => app::replica::start(&flags, start_logs(&flags.server)).await?.serve().await,
             Self::Pointer(args) => pointer::run(args).await,
             Self::Check(args) => check::run(&args),
+            Self::Translate(args) => translate::run(&args),
             Self::Render(args) => render::run(&args),
             Self::Explain(args) => explain::run(args).await,
             Self::Diff(args) => diff::run(args).await,
@@ -132,6 +137,9 @@ pub fn main() -> ExitCode {
         result
     });
     let error = result.err().filter(|error| !error.is::<output::ReaderGone>());
+    if error.as_ref().is_some_and(anyhow::Error::is::<diff::Differs>) {
+        return ExitCode::FAILURE;
+    }
     match (error.as_ref().map(|error| output::printable_lines(&format!("{error:#}"))), logs) {
         (message, Some(logs)) => {
             message.inspect(|message| tracing::error!("{message}"));

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use mcs_config::{Finding, Rendered, Renders, Snapshot, Target};
+use mcs_config::{Finding, POOL_ANNOTATION, Purpose, Rendered, Renders, Snapshot, Target};
 
 use super::output;
-use crate::source::directory::read_snapshot;
+use crate::source::directory::{FilesDirFlag, read_snapshot};
 
 /// Prints every finding, and fails if any is an error.
 pub fn report(findings: &[Finding]) -> Result<()> {
@@ -23,11 +23,11 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 /// Fails unless every file could be read, and some pool is among them.
-pub fn read_pools(path: &Path) -> Result<Snapshot> {
-    let snapshot = read_snapshot(path);
+pub fn read_pools(path: &Path, files: &FilesDirFlag) -> Result<Snapshot> {
+    let snapshot = read_snapshot(path, files.dir());
     if snapshot.is_incomplete() || snapshot.pools().next().is_none() {
         report(&snapshot.findings())?;
-        bail!("{} has no MachineConfigPool", path.display());
+        bail!("{} has no MachineConfigPool, and no file in pools/POOL/", path.display());
     }
     Ok(snapshot)
 }
@@ -36,10 +36,17 @@ pub type Targets = BTreeMap<Target, Result<Rendered, Vec<Finding>>>;
 
 /// Each pool and overlay: rendered now, or as it stands in what `render` wrote.
 pub fn targets(snapshot: &Snapshot) -> Targets {
-    let Renders { pools, overlays, .. } = mcs_config::render_or_read(snapshot);
+    let Renders { pools, overlays, .. } = mcs_config::render_or_read(snapshot, Purpose::Offline);
     let overlays =
         overlays.into_iter().map(|(host, overlay)| (Target::Host(host), overlay.map(|overlay| overlay.rendered)));
     pools.into_iter().map(|(pool, render)| (Target::Pool(pool), render)).chain(overlays).collect()
+}
+
+/// By host: the pool that its overlay names.
+pub fn pools_of_hosts(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
+    snapshot.objects().filter_map(|object| {
+        Some((object.overlay_host()?, object.value["metadata"]["annotations"][POOL_ANNOTATION].as_str()?))
+    })
 }
 
 pub fn or_report<T>(result: Result<T, Vec<Finding>>) -> Result<T> {

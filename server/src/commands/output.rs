@@ -26,12 +26,12 @@ impl OutputFlag {
     }
 
     pub fn show<T: Serialize + ?Sized>(&self, result: &T, as_text: impl FnOnce(&T) -> String) -> Result<()> {
-        if self.is_json() {
-            raw((serde_json::to_string_pretty(result)? + "\n").as_bytes())
-        } else {
-            text(as_text(result))
-        }
+        if self.is_json() { json(result) } else { text(as_text(result)) }
     }
+}
+
+pub fn json<T: Serialize + ?Sized>(result: &T) -> Result<()> {
+    raw((serde_json::to_string_pretty(result)? + "\n").as_bytes())
 }
 
 /// Standard output was closed, as by `head`, which is no failure.

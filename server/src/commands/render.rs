@@ -11,13 +11,16 @@ use super::offline;
 use super::output::{self, OutputFlag};
 use crate::platform::files;
 use crate::publish::desired;
-use crate::source::directory::read_snapshot;
+use crate::source::directory::{FilesDirFlag, read_snapshot};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The manifests to render
     #[arg(long, value_name = "DIR")]
     manifest_dir: PathBuf,
+
+    #[command(flatten)]
+    files: FilesDirFlag,
 
     /// Where machine-configs/, machine-pools/ and controller-config/ are written
     #[arg(long, value_name = "DIR")]
@@ -33,10 +36,10 @@ pub fn run(args: &Args) -> Result<()> {
         &args.dest_dir,
         &["machine-configs", "machine-pools", "controller-config", "api-server"],
     )?;
-    let snapshot = offline::read_pools(&args.manifest_dir)?;
+    let snapshot = offline::read_pools(&args.manifest_dir, &args.files)?;
     let renders = mcs_config::render(&snapshot, Purpose::Offline);
     let [configs, pools] = ["machine-configs", "machine-pools"].map(|folder| args.dest_dir.join(folder));
-    let earlier = [&configs, &pools].map(|dir| read_snapshot(dir));
+    let earlier = [&configs, &pools].map(|dir| read_snapshot(dir, None));
     let mut desired = desired(&snapshot, &renders, |name| earlier[0].rendered(name)?.ok());
     let errors = desired.values().filter_map(|render| render.as_ref().err()).flatten();
     offline::report(&mcs_config::distinct(renders.findings.iter().chain(errors)))?;
@@ -52,10 +55,14 @@ pub fn run(args: &Args) -> Result<()> {
         let path = match object.kind.as_str() {
             "ControllerConfig" => args.dest_dir.join("controller-config/machine-config-controller.yaml"),
             "APIServer" => args.dest_dir.join("api-server/api-server.yaml"),
-            _ if object.overlay_host().is_some() => yaml_in(&configs, &object.name),
+            _ if object.overlay_host().is_some() && snapshot.is_in_force(object) => yaml_in(&configs, &object.name),
             _ => continue,
         };
-        files.push((path, object.value.clone()));
+        // Only part of a set is written.
+        files.push((
+            path,
+            if object.set().is_some() { mcs_config::as_manifest(&object.value) } else { object.value.clone() },
+        ));
     }
     // Pools go last, so that a server that follows the directory never finds one without its config.
     files.extend(pool_files);

@@ -132,7 +132,7 @@ impl Handoff {
     async fn verify(&self, cluster: &Cluster, to_create: &mut Option<&Path>) -> Round {
         let mut problems = Vec::new();
         if let Some(dir) = *to_create {
-            let failures = cluster.create_missing(dir, &block_in_place(|| read_snapshot(dir))).await;
+            let failures = cluster.create_missing(dir, &block_in_place(|| read_snapshot(dir, None))).await;
             to_create.take_if(|_| failures.is_empty());
             let acceptable = |failure: String| Problem {
                 difference: Some(failure.clone()),

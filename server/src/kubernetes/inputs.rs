@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use mcs_config::{HOST_LABEL, Pool, Snapshot};
+use mcs_config::{HOST_LABEL, Pool, SET_LABEL, Snapshot};
 use serde_json::json;
 
 use super::api::Kind;
@@ -96,10 +96,13 @@ impl Inputs {
     /// The pools, the ControllerConfigs, the renders in use, and the other MachineConfigs that are wanted.
     pub fn snapshot(&self, is_wanted: impl Fn(&MachineConfig) -> bool) -> Snapshot {
         let (in_use, mut snapshot) = (self.renders_in_use(), Snapshot::default());
-        let is_needed =
-            |name: &str, config: &MachineConfig| in_use.contains(name) || (!config.is_rendered() && is_wanted(config));
-        let configs = self.configs.iter().filter(|(name, config)| is_needed(name, &config.object));
-        configs.for_each(|(_, config)| snapshot.extend(config.parsed()));
+        for (name, config) in self.configs.iter() {
+            if in_use.contains(name.as_str()) || (!config.object.is_rendered() && is_wanted(&config.object)) {
+                snapshot.extend(config.parsed());
+            } else if let Some(set) = config.object.labels().get(SET_LABEL) {
+                snapshot.count_left_out(set);
+            }
+        }
         self.pools.values().for_each(|pool| snapshot.extend(pool.parsed()));
         self.controllers.values().for_each(|controller| snapshot.extend(controller.parsed()));
         snapshot

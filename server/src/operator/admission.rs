@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use mcs_config::{Finding, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Snapshot, Target};
+use mcs_config::{Finding, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Rule, Snapshot, Target};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
@@ -129,6 +129,11 @@ impl ObjectChange {
 
     fn judge(&self, inputs: &Inputs) -> Verdict {
         let Some(object) = self.new.only_object() else { return Verdict::default() };
+        // Until its last object has come, a new set renders nothing. `translate` has checked the whole.
+        if object.set().is_some() && object.set() != self.old.only_object().and_then(Object::set) {
+            let findings = self.new.findings();
+            return Verdict::of(&findings, &findings);
+        }
         // Other hosts' overlays cannot bear on it, and there may be thousands.
         let hosts = [object.overlay_host(), self.old.only_object().and_then(Object::overlay_host), None];
         let mut others =
@@ -150,22 +155,29 @@ impl ObjectChange {
         for (target, outcome) in &after {
             match (before.get(target), outcome) {
                 (Some(Err(_)), Ok(())) => fixes_one = true,
-                (Some(Ok(())) | None, Err(findings)) if !is_waiting(&objects, target) => {
+                (Some(Ok(())) | None, Err(findings)) if !is_waiting(&objects, target, findings) => {
                     errors.extend_from_slice(findings)
                 }
                 _ => {}
             }
         }
-        let own = Vec::from_iter(findings.into_iter().filter(|finding| finding.file == object.file));
+        let own = Vec::from_iter(findings.into_iter().filter(|it| it.file == object.file && it.id != Rule::PartialSet));
         // A pool's findings may be about its MachineConfigs, and were judged above.
         if errors.is_empty() && !fixes_one {
             errors = if self.new.pools().next().is_none() { own.clone() } else { self.new.findings() };
         }
-        let refusal = Some(describe(&mcs_config::distinct(&errors))).filter(|text| !text.is_empty());
+        Verdict::of(&errors, &own)
+    }
+}
+
+impl Verdict {
+    /// `own` are the findings on the reviewed object.
+    fn of(errors: &[Finding], own: &[Finding]) -> Self {
+        let refusal = Some(describe(&mcs_config::distinct(errors))).filter(|text| !text.is_empty());
         let warnings =
             own.iter().filter(|finding| !finding.is_error() || refusal.is_none()).map(Finding::to_string).collect();
         let status = refusal.map(|message| kube::core::Status::failure(&message, "BadRequest").with_code(400));
-        Verdict { warnings, status, ..Verdict::default() }
+        Self { warnings, status, ..Self::default() }
     }
 }
 
@@ -178,10 +190,11 @@ fn render(objects: &Snapshot) -> (Outcomes, Vec<Finding>) {
 }
 
 /// A pool that is still waiting for the rest of its folder is not broken.
-fn is_waiting(objects: &Snapshot, target: &Target) -> bool {
-    target.pool().and_then(|name| objects.pool(name)).is_some_and(|pool| {
-        let lacks_controller =
-            pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION) && objects.controller_config().is_none();
-        lacks_controller || objects.awaited_by(pool).next().is_some()
-    })
+fn is_waiting(objects: &Snapshot, target: &Target, errors: &[Finding]) -> bool {
+    errors.iter().any(|error| error.id == Rule::PartialSet)
+        || target.pool().and_then(|name| objects.pool(name)).is_some_and(|pool| {
+            let lacks_controller =
+                pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION) && objects.controller_config().is_none();
+            lacks_controller || objects.awaited_by(pool).next().is_some()
+        })
 }

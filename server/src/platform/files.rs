@@ -63,13 +63,25 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
 
 /// A manifest or a pointer, also from a pipe, which has no length to check beforehand. The error does not name the file.
 pub fn read_input(path: &Path) -> Result<Vec<u8>, String> {
-    let unreadable = |error| format!("cannot read it: {error}");
-    let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
-    let fits = |length: u64| length <= MAX_FILE_BYTES;
-    if fits(file.metadata().map_err(unreadable)?.len())
-        && fits(file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64)
-    {
-        return Ok(bytes);
-    }
-    Err(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))
+    let file = File::open(path).map_err(unreadable)?;
+    if file.metadata().map_err(unreadable)?.len() > MAX_FILE_BYTES { Err(too_large()) } else { read_bounded(file) }
+}
+
+/// The same, where `-` is standard input.
+pub fn read_argument(path: &Path) -> Result<Vec<u8>, String> {
+    if path.as_os_str() == "-" { read_bounded(io::stdin()) } else { read_input(path) }
+}
+
+fn read_bounded(source: impl Read) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let length = source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if length as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+fn unreadable(error: io::Error) -> String {
+    format!("cannot read it: {error}")
+}
+
+fn too_large() -> String {
+    format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)
 }

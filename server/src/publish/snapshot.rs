@@ -51,6 +51,10 @@ pub struct Contents {
     /// Why a directory has no objects at all.
     pub outage: Option<Finding>,
     pub empty_files: Vec<String>,
+    /// Other programs' files and Butane's empty ones, which matter only if they were something else a moment ago.
+    pub idle_files: Vec<String>,
+    /// Those that Butane takes contents from.
+    pub local_files: Vec<String>,
     /// The kubeconfig and the registries' CAs that every pool's hosts get.
     pub additions: Result<Additions, Finding>,
     /// By pool.
@@ -59,7 +63,8 @@ pub struct Contents {
 
 impl From<Snapshot> for Contents {
     fn from(objects: Snapshot) -> Self {
+        let (empty_files, idle_files, local_files, layered_images) = Default::default();
         let additions = Ok(Additions::default());
-        Self { objects, outage: None, empty_files: Vec::new(), additions, layered_images: BTreeMap::new() }
+        Self { objects, outage: None, empty_files, idle_files, local_files, additions, layered_images }
     }
 }

@@ -42,3 +42,34 @@ fn a_host_that_boots_before_the_server_finishes_once_it_is_up() {
     let _server = lab.serve("deploy/example");
     assert_eq!(host.run("cat /etc/motd.d/role.motd"), "Kubernetes control-plane node");
 }
+
+#[test]
+fn units_and_scripts_that_check_warns_of_do_not_run() {
+    let lab = Lab::new();
+    let body = r##"systemd:
+  units:
+    - {name: data.mount, contents: "[Mount]\nWhat=tmpfs\nType=tmpfs\nWhere=/var/data"}
+    - {name: both.service, enabled: true, mask: true, contents: "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target"}
+storage:
+  files:
+    - {path: /usr/local/bin/crlf, mode: 0755, contents: {inline: "#!/bin/sh\r\n"}}
+    - {path: /run/hidden, contents: {inline: a}}"##;
+    lab.site.write("fleet/pools/worker/a.bu", crate::support::manifests::fcos(body));
+    assert_has(
+        &lab.site.run("check fleet").ok(),
+        &["[mount-name]", "[masked-unit]", "[script-format]", "[hidden-path]"],
+    );
+    let _server = lab.serve("fleet");
+    let mut host = lab.boot("worker-0", "state/pointers/worker.ign");
+    host.until("systemctl is-active multi-user.target");
+    assert_eq!(
+        host.run("systemctl show --value --property LoadState data.mount both.service"),
+        "bad-setting\n\nmasked"
+    );
+    assert_eq!(
+        host.run(
+            "test -x /usr/local/bin/crlf && ! /usr/local/bin/crlf 2>/dev/null && ! test -e /run/hidden && echo so"
+        ),
+        "so"
+    );
+}

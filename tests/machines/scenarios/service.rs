@@ -31,7 +31,7 @@ fn the_systemd_unit_runs_as_the_docs_say() {
         &["/etc/machine-config-server/manifests", "rendered-worker-"],
     );
 
-    host.run("sed -i s/8192/4096/ /etc/machine-config-server/manifests/20-worker.yaml");
+    host.run("sed -i s/8192/4096/ /etc/machine-config-server/manifests/pools/worker/10-worker.bu");
     host.until(&format!("{as_its_user} explain worker /etc/sysctl.d/91-inotify.conf --contents | grep 4096"));
     host.run("echo MCS_ADVERTISE=new.example.test > /etc/machine-config-server/environment; systemctl restart machine-config-server");
     let renamed = host.until("grep new.example.test /var/lib/machine-config-server/pointers/worker.ign >/dev/null && /usr/local/bin/machine-config-server pointer worker 2>/dev/null");

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{NODE_LISTS, ROOT_FILESYSTEM, model, repeats};
 use crate::ignition::{Container, path};
+use crate::rule::Rule;
 use crate::schema::{At, Dialect, Problems, decode, items_mut, remove, text_of};
 use crate::spec::Version;
 
@@ -18,7 +19,8 @@ pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut
         return None;
     }
     for user in At::root(raw).get("passwd").get("users").items() {
-        problems.warn_if(user.get("create").is_set(), user.get("create"), "it is ignored; move its fields up a level");
+        let create = user.get("create");
+        problems.warn_if(create.is_set(), Rule::OldSpec, create, "it is ignored; move its fields up a level");
     }
     settle_zeroes(&mut config, version);
     translate(&mut config);
@@ -56,7 +58,7 @@ fn check_the_rest(root: At, container: Container, problems: &mut Problems) {
     }
     problems.check_each(root.get("storage").get("filesystems").items(), |filesystem, problems| {
         if filesystem.get("name").text() == ROOT_FILESYSTEM {
-            problems.warn(filesystem, "a spec 2 filesystem named root is ignored; use spec 3");
+            problems.warn(Rule::OldSpec, filesystem, "a spec 2 filesystem named root is ignored; use spec 3");
         } else if container != Container::File {
             problems.error(filesystem, "spec 2 does not say where it is mounted; use spec 3 and give it a path");
         }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use crate::rule::Rule;
 use crate::schema::{At, Problems, items, text_of};
 
 /// The last of each wins and the lists come out reversed, both of which decide a rendered name.
@@ -19,7 +20,8 @@ pub fn resolve_as_openshift(config: &mut Value, problems: &mut Problems) {
     }
     let mut later = HashSet::new();
     for file in root.get("storage").get("files").items().collect::<Vec<_>>().into_iter().rev() {
-        problems.warn_if(!later.insert(file.get("path").text()), file, "it is ignored, as a later file has its path");
+        let is_displaced = !later.insert(file.get("path").text());
+        problems.warn_if(is_displaced, Rule::OldSpec, file, "it is ignored, as a later file has its path");
     }
 
     for (list, key, joined) in [

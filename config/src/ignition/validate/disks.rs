@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{needs_spec, refuse_long_label};
 use crate::ignition::path;
+use crate::rule::Rule;
 use crate::schema::{At, Problems};
 use crate::spec::Spec;
 
@@ -21,9 +22,14 @@ pub fn validate(storage: At, spec: Spec, problems: &mut Problems) {
         let device = filesystem.get("device");
         let Some(disk) = disks.get(device.text()) else { continue };
         if disk.get("partitions").is_given() {
-            problems.warn(device, "it is a whole disk, so the filesystem overwrites that disk's partitions");
+            problems.warn(
+                Rule::WholeDisk,
+                device,
+                "it is a whole disk, so the filesystem overwrites that disk's partitions",
+            );
         } else if disk.get("wipeTable").is_given() && !filesystem.get("wipeFilesystem").is_given() {
-            problems.warn(device, "the disk's wipeTable wipes this filesystem, though wipeFilesystem is not set");
+            let cause = "the disk's wipeTable wipes this filesystem, though wipeFilesystem is not set";
+            problems.warn(Rule::WholeDisk, device, cause);
         }
     }
 }

@@ -16,6 +16,7 @@ pub use resource::{first_spec_of_scheme, resources};
 pub use units::UNIT_FOLDER;
 
 use super::{Container, model};
+use crate::rule::Rule;
 use crate::schema::{At, Kind, Problems, Shape};
 use crate::spec::Spec;
 
@@ -32,11 +33,11 @@ pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut
     root.get("storage").get("luks").items().for_each(|volume| luks::validate(volume, spec, problems));
     units::validate(config, problems);
     for account in ["users", "groups"].into_iter().flat_map(|list| root.get("passwd").get(list).items()) {
-        problems.warn_if(!account.get("name").is_given(), account, "it has no name");
+        problems.warn_if(!account.get("name").is_given(), Rule::InvalidAccount, account, "it has no name");
     }
 }
 
-fn refuse_duplicates(shape: Shape, at: At, problems: &mut Problems) {
+pub fn refuse_duplicates(shape: Shape, at: At, problems: &mut Problems) {
     let mut holders = HashMap::new();
     for field in shape.iter().filter(|field| at.value.get(field.name).is_some()) {
         let at = at.get(field.name);

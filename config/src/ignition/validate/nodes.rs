@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::finding::shortened;
 use crate::ignition::{Container, PathTree, mode, nodes, path};
+use crate::rule::Rule;
 use crate::schema::{At, Problems, entry_id};
 use crate::spec::Spec;
 
@@ -44,7 +45,7 @@ fn validate_link(link: At, directories: &HashSet<&str>, spec: Spec, problems: &m
     problems.error_if(directories.contains(resolved.as_str()), target, "a hard link cannot point to a directory");
     for owner in [link.get("user"), link.get("group")] {
         let stated = owner.get("id").is_set() || owner.get("name").is_set();
-        problems.warn_if(stated, owner, "it is ignored on a hard link");
+        problems.warn_if(stated, Rule::HardLinkOwner, owner, "it is ignored on a hard link");
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::needs_spec;
 use crate::ignition::{decode_data_url, url};
+use crate::rule::Rule;
 use crate::schema::{At, Problems};
 use crate::spec::Spec;
 
@@ -48,7 +49,12 @@ pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
         let proxy = ignition.get("proxy").get(name);
         if proxy.is_set() {
             let scheme = problems.check(proxy, web_scheme(proxy.text()));
-            problems.warn_if(name == "httpsProxy" && scheme == Some("http"), proxy, "it is reached without TLS");
+            problems.warn_if(
+                name == "httpsProxy" && scheme == Some("http"),
+                Rule::PlainProxy,
+                proxy,
+                "it is reached without TLS",
+            );
         }
     }
 }
@@ -64,7 +70,8 @@ fn validate_resource(resource: At, spec: Spec, problems: &mut Problems) {
     if source.is_given() {
         problems.check(source, check_source(source.text(), spec));
     } else {
-        problems.warn_if(source.is_set(), source, "it is empty; if no contents are meant, write \"data:,\"");
+        let cause = "it is empty; if no contents are meant, write \"data:,\"";
+        problems.warn_if(source.is_set(), Rule::EmptySource, source, cause);
     }
 
     let hash = resource.get("verification").get("hash");

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::finding::shortened;
 use crate::ignition::{nodes, unit_file};
+use crate::rule::Rule;
 use crate::schema::{At, Problems, entries};
 
 pub const UNIT_FOLDER: &str = "/etc/systemd/system/";
@@ -53,7 +54,7 @@ pub fn validate(config: &Value, problems: &mut Problems) {
             [Some(name), template.as_deref()].into_iter().flatten().find(|name| uninstallable.contains(name))
         {
             let cause = format!("it has no effect, as {} has no [Install] section", shortened(defined_by));
-            problems.warn(unit.get("enabled"), cause);
+            problems.warn(Rule::NoInstallSection, unit.get("enabled"), cause);
         }
     }
     if units.is_given() {

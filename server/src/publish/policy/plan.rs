@@ -113,7 +113,7 @@ impl Policy {
         let has_pool = |plan: &Plan| plan.targets.keys().any(|target| target.pool().is_some());
         let cause = match has_pool(&plan) {
             true => "all of its pools are withheld; with a bootstrap kubeconfig, --pools defaults to master,arbiter",
-            false => "it has no MachineConfigPool",
+            false => "it has no MachineConfigPool, and no file in pools/POOL/",
         };
         plan.targets.retain(|target, _| self.filter.admits(target));
         plan.held.retain(|target, _| self.filter.admits(target));

@@ -74,11 +74,15 @@ impl Policy {
         self.inputs.difference(inputs).filter(|input| !input.starts_with('/')).count()
     }
 
-    /// Each object that goes into a render, as `KIND/NAME`, and each file that holds manifests.
+    /// Each object that goes into a render, as `KIND/NAME`, and each file that holds manifests or contents.
     pub(super) fn inputs_of(&self, contents: &Contents) -> BTreeSet<String> {
         let objects = contents.objects.objects().filter(|object| object.is_input());
         let files = contents.objects.objects().filter(|_| !self.kind.is_cluster()).map(|object| object.file.clone());
-        objects.map(|object| format!("{}/{}", object.kind, object.name)).chain(files).collect()
+        objects
+            .map(|object| format!("{}/{}", object.kind, object.name))
+            .chain(files)
+            .chain(contents.local_files.iter().cloned())
+            .collect()
     }
 
     /// Fails on what could concern any pool.
@@ -87,7 +91,9 @@ impl Policy {
         // while no server ran is not known by its name.
         let any_may_be_emptied = self.inputs_are_stored && self.removed(inputs) > 0;
         let emptied = contents.empty_files.iter().filter(|file| any_may_be_emptied || self.inputs.contains(*file));
-        let cause = "it was emptied, so every pool is held; fill it again, or delete it to remove its manifests";
+        let emptied = emptied.chain(contents.idle_files.iter().filter(|file| self.inputs.contains(*file)));
+        let cause =
+            "it was emptied or cut short, so every pool is held; fill it again, or delete it to remove what it held";
         let errors =
             Vec::from_iter(contents.outage.iter().cloned().chain(emptied.map(|file| Finding::error(file, cause))));
         match errors.is_empty() {

@@ -2,8 +2,13 @@
 //!
 //! It is polled, which treats a rename, a swapped link, a network filesystem and a directory that comes back all alike.
 
+mod files_dir;
+mod locals;
+mod repository;
 mod scan;
+mod stamp;
 mod transfers;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,14 +16,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mcs_config::{Additions, Finding, Findings};
+use mcs_config::{Additions, Finding, Findings, SourceFile};
 use serde_json::Value;
 
-pub use scan::{read_for_check, read_snapshot};
+pub use files_dir::{FilesDir, FilesDirFlag};
+pub use repository::read_repository;
+pub use scan::{read_snapshot, top_of_folders};
 
 use crate::platform::files;
 use crate::publish::{Contents, SourceKind, SourceSnapshot};
-use scan::Scan;
+use scan::{Root, Scan};
 use transfers::Transfers;
 
 pub const BASE_DIR_FOLDERS: [&str; 3] = ["machine-pools", "machine-configs", "controller-config"];
@@ -30,6 +37,8 @@ pub struct Directory {
     pub kind: SourceKind,
     /// Absolute, so that it names the same source from any working directory.
     pub path: PathBuf,
+    /// Absolute too.
+    pub files_dir: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
     pub registry_certs: BTreeMap<String, PathBuf>,
 }
@@ -91,10 +100,11 @@ impl DirectorySource {
 
 impl Directory {
     fn scan(&self, previous: &Scan) -> Scan {
-        let roots = match self.kind {
+        let paths = match self.kind {
             SourceKind::BaseDir => BASE_DIR_FOLDERS.iter().map(|folder| self.path.join(folder)).collect(),
             _ => vec![self.path.clone()],
         };
+        let roots = Vec::from_iter(paths.iter().map(|path| Root::new(path, self.files_dir.as_deref())));
         Scan::new(&roots, self.kubeconfig.iter().chain(self.registry_certs.values()), previous)
     }
 
@@ -102,10 +112,22 @@ impl Directory {
         // A directory that is gone or empty has not deleted its pools.
         let outage = match std::fs::metadata(&self.path) {
             Err(error) => Some(format!("cannot read it: {error}")),
-            Ok(_) => scan.is_empty().then(|| "it has no .yaml, .yml or .json file".to_owned()),
+            Ok(_) => scan.files().next().is_none().then(|| "it has no .bu, .ign, .yaml or .json file".to_owned()),
         };
         let outage = outage.map(|cause| Finding::error(&self.path.to_string_lossy(), cause));
-        Contents { outage, empty_files: scan.empty_files(), additions: self.additions(scan), ..scan.snapshot().into() }
+        let those = |is_wanted: fn(&SourceFile) -> bool| {
+            scan.files().filter(move |(_, file)| is_wanted(file)).map(|(path, _)| path.to_string_lossy().into_owned())
+        };
+        let locals =
+            |are_empty: bool| scan.local_files().filter(move |(_, it)| *it == are_empty).map(|(path, _)| path.clone());
+        Contents {
+            outage,
+            empty_files: those(SourceFile::is_empty).collect(),
+            idle_files: those(SourceFile::is_foreign).chain(locals(true)).collect(),
+            local_files: locals(false).collect(),
+            additions: self.additions(scan),
+            ..scan.snapshot().into()
+        }
     }
 
     fn additions(&self, scan: &Scan) -> Result<Additions, Finding> {

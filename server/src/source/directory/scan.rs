@@ -1,123 +1,184 @@
-//! One read of a directory: which files are manifests, and what they hold. A file is parsed again only if its hash changed.
+//! One read of a directory. A file is read again only if it changed, or something that it names did.
 
-use std::collections::BTreeMap;
-use std::fs::{self, Metadata};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use mcs_config::{Finding, Snapshot};
+use mcs_config::{Folder, Snapshot, SourceFile};
 use sha2::{Digest, Sha256};
-use walkdir::WalkDir;
 
+use super::locals::{Fingerprints, Locals, Named};
+use super::stamp::Stamp;
+use super::walk::{Found, Walk};
 use crate::platform::files::read_input;
 
-const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-/// Some filesystems keep whole seconds, so a stamp this young may not change with the next edit.
-const COARSEST_STAMP: Duration = Duration::from_secs(2);
+type Hash = [u8; 32];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Stamp {
-    pub inode: (u64, u64),
-    pub len: u64,
-    pub changed: SystemTime,
+/// A directory, or one file.
+pub struct Root<'a> {
+    pub path: &'a Path,
+    pub files_dir: Option<&'a Path>,
+    pub is_excluded: &'a dyn Fn(&Path) -> bool,
 }
 
-impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        let since_epoch =
-            Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec().try_into().unwrap_or(0));
-        Self {
-            inode: (metadata.dev(), metadata.ino()),
-            len: metadata.len(),
-            changed: SystemTime::UNIX_EPOCH + since_epoch,
+impl<'a> Root<'a> {
+    pub fn new(path: &'a Path, files_dir: Option<&'a Path>) -> Self {
+        Self { path, files_dir, is_excluded: &|_| false }
+    }
+
+    /// Where a file's `local` paths may start. One outside the folders is often written to be translated where it lies.
+    fn files_dirs(&self, file: &'a Path, relative: &str) -> Vec<&'a Path> {
+        let folders = file.ancestors().skip(1).map(|dir| if dir.as_os_str().is_empty() { Path::new(".") } else { dir });
+        match self.files_dir {
+            Some(dir) => vec![dir],
+            None if Folder::of(relative).is_some() => vec![self.path],
+            None if !relative.is_empty() => {
+                [self.path].into_iter().chain(folders.take(relative.matches('/').count())).collect()
+            }
+            None => top_of_folders(file).into_iter().chain(folders.take(1)).chain([Path::new(".")]).collect(),
         }
     }
-
-    pub fn age(&self) -> Duration {
-        self.changed.elapsed().unwrap_or_default()
-    }
 }
 
-struct CachedFile<T> {
+/// The directory whose `common/`, `pools/POOL/` or `hosts/NAME/` the file lies in.
+pub fn top_of_folders(file: &Path) -> Option<&Path> {
+    let is_top = |top: &&Path| file.strip_prefix(top).ok().and_then(Path::to_str).and_then(Folder::of).is_some();
+    file.ancestors()
+        .skip(2)
+        .take(2)
+        .filter(is_top)
+        .last()
+        .map(|top| if top.as_os_str().is_empty() { Path::new(".") } else { top })
+}
+
+struct Parsed {
+    file: SourceFile,
+    named: Named,
+    /// Of its own bytes.
+    own_hash: Hash,
+}
+
+struct Cached<T> {
     /// Only one that is old enough to prove that the contents have not changed.
     stamp: Option<Stamp>,
-    /// The hash of its bytes and what was made of them, or why it cannot be read.
-    contents: Result<([u8; 32], Arc<T>), String>,
+    /// The hash of all that it was made from.
+    version: Hash,
+    contents: Arc<T>,
 }
 
-type CachedFiles<T> = BTreeMap<PathBuf, CachedFile<T>>;
-
-impl<T> CachedFile<T> {
-    fn version(&self) -> Result<&[u8; 32], &String> {
-        self.contents.as_ref().map(|(hash, _)| hash)
-    }
-}
+type CachedFiles<T> = BTreeMap<PathBuf, Cached<T>>;
 
 #[derive(Default)]
-pub(super) struct Scan {
-    /// `None` for one that is empty.
-    manifests: CachedFiles<Option<Snapshot>>,
+pub struct Scan {
+    sources: CachedFiles<Parsed>,
     /// Files that flags name, such as the kubeconfig.
-    attachments: CachedFiles<Vec<u8>>,
+    attachments: CachedFiles<Result<Vec<u8>, String>>,
     /// Those that a program may be writing, to rename them afterwards.
-    pub temporary_files: BTreeMap<PathBuf, Stamp>,
+    pub(super) temporary_files: BTreeMap<PathBuf, Stamp>,
     last_change: Option<SystemTime>,
 }
 
 impl Scan {
-    pub fn new<'a>(roots: &[PathBuf], attachments: impl Iterator<Item = &'a PathBuf>, previous: &Self) -> Self {
-        let mut scan = Self::default();
-        for found in roots.iter().flat_map(|root| walk(root, &MANIFEST_EXTENSIONS)) {
-            match found {
-                Found::Folder(stamp) => scan.last_change = scan.last_change.max(Some(stamp.changed)),
-                Found::Temporary(path, stamp) => drop(scan.temporary_files.insert(path, stamp)),
-                Found::Unreadable(path, cause) => {
-                    drop(scan.manifests.insert(path, CachedFile { stamp: None, contents: Err(cause) }))
-                }
-                Found::Manifest(path) => {
-                    let file = scan.read(&path, previous.manifests.get(&path), |bytes| parse(&path, &bytes));
-                    scan.manifests.insert(path, file);
-                }
+    pub fn new<'a>(roots: &[Root], attachments: impl Iterator<Item = &'a PathBuf>, previous: &Self) -> Self {
+        let (mut scan, mut fingerprints, mut taken) = (Self::default(), Fingerprints::default(), HashSet::new());
+        for root in roots {
+            let (mut walk, real_root) = (Walk::new(root.path), root.path.canonicalize().ok());
+            while let Some(found) = walk.next(|path| taken.contains(path) || (root.is_excluded)(path)) {
+                let (path, failure) = match found {
+                    Found::File(path) => (path, None),
+                    Found::Unreadable(path, cause) => (path, Some(cause)),
+                    Found::Folder(stamp) => {
+                        scan.last_change = scan.last_change.max(Some(stamp.changed));
+                        continue;
+                    }
+                    Found::Temporary(path, stamp) => {
+                        scan.temporary_files.insert(path, stamp);
+                        continue;
+                    }
+                };
+                let source = scan.read_source(root, &path, failure, previous.sources.get(&path), &mut fingerprints);
+                taken.extend(taken_by(&source.contents, root.path, real_root.as_deref()));
+                scan.sources.insert(path, source);
             }
         }
+        if !taken.is_empty() {
+            scan.sources.retain(|path, _| !path.ancestors().any(|path| taken.contains(path)));
+        }
         for path in attachments {
-            let file = scan.read(path, previous.attachments.get(path), |bytes| bytes);
+            let file = scan.read_attachment(path, previous.attachments.get(path));
             scan.attachments.insert(path.clone(), file);
         }
-        scan
+        scan.temporary_files.append(&mut fingerprints.hidden_files);
+        Self { last_change: scan.last_change.max(fingerprints.last_change), ..scan }
     }
 
-    fn read<T>(
-        &mut self,
-        path: &Path,
-        previous: Option<&CachedFile<T>>,
-        parse: impl FnOnce(Vec<u8>) -> T,
-    ) -> CachedFile<T> {
-        let metadata = match fs::metadata(path) {
-            Ok(metadata) => metadata,
-            Err(error) => return CachedFile { stamp: None, contents: Err(format!("cannot read it: {error}")) },
-        };
+    /// Its stamp if that can be relied on, or why it cannot be read.
+    fn stamp(&mut self, path: &Path, may_be_a_pipe: bool) -> Result<Option<Stamp>, String> {
+        let metadata = fs::metadata(path).map_err(|error| format!("cannot read it: {error}"))?;
         let stamp = Stamp::of(&metadata);
         self.last_change = self.last_change.max(Some(stamp.changed));
-        let known = previous.and_then(|file| file.contents.clone().ok());
-        let contents = match known {
-            Some(known) if previous.is_some_and(|file| file.stamp == Some(stamp)) => Ok(known),
-            // Opening a pipe would wait for a writer.
-            _ if !metadata.is_file() => Err("it is not a regular file".to_owned()),
-            _ => read_input(path).map(|bytes| {
-                let hash = Sha256::digest(&bytes).into();
-                known.filter(|(known, _)| *known == hash).unwrap_or_else(|| (hash, parse(bytes).into()))
-            }),
+        // Opening a pipe would wait for a writer.
+        let is_readable = metadata.is_file() || may_be_a_pipe;
+        is_readable.then(|| stamp.is_reliable().then_some(stamp)).ok_or_else(|| "it is not a regular file".to_owned())
+    }
+
+    fn read_source(
+        &mut self,
+        root: &Root,
+        path: &Path,
+        failure: Option<String>,
+        previous: Option<&Cached<Parsed>>,
+        fingerprints: &mut Fingerprints,
+    ) -> Cached<Parsed> {
+        let checked = failure.map_or_else(|| self.stamp(path, path == root.path), Err);
+        let stamp = checked.clone().ok().flatten();
+        let previous = previous.filter(|previous| previous.contents.named.is_unchanged(fingerprints));
+        let reuse = |previous: &Cached<Parsed>| Cached {
+            stamp,
+            version: previous.version,
+            contents: previous.contents.clone(),
         };
-        let is_young = stamp.changed.elapsed().is_ok_and(|age| age < COARSEST_STAMP);
-        CachedFile { stamp: (!is_young).then_some(stamp), contents }
+        if let Some(previous) = previous.filter(|previous| stamp.is_some() && previous.stamp == stamp) {
+            return reuse(previous);
+        }
+        let bytes = checked.and_then(|_| read_input(path));
+        let own_hash = hash_of(&bytes);
+        if let Some(previous) = previous.filter(|previous| previous.contents.own_hash == own_hash) {
+            return reuse(previous);
+        }
+        let (shown, relative) =
+            (path.to_string_lossy(), path.strip_prefix(root.path).unwrap_or(path).to_string_lossy());
+        let mut locals = Locals::new(path, root.files_dirs(path, &relative), fingerprints);
+        let file = match &bytes {
+            Ok(bytes) => SourceFile::read(&shown, &relative, bytes, &mut locals),
+            Err(cause) => SourceFile::unreadable(&shown, &relative, cause),
+        };
+        let version = locals.hasher.chain_update(own_hash).finalize().into();
+        Cached {
+            stamp: stamp.filter(|_| bytes.is_ok()),
+            version,
+            contents: Parsed { file, named: locals.named, own_hash }.into(),
+        }
+    }
+
+    fn read_attachment(
+        &mut self,
+        path: &Path,
+        previous: Option<&Cached<Result<Vec<u8>, String>>>,
+    ) -> Cached<Result<Vec<u8>, String>> {
+        let checked = self.stamp(path, false);
+        let stamp = checked.clone().ok().flatten();
+        if let Some(previous) = previous.filter(|previous| stamp.is_some() && previous.stamp == stamp) {
+            return Cached { stamp, version: previous.version, contents: previous.contents.clone() };
+        }
+        let bytes = checked.and_then(|_| read_input(path));
+        Cached { stamp: stamp.filter(|_| bytes.is_ok()), version: hash_of(&bytes), contents: bytes.into() }
     }
 
     pub fn first_difference<'a>(&'a self, other: &'a Self) -> Option<&'a Path> {
-        first_difference(&self.manifests, &other.manifests)
+        first_difference(&self.sources, &other.sources)
             .or_else(|| first_difference(&self.attachments, &other.attachments))
     }
 
@@ -126,107 +187,51 @@ impl Scan {
         self.last_change.and_then(|time| time.elapsed().ok()).unwrap_or_default()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.manifests.is_empty()
+    pub fn files(&self) -> impl Iterator<Item = (&Path, &SourceFile)> {
+        self.sources.iter().map(|(path, source)| (path.as_path(), &source.contents.file))
     }
 
-    pub fn empty_files(&self) -> Vec<String> {
-        let empty =
-            self.manifests.iter().filter(|(_, file)| file.contents.as_ref().is_ok_and(|(_, parsed)| parsed.is_none()));
-        empty.map(|(path, _)| path.to_string_lossy().into_owned()).collect()
+    /// Each file that Butane takes contents from, and whether it is empty.
+    pub fn local_files(&self) -> impl Iterator<Item = &(String, bool)> {
+        let served = self.sources.values().filter(|source| !source.contents.file.is_standalone());
+        served.flat_map(|source| &source.contents.named.files)
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = Snapshot::default();
-        for (path, file) in &self.manifests {
-            match &file.contents {
-                Ok((_, parsed)) => parsed.iter().for_each(|parsed| snapshot.extend(parsed)),
-                Err(cause) => snapshot.add_finding(Finding::error(&path.to_string_lossy(), cause)),
-            }
-        }
-        snapshot
+        mcs_config::assemble(&Vec::from_iter(self.files().map(|(_, file)| file)))
     }
 
     pub fn attached_text(&self, path: &Path) -> Result<String, String> {
-        let bytes = self.attachments.get(path).map(|file| file.contents.clone()).transpose()?.map(|(_, bytes)| bytes);
+        let bytes = self.attachments.get(path).map(|file| Result::clone(&file.contents)).transpose()?;
         let bytes = bytes.filter(|bytes| !bytes.trim_ascii().is_empty()).ok_or("it is empty")?;
-        String::from_utf8(bytes.to_vec()).map_err(|_| "it is not UTF-8 text".to_owned())
+        String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text".to_owned())
     }
 }
 
-fn parse(path: &Path, bytes: &[u8]) -> Option<Snapshot> {
-    (!bytes.trim_ascii().is_empty()).then(|| {
-        let mut snapshot = Snapshot::default();
-        snapshot.add_file(&path.to_string_lossy(), bytes);
-        snapshot
+fn hash_of(read: &Result<Vec<u8>, String>) -> Hash {
+    let bytes = read.as_ref().map_or_else(|cause| cause.as_bytes(), Vec::as_slice);
+    Sha256::new().chain_update([u8::from(read.is_ok())]).chain_update(bytes).finalize().into()
+}
+
+/// What a config names, as the walk spells it. One that is not served cannot take a file away from a pool or a host.
+fn taken_by<'a>(source: &'a Parsed, root: &'a Path, real_root: Option<&'a Path>) -> impl Iterator<Item = PathBuf> {
+    source.named.found.iter().filter_map(move |path| {
+        let Some(inside) = path.strip_prefix(root).ok().or_else(|| path.strip_prefix(real_root?).ok()) else {
+            return Some(path.clone());
+        };
+        let is_in_folders = Folder::TOPS.iter().any(|top| inside.starts_with(top)) && inside.components().count() <= 3;
+        (!is_in_folders || !source.file.is_standalone()).then(|| root.join(inside))
     })
 }
 
 fn first_difference<'a, T>(ours: &'a CachedFiles<T>, theirs: &'a CachedFiles<T>) -> Option<&'a Path> {
     let unequal =
-        ours.iter().zip(theirs).find(|(a, b)| a.0.as_os_str() != b.0.as_os_str() || a.1.version() != b.1.version());
+        ours.iter().zip(theirs).find(|(a, b)| a.0.as_os_str() != b.0.as_os_str() || a.1.version != b.1.version);
     let extra = || ours.keys().nth(theirs.len()).or_else(|| theirs.keys().nth(ours.len()));
     unequal.map(|((ours, _), (theirs, _))| ours.min(theirs)).or_else(extra).map(PathBuf::as_path)
 }
 
-enum Found {
-    Folder(Stamp),
-    Manifest(PathBuf),
-    Temporary(PathBuf, Stamp),
-    Unreadable(PathBuf, String),
-}
-
-fn walk<'a>(root: &'a Path, extensions: &'a [&str]) -> impl Iterator<Item = Found> + 'a {
-    let has_extension = |path: &Path| {
-        path.extension().is_some_and(|own| extensions.iter().any(|known| own.eq_ignore_ascii_case(known)))
-    };
-    let is_visible = |entry: &walkdir::DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
-    let entries = WalkDir::new(root).follow_links(true).into_iter();
-    entries.filter_entry(move |entry| is_visible(entry) || !entry.file_type().is_dir()).filter_map(move |entry| {
-        match entry {
-            Ok(entry) if entry.file_type().is_dir() => Some(Found::Folder(Stamp::of(&entry.metadata().ok()?))),
-            Ok(entry) if entry.depth() == 0 || (is_visible(&entry) && has_extension(entry.path())) => {
-                Some(Found::Manifest(entry.into_path()))
-            }
-            // Hidden, or such as `worker.yaml.part`.
-            Ok(entry) if !is_visible(&entry) || has_extension(&entry.path().with_extension("")) => {
-                let stamp = Stamp::of(&entry.metadata().ok()?);
-                Some(Found::Temporary(entry.into_path(), stamp))
-            }
-            Ok(_) => None,
-            // A link to nowhere may have led to a folder of manifests, as on a disk that is not mounted. An editor's lock is
-            // a hidden link to nowhere.
-            Err(error) => {
-                let path = error.path().unwrap_or(root);
-                let cause = error.io_error().map_or("it links back to its own folder".to_owned(), io::Error::to_string);
-                (error.depth() == 0 || !is_hidden(path))
-                    .then(|| Found::Unreadable(path.to_owned(), format!("cannot read it: {cause}")))
-            }
-        }
-    })
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "lost+found")
-}
-
-/// The manifests in a directory, or one file.
-pub fn read_snapshot(path: &Path) -> Snapshot {
-    Scan::new(&[path.to_owned()], [].into_iter(), &Scan::default()).snapshot()
-}
-
-/// The named files, and the manifests and `.ign` files in the named directories, or why each cannot be read.
-pub fn read_for_check(paths: &[PathBuf]) -> BTreeMap<PathBuf, Result<Vec<u8>, String>> {
-    let (extensions, mut files) = ([&MANIFEST_EXTENSIONS[..], &["ign"]].concat(), BTreeMap::new());
-    for found in paths.iter().flat_map(|path| walk(path, &extensions)) {
-        match found {
-            Found::Manifest(path) if path.is_file() || paths.contains(&path) => {
-                files.insert(path.clone(), read_input(&path))
-            }
-            Found::Manifest(path) => files.insert(path, Err("it is not a regular file".to_owned())),
-            Found::Unreadable(path, cause) => files.insert(path, Err(cause)),
-            Found::Folder(_) | Found::Temporary(..) => None,
-        };
-    }
-    files
+/// The objects of a directory, or of one file.
+pub fn read_snapshot(path: &Path, files_dir: Option<&Path>) -> Snapshot {
+    Scan::new(&[Root::new(path, files_dir)], [].into_iter(), &Scan::default()).snapshot()
 }

@@ -1,0 +1,68 @@
+//! `common/`, `pools/POOL/` and `hosts/NAME/`, and the MachineConfig that stands for a file in one.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::hazards::Os;
+use crate::manifest::MACHINE_CONFIG;
+use crate::names::{API_VERSION, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL};
+use crate::spec::Spec;
+
+const LONGEST_STEM_BYTES: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Folder<'a> {
+    Common,
+    Pool(&'a str),
+    Host(&'a str),
+}
+
+impl<'a> Folder<'a> {
+    pub const TOPS: [&'static str; 3] = ["common", "pools", "hosts"];
+
+    /// The one that a file lies directly in. The path is from the top of the directory.
+    pub fn of(path: &'a str) -> Option<Self> {
+        match path.splitn(4, '/').collect::<Vec<_>>()[..] {
+            ["common", _] => Some(Self::Common),
+            ["pools", pool, _] => Some(Self::Pool(pool)),
+            ["hosts", host, _] => Some(Self::Host(host)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn name(self) -> &'a str {
+        match self {
+            Self::Common => "common",
+            Self::Pool(name) | Self::Host(name) => name,
+        }
+    }
+
+    /// `config` is null where errors left none.
+    pub(super) fn machine_config(self, path: &str, mut config: Value, os: Option<Os>) -> Value {
+        // They differ only in a field, and a 3.4 MachineConfig would lose its Tang advertisements.
+        if config["ignition"]["version"] == Spec::V3_4.as_str() && config["storage"].get("luks").is_some() {
+            config["ignition"]["version"] = Spec::V3_5.as_str().into();
+        }
+        let mut metadata = json!({"name": name_for(path), "annotations": {FILE_ANNOTATION: path}});
+        if let Some(os) = os {
+            metadata["annotations"][OS_ANNOTATION] = os.to_string().into();
+        }
+        match self {
+            Self::Common => {}
+            Self::Pool(pool) => metadata["labels"][ROLE_LABEL] = pool.into(),
+            Self::Host(host) => metadata["labels"][HOST_LABEL] = host.into(),
+        }
+        let mut object = json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "metadata": metadata});
+        object["spec"]["config"] = config;
+        object
+    }
+}
+
+/// One name for `a.bu` and the `a.ign` that was generated from it. The hash keeps apart what the rest would not.
+fn name_for(path: &str) -> String {
+    let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
+    let words = stem.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut name = Vec::from_iter(words).join("-").to_ascii_lowercase();
+    name.truncate(LONGEST_STEM_BYTES);
+    format!("{name}-{}", hex::encode(&Sha256::digest(stem)[..4]))
+}

@@ -1,0 +1,107 @@
+//! What a config's `ignition` section brings in: configs that it holds inline, and certificate authorities.
+
+use serde_json::Value;
+
+use crate::finding::Severity;
+use crate::ignition::{self, Budget, Container, decoded};
+use crate::rule::Rule;
+use crate::schema::{At, Place, Problem, Problems, entries};
+use crate::spec::Spec;
+
+/// Each level's text is in its parent's, so with gzip a small config could unfold into very many.
+const MOST_CONFIGS: usize = 100;
+const PEM_END: &str = "-----END CERTIFICATE-----";
+
+#[derive(Default)]
+pub struct Nested {
+    /// In the order in which the host merges them.
+    pub configs: Vec<Inner>,
+    /// Whether they stand in place of the outer config.
+    pub replaces: bool,
+    /// Whether there are no others, on some server.
+    pub is_whole: bool,
+    budget: Budget,
+}
+
+pub struct Inner {
+    pub config: Value,
+    /// Where the outermost config refers to it.
+    reference: Place,
+}
+
+impl Inner {
+    pub fn report(&self, problem: Problem, problems: &mut Problems) {
+        let cause = format!("in the config that it holds, {problem}");
+        let rule = if problem.rule == Rule::Invalid { Rule::NestedConfig } else { problem.rule };
+        problems.add(problem.severity, rule, self.reference.clone(), cause);
+    }
+}
+
+pub fn read(config: &Value, problems: &mut Problems) -> Nested {
+    let mut nested = Nested { is_whole: true, ..Nested::default() };
+    nested.replaces = config["ignition"]["config"]["replace"].get("source").is_some();
+    nested.follow(config, None, problems);
+    nested
+}
+
+impl Nested {
+    fn follow(&mut self, config: &Value, outermost: Option<&Place>, problems: &mut Problems) {
+        let section = At::root(config).get("ignition");
+        for authority in section.get("security").get("tls").get("certificateAuthorities").items() {
+            check_authority(authority, &mut self.budget, problems);
+        }
+        let (merges, replace) = (section.get("config").get("merge"), section.get("config").get("replace"));
+        let mut references = Vec::from_iter(merges.items());
+        if replace.get("source").is_set() {
+            let has_more = merges.is_given() || config.get("kernelArguments").is_some() || !entries(config).is_empty();
+            let cause =
+                "the host takes that config in place of this one, and ignores all else here; use merge to add to it";
+            problems.warn_if(has_more, Rule::Replace, replace, cause);
+            references = vec![replace];
+        }
+        for reference in references {
+            let bytes =
+                (self.configs.len() < MOST_CONFIGS).then(|| decoded(reference.value, &mut self.budget)).flatten();
+            match bytes.map(|bytes| ignition::parse_nested(&bytes)) {
+                Some(Ok(raw)) => self.add(&raw, reference.get("source").place(), outermost, problems),
+                Some(Err(cause)) => drop(problems.refuse(Rule::NestedConfig, reference.get("source"), cause)),
+                None => self.is_whole = false,
+            }
+        }
+    }
+
+    fn add(&mut self, raw: &Value, reference: Place, outermost: Option<&Place>, problems: &mut Problems) {
+        let mut found = Problems::default();
+        if let Some(config) = ignition::read(raw, Container::File, &mut found) {
+            let is_old = config.declared < Spec::V3_0.version();
+            found.error_if(
+                is_old,
+                At::root(raw).get("ignition").get("version"),
+                "a spec 3 config cannot take one in spec 2",
+            );
+            ignition::check_on_host(&config.value, &mut found);
+            if !found.has_errors() {
+                let outermost = outermost.unwrap_or(&reference);
+                self.configs.push(Inner { config: config.value.clone(), reference: outermost.clone() });
+                self.follow(&config.value, Some(outermost), &mut found);
+            }
+        }
+        self.is_whole &= !found.has_errors();
+        let inner = Inner { config: Value::Null, reference };
+        found.0.into_iter().for_each(|problem| inner.report(problem, problems));
+    }
+}
+
+/// Ignition takes every byte of a bundle for part of a certificate.
+fn check_authority(authority: At, budget: &mut Budget, problems: &mut Problems) {
+    let Some(bytes) = decoded(authority.value, budget) else { return };
+    let text = String::from_utf8_lossy(&bytes);
+    let after = text.rsplit_once(PEM_END).map(|(_, rest)| rest.split_once('\n').map_or("", |(_, after)| after));
+    let (severity, cause) = match after {
+        Some("") => return,
+        Some(after) if after.trim().is_empty() => (Severity::Error, "a blank line follows the last certificate"),
+        Some(_) => (Severity::Error, "text follows the last certificate"),
+        None => (Severity::Warning, "it holds no PEM certificate"),
+    };
+    problems.add(severity, Rule::CaBundle, authority.get("source").place(), format!("{cause}, which fails the boot"));
+}

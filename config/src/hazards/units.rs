@@ -1,0 +1,61 @@
+//! Units that systemd will refuse or never run.
+
+use std::collections::HashSet;
+
+use super::Host;
+use crate::finding::shortened;
+use crate::ignition::unit_file::{escape_path, setting};
+use crate::ignition::{UNIT_FOLDER, head, path};
+use crate::rule::Rule;
+use crate::schema::{At, Problems};
+
+/// Each type of unit that is named for a path: its section, and the setting that has the path.
+const NAMED_FOR_A_PATH: [(&str, &str, &str); 3] =
+    [("mount", "Mount", "Where"), ("automount", "Automount", "Where"), ("swap", "Swap", "What")];
+const LONGEST_UNIT_BYTES: usize = 1 << 16;
+
+pub fn check(host: &Host, problems: &mut Problems) {
+    let null_links = host.list("storage", "links").filter(|link| link.get("target").text() == "/dev/null");
+    let masked_by_link: HashSet<_> = null_links.filter_map(unit_at).collect();
+    for unit in host.list("systemd", "units") {
+        let name = unit.get("name").text();
+        let is_masked = unit.get("mask").is_given() || masked_by_link.contains(name);
+        let cause = "the unit is also masked, so it never runs; remove mask or enabled";
+        problems.warn_if(is_masked && unit.get("enabled").is_given(), Rule::MaskedUnit, unit.get("enabled"), cause);
+        let texts = [unit].into_iter().chain(unit.get("dropins").items()).map(|part| part.get("contents").text());
+        check_name(host, name, unit.get("name"), texts, problems);
+    }
+    for (file, name) in host.list("storage", "files").filter_map(|file| Some((file, unit_at(file)?))) {
+        let text = head(file.get("contents").value, LONGEST_UNIT_BYTES).unwrap_or_default();
+        check_name(host, name, file.get("path"), [&*String::from_utf8_lossy(&text)].into_iter(), problems);
+    }
+}
+
+fn unit_at(node: At<'_>) -> Option<&str> {
+    node.get("path").text().strip_prefix(UNIT_FOLDER).filter(|name| !name.contains('/'))
+}
+
+fn check_name<'a>(host: &Host, name: &str, at: At, texts: impl Iterator<Item = &'a str>, problems: &mut Problems) {
+    let suffix = name.rsplit('.').next();
+    let Some((suffix, section, key)) = NAMED_FOR_A_PATH.into_iter().find(|(known, ..)| suffix == Some(known)) else {
+        return;
+    };
+    let stated = texts.filter_map(|text| setting(text, section, key)).last();
+    // A specifier, such as %i, is filled in on the host.
+    let Some(path) = stated.filter(|path| path.starts_with('/') && !path.contains('%')).map(path::clean) else {
+        return;
+    };
+    let expected = format!("{}.{suffix}", escape_path(&path));
+    if expected != name {
+        let cause =
+            format!("systemd refuses a unit whose name does not match its {key}=; name it {}", shortened(&expected));
+        problems.warn(Rule::MountName, at, cause);
+    } else if let Some((link, real)) = host.os.link_on(&path).filter(|_| suffix != "swap") {
+        let (os, real) = (host.os.name(), shortened(&real));
+        problems.warn(
+            Rule::MountPath,
+            at,
+            format!("systemd does not mount through a link, and {link} is one on {os}; use {real}"),
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! The stable ids of findings. docs/checks.md describes each, and users' files name them, so none is ever renamed.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, EnumString};
+
+/// What kind of mistake a finding is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumIter, EnumString)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Rule {
+    /// Any error that has no id of its own.
+    #[default]
+    Invalid,
+
+    // Files and objects
+    Syntax,
+    Unreadable,
+    LocalFile,
+    EmptyFile,
+    ExtraDocument,
+    UnknownKey,
+    KeyCase,
+    RepeatedKey,
+    NewerField,
+    WrongType,
+    SkippedKind,
+    WrappedConfig,
+    PassedOver,
+    NotServed,
+    InvalidName,
+    DuplicateName,
+    UnknownComment,
+
+    // Pools and overlays
+    EmptyPool,
+    Unselected,
+    PartialSet,
+    RenderSize,
+    DaemonOnly,
+    UnknownExtension,
+    UnknownPool,
+    OverlayOverride,
+    OverlayConflict,
+
+    // Ignition's and Butane's own warnings
+    Mode,
+    EmptySource,
+    PlainProxy,
+    NoInstallSection,
+    HardLinkOwner,
+    WholeDisk,
+    MirrorLayout,
+    TangAdvertisement,
+    OldSpec,
+
+    // Mistakes that show only on the host
+    InvalidAccount,
+    DuplicateId,
+    GroupExists,
+    UndefinedAccount,
+    ReadOnlyPath,
+    AliasedPath,
+    TopLevelPath,
+    HiddenPath,
+    ExistingPath,
+    RootOwnedParent,
+    LinkTarget,
+    MountName,
+    MountPath,
+    MaskedUnit,
+    ScriptFormat,
+    NoBreakSpace,
+    UndeclaredEncoding,
+    CaBundle,
+    NestedConfig,
+    Replace,
+    BootDisk,
+    PartitionNumber,
+    RootSize,
+}
+
+impl Rule {
+    /// Whether the finding is about input that Butane and Ignition leave out without failing.
+    pub(crate) fn drops_input(self) -> bool {
+        matches!(self, Self::UnknownKey | Self::NewerField | Self::ExtraDocument)
+    }
+}

@@ -1,0 +1,68 @@
+//! What a pool's or a host's name stands for, in a directory or on a server.
+
+use anyhow::{Context, Result};
+use mcs_config::{Rendered, Snapshot, Target};
+
+use super::input::Input;
+use super::{offline, output};
+use crate::app::control::Presence;
+
+/// A pool's config, or a host's overlay merged over its pool's.
+pub struct Config {
+    pub target: Target,
+    pub rendered: Rendered,
+    /// The target itself, or the host's.
+    pub pool: Option<String>,
+}
+
+impl Config {
+    /// `pool` is for a host whose overlay names none.
+    pub fn in_directory(snapshot: &Snapshot, name: &str, pool: Option<&str>) -> Result<Option<Self>> {
+        let mut targets = offline::targets(snapshot);
+        let mut take = |target: Target| targets.remove(&target).map(offline::or_report).transpose();
+        if let Some(rendered) = take(Target::Pool(name.to_owned()))? {
+            return Ok(Some(Self::of_pool(name, rendered)));
+        }
+        let Some(overlay) = take(Target::Host(name.to_owned()))? else { return Ok(None) };
+        let named = offline::pools_of_hosts(snapshot).find(|(host, _)| *host == name).map(|(_, pool)| pool.to_owned());
+        let pool = choose_pool(name, pool, named, snapshot.pools().map(|pool| pool.name.clone()).collect());
+        let beneath = pool.clone().map(|pool| take(Target::Pool(pool))).transpose()?;
+        Self::of_host(name, overlay, pool, beneath.flatten()).map(Some)
+    }
+
+    pub async fn in_service(input: &Input, name: &str, pool: Option<&str>) -> Result<Option<Self>> {
+        if let Some(rendered) = input.served(&Target::Pool(name.to_owned())).await? {
+            return Ok(Some(Self::of_pool(name, rendered)));
+        }
+        let host = Target::Host(name.to_owned());
+        let Some(overlay) = input.served(&host).await? else { return Ok(None) };
+        let named = if let Presence::Present(named) = input.presence(&host).await? { named } else { None };
+        let pool =
+            choose_pool(name, pool, named, input.status().await?.pools.into_iter().map(|pool| pool.name).collect());
+        let beneath = match &pool {
+            Some(pool) => input.served(&Target::Pool(pool.clone())).await?,
+            None => None,
+        };
+        Self::of_host(name, overlay, pool, beneath).map(Some)
+    }
+
+    fn of_pool(name: &str, rendered: Rendered) -> Self {
+        Self { target: Target::Pool(name.to_owned()), rendered, pool: Some(name.to_owned()) }
+    }
+
+    fn of_host(name: &str, overlay: Rendered, pool: Option<String>, beneath: Option<Rendered>) -> Result<Self> {
+        let rendered = match &pool {
+            Some(pool) => overlay.over(&beneath.with_context(|| format!("there is no pool {pool}"))?),
+            None => overlay,
+        };
+        Ok(Self { target: Target::Host(name.to_owned()), rendered, pool })
+    }
+}
+
+fn choose_pool(host: &str, given: Option<&str>, named: Option<String>, mut pools: Vec<String>) -> Option<String> {
+    let chosen = given.map(str::to_owned).or(named).or_else(|| (pools.len() == 1).then(|| pools.pop()).flatten());
+    if chosen.is_none() {
+        output::note(format!("{host} has no pool of its own, so this is its overlay alone; --pool merges it over one"));
+    }
+    chosen
+}

@@ -1,0 +1,51 @@
+//! `translate`: a Butane file as JSON, or a directory as the objects that a cluster takes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use mcs_config::{LocalFiles, NoFiles, Purpose, to_yaml};
+
+use super::offline::{self, counted};
+use super::output;
+use crate::platform::files::read_argument;
+use crate::source::directory::{FilesDir, FilesDirFlag, read_snapshot};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Butane file, - for standard input, or a directory
+    #[arg(value_name = "FILE or DIR")]
+    path: PathBuf,
+
+    #[command(flatten)]
+    files: FilesDirFlag,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.path.is_dir() { directory(&args.path, args.files.dir()) } else { file(&args.path, args.files.dir()) }
+}
+
+fn file(path: &Path, files_dir: Option<&Path>) -> Result<()> {
+    let name = path.to_string_lossy();
+    let bytes = read_argument(path).map_err(|cause| anyhow!("{name}: {cause}"))?;
+    let files: &mut dyn LocalFiles = match files_dir {
+        Some(path) => &mut FilesDir { path, follows_top_link: false },
+        None => &mut NoFiles,
+    };
+    let translation = mcs_config::translate(&name, &bytes, files);
+    offline::report(&translation.findings)?;
+    output::json(&translation.output)
+}
+
+fn directory(path: &Path, files_dir: Option<&Path>) -> Result<()> {
+    let snapshot = read_snapshot(path, files_dir);
+    let renders = mcs_config::render(&snapshot, Purpose::Offline);
+    offline::report(&renders.findings)?;
+    let mut objects = mcs_config::cluster_objects(&snapshot, &renders);
+    ensure!(!objects.is_empty(), "{} has no pool, host or MachineConfig", path.display());
+    let others = snapshot.objects().filter(|object| !object.is_input() && object.kind != "MachineConfig").count();
+    if others > 0 {
+        output::note(format!("{} of other kinds left out", counted(others, "object")));
+    }
+    mcs_config::mark_as_set(&mut objects);
+    output::raw(Vec::from_iter(objects.iter().map(to_yaml)).join("---\n").as_bytes())
+}

@@ -1,0 +1,35 @@
+//! Reads what `check` is pointed at, which may hold several servers' directories.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::scan::{Root, Scan, top_of_folders};
+use super::walk::{Found, Walk, has_our_extension};
+
+pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded: &dyn Fn(&Path) -> bool) -> Scan {
+    let (mut tops, mut dead_links) = (BTreeSet::new(), BTreeSet::new());
+    let paths = Vec::from_iter(paths.iter().filter(|path| !is_excluded(path)));
+    for path in &paths {
+        let (mut walk, mut own, mut dead) = (Walk::new(path), BTreeSet::new(), Vec::new());
+        while let Some(found) = walk.next(is_excluded) {
+            match found {
+                Found::File(file) if file.extension().is_some_and(|it| it == "bu" || it == "ign") => {
+                    let is_pools = |top: &&Path| file.starts_with(top.join("pools")) && top.starts_with(path);
+                    own.extend(top_of_folders(&file).filter(is_pools).map(Path::to_owned));
+                }
+                Found::Unreadable(link, _) if link != **path && link.is_symlink() && !has_our_extension(&link) => {
+                    dead.push(link)
+                }
+                _ => {}
+            }
+        }
+        // In a server's own directory, all that lies beneath is the server's too.
+        if !own.contains(*path) {
+            tops.append(&mut own);
+            dead_links.extend(dead);
+        }
+    }
+    let is_elsewhere = |path: &Path| is_excluded(path) || tops.contains(path) || dead_links.contains(path);
+    let roots = paths.into_iter().chain(&tops).map(|path| Root { path, files_dir, is_excluded: &is_elsewhere });
+    Scan::new(&Vec::from_iter(roots), [].into_iter(), &Scan::default())
+}

@@ -1,0 +1,36 @@
+//! What shows that a file has changed, without reading it.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+/// Some filesystems keep whole seconds, so a stamp this young may not change with the next edit.
+const COARSEST_STAMP: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(super) struct Stamp {
+    pub inode: (u64, u64),
+    pub len: u64,
+    pub changed: SystemTime,
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        let since_epoch =
+            Duration::new(metadata.ctime().try_into().unwrap_or(0), metadata.ctime_nsec().try_into().unwrap_or(0));
+        Self {
+            inode: (metadata.dev(), metadata.ino()),
+            len: metadata.len(),
+            changed: SystemTime::UNIX_EPOCH + since_epoch,
+        }
+    }
+
+    /// Whether the next edit is sure to change it.
+    pub fn is_reliable(&self) -> bool {
+        !self.changed.elapsed().is_ok_and(|age| age < COARSEST_STAMP)
+    }
+
+    pub fn age(&self) -> Duration {
+        self.changed.elapsed().unwrap_or_default()
+    }
+}

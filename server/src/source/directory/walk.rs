@@ -1,0 +1,77 @@
+//! Lists the files of a directory that may be ours.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use mcs_config::{EXTENSIONS, Folder};
+use walkdir::{DirEntry, WalkDir};
+
+use super::stamp::Stamp;
+
+pub enum Found {
+    Folder(Stamp),
+    File(PathBuf),
+    Temporary(PathBuf, Stamp),
+    Unreadable(PathBuf, String),
+}
+
+pub struct Walk {
+    root: PathBuf,
+    entries: walkdir::IntoIter,
+}
+
+impl Walk {
+    /// Butane files tend to come before what they name, so a tree of contents is seldom entered.
+    pub fn new(root: &Path) -> Self {
+        let is_late = |entry: &DirEntry| !Folder::TOPS.iter().any(|top| entry.file_name() == *top);
+        let order = move |entry: &DirEntry| (is_late(entry), !entry.file_type().is_file());
+        let sorted = WalkDir::new(root)
+            .sort_by(move |a, b| order(a).cmp(&order(b)).then_with(|| a.file_name().cmp(b.file_name())));
+        Self { root: root.to_owned(), entries: sorted.follow_links(true).into_iter() }
+    }
+
+    pub fn next(&mut self, is_excluded: impl Fn(&Path) -> bool) -> Option<Found> {
+        loop {
+            let entry = match self.entries.next()? {
+                Ok(entry) => entry,
+                // A link to nowhere may have led to a folder of manifests, as on a disk that is not mounted. An editor's
+                // lock is a hidden link to nowhere.
+                Err(error) => {
+                    let path = error.path().unwrap_or(&self.root);
+                    if error.depth() > 0 && (is_hidden(path) || is_excluded(path)) {
+                        continue;
+                    }
+                    let cause =
+                        error.io_error().map_or("it links back to its own folder".to_owned(), io::Error::to_string);
+                    return Some(Found::Unreadable(path.to_owned(), format!("cannot read it: {cause}")));
+                }
+            };
+            let (path, is_root, is_folder) = (entry.path(), entry.depth() == 0, entry.file_type().is_dir());
+            let stamp = || entry.metadata().ok().map(|metadata| Stamp::of(&metadata));
+            let found = if !is_root && (is_excluded(path) || (is_folder && is_hidden(path))) {
+                is_folder.then(|| self.entries.skip_current_dir());
+                None
+            } else if is_folder {
+                stamp().map(Found::Folder)
+            } else if is_root || (!is_hidden(path) && has_our_extension(path)) {
+                Some(Found::File(entry.into_path()))
+            } else if is_hidden(path) || has_our_extension(&path.with_extension("")) {
+                // Such as `worker.yaml.part`.
+                stamp().map(|stamp| Found::Temporary(path.to_owned(), stamp))
+            } else {
+                None
+            };
+            if found.is_some() {
+                return found;
+            }
+        }
+    }
+}
+
+pub fn has_our_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
+pub fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "lost+found")
+}
