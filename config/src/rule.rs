@@ -71,6 +71,7 @@ pub enum Rule {
     ScriptFormat,
     NoBreakSpace,
     UndeclaredEncoding,
+    InheritedHash,
     CaBundle,
     NestedConfig,
     Replace,

@@ -121,6 +121,12 @@ fn parents_owners_and_targets_that_nothing_makes() {
                 with_file("/etc/a", "user: {name: app}")
             ),
         ),
+        (
+            "link-target",
+            "storage: {links: [{path: /etc/systemd/system/a.target.wants/b.service, target: ../b.service}]}",
+        ),
+        ("top-level-path", "passwd: {users: [{name: a, home_dir: /data/a}]}"),
+        ("", "passwd: {users: [{name: a, home_dir: /srv/a}, {name: b, home_dir: /nonexistent, no_create_home: true}]}"),
         ("link-target", "storage: {links: [{path: /etc/a, target: /etc/b, hard: true}]}"),
         (
             "link-target",
@@ -137,6 +143,7 @@ fn units_that_never_run() {
     assert_ids(&[
         ("mount-name", &mount("var-my-data.mount", "/var/my-data")),
         ("", &mount("var-data.mount", "/var/data/")),
+        ("top-level-path", &mount("data.mount", "/data")),
         ("mount-path", &mount("mnt-a.mount", "/mnt/a")),
         (
             "mount-name",
@@ -218,6 +225,9 @@ fn layouts_that_destroy_the_system() {
         ("partition-number", &boot_disk("partitions: [{label: root, size_mib: 9000}]")),
         ("root-size", &boot_disk("partitions: [{label: root, number: 4, size_mib: 4000, resize: true}]")),
         ("", &boot_disk("partitions: [{label: root, number: 4, size_mib: 9000, resize: true}, {label: var}]")),
+        ("root-size", &boot_disk("partitions: [{label: var}]")),
+        ("root-size", &boot_disk("partitions: [{label: var, start_mib: 5000}]")),
+        ("", &boot_disk("partitions: [{label: var, start_mib: 25000, size_mib: 100}, {label: log}]")),
         ("", "boot_device: {layout: x86_64, mirror: {devices: [/dev/a, /dev/b]}, luks: {tpm2: true}}"),
     ]);
 }
@@ -239,4 +249,24 @@ fn an_overlay_is_judged_over_its_pool() {
             "{body}"
         );
     }
+}
+
+#[test]
+fn a_later_source_that_keeps_an_earlier_hash() {
+    let from = |contents: &str| fcos(&format!("storage: {{files: [{{path: /etc/a, contents: {{{contents}}}}}]}}"));
+    let hashed = from(&format!("source: 'https://a/1', verification: {{hash: sha256-{:064}}}", 0));
+    for (later, expected) in [("source: 'https://a/2'", "inherited-hash"), ("source: 'https://a/1'", "")] {
+        assert_eq!(ids_in(&[("pools/p/a.bu", &hashed), ("pools/p/b.bu", &from(later))]), expected);
+    }
+}
+
+#[test]
+fn a_files_text_is_no_comment_that_accepts_a_finding() {
+    let with_comment = |indent: &str| {
+        let comment = "# machine-config-server: accept read-only-path";
+        format!(
+            "storage:\n files:\n - path: /etc/a\n   contents:\n    inline: |\n     a\n{indent}{comment}\n - path: /usr/b"
+        )
+    };
+    assert_ids(&[("read-only-path", &with_comment("     ")), ("", &with_comment(" "))]);
 }

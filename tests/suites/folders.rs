@@ -223,3 +223,17 @@ fn a_cluster_serves_a_translated_directory_only_once_all_of_it_is_applied() {
     assert_eq!(cluster.get("mc -l machine-config-server/set")["items"].as_array().unwrap().len(), 2);
     assert_eq!(offline["worker"], cluster.get(&format!("mc {}", host.fetch().rendered()))["metadata"]["name"]);
 }
+
+#[test]
+fn a_part_of_a_fleet_is_checked_with_the_rest_and_a_mistyped_extension_is_reported() {
+    let site = fleet();
+    site.write("manifests/common/arguments.bu", fcos("kernel_arguments: {should_exist: [quiet]}"));
+    site.write("manifests/common/base.bu.bak", fcos(""));
+    site.run("check --strict manifests/pools/worker/motd.bu manifests/common").ok();
+    assert_has(&site.run("explain worker --manifest-dir manifests").ok(), &["argument \"quiet\": common/arguments.bu"]);
+    for name in ["ssh.bi", "ssh.bu.txt", "ssh"] {
+        site.write(&format!("manifests/common/{name}"), fcos(""));
+        assert_has(&site.run("check manifests").ok(), &[&format!("common/{name}: warning: it looks like Butane")]);
+    }
+    shell(&site, "false | \"$0\" check -").fails(1, &["standard input is empty"]);
+}

@@ -129,6 +129,11 @@ impl Reading<'_> {
         if has_extension(&self.file.path, &BUTANE_EXTENSIONS) {
             return self.read_butane(locals);
         }
+        if self.file.folder().is_some() && !has_extension(&self.file.path, &EXTENSIONS) {
+            self.file.kind = FileKind::Standalone;
+            let cause = "it looks like Butane, and is not served, as its name does not end in .bu";
+            return self.findings.push(Finding::warning(Rule::NotServed, &self.file.path, cause));
+        }
         let parsed = document::parse_text(&self.file.path, self.text, Reader::Kubernetes);
         let documents = parsed.iter().flat_map(|parsed| &parsed.documents).map(|document| &document.value);
         let first = documents.clone().next().unwrap_or(&Value::Null);

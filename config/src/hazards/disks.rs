@@ -46,6 +46,10 @@ pub fn check(host: &Host, problems: &mut Problems) {
             let cause = "it erases the system that is booting, and the config makes no new root";
             problems.warn_if(is_boot_disk && root.is_none() && !makes_root, Rule::BootDisk, wipes_table, cause);
         } else {
+            if is_boot_disk && !makes_root && partitions.clone().all(|it| !is_root(it)) {
+                // The others start where it ends.
+                partitions.clone().take(1).for_each(|first| check_start(first, problems));
+            }
             let numbers = HashSet::from_iter(partitions.clone().filter_map(|it| it.get("number").value.as_i64()));
             partitions
                 .for_each(|partition| check_partition(partition, &numbers, is_boot_disk && !makes_root, problems));
@@ -79,6 +83,24 @@ fn check_partition(partition: At, listed: &HashSet<i64>, holds_the_system: bool,
         }
         _ => {}
     }
+}
+
+fn is_root(partition: At) -> bool {
+    partition.get("label").text() == "root" || partition.get("number").value == 4
+}
+
+/// On a boot disk whose root is left to grow by itself.
+fn check_start(partition: At, problems: &mut Problems) {
+    let is_new = partition.get("number").value.as_i64().is_none_or(|number| number > 4)
+        && COREOS_PARTITIONS.iter().all(|(known, _)| *known != partition.get("label").text())
+        && partition.get("shouldExist").value != false;
+    let cause = "it leaves root under 8192 MiB; give it a later startMiB, or give root a sizeMiB";
+    problems.warn_if(
+        is_new && partition.get("startMiB").value.as_i64() < Some(SMALLEST_ROOT_MIB),
+        Rule::RootSize,
+        partition,
+        cause,
+    );
 }
 
 fn check_room<'a>(root: At, mut partitions: impl Iterator<Item = At<'a>>, problems: &mut Problems) {

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::image::beneath;
 use super::{Host, Os};
 use crate::finding::shortened;
-use crate::ignition::{PathTree, UNIT_FOLDER, hard_link_target, nodes};
+use crate::ignition::{PathTree, UNIT_FOLDER, link_target, nodes};
 use crate::rule::Rule;
 use crate::schema::{At, Problems, entry_id};
 
@@ -20,12 +20,25 @@ pub fn check(host: &Host, problems: &mut Problems) {
     let mount_points = filesystems.map(|filesystem| filesystem.get("path")).filter(At::is_given);
     mount_points.clone().for_each(|path| check_mount_point(host.os, path, problems));
     let mounted: PathTree<()> = mount_points.map(|path| (path.text(), ())).collect();
+    let is_mounted = |path: &str| mounted.above(path).next().or(mounted.get(path)).is_some();
+
+    for home in host
+        .list("passwd", "users")
+        .filter(|user| !user.get("noCreateHome").is_given() && !user.get("system").is_given())
+        .map(|user| user.get("homeDir"))
+        .filter(|home| home.text().starts_with('/'))
+    {
+        let real = host.os.resolve(home.text());
+        if is_new_top_level(host.os, &real) && host.os.link_on(home.text()).is_none() && !is_mounted(home.text()) {
+            problems.warn(Rule::TopLevelPath, home, new_top_level_cause(&real));
+        }
+    }
 
     let mut by_real_path: HashMap<Cow<str>, &str> = HashMap::new();
     for (list, node) in nodes(host.config.value) {
         let path = node.get("path").text();
         let real = host.os.resolve(path);
-        if mounted.above(path).next().or(mounted.get(path)).is_none() {
+        if !is_mounted(path) {
             check_writable(host.os, list, node, &real, problems);
         }
         if let Some(other) = by_real_path.insert(real, path).filter(|other| *other != path) {
@@ -42,11 +55,11 @@ fn top_level(path: &str) -> &str {
     path.split('/').nth(1).unwrap_or_default()
 }
 
-fn is_new_top_level(os: Os, path: &str) -> bool {
+pub fn is_new_top_level(os: Os, path: &str) -> bool {
     os == Os::Ostree && !OSTREE_TOP_LEVEL.iter().chain(&MOUNTED_OVER).any(|known| *known == top_level(path))
 }
 
-fn new_top_level_cause(path: &str) -> String {
+pub fn new_top_level_cause(path: &str) -> String {
     format!(
         "CoreOS allows nothing new at the top level, such as /{}; use a path under /var or /etc",
         shortened(top_level(path))
@@ -108,7 +121,7 @@ fn check_link_targets(host: &Host, written: &HashMap<Cow<str>, &str>, problems: 
     let units: HashSet<_> = host.list("systemd", "units").map(|unit| unit.get("name").text()).collect();
     for link in host.list("storage", "links") {
         let (target, is_hard) = (link.get("target"), link.get("hard").is_given());
-        let path = hard_link_target(link).unwrap_or_else(|| target.text().to_owned());
+        let path = link_target(link);
         if written.contains_key(&host.os.resolve(&path)) || host.os.has_file(&path) {
             continue;
         }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::Host;
+use super::paths::{is_new_top_level, new_top_level_cause};
 use crate::finding::shortened;
 use crate::ignition::unit_file::{escape_path, setting};
 use crate::ignition::{UNIT_FOLDER, head, path};
@@ -20,7 +21,8 @@ pub fn check(host: &Host, problems: &mut Problems) {
     for unit in host.list("systemd", "units") {
         let name = unit.get("name").text();
         let is_masked = unit.get("mask").is_given() || masked_by_link.contains(name);
-        let cause = "the unit is also masked, so it never runs; remove mask or enabled";
+        let cause =
+            "the unit is both enabled and masked, so it never runs; remove mask, or set enabled: false beside it";
         problems.warn_if(is_masked && unit.get("enabled").is_given(), Rule::MaskedUnit, unit.get("enabled"), cause);
         let texts = [unit].into_iter().chain(unit.get("dropins").items()).map(|part| part.get("contents").text());
         check_name(host, name, unit.get("name"), texts, problems);
@@ -57,5 +59,12 @@ fn check_name<'a>(host: &Host, name: &str, at: At, texts: impl Iterator<Item = &
             at,
             format!("systemd does not mount through a link, and {link} is one on {os}; use {real}"),
         );
+    } else if suffix != "swap" && is_new_top_level(host.os, &path) && !has_filesystem_at(host, &path) {
+        problems.warn(Rule::TopLevelPath, at, new_top_level_cause(&path));
     }
+}
+
+/// That is reported itself.
+fn has_filesystem_at(host: &Host, path: &str) -> bool {
+    host.list("storage", "filesystems").any(|filesystem| filesystem.get("path").text() == path)
 }

@@ -20,7 +20,7 @@ pub use floor::needs;
 pub use merge::merge;
 pub use mode::{has_special_bits, mask_special_bits};
 pub use path::{PathTree, nodes};
-pub use validate::{UNIT_FOLDER, hard_link_target, refuse_duplicates, resources, validate};
+pub use validate::{UNIT_FOLDER, hard_link_target, link_target, refuse_duplicates, resources, validate};
 
 use crate::document;
 use crate::schema::{At, Dialect, Problems, decode};

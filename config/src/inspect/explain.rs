@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::fields::fields;
 use crate::finding::{printable, printable_lines};
 use crate::ignition::Budget;
-use crate::render::Rendered;
-use crate::schema::{Entry, entries, snake_case};
+use crate::render::{Rendered, shown, stated_arguments};
+use crate::schema::{Entry, entries, entry_id, snake_case};
 
 /// A render's MachineConfigs and entries. It displays as lines, with no line feed at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -48,14 +48,18 @@ pub struct EntryView {
     pub dropins: Vec<EntryView>,
 }
 
-/// Every file, directory, link, unit, drop-in, user, group and storage device, with who set it.
+/// Every file, directory, link, unit, drop-in, user, group, storage device and kernel argument, with who set it.
 pub fn explain(rendered: &Rendered) -> Explanation {
+    let arguments = stated_arguments(rendered.config(), rendered.settings()).map(|(kind, argument)| {
+        let winner = rendered.shared_origins().setters(&entry_id(kind, argument)).pop();
+        EntryOrigin { kind, name: shown(argument), winner, overrode: Vec::new() }
+    });
     Explanation {
         rendered: rendered.name().to_owned(),
         sources: (0..rendered.sources().len())
             .map(|position| rendered.shared_origins().known_as(position).to_owned())
             .collect(),
-        entries: entries(rendered.config()).iter().map(|entry| origin(rendered, entry)).collect(),
+        entries: entries(rendered.config()).iter().map(|entry| origin(rendered, entry)).chain(arguments).collect(),
     }
 }
 
@@ -132,7 +136,8 @@ impl fmt::Display for EntryView {
         for (name, value) in &self.fields {
             write!(out, "\n  {}: {}", printable(name), printable(value))?;
         }
-        for (name, text) in &self.contents {
+        let (appended, own): (Vec<_>, Vec<_>) = self.contents.iter().partition(|(name, _)| name.starts_with("append"));
+        for (name, text) in own.into_iter().chain(appended) {
             write!(out, "\n--- {}\n{}", printable(name), printable_lines(text.strip_suffix('\n').unwrap_or(text)))?;
         }
         self.dropins.iter().try_for_each(|dropin| write!(out, "\n{dropin}"))

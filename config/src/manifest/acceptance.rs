@@ -31,8 +31,13 @@ impl Acceptances {
             return Self::default();
         }
         let (mut all, mut waiting, mut open, mut has_begun) = (Vec::new(), Vec::new(), Vec::<Block>::new(), false);
-        let mut comments = 0;
+        let (mut comments, mut scalar_indent) = (0, None);
         for (line, number) in text.lines().zip(1..) {
+            if scalar_indent.is_some_and(|outer| line.trim().is_empty() || line.len() - line.trim_start().len() > outer)
+            {
+                continue;
+            }
+            scalar_indent = block_scalar_indent(line);
             let (content, comment) =
                 line.split_once(MARK).map_or((line, None), |(before, after)| (before, Some(after)));
             if let Some(words) = comment.filter(|_| content.trim_end().ends_with('#') && comments < MAX_PROBLEMS) {
@@ -76,6 +81,15 @@ impl Acceptances {
         };
         finding.is_acceptable() && self.0.iter().any(covers)
     }
+}
+
+/// If the line opens a block scalar, the indent that its text lies beyond.
+fn block_scalar_indent(line: &str) -> Option<usize> {
+    let content = line.split(" #").next().filter(|content| !content.trim_start().starts_with('#'))?;
+    let (before, header) = content.trim_end().rsplit_once(' ')?;
+    let key =
+        if before.trim_end().ends_with(':') { before.trim_start_matches([' ', '-']) } else { before.trim_start() };
+    (header.starts_with(['|', '>']) && header.len() <= 3).then_some(before.len() - key.len())
 }
 
 /// The words up to the first that is no id. The rest is the writer's reason.

@@ -12,7 +12,8 @@ use crate::hazards::{self, Base, Os};
 use crate::ignition::{self, Config, Container, mask_special_bits, needs};
 use crate::manifest::{ControllerConfig, MACHINE_CONFIG, MachineConfig, POOL, Pool, Settings};
 use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION};
-use crate::schema::{Problem, Problems, Step, items, items_mut, remove, text_of};
+use crate::rule::Rule;
+use crate::schema::{At, Problem, Problems, Step, items, items_mut, remove, text_of};
 use crate::spec::Spec;
 
 pub struct Merged<'a> {
@@ -68,7 +69,29 @@ impl<'a> Merged<'a> {
     pub fn hazards(&self, base: Option<&Base>, os: Os) -> Problems {
         let mut problems = Problems::default();
         hazards::check(&self.config, base, os, &mut problems);
+        self.check_inherited_hashes(&mut problems);
         problems
+    }
+
+    /// One on inline contents is checked against them.
+    fn check_inherited_hashes(&self, problems: &mut Problems) {
+        let files = At::root(&self.config).get("storage").get("files").items();
+        let is_doubtful = |contents: &At| {
+            contents.get("verification").get("hash").is_set() && !contents.get("source").text().starts_with("data:")
+        };
+        let doubtful = Vec::from_iter(files.filter(|file| is_doubtful(&file.get("contents"))));
+        let configs = self.members.iter().filter_map(|member| member.config.as_ref()).filter(|_| !doubtful.is_empty());
+        let all = configs.flat_map(|config| items(&config.value["storage"]["files"]));
+        let hashed: HashMap<_, _> = all
+            .filter(|file| file["contents"]["verification"].get("hash").is_some())
+            .map(|file| (text_of(&file["path"]), &file["contents"]["source"]))
+            .collect();
+        for file in doubtful {
+            let source = file.get("contents").get("source");
+            let cause = "it inherits the verification.hash of the source that it replaces; state its own";
+            let is_inherited = hashed.get(file.get("path").text()) != Some(&source.value);
+            problems.warn_if(is_inherited, Rule::InheritedHash, source, cause);
+        }
     }
 
     /// Valid configs can merge into an invalid one.

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 pub use cache::RenderCache;
 pub use origins::Origins;
-pub(crate) use plain_host::kernel_arguments;
+pub(crate) use plain_host::{kernel_arguments, shown, stated_arguments};
 pub use rendered::{Rendered, rendered_pool};
 use renderer::Renderer;
 use selection::Selection;

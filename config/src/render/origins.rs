@@ -8,7 +8,7 @@ use crate::document::Locator;
 use crate::finding::shortened;
 use crate::ignition::needs;
 use crate::manifest::MachineConfig;
-use crate::schema::{Entry, Place, for_each_entry};
+use crate::schema::{Entry, Place, entry_id, for_each_entry};
 use crate::spec::Spec;
 
 /// The MachineConfigs behind a render and its entries. Its paths are relative, so it is the same wherever they lie.
@@ -40,6 +40,10 @@ impl Origins {
             origins.sources.push(member.name().to_owned());
             if !member.settings.kernel_arguments.is_empty() {
                 origins.fields.insert(Place::of_fields(&["kernelArguments", "shouldExist"]).to_string(), position);
+            }
+            let config = member.config.as_ref().map_or(&serde_json::Value::Null, |config| &config.value);
+            for (noun, argument) in super::stated_arguments(config, &member.settings) {
+                origins.entries.entry(entry_id(noun, argument)).or_default().push(position);
             }
             let Some(config) = &member.config else { continue };
             let (mut lines, mut locator) = (BTreeMap::new(), Locator::default());

@@ -8,7 +8,7 @@ use super::Rendered;
 use crate::finding::shortened;
 use crate::hazards::{Base, Os, merges_others};
 use crate::host::state_compression;
-use crate::ignition::{self, Container, UNIT_FOLDER, hard_link_target, nodes};
+use crate::ignition::{self, Container, UNIT_FOLDER, hard_link_target, link_target, nodes};
 use crate::rule::Rule;
 use crate::schema::{At, Problems, items, text_of};
 use crate::spec::Spec;
@@ -146,7 +146,7 @@ pub(super) fn base_of(overlay: &Value, pool: &Rendered, os: Os) -> Base {
     let (index, config) = (pool.entry_index(), pool.config());
     let mut positions = BTreeSet::<Position>::new();
     for (_, node) in nodes(overlay) {
-        let target = hard_link_target(node).unwrap_or_else(|| node.get("target").text().to_owned());
+        let target = link_target(node);
         for path in [node.get("path").text(), &target].into_iter().flat_map(|path| os.spellings(path)) {
             let with_parents = path.match_indices('/').map(|(end, _)| &path[..end]).chain([&*path]);
             positions.extend(with_parents.filter_map(|path| index.nodes.get(path)));
@@ -159,7 +159,7 @@ pub(super) fn base_of(overlay: &Value, pool: &Rendered, os: Os) -> Base {
     }
     let linked = items(&overlay["storage"]["links"]).iter().flat_map(|link| [&link["path"], &link["target"]]);
     let names = items(&overlay["systemd"]["units"]).iter().map(|unit| text_of(&unit["name"]));
-    let names = names.chain(linked.filter_map(|path| text_of(path).strip_prefix(UNIT_FOLDER)));
+    let names = names.chain(linked.filter_map(|path| text_of(path).rsplit('/').next()));
     let units = BTreeSet::from_iter(names.filter_map(|name| index.units.get(name)));
     entries["systemd"]["units"] =
         units.into_iter().map(|position| config["systemd"]["units"][position].clone()).collect();

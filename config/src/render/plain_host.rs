@@ -50,8 +50,18 @@ fn words(settings: &Settings) -> impl Iterator<Item = &str> {
     split.filter(|word| !word.is_empty())
 }
 
+/// Each kernel argument that is asked for or against, with the noun that `explain` gives it.
+pub fn stated_arguments<'a>(
+    config: &'a Value,
+    settings: &'a Settings,
+) -> impl Iterator<Item = (&'static str, &'a str)> {
+    let listed = |list: &str| items(&config["kernelArguments"][list]).iter().map(text_of);
+    let wanted = listed("shouldExist").chain(words(settings)).map(|argument| ("kernel argument", argument));
+    wanted.chain(listed("shouldNotExist").map(|argument| ("no kernel argument", argument)))
+}
+
 /// A value longer than a count or a size could be a URL with credentials, or a password.
-fn shown(argument: &str) -> String {
+pub fn shown(argument: &str) -> String {
     let (key, value) = argument.split_once('=').unwrap_or((argument, ""));
     let harmless = value.len() <= 4 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
     match quoted_word(key).strip_suffix('"') {

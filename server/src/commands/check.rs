@@ -54,6 +54,10 @@ pub fn run(args: &Args) -> Result<()> {
         GlobSet::new(args.exclude.iter().map(|glob| Glob::new(bare(glob.glob()))).collect::<Result<Vec<_>, _>>()?)?;
     let scan = read_repository(&paths, args.files.dir(), &|path| is_excluded(path, &globs));
     let piped = (!dashes.is_empty()).then(|| read_standard_input(args.files.dir()));
+    ensure!(
+        !piped.as_ref().is_some_and(SourceFile::is_empty),
+        "standard input is empty; did the command before | fail?"
+    );
     let files = Vec::from_iter(scan.files().map(|(_, file)| file).chain(&piped));
     ensure!(!files.is_empty() || !globs.is_empty(), "there is no .bu, .ign, .yaml or .json file to check");
 
@@ -98,8 +102,7 @@ fn summary(files: &FileCounts, errors: usize, warnings: usize) -> String {
     let remarks = [
         (files.passed_over > 0)
             .then(|| format!("{} passed over, as not ours or not whole", counted(files.passed_over, "file"))),
-        (files.not_served > 0)
-            .then(|| format!("{} not served, as no pool or host takes it", counted(files.not_served, "file"))),
+        (files.not_served > 0).then(|| format!("{} not served by any pool or host", counted(files.not_served, "file"))),
         (files.groups > 1).then(|| format!("checked as {} separate clusters", files.groups)),
     ];
     let tally = format!(

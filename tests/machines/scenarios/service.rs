@@ -52,10 +52,11 @@ fn the_image_runs_under_podman() {
     );
     assert_eq!(host.run("journalctl -qg 'INFO [l]istening' | wc -l"), "1");
 
-    // With the image's own user, entry point and state directory, which holds nothing but this static binary.
+    // With the image's own user, entry point and state directory, which holds nothing but this static binary. Podman
+    // must not know that this shell is a service, or the container would be stopped with it.
     host.run(&format!(
         "cp -r /etc/machine-config-server/bootstrap/manifests /srv/manifests; chmod -R a+rX /srv/manifests
-         podman run --detach --name plain --network host --volume /srv/manifests:/manifests:ro {IMAGE} \
+         env -u INVOCATION_ID podman run --detach --name plain --network host --volume /srv/manifests:/manifests:ro {IMAGE} \
              bootstrap --manifest-dir /manifests --secure-port 8443 --advertise api.example.test"
     ));
     host.until("podman logs plain 2>&1 | grep listening");

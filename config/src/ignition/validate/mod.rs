@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 pub use luks::PINS_BEFORE_3_6;
-pub use nodes::hard_link_target;
+pub use nodes::{hard_link_target, link_target};
 pub use resource::{first_spec_of_scheme, resources};
 pub use units::UNIT_FOLDER;
 

@@ -55,3 +55,11 @@ pub fn hard_link_target(link: At) -> Option<String> {
     let base = if target.starts_with('/') { "" } else { link.get("path").text() };
     link.get("hard").is_given().then(|| path::clean(&format!("{base}/{target}")))
 }
+
+/// The same for a link of either kind. It is empty for any other node.
+pub fn link_target(link: At) -> String {
+    hard_link_target(link).unwrap_or_else(|| match link.get("target").text() {
+        absolute if absolute.is_empty() || absolute.starts_with('/') => absolute.to_owned(),
+        relative => path::clean(&format!("{}/../{relative}", link.get("path").text())),
+    })
+}

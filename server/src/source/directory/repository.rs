@@ -3,12 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use mcs_config::Folder;
+use walkdir::{DirEntry, WalkDir};
+
 use super::scan::{Root, Scan, top_of_folders};
 use super::walk::{Found, Walk, has_our_extension};
 
 pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded: &dyn Fn(&Path) -> bool) -> Scan {
     let (mut tops, mut dead_links) = (BTreeSet::new(), BTreeSet::new());
-    let paths = Vec::from_iter(paths.iter().filter(|path| !is_excluded(path)));
+    let wholes = paths.iter().filter(|path| !is_excluded(path)).map(|path| whole_of(path).unwrap_or(path).to_owned());
+    let wholes = BTreeSet::from_iter(wholes);
+    let paths = Vec::from_iter(&wholes);
     for path in &paths {
         let (mut walk, mut own, mut dead) = (Walk::new(path), BTreeSet::new(), Vec::new());
         while let Some(found) = walk.next(is_excluded) {
@@ -32,4 +37,14 @@ pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded:
     let is_elsewhere = |path: &Path| is_excluded(path) || tops.contains(path) || dead_links.contains(path);
     let roots = paths.into_iter().chain(&tops).map(|path| Root { path, files_dir, is_excluded: &is_elsewhere });
     Scan::new(&Vec::from_iter(roots), [].into_iter(), &Scan::default())
+}
+
+/// The server's directory whose folder it is or lies in. What a part means depends on the rest.
+fn whole_of(path: &Path) -> Option<&Path> {
+    let folder = path.ancestors().take(3).filter(|dir| Folder::TOPS.iter().any(|top| dir.ends_with(top))).last()?;
+    let top = folder.parent().map(|top| if top.as_os_str().is_empty() { Path::new(".") } else { top })?;
+    let is_part = path.is_dir() || (path.is_file() && top_of_folders(path).is_some() && has_our_extension(path));
+    let is_pools = |file: DirEntry| file.path().extension().is_some_and(|it| it == "bu" || it == "ign");
+    let has_pools = || WalkDir::new(top.join("pools")).min_depth(2).max_depth(2).into_iter().flatten().any(is_pools);
+    (is_part && has_pools()).then_some(top)
 }

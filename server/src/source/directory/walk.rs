@@ -1,12 +1,15 @@
 //! Lists the files of a directory that may be ours.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use mcs_config::{EXTENSIONS, Folder};
 use walkdir::{DirEntry, WalkDir};
 
 use super::stamp::Stamp;
+
+const HEAD_BYTES: u64 = 4096;
 
 pub enum Found {
     Folder(Stamp),
@@ -53,7 +56,7 @@ impl Walk {
                 None
             } else if is_folder {
                 stamp().map(Found::Folder)
-            } else if is_root || (!is_hidden(path) && has_our_extension(path)) {
+            } else if is_root || (!is_hidden(path) && (has_our_extension(path) || self.is_misnamed(&entry))) {
                 Some(Found::File(entry.into_path()))
             } else if is_hidden(path) || has_our_extension(&path.with_extension("")) {
                 // Such as `worker.yaml.part`.
@@ -65,6 +68,20 @@ impl Walk {
                 return found;
             }
         }
+    }
+
+    /// Butane in a folder under another extension, such as `ssh.bu.txt`. It is read only to be reported.
+    fn is_misnamed(&self, entry: &DirEntry) -> bool {
+        let (path, mut head) = (entry.path(), Vec::new());
+        let extension = path.extension().unwrap_or_default().to_string_lossy();
+        // A longer one is a copy's or a backup's, as in `.part` and `.orig`.
+        extension.len() <= 3
+            && !["bak", "md", "new", "off", "old", "tmp"].contains(&&*extension)
+            && !extension.ends_with('~')
+            && entry.file_type().is_file()
+            && path.strip_prefix(&self.root).ok().and_then(Path::to_str).and_then(Folder::of).is_some()
+            && File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
+            && head.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"variant:"))
     }
 }
 
