@@ -18,6 +18,7 @@ mod suites {
     mod follow;
     mod handoff;
     mod hazards;
+    mod hosts;
     mod http;
     mod joining;
     mod keys;
@@ -32,6 +33,7 @@ mod suites {
     mod probe;
     mod read_only;
     mod released;
+    mod secrets;
     mod tls;
     mod webhook;
 }

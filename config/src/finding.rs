@@ -140,7 +140,7 @@ pub(crate) fn quoted_word(word: &str) -> String {
 }
 
 /// The first few names, and how many more there are.
-pub(crate) fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+pub fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 8;
     let more = names.len().saturating_sub(SHOWN);
     let shown = names.take(SHOWN).map(shortened).collect::<Vec<_>>().join(", ");

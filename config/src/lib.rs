@@ -20,30 +20,37 @@ mod names;
 mod render;
 mod rule;
 mod schema;
+mod secret;
 mod source_map;
 mod spec;
 mod target;
+mod template;
 
 pub use accept::{Accepted, negotiate};
 pub use butane::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, Translation, TreeNode, translate};
-pub use directory::{EXTENSIONS, Folder, SourceFile, as_manifest, assemble, cluster_objects, is_butane};
+pub use directory::{
+    EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane, set_with_hosts,
+};
 pub use document::{parse_documents, to_yaml};
-pub use finding::{Finding, Findings, Severity, distinct, printable};
+pub use finding::{Finding, Findings, Severity, distinct, listed, printable};
 pub use host::{AddedFile, AddedUnit, Additions, HostConfig, Inexpressible, compose, compose_overlay};
 pub use ignition::{DataUrlError, data_url, decode_data_url};
 pub use inspect::{
     Change, Comparable, Difference, EntryOrigin, EntryView, Explanation, FieldChange, FileCounts, PoolReport, Report,
-    check, check_files, check_merge, diff, explain, explain_entry,
+    check, check_files, check_merge, diff, diff_hosts, explain, explain_entry,
 };
-pub use limits::MAX_FILE_BYTES;
-pub use manifest::{ControllerConfig, Object, Pool, Snapshot, is_rendered, mark_as_set};
+pub use limits::{MAX_FILE_BYTES, MAX_SECRET_BYTES};
+pub use manifest::{ControllerConfig, Host, HostSpec, Object, Pool, Snapshot, is_rendered, mark_as_set};
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, NEEDS_CONTROLLER_ANNOTATION,
-    PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, SET_LABEL, is_valid_name, pool_of_render,
+    OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION,
+    is_valid_name, pool_of_render,
 };
 pub use render::{
-    Origins, Overlay, Purpose, RenderCache, Rendered, Renders, render, render_or_read, render_role, rendered_pool,
+    Declared, Origins, Overlay, Packer, Purpose, RenderCache, Rendered, Renders, Unreadable, render, render_or_read,
+    render_role, rendered_pool,
 };
 pub use rule::Rule;
+pub use secret::{SecretLookup, SecretName, SecretValue, SecretValues};
 pub use spec::Spec;
 pub use target::Target;

@@ -14,3 +14,9 @@ pub(crate) const ETCD_OBJECT_BYTES: u64 = 3 * MIB / 2;
 pub(crate) const LONGEST_PATH_BYTES: usize = 4096;
 /// For one pass over one config. A finding is much larger than the mistake that causes it.
 pub(crate) const MAX_PROBLEMS: usize = 1000;
+/// In one table.
+pub(crate) const MAX_HOSTS: usize = 100_000;
+/// In a cluster it is an annotation, of which `kubectl apply` keeps a copy, and those have 256 KiB together.
+pub(crate) const MAX_TEMPLATE_BYTES: usize = 100 << 10;
+/// As in Kubernetes.
+pub const MAX_SECRET_BYTES: u64 = MIB;

@@ -2,6 +2,12 @@
 
 /// The API group of MachineConfig, MachineConfigPool and ControllerConfig.
 pub const API_GROUP: &str = "machineconfiguration.openshift.io";
+/// The API group of our own kinds.
+pub const OWN_API_GROUP: &str = "machine-config-server.internal";
+/// On a Secret, with the value `true`: configs may use its keys.
+pub const SERVE_LABEL: &str = "machine-config-server/serve";
+/// On a MachineConfig that stands for a `*.host.bu` file: that file's text.
+pub const TEMPLATE_ANNOTATION: &str = "machine-config-server/template";
 /// The label by which pools usually select MachineConfigs.
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 /// The label that makes a MachineConfig one host's overlay.
@@ -35,6 +41,7 @@ pub const CONTROL_PLANE_POOL: &str = "master";
 /// A pool's render is named this, the pool, a hyphen and a hash.
 pub(crate) const RENDER_PREFIX: &str = "rendered-";
 pub(crate) const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
+pub(crate) const HOST_API_VERSION: &str = "machine-config-server.internal/v1";
 pub(crate) const GENERATED_BY_ANNOTATION: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
 pub(crate) const NAME_RULE: &str = "a name is at most 253 lower-case letters, digits, hyphens and dots, \
                                     with a letter or digit at each end and around each dot";

@@ -42,6 +42,12 @@ pub enum Rule {
     OverlayOverride,
     OverlayConflict,
 
+    // Hosts and secrets
+    HostField,
+    DuplicateHardware,
+    Template,
+    Secret,
+
     // Ignition's and Butane's own warnings
     Mode,
     EmptySource,

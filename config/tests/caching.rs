@@ -53,8 +53,7 @@ fn an_edit_renders_only_what_it_touches() {
         |text| cache.render(&snapshot(&[pool("worker"), files("base", &[]), overlay("a", "same"), overlay("b", text)]));
     let (before, after) = (render("before"), render("after"));
     let is_shared = |host: &str| {
-        let [before, after] =
-            [&before, &after].map(|renders| renders.overlays[host].as_ref().unwrap().rendered.object());
+        let [before, after] = [&before, &after].map(|renders| renders.overlays[host].as_ref().unwrap().sha256());
         std::ptr::eq(before, after)
     };
     assert_eq!([is_shared("a"), is_shared("b")], [true, false]);

@@ -35,7 +35,12 @@ fn the_order_is_common_then_the_pool_then_the_host_and_within_each_by_name() {
     ];
     let renders = Files(&files).renders();
     assert_eq!(said(&renders.findings), "");
-    let host = renders.overlays["node-1"].as_ref().unwrap().rendered.over(renders.pools["worker"].as_ref().unwrap());
+    let host = renders.overlays["node-1"]
+        .as_ref()
+        .unwrap()
+        .rendered()
+        .unwrap()
+        .over(renders.pools["worker"].as_ref().unwrap());
     let expected = "file /etc/motd: hosts/node-1/00.bu:5 (overrides common/99-last.bu:5, pools/worker/00-first.yaml:5, 50-manifest, pools/worker/70.ign:1)";
     assert_eq!(
         (explain(&host).entries[0].to_string().as_str(), text_at(&host, "/etc/motd").as_str()),
@@ -192,7 +197,7 @@ fn the_plain_objects_render_to_the_directorys_names() {
     let names = |it: &Renders| {
         [
             it.pools["a"].as_ref().unwrap().name().to_owned(),
-            it.overlays["h"].as_ref().unwrap().rendered.name().to_owned(),
+            it.overlays["h"].as_ref().unwrap().rendered().unwrap().name().to_owned(),
         ]
     };
     assert_eq!((names(&again), said(&again.findings)), (names(&renders), String::new()));

@@ -25,8 +25,9 @@ fn a_hosts_overlays_merge_by_name_and_leave_the_pool_alone() {
     let renders = renders(&[shared(), overlay("b", &[file("/etc/a", "b")]), overlay("a", &[file("/etc/a", "a")])]);
     assert_eq!(renders.findings, []);
     assert_eq!(renders.pools["worker"].as_ref().unwrap().name(), rendered(&[shared()]).name());
-    let Overlay { host, pool, rendered } = renders.overlays["node-1"].clone().unwrap();
-    assert_eq!((host.as_str(), pool.as_deref()), ("node-1", Some("worker")));
+    let overlay = renders.overlays["node-1"].clone().unwrap();
+    let rendered = overlay.rendered().unwrap();
+    assert_eq!((overlay.pool(), overlay.declared()), (Some("worker"), None));
     assert_eq!(Comparable::from_rendered(&rendered).file_contents("/etc/a").unwrap(), b"b");
 }
 
@@ -38,7 +39,9 @@ fn overriding_a_pools_file_warns_and_cannot_inherit_its_compression() {
             said(&renders.findings),
             &["warning: MachineConfig a: file /etc/dir/shared", "overrides", "worker"],
         );
-        let host = compose_overlay(&renders.overlays["node-1"].as_ref().unwrap().rendered).unwrap();
+        let host =
+            compose_overlay(&renders.overlays["node-1"].as_ref().unwrap().rendered().unwrap(), &Additions::default())
+                .unwrap();
         body(&host, Spec::V3_2)["storage"]["files"].clone()
     };
     assert_eq!(serve(file("/etc/dir/shared", "own"))[0]["contents"]["compression"], "");
@@ -98,7 +101,7 @@ fn entries_that_are_valid_apart_and_invalid_once_the_host_merges_them_are_refuse
         let others = [pool("master"), of_role("master", "other", json!({}))];
         let renders = renders(&[objects.as_slice(), &others].concat());
         assert_says(said(&renders.findings), &["warning: MachineConfig own", cause]);
-        let overlay = &renders.overlays["node-1"].as_ref().unwrap().rendered;
+        let overlay = &renders.overlays["node-1"].as_ref().unwrap().rendered().unwrap();
         let fits = |name: &str| overlay.conflict_with(renders.pools[name].as_ref().unwrap(), name).is_none();
         assert_eq!([fits("worker"), fits("master")], [false, true]);
     }

@@ -144,9 +144,11 @@ impl LocalFiles for Files<'_> {
 }
 
 impl Files<'_> {
-    fn sources(self) -> Vec<SourceFile> {
-        let ours =
-            self.0.iter().filter(|(path, _)| EXTENSIONS.iter().any(|known| path.ends_with(&format!(".{known}"))));
+    pub fn sources(self) -> Vec<SourceFile> {
+        let ours = self
+            .0
+            .iter()
+            .filter(|(path, _)| EXTENSIONS.iter().chain(&["csv"]).any(|known| path.ends_with(&format!(".{known}"))));
         ours.map(|(path, text)| SourceFile::read(path, path, text.as_bytes(), &mut { self })).collect()
     }
 
@@ -159,7 +161,7 @@ impl Files<'_> {
     }
 
     pub fn check(self) -> Report {
-        check_files(&Vec::from_iter(&self.sources()))
+        check_files(&Vec::from_iter(&self.sources()), None)
     }
 }
 

@@ -28,7 +28,7 @@ fn published(objects: &[Value]) -> Vec<String> {
     let latest =
         BTreeMap::from_iter(objects.iter().map(|object| (object["metadata"]["name"].to_string(), object.clone())));
     let renders = render(&snapshot(&Vec::from_iter(latest.into_values())), Purpose::Serve);
-    let overlays = renders.overlays.into_values().flatten().map(|overlay| overlay.rendered);
+    let overlays = renders.overlays.into_values().flatten().map(|overlay| overlay.rendered().unwrap());
     renders.pools.into_values().flatten().chain(overlays).map(|rendered| rendered.name().to_owned()).collect()
 }
 

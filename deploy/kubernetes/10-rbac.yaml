@@ -50,6 +50,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - machine-config-server.internal
+  resources:
+  - hosts
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - admissionregistration.k8s.io
   resources:
   - validatingwebhookconfigurations
@@ -152,6 +160,13 @@ rules:
   resources:
   - secrets
   verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
   - create
 - apiGroups:
   - ""
@@ -161,8 +176,6 @@ rules:
   - secrets
   verbs:
   - get
-  - list
-  - watch
   - update
 - apiGroups:
   - ""

@@ -24,6 +24,10 @@ mod pki;
 mod platform;
 mod protocol;
 
+/// Rendering is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     commands::main()
 }

@@ -79,7 +79,9 @@ impl Store {
         archive.handoff.iter().try_for_each(|state| batch.put(HANDOFF_KEY.to_owned(), state))?;
         self.with(|contents| {
             contents.prepare_commit(&self.directory)?;
-            archive.values.iter().try_for_each(|(digest, value)| contents.table.put_blob(digest, value))?;
+            let mut named = index.digests().filter_map(|digest| archive.values.get_key_value(digest));
+            named.try_for_each(|(digest, value)| contents.table.put_blob(digest, value))?;
+            drop(named);
             contents.index = index;
             contents.add_records(&archive.records, &archive.fetched)?;
             contents.commit(batch, &self.directory)

@@ -2,11 +2,14 @@
 //!
 //! sled moves a large value into a file of its own, which it never syncs and is slow to delete.
 
+use std::collections::hash_map::Entry;
 use std::io::{Read, Write};
 
 use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use hex::FromHex;
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict, uncompressed_size};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -15,18 +18,27 @@ use crate::table::Table;
 
 const PREFIX: &str = "blob/";
 const CHUNK_BYTES: usize = 4096;
+/// No deflate stream starts so.
+const DIFFERENCE_MARK: u8 = 0xff;
+const BASES_KEPT: usize = 256;
 
-/// The hex SHA-256 of a value.
+/// The SHA-256 of a value. It is stored in hex.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Digest(String);
+pub struct Digest(#[serde(with = "hex")] [u8; 32]);
+
+impl From<[u8; 32]> for Digest {
+    fn from(sha256: [u8; 32]) -> Self {
+        Self(sha256)
+    }
+}
 
 impl Digest {
     pub fn of(value: &str) -> Self {
-        Self(hex::encode(Sha256::digest(value)))
+        Self(Sha256::digest(value).into())
     }
 
     fn prefix(&self) -> String {
-        format!("{PREFIX}{}/", self.0)
+        format!("{PREFIX}{}/", hex::encode(self.0))
     }
 }
 
@@ -35,21 +47,52 @@ impl Table {
         let encoder = self.encoder.get_or_insert_with(|| DeflateEncoder::new(Vec::new(), Compression::new(3)));
         encoder.write_all(value.as_bytes())?;
         let compressed = encoder.reset(Vec::new())?;
-        let (prefix, mut chunks) = (digest.prefix(), compressed.chunks(CHUNK_BYTES).enumerate());
+        self.put_chunks(digest, &compressed)
+    }
+
+    /// As what it has beyond another blob, which must itself be whole and must be kept. Thousands of hosts share a template.
+    pub fn put_difference(&mut self, digest: &Digest, value: &str, base: (&Digest, &str)) -> Result<(), Error> {
+        let difference = compress_prepend_size_with_dict(value.as_bytes(), base.1.as_bytes());
+        self.put_chunks(digest, &[&[DIFFERENCE_MARK][..], &base.0.0, &difference].concat())
+    }
+
+    fn put_chunks(&mut self, digest: &Digest, bytes: &[u8]) -> Result<(), Error> {
+        let (prefix, mut chunks) = (digest.prefix(), bytes.chunks(CHUNK_BYTES).enumerate());
         chunks.try_for_each(|(index, chunk)| self.set(format!("{prefix}{index:08x}"), Some(chunk.to_vec())))
     }
 
     pub fn get_blob(&self, digest: &Digest) -> Result<String, Error> {
-        let mut compressed = Vec::new();
+        self.get_blob_and_base(digest).map(|(value, _)| value)
+    }
+
+    pub fn get_blob_and_base(&self, digest: &Digest) -> Result<(String, Option<Digest>), Error> {
+        let stored = self.chunks_of(digest)?;
+        let Some((base, difference)) = stored.strip_prefix(&[DIFFERENCE_MARK]).and_then(<[u8]>::split_first_chunk)
+        else {
+            return Ok((verified(digest, inflated(&stored))?, None));
+        };
+        let (base, mut known) = (Digest(*base), self.bases.borrow_mut());
+        if known.len() >= BASES_KEPT {
+            known.clear();
+        }
+        let text = match known.entry(base.clone()) {
+            Entry::Occupied(text) => text.into_mut(),
+            Entry::Vacant(place) => place.insert(verified(&base, inflated(&self.chunks_of(&base)?))?),
+        };
+        // A damaged length must not be allocated.
+        let is_plausible = uncompressed_size(difference).is_ok_and(|(length, _)| length <= 2 * text.len());
+        let bytes =
+            is_plausible.then(|| decompress_size_prepended_with_dict(difference, text.as_bytes()).ok()).flatten();
+        Ok((verified(digest, bytes.and_then(|bytes| String::from_utf8(bytes).ok()))?, Some(base)))
+    }
+
+    fn chunks_of(&self, digest: &Digest) -> Result<Vec<u8>, Error> {
+        let mut stored = Vec::new();
         self.scan(&digest.prefix(), |_, chunk| {
-            compressed.extend_from_slice(chunk);
+            stored.extend_from_slice(chunk);
             Ok(())
         })?;
-        let mut value = String::new();
-        match DeflateDecoder::new(compressed.as_slice()).read_to_string(&mut value) {
-            Ok(_) if Digest::of(&value) == *digest => Ok(value),
-            _ => Err(Error::Damaged(format!("value {} is missing or fails its checksum", digest.0))),
-        }
+        Ok(stored)
     }
 
     pub fn remove_blob(&mut self, digest: &Digest) -> Result<(), Error> {
@@ -57,7 +100,19 @@ impl Table {
     }
 
     pub fn remove_blobs_except(&mut self, is_used: impl Fn(&Digest) -> bool) -> Result<(), Error> {
-        let is_unused = |key: &String| !key.split('/').nth(1).is_some_and(|hex| is_used(&Digest(hex.to_owned())));
+        let is_unused = |key: &String| {
+            !key.split('/').nth(1).and_then(|hex| FromHex::from_hex(hex).ok()).is_some_and(|it| is_used(&Digest(it)))
+        };
         self.keys(PREFIX)?.into_iter().filter(is_unused).try_for_each(|key| self.set(key, None))
     }
+}
+
+fn inflated(stored: &[u8]) -> Option<String> {
+    let mut value = String::new();
+    DeflateDecoder::new(stored).read_to_string(&mut value).ok().map(|_| value)
+}
+
+fn verified(digest: &Digest, value: Option<String>) -> Result<String, Error> {
+    let damaged = || Error::Damaged(format!("value {} is missing or fails its checksum", hex::encode(digest.0)));
+    value.filter(|value| Digest::of(value) == *digest).ok_or_else(damaged)
 }

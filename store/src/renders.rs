@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
+use crate::database::Database;
 use crate::table::Table;
 use crate::{Digest, Error, Store};
 
@@ -56,6 +57,8 @@ pub struct Publication<'a> {
     pub served: BTreeMap<String, &'a Served>,
     /// The config and the additions at a path. It is asked only for what the store lacks.
     pub values: &'a dyn Fn(&str) -> [String; 2],
+    /// A text that the config at a path is nearly the same as, and others too.
+    pub base: &'a dyn Fn(&str) -> Option<&'a str>,
 }
 
 /// Every key but the blobs and the records, as last committed.
@@ -68,8 +71,10 @@ pub(crate) struct Index {
     pub history: BTreeMap<String, BTreeMap<u64, Revision>>,
     /// When a host last fetched each render, by name, in Unix seconds.
     pub fetched: BTreeMap<String, i64>,
-    /// How many keys name each blob.
+    /// How many keys name each blob, and blobs have it as their base.
     references: HashMap<Digest, usize>,
+    /// For each blob that is stored as a difference.
+    bases: HashMap<Digest, Digest>,
 }
 
 impl Store {
@@ -123,12 +128,10 @@ impl Store {
             for (path, served) in &changed {
                 let digests = [&served.config, &served.additions];
                 if digests.iter().any(|digest| !contents.index.references.contains_key(digest)) {
-                    for (digest, value) in digests.into_iter().zip((publication.values)(path)) {
-                        if let Entry::Vacant(unknown) = contents.index.references.entry(digest.clone()) {
-                            contents.table.put_blob(digest, &value)?;
-                            unknown.insert(0);
-                        }
-                    }
+                    let ([config, additions], Database { index, table, .. }) =
+                        ((publication.values)(path), &mut *contents);
+                    index.add_blob(table, &served.config, &config, (publication.base)(path))?;
+                    index.add_blob(table, &served.additions, &additions, None)?;
                 }
             }
             contents.table.flush()?;
@@ -167,13 +170,40 @@ impl Index {
         for digest in in_service.chain(index.history.values().flat_map(BTreeMap::values).map(|old| &old.config)) {
             *index.references.entry(digest.clone()).or_default() += 1;
         }
-        index.digests().try_for_each(|digest| table.get_blob(digest).map(drop))?;
+        for digest in Vec::from_iter(index.digests().cloned()) {
+            if let (_, Some(base)) = table.get_blob_and_base(&digest)? {
+                index.note_base(digest, base);
+            }
+        }
         table.remove_blobs_except(|digest| index.references.contains_key(digest))?;
         Ok(index)
     }
 
     pub fn digests(&self) -> impl Iterator<Item = &Digest> {
         self.references.keys()
+    }
+
+    /// Unless it is there already. No key names it yet.
+    fn add_blob(&mut self, table: &mut Table, digest: &Digest, value: &str, base: Option<&str>) -> Result<(), Error> {
+        if self.references.contains_key(digest) {
+            return Ok(());
+        }
+        let base = base.filter(|base| value.len() <= 2 * base.len()).map(|base| (Digest::of(base), base));
+        match base.filter(|(base, _)| base != digest && !self.bases.contains_key(base)) {
+            Some((base, text)) => {
+                self.add_blob(table, &base, text, None)?;
+                table.put_difference(digest, value, (&base, text))?;
+                self.note_base(digest.clone(), base);
+            }
+            None => table.put_blob(digest, value)?,
+        }
+        self.references.insert(digest.clone(), 0);
+        Ok(())
+    }
+
+    fn note_base(&mut self, digest: Digest, base: Digest) {
+        *self.references.entry(base.clone()).or_default() += 1;
+        self.bases.insert(digest, base);
     }
 
     /// Returns the blobs that nothing names any more.
@@ -183,6 +213,10 @@ impl Index {
             *count.get_mut() -= 1;
             *count.get() == 0 && count.remove() == 0
         });
+        let bases = Vec::from_iter(digests.iter().filter_map(|digest| self.bases.remove(digest)));
+        if !bases.is_empty() {
+            digests.extend(self.release(bases));
+        }
         digests
     }
 }

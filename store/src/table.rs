@@ -1,7 +1,7 @@
 //! Keys and values, in sled or in memory.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use flate2::write::DeflateEncoder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Error;
+use crate::{Digest, Error};
 
 /// Requests are answered from memory, so the cache only has to cover a publish.
 const CACHE_BYTES: u64 = 1 << 20;
@@ -20,6 +20,8 @@ pub(crate) struct Table {
     writes: u64,
     /// Kept, because a new one for each blob fragments the heap by 80 KB.
     pub encoder: Option<DeflateEncoder<Vec<u8>>>,
+    /// Some of the blobs that others are differences from.
+    pub bases: RefCell<HashMap<Digest, String>>,
 }
 
 enum Backend {
@@ -35,7 +37,13 @@ impl Table {
     }
 
     pub fn in_memory() -> Self {
-        Self { backend: Backend::Memory(BTreeMap::new()), has_failed: Cell::new(false), writes: 0, encoder: None }
+        Self {
+            backend: Backend::Memory(BTreeMap::new()),
+            has_failed: Cell::new(false),
+            writes: 0,
+            encoder: None,
+            bases: RefCell::default(),
+        }
     }
 
     pub fn is_on_disk(&self) -> bool {

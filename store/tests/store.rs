@@ -30,6 +30,7 @@ fn publish_all(store: &Store, names: &[(&str, &str)], pinned: bool, now: i64) ->
             asked.borrow_mut().push(path.to_owned());
             texts(path)
         },
+        base: &|path| path.starts_with("/hosts/").then_some("config of the first host"),
     };
     store.publish(&publication, now).unwrap().then(|| asked.take())
 }
@@ -175,4 +176,28 @@ fn a_publish_stores_only_what_changed_and_keeps_what_two_paths_share() {
     let copy = copy_of(dir.path());
     assert_eq!(Store::open(copy.path()).unwrap().export().unwrap(), store.export().unwrap());
     assert_eq!((store.history(|_| true).unwrap().len(), store.inputs().unwrap().len()), (1, 1));
+}
+
+#[test]
+fn an_overlay_outlasts_the_one_that_it_is_stored_as_a_difference_from() {
+    let (dir, later) = (tempfile::tempdir().unwrap(), 2 * KEPT_AFTER_FETCH_SECS);
+    let blobs =
+        |store: &Store| serde_json::to_value(store.export().unwrap()).unwrap()["values"].as_object().unwrap().len();
+    let store = Store::open(dir.path()).unwrap();
+    publish_all(&store, &[("/hosts/a", "a"), ("/hosts/b", "the first host")], false, 0);
+    publish_all(&store, &[("/hosts/a", "a")], false, later);
+    drop(store);
+
+    let store = Store::open(dir.path()).unwrap();
+    let restored_dir = tempfile::tempdir().unwrap();
+    let restored = Store::open(restored_dir.path()).unwrap();
+    restored.import(store.export().unwrap()).unwrap();
+    for (store, count) in [(&store, 3), (&restored, 2)] {
+        assert_eq!(
+            (store.read(&store.served().unwrap()["/hosts/a"].config).unwrap(), blobs(store)),
+            ("config of a".into(), count)
+        );
+        publish(store, "pool", false, later);
+        assert_eq!(blobs(store), 2);
+    }
 }

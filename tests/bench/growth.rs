@@ -38,7 +38,7 @@ pub fn run(_: &Workload) {
             fill(&site, what, count);
             let measure = |round| {
                 let_settle();
-                let (server, seconds) = to_first_config(&site, "master");
+                let (server, seconds) = to_first_config(&site, "master", "");
                 let peak = megabytes(server.id(), "VmHWM");
                 drop(server);
                 std::fs::rename(site.path("state"), site.path(&format!("used-{round}"))).unwrap();

@@ -17,6 +17,7 @@ mod storm;
 #[allow(dead_code)]
 #[path = "../support/mod.rs"]
 mod support;
+mod table;
 
 use std::path::PathBuf;
 
@@ -51,12 +52,13 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 8] = [
+    let parts: [(&str, Part); 9] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
         ("growth", growth::run),
         ("edit", growth::edits),
+        ("table", table::run),
         ("butane", butane::run),
         ("store", store::run),
         ("cluster", cluster::run),

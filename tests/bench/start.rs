@@ -14,9 +14,9 @@ pub fn let_settle() {
     std::thread::sleep(std::time::Duration::from_millis(400));
 }
 
-pub fn to_first_config(site: &Site, pool: &str) -> (Server, f64) {
+pub fn to_first_config(site: &Site, pool: &str, flags: &str) -> (Server, f64) {
     let started = Instant::now();
-    let server = site.serve("");
+    let server = site.serve(flags);
     assert_eq!(site.pool_pointer(pool).fetch().status, 200);
     (server, started.elapsed().as_secs_f64())
 }
@@ -26,7 +26,7 @@ pub fn run(workload: &Workload) {
     let_settle();
     for name in ["first start", "restart"] {
         let measure = |site| {
-            let (server, seconds) = to_first_config(site, &workload.pool);
+            let (server, seconds) = to_first_config(site, &workload.pool, "");
             let_settle();
             (seconds, megabytes(server.id(), "VmRSS"))
         };

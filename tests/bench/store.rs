@@ -26,6 +26,7 @@ pub fn run(workload: &Workload) {
             inputs: &Default::default(),
             served: [(path.clone(), &served)].into(),
             values: &|_| [config.clone(), additions.clone()],
+            base: &|_| None,
         };
         assert!(store.publish(&publication, 0).unwrap());
         peak = peak.max(store.size_bytes());

@@ -41,9 +41,12 @@ impl Machine {
              -fw_cfg name=opt/com.coreos/config,file={config} -append",
             mac_of(name)
         );
+        // It would win over /etc/hostname.
+        let is_declared = site.read(config).contains("/pool?");
+        let hostname = if is_declared { String::new() } else { format!("systemd.hostname={name}") };
         let kernel_arguments = format!(
             "console=ttyS0 quiet root=LABEL=root rw ignition.firstboot ignition.platform.id=qemu ip=dhcp rd.neednet=1 \
-             systemd.journald.forward_to_console=1 systemd.hostname={name} mitigations=off cryptomgr.notests"
+             systemd.journald.forward_to_console=1 {hostname} mitigations=off cryptomgr.notests"
         );
         let mut qemu = site.program("qemu-system-x86_64", &flags);
         qemu.arg(kernel_arguments).env("QEMU_MODULE_DIR", format!("{peers}/usr/lib/x86_64-linux-gnu/qemu"));

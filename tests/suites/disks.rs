@@ -166,6 +166,7 @@ fn a_store_survives_hundreds_of_writes_that_fail_at_random_points() {
             inputs: &Default::default(),
             served: ["/config/0", "/config/1"].map(String::from).into_iter().zip(&served).collect(),
             values: &|path| [configs[usize::from(path.ends_with('1'))].clone(), String::new()],
+            base: &|_| None,
         };
         store.publish(&publication, 0).is_ok()
     };

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use serde_json::{Value, json};
 
 use super::assets::ASSETS;
+use super::secrets::labelled_secret;
 use crate::peers::ignition::Host;
 use crate::peers::kubernetes::{Kubernetes, await_ready};
 use crate::peers::{haproxy, needs};
 use crate::support::client::Pointer;
-use crate::support::manifests::{motd, overlay};
+use crate::support::manifests::{fcos, host, motd, overlay};
 use crate::support::server::Server;
 use crate::support::site::Site;
 use crate::support::{assert_has, free_port, wait_until};
@@ -28,9 +29,14 @@ struct Install {
 
 impl Install {
     fn new() -> Self {
-        let (site, [advertised, bootstrap_port, replica_port]) = (Site::new(), [(); 3].map(|()| free_port()));
+        let site = Site::new();
         site.put("master-0", &overlay("master-0", "master"));
-        site.run(&format!("{ASSETS} --advertise 127.0.0.1:{advertised}")).ok();
+        Self::of(site, "")
+    }
+
+    fn of(site: Site, flags: &str) -> Self {
+        let [advertised, bootstrap_port, replica_port] = [(); 3].map(|()| free_port());
+        site.run(&format!("{ASSETS} --advertise 127.0.0.1:{advertised} {flags}")).ok();
         Self { cluster: Kubernetes::start(), site, advertised, bootstrap_port, replica_port }
     }
 
@@ -352,4 +358,46 @@ fn a_cluster_that_does_not_admit_us_yet_is_one_problem_and_no_warning() {
         .write("admin.conf", install.cluster.kubeconfig(install.cluster.kubectl("create token early").ok().trim()));
     install.await_problem(&["more: ", "forbidden"]);
     assert!(bootstrap.log().lines().count() < 20 && !bootstrap.log().contains("WARN"), "{}", bootstrap.log());
+}
+
+#[test]
+fn hosts_and_secrets_reach_the_cluster_and_a_successor_that_lacks_one_blocks() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (site, replica_site) = (Site::new(), Site::empty());
+    site.put("a", &host("a", "worker", ""));
+    site.write(
+        "manifests/common/a.host.bu",
+        fcos("storage: {files: [{path: /etc/a, contents: {source: 'secret://join/token'}}]}"),
+    );
+    site.write("secrets/join/token", "value");
+    site.write("secrets/join/unused", "other");
+    site.run(&format!("{ASSETS} --advertise a.test")).fails(1, &["secret://join/token is in use", "--secrets-dir"]);
+    let install = Install::of(site, "--secrets-dir secrets");
+    let for_bootstrap = install.site.read("out/bootstrap.ign");
+    assert_has(&for_bootstrap, &["/etc/machine-config-server/secrets/join/token"]);
+    assert!(!for_bootstrap.contains("unused"));
+
+    let _bootstrap = install.bootstrap("--secrets-dir secrets");
+    let (a, cluster) = (install.pointer("a"), &install.cluster);
+    a.at(install.bootstrap_port).await_in_overlay("/etc/a", "value");
+    install.cluster_comes_up();
+    wait_until("the Host", || !cluster.get("host a").is_null());
+    let secret = "-n machine-config-server secret join";
+    assert_eq!(cluster.get(secret)["data"], json!({"token": "dmFsdWU="}));
+    install.await_problem(&["successor"]);
+    cluster.kubectl(&format!("delete {secret}")).ok();
+    let _replica = install.replica(&replica_site);
+    install.await_problem(&["lacks a secret for overlay a", "secret://join/token"]);
+    cluster.apply(&[labelled_secret("join", "stale")]);
+    install.await_problem(&["another value of secret://join/token"]);
+    cluster.apply(&[labelled_secret("join", "value"), host("a", "master", "")]);
+    install.await_problem(&["in the pool master"]);
+    cluster.apply(&[host("a", "worker", "")]);
+    install.await_phase("draining");
+
+    let a = a.at(install.replica_port);
+    assert_eq!((a.motd().unwrap(), a.overlay().file("/etc/a").unwrap()), ("worker".into(), "value".into()));
+    cluster.kubectl("delete host a").ok();
+    cluster.apply(&[host("a", "worker", "")]);
+    wait_until("the token to be revoked", || a.fetch().status == 403);
 }

@@ -125,6 +125,18 @@ impl Pointer {
         (response.status == 200).then(|| response.file("/etc/motd"))?
     }
 
+    /// The overlay of a declared Host's pointer.
+    #[track_caller]
+    pub fn overlay(&self) -> Response {
+        self.get(self.path.strip_suffix("/pool").unwrap())
+    }
+
+    #[track_caller]
+    pub fn await_in_overlay(&self, path: &str, text: &str) {
+        let says = |overlay: Response| overlay.status == 200 && overlay.file(path).as_deref() == Some(text);
+        super::wait_until(&format!("{path} to say {text:?}"), || says(self.overlay()));
+    }
+
     #[track_caller]
     pub fn await_motd(&self, text: &str) {
         super::wait_until(&format!("/etc/motd to say {text:?}"), || self.motd().as_deref() == Some(text));

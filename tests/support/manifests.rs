@@ -73,3 +73,14 @@ pub fn noise(seed: u64, bytes: usize) -> String {
     let mut random = fastrand::Rng::with_seed(seed);
     std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
 }
+
+/// A template that sets `/etc/hostname` to the host's name and `/etc/ip` to its variable `ip`.
+pub fn host_template() -> String {
+    let entry = |path, variable| format!("\n    - path: {path}\n      contents: {{inline: '{{{{ {variable} }}}}'}}");
+    fcos(&format!("storage:\n  files:{}{}", entry("/etc/hostname", "name"), entry("/etc/ip", "ip")))
+}
+
+pub fn host(name: &str, pool: &str, ip: &str) -> Value {
+    let spec = json!({"pool": pool, "vars": {"ip": ip}});
+    json!({"apiVersion": "machine-config-server.internal/v1", "kind": "Host", "metadata": {"name": name}, "spec": spec})
+}

@@ -50,7 +50,7 @@ pub fn translate(file: &str, bytes: &[u8], files: &mut dyn LocalFiles) -> Transl
     let config = if spec.variant == Variant::OpenShift { &output["spec"]["config"] } else { &output };
     if !config.is_null() {
         let mut problems = Problems::default();
-        ignition::validate(config, spec.ignition(), Container::File, &mut problems);
+        ignition::validate(config, spec.ignition(), Container::Butane, &mut problems);
         findings.extend(map.findings(file, &problems));
     }
     let output = (!findings.iter().any(Finding::is_error)).then_some(output);

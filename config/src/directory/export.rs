@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::manifest::{CONTROLLER_CONFIG, MACHINE_CONFIG, Object, Snapshot};
+use crate::manifest::{CONTROLLER_CONFIG, MACHINE_CONFIG, Object, POOL, Snapshot, mark_as_set};
 use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION, SET_LABEL};
 use crate::render::Renders;
 use crate::schema::remove;
 
-/// All that the renders are made of. The pools come first, so that the first of a set to be applied already holds them.
+/// All that the renders are made of, but the Hosts. The pools come first, so that the first of a set to be applied already holds them.
 pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
     let mut objects = Vec::new();
     for pool in snapshot.pools() {
@@ -32,6 +32,19 @@ pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
             && (!object.is_for_bootstrap_host() || selected.contains(&object.name))
     };
     objects.extend(snapshot.objects().filter(is_wanted).map(|object| as_manifest(&object.value)));
+    objects
+}
+
+/// The objects as one set, with the Hosts after the pools: they are then applied while the set is not whole, and so held.
+pub fn set_with_hosts(mut objects: Vec<Value>, snapshot: &Snapshot) -> Vec<Value> {
+    mark_as_set(&mut objects);
+    let pools = objects.iter().take_while(|object| object["kind"] == POOL).count();
+    // A Host counts towards no set. It has the label so that `kubectl apply --prune -l` takes it too.
+    let labelled = |mut host: Value| {
+        host["metadata"]["labels"][SET_LABEL] = "hosts".into();
+        host
+    };
+    objects.splice(pools..pools, snapshot.hosts().map(|host| labelled(host.to_manifest())));
     objects
 }
 

@@ -4,9 +4,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::hazards::Os;
-use crate::manifest::MACHINE_CONFIG;
+use crate::manifest::{MACHINE_CONFIG, keep_tang_advertisements};
 use crate::names::{API_VERSION, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL};
-use crate::spec::Spec;
 
 const LONGEST_STEM_BYTES: usize = 200;
 
@@ -39,10 +38,7 @@ impl<'a> Folder<'a> {
 
     /// `config` is null where errors left none.
     pub(super) fn machine_config(self, path: &str, mut config: Value, os: Option<Os>) -> Value {
-        // They differ only in a field, and a 3.4 MachineConfig would lose its Tang advertisements.
-        if config["ignition"]["version"] == Spec::V3_4.as_str() && config["storage"].get("luks").is_some() {
-            config["ignition"]["version"] = Spec::V3_5.as_str().into();
-        }
+        keep_tang_advertisements(&mut config);
         let mut metadata = json!({"name": name_for(path), "annotations": {FILE_ANNOTATION: path}});
         if let Some(os) = os {
             metadata["annotations"][OS_ANNOTATION] = os.to_string().into();

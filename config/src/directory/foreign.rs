@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::butane::is_variant;
 use crate::finding::Finding;
 use crate::manifest::{KINDS, is_cut_short};
-use crate::names::API_GROUP;
+use crate::names::{API_GROUP, OWN_API_GROUP};
 use crate::schema::{items, text_of};
 
 /// What only an Ignition or Butane config has.
@@ -39,14 +39,18 @@ pub fn are_foreign<'a>(mut documents: impl Iterator<Item = &'a Value> + Clone) -
     let is_ours = |document: &Value| match text_of(&document["kind"]) {
         "" => is_cut_short(document) || is_butane(document, false) || is_ignition(document),
         kind => {
-            KINDS.contains(&kind) || kind.ends_with("List") || text_of(&document["apiVersion"]).starts_with(API_GROUP)
+            let is_of = |group: &&str| text_of(&document["apiVersion"]).starts_with(group);
+            KINDS.contains(&kind) || kind.ends_with("List") || [API_GROUP, OWN_API_GROUP].iter().any(is_of)
         }
     };
     !documents.clone().any(is_ours) && documents.any(|document| text_of(&document["kind"]).is_empty())
 }
 
 pub fn mentions_ours(text: &str) -> bool {
-    text.contains(API_GROUP) || text.contains("MachineConfig") || stated(text, "variant").is_some_and(is_variant)
+    text.contains(API_GROUP)
+        || text.contains(OWN_API_GROUP)
+        || text.contains("MachineConfig")
+        || stated(text, "variant").is_some_and(is_variant)
 }
 
 /// Whether the parser stopped at a template's braces. A script in a manifest may hold such braces too, but further in.

@@ -7,16 +7,19 @@ mod export;
 mod file;
 mod folder;
 mod foreign;
+mod host_table;
+mod reading;
 mod standalone;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::json;
 
-pub use export::{as_manifest, cluster_objects};
+pub use export::{as_manifest, cluster_objects, set_with_hosts};
 pub(crate) use file::FileKind;
 pub use file::{EXTENSIONS, SourceFile, is_butane};
 pub use folder::Folder;
+pub use host_table::HOST_TABLE;
 pub(crate) use standalone::read_ignition;
 
 use crate::inspect::{Comparable, diff};

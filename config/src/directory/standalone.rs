@@ -14,7 +14,8 @@ use crate::spec::Spec;
 
 pub fn check_butane(file: &str, config: &Value, map: &SourceMap, os: Os) -> Vec<Finding> {
     let mut problems = Problems::default();
-    if let Some(config) = (!config.is_null()).then(|| ignition::read(config, Container::File, &mut problems)).flatten()
+    if let Some(config) =
+        (!config.is_null()).then(|| ignition::read(config, Container::Butane, &mut problems)).flatten()
     {
         ignition::check_on_host(&config.value, &mut problems);
         hazards::check(&config.value, None, os, &mut problems);

@@ -5,6 +5,7 @@ mod json;
 mod lenient;
 mod lines;
 pub(crate) mod scalar;
+pub(crate) mod table;
 mod tree;
 mod yaml;
 

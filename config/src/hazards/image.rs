@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use strum::{Display, EnumString};
 
+use crate::butane_spec::Variant;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString)]
 pub(crate) enum Os {
     /// Fedora CoreOS, RHCOS and SCOS.
@@ -15,6 +17,12 @@ pub(crate) enum Os {
     /// One of which nothing is known.
     #[strum(to_string = "other")]
     Other,
+}
+
+impl From<Variant> for Os {
+    fn from(variant: Variant) -> Self {
+        if variant == Variant::Flatcar { Self::Flatcar } else { Self::Ostree }
+    }
 }
 
 type Links = &'static [(&'static str, &'static str)];

@@ -51,6 +51,9 @@ pub(crate) fn check(config: &Value, base: Option<&Base>, os: Os, problems: &mut 
         found = found.only_errors();
     }
     Host { config: At::root(&merged), os, is_whole }.check(&mut found);
+    if found.0.is_empty() {
+        return;
+    }
 
     let ids = |config: &Value| entries(config).iter().map(Entry::id).collect::<HashSet<_>>();
     let (own, inner) = (ids(config), Vec::from_iter(nested.configs.iter().map(|inner| (ids(&inner.config), inner))));

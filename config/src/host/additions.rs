@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::ControllerConfig;
+use crate::secret::SecretValues;
 
 /// Everything that is served with a render but is no part of its name. It holds credentials, so it has no `Debug`.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +28,9 @@ pub struct Additions {
     pub layered_image: Option<String>,
     pub files: Vec<AddedFile>,
     pub units: Vec<AddedUnit>,
+    /// Those that the render uses, and no others.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: SecretValues,
 }
 
 /// A file that replaces whatever the render has at its path.

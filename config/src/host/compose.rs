@@ -9,7 +9,9 @@ use super::{Additions, HostConfig};
 use crate::finding::Finding;
 use crate::ignition::{self, Container, escape};
 use crate::render::{Rendered, kernel_arguments};
+use crate::rule::Rule;
 use crate::schema::{Problems, items_mut, text_of};
+use crate::secret;
 
 const KUBELET_CA_PATH: &str = "/etc/kubernetes/kubelet-ca.crt";
 const CLOUD_CA_PATH: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
@@ -20,6 +22,9 @@ const SECRET: u32 = 0o600;
 /// What a pool's hosts get. An addition replaces a rendered entry at its path; one beneath a file or link is an error.
 pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
     let mut config = if additions.daemon { rendered.config().clone() } else { for_plain_host(rendered)? };
+    if additions.daemon && secret::references(&config).next().is_some() {
+        return Err(vec![Finding::error(rendered.name(), secret::NOT_FOR_THE_DAEMON).with_id(Rule::Secret)]);
+    }
     let layered_image = additions.layered_image.as_deref().filter(|image| !image.is_empty());
 
     let mut files = Vec::new();
@@ -52,14 +57,22 @@ pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig,
     add(&mut config, "systemd", &["units"], "name", units.collect());
 
     refuse_collisions(&config, rendered)?;
+    fill_secrets(&mut config, rendered, additions)?;
     Ok(HostConfig::new(config, rendered, additions.daemon.then(|| Embedded::new(rendered, layered_image))))
 }
 
-/// What one host merges over its pool's config. Nothing is added, but no file can inherit the pool's `compression`.
-pub fn compose_overlay(rendered: &Rendered) -> Result<HostConfig, Vec<Finding>> {
+/// What one host merges over its pool's config. No file can inherit the pool's `compression`.
+pub fn compose_overlay(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
     let mut config = for_plain_host(rendered)?;
     state_compression(&mut config);
+    fill_secrets(&mut config, rendered, additions)?;
     Ok(HostConfig::new(config, rendered, None))
+}
+
+/// After every check whose message could show a value.
+fn fill_secrets(config: &mut Value, rendered: &Rendered, additions: &Additions) -> Result<(), Vec<Finding>> {
+    let missing = |name| vec![Finding::error(rendered.name(), format!("{name} is missing")).with_id(Rule::Secret)];
+    secret::fill(config, &additions.secrets).map_err(missing)
 }
 
 pub(crate) fn state_compression(overlay: &mut Value) {

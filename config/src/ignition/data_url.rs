@@ -2,7 +2,7 @@
 
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::url::has_valid_escapes;
 
@@ -35,21 +35,40 @@ pub fn data_url(bytes: &[u8]) -> String {
 
 /// Percent-encodes. Pieces can be joined afterwards, and the result needs no escaping in JSON.
 pub fn escape(bytes: &[u8]) -> String {
-    percent_encode(bytes, ESCAPED).collect()
+    let mut escaped = String::with_capacity(bytes.len() + bytes.len() / 4);
+    escaped.extend(percent_encode(bytes, ESCAPED));
+    escaped
 }
 
 /// The bytes of a data URL, percent-encoded or base64. It does not decompress them.
 pub fn decode_data_url(url: &str) -> Result<Vec<u8>, DataUrlError> {
-    let rest = url.strip_prefix("data:").ok_or(DataUrlError::Scheme)?;
-    let (is_base64, data) = after_header(rest).ok_or(DataUrlError::Header)?;
+    let (is_base64, data) = payload(url)?;
     if is_base64 {
-        GO_BASE64.decode(data).map_err(|_| DataUrlError::Base64)
-    } else if !data.bytes().all(may_stand_unescaped) {
-        Err(DataUrlError::Unescaped)
-    } else if !has_valid_escapes(data) {
-        Err(DataUrlError::Escape)
-    } else {
-        Ok(percent_decode_str(data).collect())
+        return GO_BASE64.decode(data).map_err(|_| DataUrlError::Base64);
+    }
+    let (mut bytes, mut pieces) = (Vec::with_capacity(data.len()), data.as_bytes().split(|byte| *byte == b'%'));
+    bytes.extend_from_slice(pieces.next().unwrap_or_default());
+    for (digits, rest) in pieces.filter_map(<[u8]>::split_first_chunk::<2>) {
+        bytes.push(digits.iter().fold(0, |sum, digit| sum << 4 | char::from(*digit).to_digit(16).unwrap_or(0) as u8));
+        bytes.extend_from_slice(rest);
+    }
+    Ok(bytes)
+}
+
+/// Whether it could be decoded.
+pub fn check_data_url(url: &str) -> Result<(), DataUrlError> {
+    if payload(url)?.0 { decode_data_url(url).map(drop) } else { Ok(()) }
+}
+
+/// With whether it is base64. If not, it is sound.
+fn payload(url: &str) -> Result<(bool, &str), DataUrlError> {
+    let rest = url.strip_prefix("data:").ok_or(DataUrlError::Scheme)?;
+    match after_header(rest).ok_or(DataUrlError::Header)? {
+        (false, data) if !data.bytes().fold(true, |all, byte| all & may_stand_unescaped(byte)) => {
+            Err(DataUrlError::Unescaped)
+        }
+        (false, data) if !has_valid_escapes(data) => Err(DataUrlError::Escape),
+        sound => Ok(sound),
     }
 }
 

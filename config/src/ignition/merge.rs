@@ -42,7 +42,9 @@ fn line_up_items<'a>(shape: Shape, layers: &[&'a Value]) -> Vec<Vec<Versions<'a>
     let mut lists: Vec<Vec<Versions>> = vec![Vec::new(); shape.len()];
     let mut holders: HashMap<(&str, Cow<str>), (usize, usize)> = HashMap::new();
     for layer in layers {
-        for (list, field) in shape.iter().enumerate() {
+        for (list, field) in
+            shape.iter().enumerate().filter(|(_, it)| matches!(it.kind, Kind::Objects(..) | Kind::Texts(_)))
+        {
             for item in items(&layer[field.name]) {
                 let Some(key) = field.key().map(|key| (field.namespace, key.of(item))) else {
                     lists[list].push(vec![item]);

@@ -15,7 +15,7 @@ mod validate;
 use serde_json::Value;
 
 pub use contents::{Budget, GZIP_MAGIC, check_nothing_beneath_files, check_on_host, decoded, head};
-pub use data_url::{DataUrlError, data_url, decode_data_url, escape};
+pub use data_url::{DataUrlError, check_data_url, data_url, decode_data_url, escape};
 pub use floor::needs;
 pub use merge::merge;
 pub use mode::{has_special_bits, mask_special_bits};
@@ -23,7 +23,7 @@ pub use path::{PathTree, nodes};
 pub use validate::{UNIT_FOLDER, hard_link_target, link_target, refuse_duplicates, resources, validate};
 
 use crate::document;
-use crate::schema::{At, Dialect, Problems, decode};
+use crate::schema::{At, Dialect, Problems, decode, known_fields};
 use crate::spec::{Spec, Version};
 
 /// Where a config was found. OpenShift has its own rules for modes, and its own translation of spec 2.
@@ -32,6 +32,8 @@ pub enum Container {
     MachineConfig,
     /// A MachineConfig that is already rendered.
     Render,
+    /// What a Butane file gave. A server may get it, so unlike in an Ignition file a source may be a secret.
+    Butane,
     File,
 }
 
@@ -52,6 +54,13 @@ pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Optio
     (!problems.is_settled()).then_some(Config { value, declared })
 }
 
+/// As [`read`], for what [`write`] gave in a spec 3.
+pub fn read_own(value: Value, container: Container, problems: &mut Problems) -> Option<Config> {
+    let declared = declared_version(At::root(&value), problems)?;
+    validate(&value, Spec::of(declared)?, container, problems);
+    (!problems.is_settled()).then_some(Config { value, declared })
+}
+
 /// The JSON of a config that another one merges or is replaced by.
 pub fn parse_nested(bytes: &[u8]) -> Result<Value, String> {
     let parsed = document::parse("", bytes).ok().filter(|parsed| parsed.is_json);
@@ -65,7 +74,7 @@ pub fn parse_nested(bytes: &[u8]) -> Result<Value, String> {
 pub fn write(config: &Value, spec: Spec) -> Value {
     let mut written = match spec {
         Spec::V2_2 => legacy::lower(config),
-        _ => decode(model::CONFIG, At::root(config), Dialect::Ignition(spec.version()), &mut Problems::default()),
+        _ => known_fields(model::CONFIG, At::root(config), Dialect::Ignition(spec.version())),
     };
     written["ignition"]["version"] = spec.as_str().into();
     written

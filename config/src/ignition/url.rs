@@ -13,7 +13,7 @@ pub struct Url<'a> {
 pub fn parse(text: &str) -> Result<Url<'_>, &'static str> {
     const MALFORMED: &str = "it is not a valid URL";
     let (text, fragment) = text.split_once('#').unwrap_or((text, ""));
-    if text.bytes().any(|byte| byte.is_ascii_control()) {
+    if text.bytes().fold(false, |any, byte| any | byte.is_ascii_control()) {
         return Err("a URL cannot hold a line break or another control character");
     }
     let scheme = scheme_of(text);

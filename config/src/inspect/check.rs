@@ -9,9 +9,10 @@ use crate::document;
 use crate::finding::{Finding, in_reading_order};
 use crate::host::{Additions, compose};
 use crate::ignition::{self, Container};
-use crate::render::{Purpose, Rendered, kernel_arguments, render_or_read};
+use crate::render::{Options, Purpose, Rendered, kernel_arguments, render_or_read_as};
 use crate::rule::Rule;
 use crate::schema::Problems;
+use crate::secret::{SecretLookup, SecretName, SecretValue};
 use crate::spec::Spec;
 
 /// The result of [`check`].
@@ -21,6 +22,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// By name, for each group of files in turn.
     pub pools: Vec<PoolReport>,
+    /// How many are declared.
+    pub hosts: usize,
     pub files: FileCounts,
 }
 
@@ -55,11 +58,12 @@ impl Report {
 /// Takes each file's name and bytes, and no files directory.
 pub fn check(files: &[(String, Vec<u8>)]) -> Report {
     let files = Vec::from_iter(files.iter().map(|(path, bytes)| SourceFile::read(path, "", bytes, &mut NoFiles)));
-    check_files(&Vec::from_iter(&files))
+    check_files(&Vec::from_iter(&files), None)
 }
 
-/// The files may be one server's directory, or a repository with several clusters and much else.
-pub fn check_files(files: &[&SourceFile]) -> Report {
+/// The files may be one server's directory, or a repository with several clusters and much else. With `secrets`, a
+/// missing one is an error.
+pub fn check_files(files: &[&SourceFile], secrets: Option<&SecretLookup>) -> Report {
     let groups = repository::groups(files);
     let checked = Vec::from_iter(groups.iter().flat_map(|group| &group.files));
     let counts = FileCounts {
@@ -69,17 +73,16 @@ pub fn check_files(files: &[&SourceFile]) -> Report {
         groups: groups.len(),
     };
     let mut report = Report { files: counts, ..Report::default() };
-    groups.iter().for_each(|group| report.add(group));
+    groups.iter().for_each(|group| report.add(group, secrets));
     Report { findings: in_reading_order(report.findings), ..report }
 }
 
 impl Report {
-    fn add(&mut self, Group { files, is_partial, kind }: &Group) {
+    fn add(&mut self, Group { files, is_partial, kind }: &Group, secrets: Option<&SecretLookup>) {
         let snapshot = assemble(files);
-        let renders = render_or_read(
-            &snapshot,
-            if *kind == GroupKind::OpenShift { Purpose::AddToOpenShift } else { Purpose::Check },
-        );
+        let purpose = if *kind == GroupKind::OpenShift { Purpose::AddToOpenShift } else { Purpose::Check };
+        let renders = render_or_read_as(&snapshot, Options { secrets, ..Options::new(purpose) });
+        self.hosts += snapshot.hosts().len();
         self.findings.extend(renders.findings.into_iter().filter(|finding| match finding.id {
             Rule::NotServed => *kind == GroupKind::Served,
             Rule::Unselected | Rule::EmptyPool | Rule::UnknownPool => !is_partial,
@@ -101,7 +104,11 @@ impl Report {
         if !additions.daemon && kernel_arguments(rendered.config(), rendered.settings()).is_err() {
             return Vec::new();
         }
-        let composed = compose(rendered, additions).map_err(|errors| self.findings.extend(errors));
+        // No value changes which specs can express it.
+        let stand_in = |name: SecretName| Some((name.clone(), SecretValue::new(name.to_string().as_bytes()).ok()?));
+        let additions =
+            Additions { secrets: rendered.secrets().into_iter().filter_map(stand_in).collect(), ..additions.clone() };
+        let composed = compose(rendered, &additions).map_err(|errors| self.findings.extend(errors));
         composed.map(|config| config.specs().collect()).unwrap_or_default()
     }
 }

@@ -12,6 +12,7 @@ use super::Comparable;
 use super::fields::{FieldValue, Fields, fields};
 use crate::finding::{printable, printable_lines};
 use crate::ignition::Budget;
+use crate::manifest::{HOST, Host};
 use crate::schema::entries;
 
 /// Past it, a patch is still correct but no longer the shortest.
@@ -72,6 +73,29 @@ pub fn diff(before: &Comparable, after: &Comparable, with_contents: bool) -> Vec
         }
     }
     differences
+}
+
+/// How a Host's own fields differ.
+pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Difference> {
+    let fields_of = |host: Option<&Host>| {
+        let spec = host.map(|host| serde_json::json!(host.spec)).unwrap_or_default();
+        let open = |(name, value): (&String, &Value)| {
+            (name.clone(), FieldValue::Open(value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+        };
+        let own = spec.as_object().into_iter().flatten().filter(|(name, _)| *name != "vars").map(open);
+        Fields::from_iter(own.chain(spec["vars"].as_object().into_iter().flatten().map(open)))
+    };
+    let (change, host) = match (before, after) {
+        (Some(old), Some(new)) => (Change::Changed, Some(new).filter(|new| new.spec != old.spec)?),
+        (None, new) => (Change::Added, new?),
+        (old, None) => (Change::Removed, old?),
+    };
+    Some(Difference {
+        change,
+        kind: HOST,
+        name: host.name.clone(),
+        fields: changes(&fields_of(before), &fields_of(after), false),
+    })
 }
 
 fn names_it(field: &FieldChange, value: &str, name: &str) -> bool {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::ignition::{Budget, decoded};
 use crate::schema::{item_name, text_of};
+use crate::secret::SecretName;
 
 const SECRET_FIELDS: [&str; 11] = [
     "advertisement",
@@ -81,6 +82,9 @@ impl Flattener<'_> {
             Value::String(text) if text.is_empty() && name != "passwordHash" => return,
             Value::Array(items) if SECRET_FIELDS.contains(&name) => {
                 FieldValue::Secret(items.iter().flat_map(|item| [text_of(item), "\n"]).collect::<String>().into())
+            }
+            Value::String(text) if name == "source" && SecretName::parse(text).is_some() => {
+                FieldValue::Open(text.clone())
             }
             Value::String(text) if SECRET_FIELDS.contains(&name) => FieldValue::Secret(text.as_bytes().into()),
             Value::String(text) => FieldValue::Open(text.clone()),

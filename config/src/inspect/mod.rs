@@ -9,5 +9,5 @@ mod repository;
 
 pub use check::{FileCounts, PoolReport, Report, check, check_files, check_merge};
 pub use comparable::Comparable;
-pub use diff::{Change, Difference, FieldChange, diff};
+pub use diff::{Change, Difference, FieldChange, diff, diff_hosts};
 pub use explain::{EntryOrigin, EntryView, Explanation, explain, explain_entry};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::directory::{FileKind, SourceFile};
 use crate::ignition::path::clean;
+use crate::manifest::HOST;
 use crate::names::OPENSHIFT_POOLS;
 
 pub struct Group<'a> {
@@ -48,7 +49,7 @@ pub fn groups<'a>(files: &[&'a SourceFile]) -> Vec<Group<'a>> {
     let tools = Tools::of(files);
     let ours = files.iter().copied().filter(|file| !tools.passes_over(file));
     let (templates, ours): (Vec<_>, Vec<_>) =
-        ours.partition(|file| file.kind == FileKind::Template && !file.relative.is_empty());
+        ours.partition(|file| file.kind == FileKind::Doubtful && !file.relative.is_empty());
     // A directory with folders is one server's, whatever else lies in it.
     let tops: HashSet<_> =
         ours.iter().filter(|file| file.kind == FileKind::InFolder).map(|file| top_of(file)).collect();
@@ -104,7 +105,7 @@ impl Tools {
         match &file.kind {
             _ if self.partial_files.contains(&path) || folders.any(|it| self.chart_templates.contains(it)) => true,
             FileKind::Kustomization(_) => true,
-            FileKind::Template => !is_named && file.relative.split('/').any(|folder| folder == "templates"),
+            FileKind::Doubtful => !is_named && file.relative.split('/').any(|folder| folder == "templates"),
             FileKind::Empty => !is_named && file.folder().is_none(),
             // One that has nothing but comments is reported where it was named.
             FileKind::Foreign => !is_named || !file.objects.findings().is_empty(),
@@ -132,14 +133,20 @@ fn split<'a>(files: Vec<&'a SourceFile>, depth: usize, is_partial: bool, groups:
 /// A copy in a folder's own subfolder does not count: that is a clash.
 fn repeats_a_name_across_folders(files: &[&SourceFile]) -> bool {
     let mut folders_by_name = HashMap::<_, &str>::new();
-    let mut objects = files.iter().flat_map(|file| file.objects.unordered_objects().map(move |object| (file, object)));
-    objects.any(|(file, object)| {
-        let folder = file.path.rfind('/').map_or("", |end| &file.path[..=end]);
+    let mut names = files.iter().flat_map(|file| {
         // A Butane file and what was generated from it belong together, wherever they lie.
-        let deepest = folders_by_name.entry((&object.kind, &object.name, object.is_butane())).or_insert(folder);
+        let objects =
+            file.objects.unordered_objects().filter(|it| it.is_input()).map(|it| (&*it.kind, &it.name, it.is_butane()));
+        objects
+            .chain(file.objects.unordered_hosts().iter().map(|host| (HOST, &host.name, false)))
+            .map(move |name| (file, name))
+    });
+    names.any(|(file, name)| {
+        let folder = file.path.rfind('/').map_or("", |end| &file.path[..=end]);
+        let deepest = folders_by_name.entry(name).or_insert(folder);
         if folder.starts_with(*deepest) {
             *deepest = folder;
         }
-        object.is_input() && !deepest.starts_with(folder)
+        !deepest.starts_with(folder)
     })
 }

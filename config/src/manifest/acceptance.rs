@@ -75,6 +75,16 @@ impl Acceptances {
         self.0.is_empty()
     }
 
+    /// A key that is dropped may be the one that lets someone log in. `x-` is the custom for one that only holds anchors.
+    pub fn strictly(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+        findings.retain(|finding| !self.cover(finding) && !finding.message.starts_with("the unknown key \"x-"));
+        for finding in findings.iter_mut().filter(|finding| finding.id.drops_input()) {
+            (finding.severity, finding.message) =
+                (Severity::Error, finding.message.replace(" is ignored", " would be ignored"));
+        }
+        findings
+    }
+
     pub fn cover(&self, finding: &Finding) -> bool {
         let covers = |(rule, lines): &(Rule, RangeInclusive<u32>)| {
             *rule == finding.id && lines.contains(&finding.line.unwrap_or(0))

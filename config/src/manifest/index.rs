@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::host_index::HostIndex;
 use super::snapshot::Meaning;
 use super::{Acceptances, CONTROLLER_CONFIG, ControllerConfig, MachineConfig, Object, Pool, SetCounts, Snapshot};
 use crate::finding::{Finding, Severity};
@@ -20,6 +21,7 @@ pub(crate) struct Index {
     pub machine_config_objects: HashMap<String, Arc<Object>>,
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub controller: Option<Arc<ControllerConfig>>,
+    pub hosts: HostIndex,
     pub findings: Vec<Finding>,
     /// The errors that hold every pool.
     pub blocking: Vec<Finding>,
@@ -32,7 +34,8 @@ pub(crate) struct Index {
 impl Index {
     pub(super) fn new(snapshot: &Snapshot) -> Self {
         let (sets, acceptances) = (snapshot.filtered_out.clone(), snapshot.acceptances.iter().cloned().collect());
-        let mut index = Self { sets, acceptances, ..Self::default() };
+        let mut index = Self { sets, acceptances, hosts: HostIndex::new(&snapshot.hosts), ..Self::default() };
+        index.findings.append(&mut index.hosts.findings);
         index.report(&snapshot.loose_findings, true);
         index.report(&snapshot.unserved_findings, false);
         snapshot.unordered_objects().for_each(|object| index.sets.count(object));

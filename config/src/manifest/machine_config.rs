@@ -3,21 +3,26 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::object::{opaque, stated_os};
-use super::{Labels, MACHINE_CONFIG, Object, POOL};
-use crate::finding::{Finding, quoted_word};
+use super::{Host, Labels, MACHINE_CONFIG, Object, POOL, Translated};
+use crate::butane::Expanded;
+use crate::document::Document;
+use crate::finding::{Finding, Severity, quoted_word};
 use crate::hazards::Os;
 use crate::ignition::{self, Config, Container};
 use crate::names::{
-    GENERATED_BY_ANNOTATION, HOST_LABEL, NAME_RULE, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL, is_valid_name,
+    FILE_ANNOTATION, GENERATED_BY_ANNOTATION, HOST_LABEL, NAME_RULE, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL,
+    TEMPLATE_ANNOTATION, is_valid_name,
 };
 use crate::rule::Rule;
 use crate::schema::{
     At, Dialect, Problems, Shape, decode, flag, items, items_mut, object, remove, text, text_of, texts,
 };
+use crate::source_map::SourceMap;
 use crate::spec::Spec;
+use crate::template::Template;
 
 const SPEC: Shape = &[
     text("baseOSExtensionsContainerImage"),
@@ -71,6 +76,8 @@ pub(crate) struct MachineConfig {
     pub os: Option<Os>,
     pub settings: Settings,
     pub config: Option<Config>,
+    /// In place of a config. One with errors has neither.
+    pub template: Option<Box<Template>>,
     pub findings: Vec<Finding>,
     /// If not, nobody can tell which pools it was meant for.
     pub has_readable_metadata: bool,
@@ -92,7 +99,10 @@ impl MachineConfig {
         let mut problems = Problems::default();
         let config = read_config(&object.value["spec"]["config"], &mut problems);
         findings.extend(object.findings(Self::CONFIG_FIELD, problems));
+        let template =
+            metadata.annotations.get(TEMPLATE_ANNOTATION).and_then(|text| read_template(&object, text, &mut findings));
         Self {
+            template,
             pool_annotation: metadata.annotations.remove(POOL_ANNOTATION),
             generated: metadata.annotations.get(GENERATED_BY_ANNOTATION).is_some_and(|version| !version.is_empty()),
             labels: metadata.labels,
@@ -103,6 +113,36 @@ impl MachineConfig {
             findings,
             has_readable_metadata,
         }
+    }
+
+    /// What its template is for that host.
+    pub fn filled_for(&self, host: &Arc<Host>) -> Option<Self> {
+        let template = self.template.as_ref()?;
+        let Expanded { mut output, map, mut findings } = template.fill(host).unwrap_or_else(|findings| Expanded {
+            output: Value::Null,
+            map: SourceMap::new(Document::default(), None),
+            findings,
+        });
+        keep_tang_advertisements(&mut output);
+        let path = self.source_file().unwrap_or(self.name()).to_owned();
+        let metadata = json!({"name": self.name(), "annotations": {FILE_ANNOTATION: path}});
+        let object = Object::translated(&template.file, json!({"metadata": metadata}), Translated { path, map });
+        let mut problems = Problems::default();
+        let config =
+            (!output.is_null()).then(|| ignition::read_own(output, Container::MachineConfig, &mut problems)).flatten();
+        findings.extend(object.findings(Self::CONFIG_FIELD, problems));
+        Some(Self {
+            object: object.into(),
+            labels: self.labels.clone(),
+            pool_annotation: None,
+            generated: false,
+            os: Some(template.variant().into()),
+            settings: Settings::default(),
+            config,
+            template: None,
+            findings,
+            has_readable_metadata: true,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -117,7 +157,13 @@ impl MachineConfig {
     /// Its place in a merge. Workers' come before others so that a custom pool, which inherits them, can override them.
     pub fn order(&self) -> impl Ord + '_ {
         let file_name = self.object.folder_file().and_then(|path| path.rsplit('/').next());
-        (!self.object.is_common(), self.role() != Some("worker"), file_name.unwrap_or(self.name()), self.name())
+        (
+            !self.object.is_common(),
+            self.host().is_some(),
+            self.role() != Some("worker"),
+            file_name.unwrap_or(self.name()),
+            self.name(),
+        )
     }
 
     pub fn role(&self) -> Option<&str> {
@@ -165,6 +211,34 @@ fn check_settings(spec: At, settings: &Settings, problems: &mut Problems) {
             problems.warn(Rule::UnknownExtension, extension, cause);
         }
     });
+}
+
+/// Its lines are those of the file that it was made from, which is not where an object that `translate` printed lies.
+fn read_template(object: &Object, text: &str, findings: &mut Vec<Finding>) -> Option<Box<Template>> {
+    if !object.value["spec"]["config"].is_null() {
+        findings.push(object.finding(
+            Severity::Error,
+            MachineConfig::CONFIG_FIELD,
+            "a template cannot also have a config",
+        ));
+    }
+    let file = object.folder_file().filter(|_| object.translated.is_none()).unwrap_or(&object.file);
+    let (template, own) = Template::read(file, text);
+    findings.extend(own.into_iter().map(|finding| match file == object.file {
+        true => finding,
+        false => {
+            let cause = format!("{file}:{}: {}", finding.line.unwrap_or(1), finding.message);
+            object.finding(finding.severity, &["metadata", "annotations"], &cause).with_id(finding.id)
+        }
+    }));
+    template.map(Box::new)
+}
+
+/// For a config that is not OpenShift's to render. Spec 3.5 differs from 3.4 only in a field.
+pub(crate) fn keep_tang_advertisements(config: &mut Value) {
+    if config["ignition"]["version"] == Spec::V3_4.as_str() && config["storage"].get("luks").is_some() {
+        config["ignition"]["version"] = Spec::V3_5.as_str().into();
+    }
 }
 
 fn read_config(raw: &Value, problems: &mut Problems) -> Option<Config> {

@@ -1,7 +1,10 @@
-//! Kubernetes objects: the three kinds that rendering reads, and the snapshot that holds them with all others.
+//! Kubernetes objects: the kinds that rendering reads, and the snapshot that holds them with all others.
 
 mod acceptance;
 mod controller;
+mod hardware;
+mod host;
+mod host_index;
 mod index;
 mod machine_config;
 mod object;
@@ -13,8 +16,11 @@ mod snapshot;
 
 pub(crate) use acceptance::Acceptances;
 pub use controller::ControllerConfig;
+pub(crate) use hardware::split_macs;
+pub(crate) use host::variable_name;
+pub use host::{Host, HostSpec};
 pub use machine_config::is_rendered;
-pub(crate) use machine_config::{MachineConfig, Settings};
+pub(crate) use machine_config::{MachineConfig, Settings, keep_tang_advertisements};
 pub use object::Object;
 pub(crate) use object::Translated;
 pub use pool::Pool;
@@ -27,6 +33,8 @@ pub use snapshot::Snapshot;
 pub(crate) const MACHINE_CONFIG: &str = "MachineConfig";
 pub(crate) const POOL: &str = "MachineConfigPool";
 pub(crate) const CONTROLLER_CONFIG: &str = "ControllerConfig";
+pub(crate) const HOST: &str = "Host";
+/// Those of OpenShift's group.
 pub(crate) const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
 
 pub(crate) type Labels = std::collections::BTreeMap<String, String>;

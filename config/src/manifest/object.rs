@@ -11,6 +11,7 @@ use crate::finding::{Finding, Severity, shortened};
 use crate::hazards::Os;
 use crate::names::{
     BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL, SET_LABEL,
+    TEMPLATE_ANNOTATION,
 };
 use crate::render::Rendered;
 use crate::rule::Rule;
@@ -96,6 +97,11 @@ impl Object {
     /// The file in `common/`, `pools/` or `hosts/` that it was made from, here or by `translate`.
     pub(crate) fn folder_file(&self) -> Option<&str> {
         self.value["metadata"]["annotations"][FILE_ANNOTATION].as_str()
+    }
+
+    /// Whether it stands for a `*.host.bu` file.
+    pub fn is_template(&self) -> bool {
+        self.value["metadata"]["annotations"].get(TEMPLATE_ANNOTATION).is_some() && self.kind == MACHINE_CONFIG
     }
 
     /// Whether every pool that has a folder takes it.

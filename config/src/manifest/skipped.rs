@@ -2,16 +2,19 @@
 
 use serde_json::Value;
 
-use super::{CONTROLLER_CONFIG, KINDS, MACHINE_CONFIG, Object};
+use super::{CONTROLLER_CONFIG, HOST, KINDS, MACHINE_CONFIG, Object};
 use crate::finding::{Finding, Severity, listed};
-use crate::names::{API_GROUP, API_VERSION, HOST_LABEL, ROLE_LABEL};
+use crate::names::{API_GROUP, API_VERSION, HOST_API_VERSION, HOST_LABEL, ROLE_LABEL};
 use crate::rule::Rule;
 use crate::schema::{closest, text_of};
 
 /// Whether a document with no kind may be what is left of one of our manifests.
 pub fn is_cut_short(document: &Value) -> bool {
     let starts_as_ours = |version: &Value| {
-        version.is_null() || version.as_str().is_some_and(|it| API_VERSION.starts_with(it) || it.starts_with(API_GROUP))
+        version.is_null()
+            || version.as_str().is_some_and(|it| {
+                API_VERSION.starts_with(it) || it.starts_with(API_GROUP) || HOST_API_VERSION.starts_with(it)
+            })
     };
     let fields = ["/spec/config/ignition", "/spec/machineConfigSelector", "/spec/kernelArguments"];
     match document {
@@ -45,6 +48,13 @@ pub(super) fn near_miss(object: &Object) -> Option<Finding> {
 
 fn misspelling(object: &Object) -> Option<Finding> {
     let api_version = text_of(&object.value["apiVersion"]);
+    // Other programs have a kind Host too.
+    if api_version.starts_with("machine-config-server")
+        || (object.kind == HOST && ["", API_VERSION].contains(&api_version))
+    {
+        let cause = format!("it is not read; a Host has the kind {HOST} and the apiVersion {HOST_API_VERSION}");
+        return Some(object.finding(Severity::Error, &["kind"], &cause));
+    }
     let Some(meant) = closest(&object.kind, KINDS) else {
         let impossible = api_version == API_VERSION && !object.kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let cause = "it is skipped, as a kind has only ASCII letters and digits";

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::index::Index;
 use super::{
-    Acceptances, CONTROLLER_CONFIG, ControllerConfig, MACHINE_CONFIG, MachineConfig, Object, POOL, Pool, SetCounts,
-    is_rendered, skipped,
+    Acceptances, CONTROLLER_CONFIG, ControllerConfig, HOST, Host, MACHINE_CONFIG, MachineConfig, Object, POOL, Pool,
+    SetCounts, is_rendered, skipped,
 };
 use crate::document::{self, Document, Lines, Parsed};
 use crate::finding::{Finding, Severity, in_reading_order, shortened};
 use crate::limits::MAX_PROBLEMS;
-use crate::names::API_VERSION;
+use crate::names::{API_VERSION, HOST_API_VERSION};
 use crate::render::Rendered;
 use crate::schema::{remove, text_of};
 
@@ -31,6 +31,8 @@ pub(super) enum Meaning {
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub(super) objects: Vec<(Arc<Object>, Meaning)>,
+    /// They are not among the objects.
+    pub(super) hosts: Vec<Arc<Host>>,
     /// Those that belong to no object. An error among them could concern any pool.
     pub(super) loose_findings: Vec<Finding>,
     /// Those of files that nothing is served from.
@@ -58,7 +60,14 @@ impl Snapshot {
 
     /// Adds one object from an API server. It must state its `apiVersion` and `kind`.
     pub fn add_object(&mut self, file: &str, value: Value) {
+        let (uid, known) = (value["metadata"]["uid"].as_str().map(str::to_owned), self.hosts.len());
         self.add_document(file, Document { value, lines: Lines::default() });
+        self.hosts.iter_mut().skip(known).for_each(|host| Arc::make_mut(host).uid.clone_from(&uid));
+    }
+
+    pub(crate) fn add_hosts(&mut self, hosts: Vec<Host>) {
+        self.index.take();
+        self.hosts.extend(hosts.into_iter().map(Arc::new));
     }
 
     /// Adds a MachineConfig with what was found in making it.
@@ -97,6 +106,11 @@ impl Snapshot {
         self.objects.iter().map(|(object, _)| &**object)
     }
 
+    /// With those whose name is unusable or repeated.
+    pub fn unordered_hosts(&self) -> &[Arc<Host>] {
+        &self.hosts
+    }
+
     pub(crate) fn machine_configs(&self) -> impl Iterator<Item = &MachineConfig> {
         self.objects
             .iter()
@@ -120,6 +134,7 @@ impl Snapshot {
     /// Whether it has nothing to do with us: no object of our kinds, and no sign that one was meant.
     pub(crate) fn is_unrelated(&self) -> bool {
         self.objects.iter().all(|(_, meaning)| matches!(meaning, Meaning::Unrelated))
+            && self.hosts.is_empty()
             && self.loose_findings.iter().all(|finding| finding.id == crate::Rule::RepeatedKey)
     }
 
@@ -133,19 +148,27 @@ impl Snapshot {
     pub fn extend(&mut self, other: &Self) {
         self.index.take();
         self.objects.extend_from_slice(&other.objects);
+        self.hosts.extend_from_slice(&other.hosts);
         self.loose_findings.extend_from_slice(&other.loose_findings);
         self.unserved_findings.extend_from_slice(&other.unserved_findings);
         self.acceptances.extend_from_slice(&other.acceptances);
         self.filtered_out.add(&other.filtered_out);
     }
 
-    /// The wanted objects, without parsing them again, and every finding that belongs to no object.
+    /// The wanted objects, without parsing them again, with every Host and every finding that belongs to no object.
     pub fn filter(&self, wanted: impl Fn(&Object) -> bool) -> Self {
         let mut filtered = Self { index: OnceLock::new(), ..self.clone() };
         for (object, _) in filtered.objects.extract_if(.., |(object, _)| !wanted(object)) {
             filtered.filtered_out.count(&object);
         }
         filtered
+    }
+
+    /// Without the other hosts and their overlays, which may be thousands. Any that it clashes with is kept.
+    pub fn for_one_host(&self, name: &str) -> Self {
+        let mut own = self.filter(|object| object.overlay_host().is_none_or(|host| host == name));
+        own.hosts.retain(|other| self.host(name).is_some_and(|host| host.is_related_to(other)));
+        own
     }
 
     /// Counts towards its set an object that the source has and that is not added.
@@ -186,7 +209,21 @@ impl Snapshot {
         !self.index().blocking.is_empty()
     }
 
-    /// Every object of any kind, with `List`s flattened: by file name, then as they stand in the file.
+    /// The Hosts that have a usable name, by name.
+    pub fn hosts(&self) -> impl ExactSizeIterator<Item = &Arc<Host>> {
+        self.index().hosts.by_name.values()
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Arc<Host>> {
+        self.index().hosts.by_name.get(name)
+    }
+
+    /// Whether a Host's name is unusable. It may be a slip in that of one which seems to be gone.
+    pub fn has_unnamed_host(&self) -> bool {
+        self.index().hosts.has_unnamed
+    }
+
+    /// Every object of any kind but Host, with `List`s flattened: by file name, then as they stand in the file.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.index().objects.iter().map(Arc::as_ref)
     }
@@ -243,6 +280,9 @@ impl Snapshot {
             // One is enough to hold every pool, and a file that is not manifests at all can have millions.
             let reported = self.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
             return self.loose_findings.extend((!reported).then(|| skipped::without_kind(&object)));
+        }
+        if object.kind == HOST && object.value["apiVersion"] == HOST_API_VERSION {
+            return self.hosts.push(Host::read(&object).into());
         }
         let ours = object.value["apiVersion"] == API_VERSION;
         let meaning = match object.kind.as_str() {

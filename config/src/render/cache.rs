@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{Overlay, Purpose, Rendered, Renders};
+use super::{Options, Overlay, Purpose, Rendered, Renders};
 use crate::finding::Finding;
 use crate::manifest::{Object, Snapshot};
 
@@ -20,7 +20,12 @@ pub struct RenderCache {
 impl RenderCache {
     /// Gives what [`crate::render`] does for [`Purpose::Serve`].
     pub fn render(&mut self, snapshot: &Snapshot) -> Renders {
-        super::render_with(snapshot, Purpose::Serve, self)
+        Options::new(Purpose::Serve).render(snapshot, self)
+    }
+
+    /// The same for the hosts alone, where something else renders the pools.
+    pub fn render_overlays(&mut self, snapshot: &Snapshot) -> Renders {
+        Options { renders_pools: false, ..Options::new(Purpose::Serve) }.render(snapshot, self)
     }
 }
 

@@ -14,6 +14,7 @@ use crate::manifest::{ControllerConfig, MACHINE_CONFIG, MachineConfig, POOL, Poo
 use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION};
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, Step, items, items_mut, remove, text_of};
+use crate::secret;
 use crate::spec::Spec;
 
 pub struct Merged<'a> {
@@ -22,6 +23,8 @@ pub struct Merged<'a> {
     pub config: Value,
     pub native: Spec,
     pub settings: Settings,
+    /// Gives the end of its name.
+    pub hash: fn(&Value) -> String,
     origins: Origins,
     controller: Option<&'a ControllerConfig>,
 }
@@ -46,8 +49,9 @@ impl<'a> Merged<'a> {
                 file["overwrite"] = true.into();
             }
         }
+        secret::set_default_modes(&mut config);
         let (settings, origins) = (merge_settings(&members, controller), Origins::of(&members, native));
-        Self { members, config, native, settings, origins, controller }
+        Self { members, config, native, settings, hash: name::hash, origins, controller }
     }
 
     /// What is sure to fail on a host.
@@ -144,7 +148,7 @@ impl<'a> Merged<'a> {
         let mut spec = self.settings.to_value();
         spec["config"] = self.config;
         let mut object = json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "metadata": {
-            "name": format!("{prefix}-{}", name::hash(&spec)),
+            "name": format!("{prefix}-{}", (self.hash)(&spec)),
             "annotations": annotations(&self.settings, self.controller),
         }});
         if let Some(pool) = owner

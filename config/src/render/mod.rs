@@ -1,27 +1,35 @@
 //! Turns a snapshot into one rendered MachineConfig for each pool and each host's overlay.
 
 mod cache;
+mod hosts;
 mod merged;
 mod name;
 mod origins;
 mod overlay;
+mod packing;
 mod plain_host;
 mod rendered;
 mod renderer;
 mod selection;
+mod shared_findings;
 mod size;
+mod stored;
 
 use std::collections::BTreeMap;
 
 pub use cache::RenderCache;
 pub use origins::Origins;
+pub use packing::Packer;
 pub(crate) use plain_host::{kernel_arguments, shown, stated_arguments};
 pub use rendered::{Rendered, rendered_pool};
 use renderer::Renderer;
 use selection::Selection;
+pub use stored::{Declared, Overlay, Unreadable};
 
-use crate::finding::Finding;
-use crate::manifest::{Pool, Snapshot};
+use crate::finding::{Finding, Severity};
+use crate::manifest::{POOL, Pool, Snapshot};
+use crate::rule::Rule;
+use crate::secret::SecretLookup;
 
 /// Decides whether settings that no host could apply, for want of OpenShift's daemon, are errors or warnings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,15 +40,6 @@ pub enum Purpose {
     Check,
     /// As `Check`, for manifests that add to an OpenShift cluster: it has the daemon, and pools and MachineConfigs of its own.
     AddToOpenShift,
-}
-
-/// One host's own config, which the host merges over its pool's.
-#[derive(Clone, Debug)]
-pub struct Overlay {
-    pub host: String,
-    /// From the annotation [`crate::POOL_ANNOTATION`].
-    pub pool: Option<String>,
-    pub rendered: Rendered,
 }
 
 /// Each pool and overlay, or the errors that hold it.
@@ -55,43 +54,65 @@ pub struct Renders {
 
 /// A bad MachineConfig fails only the pools that select it. An incomplete snapshot fails them all.
 pub fn render(snapshot: &Snapshot, purpose: Purpose) -> Renders {
-    render_with(snapshot, purpose, &mut RenderCache::default())
+    Options::new(purpose).render(snapshot, &mut RenderCache::default())
 }
 
-fn render_with<'a>(snapshot: &'a Snapshot, purpose: Purpose, cache: &mut RenderCache) -> Renders {
-    let (mut renderer, mut earlier) = (Renderer::new(snapshot, purpose), std::mem::take(cache));
-    let selection = Selection::of(snapshot);
-    let mut pools = BTreeMap::new();
-    for (pool, members) in selection.pools {
-        let render = renderer.awaited(members).and_then(|members| {
-            renderer.note_os(pool, &members);
-            let key = renderer.pool_key(pool, &members);
-            renderer.cached(key, &mut earlier.pools, &mut cache.pools, |renderer| renderer.pool(pool, members))
-        });
-        pools.insert(pool.name.clone(), render);
-    }
-    renderer.check_unselected(selection.unselected);
+/// How a snapshot is to be rendered.
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    pub purpose: Purpose,
+    /// If not, something else renders the pools.
+    pub renders_pools: bool,
+    /// Given only where a missing secret is to be reported.
+    pub secrets: Option<&'a SecretLookup<'a>>,
+}
 
-    let mut overlays = BTreeMap::new();
-    for (host, members) in selection.overlays {
-        let render = renderer.awaited(members).and_then(|members| {
-            let key = renderer.overlay_key(&members, &pools);
-            let make = |renderer: &mut Renderer<'a>| renderer.overlay(host, members, &pools);
-            renderer.cached(key, &mut earlier.overlays, &mut cache.overlays, make)
-        });
-        overlays.insert(host.to_owned(), render);
+impl Options<'_> {
+    pub fn new(purpose: Purpose) -> Self {
+        Self { purpose, renders_pools: true, secrets: None }
     }
-    Renders { pools, overlays, findings: snapshot.reportable(renderer.findings) }
+
+    fn render(self, snapshot: &Snapshot, cache: &mut RenderCache) -> Renders {
+        let has_hosts = snapshot.hosts().next().is_some();
+        let for_hosts = (!self.renders_pools).then(|| {
+            snapshot.filter(|it| it.overlay_host().is_some() || (has_hosts && (it.is_template() || it.kind == POOL)))
+        });
+        let snapshot = for_hosts.as_ref().unwrap_or(snapshot);
+        let (mut renderer, mut earlier) = (Renderer::new(snapshot, self.purpose, self.secrets), std::mem::take(cache));
+        let selection = Selection::of(snapshot);
+        let mut pools = BTreeMap::new();
+        for (pool, members) in selection.pools.into_iter().filter(|_| self.renders_pools) {
+            let render = renderer.awaited(members).and_then(|members| {
+                renderer.note_os(pool, &members);
+                let key = renderer.pool_key(pool, &members);
+                renderer.cached(key, &mut earlier.pools, &mut cache.pools, |renderer| renderer.pool(pool, members))
+            });
+            pools.insert(pool.name.clone(), render);
+        }
+        renderer.check_unselected(selection.unselected);
+        for template in selection.unfilled.iter().filter(|_| !snapshot.is_incomplete()) {
+            let cause = "it is not served, as no Host takes it; declare hosts in hosts.csv";
+            renderer.findings.push(template.object.finding(Severity::Warning, &[], cause).with_id(Rule::NotServed));
+        }
+        let overlays = renderer.overlays(selection.hosts, &pools, earlier.overlays, &mut cache.overlays);
+        Renders { pools, overlays, findings: snapshot.reportable(renderer.findings) }
+    }
 }
 
 /// For commands, which take manifests and what was rendered from them alike. In the latter, pools name their renders.
 pub fn render_or_read(snapshot: &Snapshot, purpose: Purpose) -> Renders {
+    render_or_read_as(snapshot, Options::new(purpose))
+}
+
+pub(crate) fn render_or_read_as(snapshot: &Snapshot, options: Options) -> Renders {
     let index = snapshot.index();
-    let has_sources = index.machine_configs.iter().any(|config| config.host().is_none());
-    if has_sources || index.machine_config_objects.len() <= index.machine_configs.len() {
-        return render(snapshot, purpose);
+    let has_sources =
+        index.machine_configs.iter().any(|config| config.host().is_none() && !config.object.is_template());
+    let renders_pools = has_sources || index.machine_config_objects.len() <= index.machine_configs.len();
+    let mut renders = Options { renders_pools, ..options }.render(snapshot, &mut RenderCache::default());
+    if renders_pools {
+        return renders;
     }
-    let mut renders = render(&snapshot.filter(|object| object.overlay_host().is_some()), purpose);
     let named = |pool: &Pool| {
         let render = snapshot.render_named_by(pool, pool.status_configuration.as_deref());
         (pool.name.clone(), render.map_err(|missing| vec![missing]).flatten())
@@ -106,6 +127,6 @@ pub fn render_or_read(snapshot: &Snapshot, purpose: Purpose) -> Renders {
 /// Merges the MachineConfigs of one role as a pool of that name would. There is no result if there are none.
 pub fn render_role(snapshot: &Snapshot, role: &str) -> Option<Result<Rendered, Vec<Finding>>> {
     let all = snapshot.index().machine_configs.iter().map(|config| &**config);
-    let members: Vec<_> = all.filter(|config| config.role() == Some(role)).collect();
-    (!members.is_empty()).then(|| Renderer::new(snapshot, Purpose::Offline).role(role, members))
+    let members: Vec<_> = all.filter(|config| config.role() == Some(role) && !config.object.is_template()).collect();
+    (!members.is_empty()).then(|| Renderer::new(snapshot, Purpose::Offline, None).role(role, members))
 }

@@ -2,6 +2,7 @@
 
 use md5::{Digest, Md5};
 use serde_json::Value;
+use sha2::Sha256;
 
 use crate::document::to_go_yaml;
 
@@ -10,6 +11,11 @@ const SALT: &[u8; 80] = b"\
     \xac\x6a\x25\x07\xae\x0d\xa0\xb9\x6e\x11\x57\x34\xdb\x83\x0c\xce\xda\x8d\x74\x87\
     \xbc\xb5\xc0\x97\xe9\x3e\x7e\xa5\x40\x53\xb3\x77\x0f\xa8\xd0\xc5\x92\x6b\x3a\xe3\
     \x85\xbc\xee\x1a\x21\x1a\xeb\xca\x20\xad\x1f\xea\x29\x90\x94\x4f\x06\xce\x17\x16";
+
+/// For a declared Host's overlay, which only we render. It costs a tenth as much.
+pub fn own_hash(spec: &Value) -> String {
+    hex::encode(&Sha256::digest(spec.to_string())[..16])
+}
 
 pub fn hash(spec: &Value) -> String {
     hex::encode(Md5::new().chain_update(SALT).chain_update(to_go_yaml(spec)).finalize())

@@ -136,9 +136,18 @@ fn related_entries(overlay: &Value, pool: &Rendered) -> Value {
         .into_iter()
         .for_each(|position: usize| add("systemd", "units", &config["systemd"]["units"][position]));
     for (section, list) in SHORT_LISTS.into_iter().filter(|(section, list)| !overlay[section][list].is_null()) {
-        items(&config[section][list]).iter().for_each(|entry| add(section, list, entry));
+        items(&config[section][list]).iter().for_each(|entry| add(section, list, &with_one_key(entry)));
     }
     related
+}
+
+/// A user may have hundreds, and all that matters to an overlay is whether there is any.
+fn with_one_key(entry: &Value) -> Value {
+    let field = |(name, value): (&String, &Value)| match name.as_str() {
+        "sshAuthorizedKeys" => (name.clone(), items(value).iter().take(1).cloned().collect()),
+        _ => (name.clone(), value.clone()),
+    };
+    entry.as_object().into_iter().flatten().map(field).collect()
 }
 
 /// The part of the pool's config that decides whether the overlay's entries are hazards.
@@ -152,7 +161,8 @@ pub(super) fn base_of(overlay: &Value, pool: &Rendered, os: Os) -> Base {
             positions.extend(with_parents.filter_map(|path| index.nodes.get(path)));
         }
     }
-    let mut entries = json!({"passwd": config["passwd"], "storage": {"filesystems": config["storage"]["filesystems"]}});
+    let users = Vec::from_iter(items(&config["passwd"]["users"]).iter().map(with_one_key));
+    let mut entries = json!({"passwd": {"users": users, "groups": config["passwd"]["groups"]}, "storage": {"filesystems": config["storage"]["filesystems"]}});
     for list in ["files", "directories", "links"] {
         let in_list = positions.iter().filter(|(own, _)| *own == list);
         entries["storage"][list] = in_list.map(|(_, position)| config["storage"][list][position].clone()).collect();

@@ -1,8 +1,10 @@
 //! A rendered MachineConfig, made here or taken from elsewhere, and known to be fit to serve.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Origins;
@@ -11,8 +13,10 @@ use crate::document::{Document, Lines};
 use crate::finding::Finding;
 use crate::ignition::{self, Container};
 use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, Pool, Settings};
-use crate::names::{API_VERSION, NAME_RULE, is_valid_name};
-use crate::schema::{At, Problems, remove, text_of};
+use crate::names::{API_VERSION, FOLDER_ANNOTATION, NAME_RULE, SET_LABEL, is_valid_name};
+use crate::rule::Rule;
+use crate::schema::{At, Problem, Problems, remove, text_of};
+use crate::secret::{self, SecretName, SecretValues};
 use crate::spec::Spec;
 
 /// The merge of a pool's or a host's MachineConfigs. Clones share it.
@@ -37,6 +41,14 @@ impl Rendered {
             content: Arc::new(Content { object, raised: None, native, settings, entry_index: OnceLock::new() }),
             origins: origins.into(),
         }
+    }
+
+    /// One that was rendered here.
+    pub(super) fn from_own_object(object: Value, origins: Origins) -> Option<Self> {
+        let native =
+            Spec::ALL.into_iter().find(|spec| object["spec"]["config"]["ignition"]["version"] == spec.as_str())?;
+        let settings = Settings::deserialize(&object["spec"]).ok()?;
+        Some(Self::new(object, native, settings, origins))
     }
 
     /// Takes a rendered MachineConfig as it is. It is refused only if Ignition would refuse it or fail on it.
@@ -97,6 +109,26 @@ impl Rendered {
         Self { origins: origins.into(), ..self }
     }
 
+    /// Each once, in order.
+    pub fn secrets(&self) -> Vec<SecretName> {
+        Vec::from_iter(BTreeSet::from_iter(secret::references(self.config()).map(|(_, name)| name)))
+    }
+
+    /// Fails if a host would, on the value of a secret.
+    pub fn check_secrets(&self, values: &SecretValues) -> Result<(), Vec<Finding>> {
+        let mut problems = Problems::default();
+        secret::check(
+            self.config(),
+            &|name| values.get(name).cloned().ok_or_else(|| "it is missing".into()),
+            &mut problems,
+        );
+        let locate = |problem: &Problem| {
+            let setter = self.origins.setter_of(&problem.place).unwrap_or_else(|| self.name().to_owned());
+            Finding::error(&setter, &problem.cause).with_id(Rule::Secret)
+        };
+        if problems.0.is_empty() { Ok(()) } else { Err(problems.0.iter().map(locate).collect()) }
+    }
+
     pub(crate) fn shared_origins(&self) -> &Origins {
         &self.origins
     }
@@ -137,6 +169,11 @@ pub fn rendered_pool(pool: &Pool, rendered: &Rendered) -> Value {
     let reference = |name| json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "name": name});
     let source: Value = rendered.sources().iter().map(reference).collect();
     let mut object = pool.value().clone();
+    // The rest of its set is not written beside it, but its templates are.
+    object.pointer_mut("/metadata/labels").map(|labels| remove(labels, SET_LABEL));
+    if pool.has_folder {
+        object["metadata"]["annotations"][FOLDER_ANNOTATION] = "true".into();
+    }
     for part in ["spec", "status"] {
         if !object[part].is_object() {
             object[part] = json!({});

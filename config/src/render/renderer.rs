@@ -1,41 +1,46 @@
 //! Decides, for each pool and overlay, whether its merge may be served, and gathers the reasons.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::cache::{self, Key, Outcome, Renderings};
 use super::merged::{Merged, stated_os};
 use super::selection::{Members, grouped};
-use super::{Overlay, Purpose, Rendered, overlay, plain_host, size};
+use super::{Purpose, Rendered, plain_host, size};
 use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::hazards::Os;
-use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, POOL, Pool, Snapshot};
-use crate::names::{
-    BOOTSTRAP_ROLE, EXPECTS_ANNOTATION, NAME_RULE, OPENSHIFT_POOLS, POOL_ANNOTATION, RENDER_PREFIX, is_valid_name,
-};
+use crate::manifest::{MACHINE_CONFIG, MachineConfig, POOL, Pool, Snapshot};
+use crate::names::{BOOTSTRAP_ROLE, EXPECTS_ANNOTATION, NAME_RULE, OPENSHIFT_POOLS, RENDER_PREFIX, is_valid_name};
 use crate::rule::Rule;
-use crate::schema::{Problem, Problems};
+use crate::schema::Problems;
+use crate::secret::{self, SecretLookup};
 
 /// One bad MachineConfig can hold thousands of pools. All of its errors are still among the findings, once.
 const MOST_ERRORS_A_TARGET: usize = 100;
 
-/// For an overlay that names no pool. The server compares it with any other when a host asks.
-const MOST_POOLS_COMPARED: usize = 32;
-
-type Pools = BTreeMap<String, Outcome<Rendered>>;
+pub type Pools = BTreeMap<String, Outcome<Rendered>>;
 
 pub struct Renderer<'a> {
-    snapshot: &'a Snapshot,
+    pub snapshot: &'a Snapshot,
     purpose: Purpose,
-    without_daemon: Severity,
+    pub without_daemon: Severity,
+    /// Given only where a missing secret is to be reported.
+    secrets: Option<&'a SecretLookup<'a>>,
     /// By pool.
-    systems: HashMap<&'a str, Os>,
+    systems: Arc<HashMap<&'a str, Os>>,
     pub findings: Vec<Finding>,
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(snapshot: &'a Snapshot, purpose: Purpose) -> Self {
+    pub fn new(snapshot: &'a Snapshot, purpose: Purpose, secrets: Option<&'a SecretLookup<'a>>) -> Self {
         let without_daemon = if purpose == Purpose::Serve { Severity::Error } else { Severity::Warning };
-        Self { snapshot, purpose, without_daemon, systems: HashMap::new(), findings: snapshot.index().findings.clone() }
+        let (systems, findings) = (Arc::default(), snapshot.index().findings.clone());
+        Self { snapshot, purpose, without_daemon, secrets, systems, findings }
+    }
+
+    /// One with findings of its own, for another thread.
+    pub fn fork(&self) -> Self {
+        Self { systems: self.systems.clone(), findings: Vec::new(), ..*self }
     }
 
     pub fn awaited(&mut self, members: Members<'a>) -> Outcome<Vec<&'a MachineConfig>> {
@@ -43,15 +48,15 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn note_os(&mut self, pool: &'a Pool, members: &[&MachineConfig]) {
-        self.systems.insert(&pool.name, pool.os.or_else(|| stated_os(members)).unwrap_or_default());
+        Arc::make_mut(&mut self.systems).insert(&pool.name, pool.os.or_else(|| stated_os(members)).unwrap_or_default());
     }
 
-    fn os_of(&self, pool: &str) -> Os {
+    pub fn os_of(&self, pool: &str) -> Os {
         self.systems.get(pool).copied().unwrap_or_default()
     }
 
     /// Whether it is a pool that the cluster has, though the manifests do not.
-    fn is_implied(&self, pool: &str) -> bool {
+    pub fn is_implied(&self, pool: &str) -> bool {
         self.purpose == Purpose::AddToOpenShift && OPENSHIFT_POOLS.contains(&pool)
     }
 
@@ -80,16 +85,7 @@ impl<'a> Renderer<'a> {
         self.may_cache().then(|| cache::key(objects, &context()))
     }
 
-    pub fn overlay_key(&self, members: &[&MachineConfig], pools: &Pools) -> Option<Key> {
-        let named = members.iter().map(|member| member.pool_annotation.as_deref());
-        let compared = named.flat_map(|pool| compared_pools(pool, pools)).map(|(name, render)| {
-            format!("{name} {} {},", self.os_of(name), render.as_ref().map_or("", Rendered::name))
-        });
-        let context = compared.chain([pools.len().min(2).to_string()]).collect::<String>();
-        self.may_cache().then(|| cache::key(members.iter().map(|member| &*member.object), &context))
-    }
-
-    fn may_cache(&self) -> bool {
+    pub fn may_cache(&self) -> bool {
         self.purpose == Purpose::Serve && self.snapshot.index().has_only_local_errors()
     }
 
@@ -103,8 +99,12 @@ impl<'a> Renderer<'a> {
         if controller.is_none() && self.purpose != Purpose::AddToOpenShift {
             findings.extend(plain_host::findings(&merged, self.without_daemon, "there is no ControllerConfig"));
         }
+        if controller.is_some() {
+            findings.extend(merged.trace(secrets_for_daemon(&merged)));
+        }
         self.judge(&merged, findings)?;
-        let rendered = self.finish(merged, &format!("{RENDER_PREFIX}{}", pool.name), &pool.object, Some(pool))?;
+        let refuse = |cause: &str| pool.object.finding(Severity::Error, &["metadata"], cause);
+        let rendered = self.finish(merged, &format!("{RENDER_PREFIX}{}", pool.name), &refuse, Some(pool))?;
         let too_large = size::too_large_for_etcd(&rendered);
         self.findings.extend(
             too_large.map(|cause| pool.object.finding(Severity::Warning, &[], &cause).with_id(Rule::RenderSize)),
@@ -115,24 +115,11 @@ impl<'a> Renderer<'a> {
     pub fn role(&mut self, role: &str, members: Vec<&'a MachineConfig>) -> Outcome<Rendered> {
         let merged = Merged::new(members, self.snapshot.controller_config());
         self.judge(&merged, Vec::new())?;
-        let first = merged.members[0];
-        self.finish(merged, &format!("{RENDER_PREFIX}{role}"), &first.object, None)
-    }
-
-    pub fn overlay(&mut self, host: &str, members: Vec<&'a MachineConfig>, pools: &Pools) -> Outcome<Overlay> {
-        let merged = Merged::new(members, None);
-        let mut findings = plain_host::findings(&merged, self.without_daemon, "the daemon never sees an overlay");
-        let pool = self.pool_of_overlay(&merged, &mut findings);
-        findings.extend(merged.trace(compare_with_pools(&merged, pool, pools)));
-        findings.extend(self.weigh(&merged, self.hazards_of_overlay(&merged, pool, pools)));
-        self.judge(&merged, findings)?;
-        let first = merged.members[0];
-        let rendered = self.finish(merged, &format!("overlay-{host}"), &first.object, None)?;
-        Ok(Overlay { host: host.to_owned(), pool: pool.map(str::to_owned), rendered })
+        self.finish(merged, &format!("{RENDER_PREFIX}{role}"), &|cause| Finding::error(role, cause), None)
     }
 
     /// To replace OpenShift's renderer, ours must render the accounts that it does. Folders are ours alone.
-    fn weigh(&self, merged: &Merged, mut hazards: Problems) -> Vec<Finding> {
+    pub fn weigh(&self, merged: &Merged, mut hazards: Problems) -> Vec<Finding> {
         let has_folder = merged.members.iter().any(|member| member.object.folder_file().is_some());
         if matches!(self.purpose, Purpose::Serve | Purpose::Offline) && !has_folder {
             let of_accounts =
@@ -140,45 +127,6 @@ impl<'a> Renderer<'a> {
             of_accounts.for_each(|hazard| hazard.severity = Severity::Warning);
         }
         merged.trace(hazards)
-    }
-
-    /// Where its pool is not known, only those that it has over every pool.
-    fn hazards_of_overlay(&self, merged: &Merged, named: Option<&str>, pools: &Pools) -> Problems {
-        let (own_os, mut shared) = (stated_os(&merged.members), None::<Problems>);
-        for (name, pool) in compared_pools(named, pools) {
-            let (os, Ok(pool)) = (self.os_of(name), pool) else { return Problems::default() };
-            let os = own_os.filter(|_| named.is_none() && os != Os::Other).unwrap_or(os);
-            let mut found = merged.hazards(Some(&overlay::base_of(&merged.config, pool, os)), os);
-            if let Some(earlier) = &shared {
-                let earlier: HashSet<_> = earlier.0.iter().map(Problem::to_string).collect();
-                found.0.retain(|problem| earlier.contains(&problem.to_string()));
-            }
-            if shared.insert(found).0.is_empty() {
-                break;
-            }
-        }
-        shared.unwrap_or_else(|| merged.hazards(None, own_os.unwrap_or_default()))
-    }
-
-    fn pool_of_overlay(&self, merged: &Merged<'a>, findings: &mut Vec<Finding>) -> Option<&'a str> {
-        let (pools, mut chosen) = (&self.snapshot.index().pools, None);
-        for member in &merged.members {
-            let Some(pool) = member.pool_annotation.as_deref() else { continue };
-            let (severity, cause) = match *chosen.get_or_insert(pool) {
-                _ if !is_valid_name(pool) => (Severity::Error, NAME_RULE.to_owned()),
-                first if first != pool => {
-                    (Severity::Error, format!("another overlay of this host says {}", quoted_word(first)))
-                }
-                _ if !pools.is_empty() && !pools.contains_key(pool) && !self.is_implied(pool) => {
-                    (Severity::Warning, format!("there is no pool {pool}"))
-                }
-                _ => continue,
-            };
-            let fields = ["metadata", "annotations", POOL_ANNOTATION];
-            let finding = member.object.finding(severity, &fields, &format!("{POOL_ANNOTATION}: {cause}"));
-            findings.push(finding.with_id(Rule::UnknownPool));
-        }
-        chosen
     }
 
     /// Those of one role would meet in a pool, so they are checked together.
@@ -201,6 +149,7 @@ impl<'a> Renderer<'a> {
             }
             let merged = Merged::new(members, None);
             self.findings.extend(merged.host_findings());
+            self.findings.extend(self.missing_secrets(&merged));
             let hazards = merged.hazards(None, stated_os(&merged.members).unwrap_or_default());
             self.findings.extend(self.weigh(&merged, hazards));
             if self.errors_of_members(&merged).next().is_none() {
@@ -244,9 +193,16 @@ impl<'a> Renderer<'a> {
         merged.members.iter().flat_map(of).filter(|finding| finding.is_error())
     }
 
+    fn missing_secrets(&self, merged: &Merged) -> Vec<Finding> {
+        let mut problems = Problems::default();
+        self.secrets.inspect(|lookup| secret::check(&merged.config, lookup, &mut problems));
+        merged.trace(problems)
+    }
+
     /// Records the findings along with the merge's own, and fails on any error that bears on it.
-    fn judge(&mut self, merged: &Merged, mut findings: Vec<Finding>) -> Outcome<()> {
+    pub fn judge(&mut self, merged: &Merged, mut findings: Vec<Finding>) -> Outcome<()> {
         findings.extend(merged.host_findings());
+        findings.extend(self.missing_secrets(merged));
         if self.errors_of_members(merged).next().is_none() {
             findings.extend(merged.validation_errors());
         }
@@ -257,38 +213,25 @@ impl<'a> Renderer<'a> {
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
 
-    fn finish(&mut self, merged: Merged, prefix: &str, named_by: &Object, owner: Option<&Pool>) -> Outcome<Rendered> {
+    pub fn finish(
+        &mut self,
+        merged: Merged,
+        prefix: &str,
+        refuse: &dyn Fn(&str) -> Finding,
+        owner: Option<&Pool>,
+    ) -> Outcome<Rendered> {
         let rendered = merged.finish(prefix, owner);
         if is_valid_name(rendered.name()) {
             return Ok(rendered);
         }
-        let error =
-            named_by.finding(Severity::Error, &["metadata"], &format!("its rendered name is invalid: {NAME_RULE}"));
-        self.findings.push(error.clone());
-        Err(vec![error])
+        Err(vec![self.findings.push_mut(refuse(&format!("its rendered name is invalid: {NAME_RULE}"))).clone()])
     }
 }
 
-fn compared_pools<'p>(named: Option<&str>, pools: &'p Pools) -> Vec<(&'p String, &'p Outcome<Rendered>)> {
-    match named {
-        Some(name) => Vec::from_iter(pools.get_key_value(name)),
-        None => pools.iter().take(MOST_POOLS_COMPARED).collect(),
+fn secrets_for_daemon(merged: &Merged) -> Problems {
+    let mut problems = Problems::default();
+    for (resource, _) in secret::references(&merged.config) {
+        problems.refuse(Rule::Secret, resource.get("source"), secret::NOT_FOR_THE_DAEMON);
     }
-}
-
-/// A conflict is an error where the host's pool is known, and otherwise only a possibility.
-fn compare_with_pools(overlay: &Merged, named: Option<&str>, pools: &Pools) -> Problems {
-    let rendered =
-        compared_pools(named, pools).into_iter().filter_map(|(name, pool)| Some((name, pool.as_ref().ok()?)));
-    let mut problems =
-        Vec::from_iter(rendered.flat_map(|(name, pool)| overlay::compare(&overlay.config, pool, name).0));
-    // Overriding the pool is what a host's folder is for.
-    let has_folder = overlay.members.iter().any(|member| member.object.folder_file().is_some());
-    problems.retain(|problem| !has_folder || problem.rule != Rule::OverlayOverride);
-    if named.is_none() && pools.len() > 1 {
-        let mut seen = HashSet::new();
-        problems.retain(|problem| seen.insert((problem.severity, problem.place.to_string())));
-        problems.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
-    }
-    Problems(problems)
+    problems
 }

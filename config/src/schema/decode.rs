@@ -33,7 +33,12 @@ impl Dialect {
 /// Nulls and values of the wrong type are left out. List items keep their positions.
 /// Lists are cut short once the value is sure to be refused with more findings than are listed.
 pub fn decode(shape: Shape, at: At, dialect: Dialect, problems: &mut Problems) -> Value {
-    Decoder { dialect, problems, duplicates: 0 }.object(shape, at).into()
+    Decoder { dialect, problems, duplicates: 0, is_quiet: false }.object(shape, at).into()
+}
+
+/// The same for a value that is known to be sound, of which the fields that the dialect lacks are simply left out.
+pub fn known_fields(shape: Shape, at: At, dialect: Dialect) -> Value {
+    Decoder { dialect, problems: &mut Problems::default(), duplicates: 0, is_quiet: true }.object(shape, at).into()
 }
 
 /// The candidate that the word is probably a misspelling of.
@@ -49,6 +54,8 @@ struct Decoder<'p> {
     problems: &'p mut Problems,
     /// Validation makes an error of each, but only after they have all taken their memory.
     duplicates: usize,
+    /// Whether to spare the search for what an unknown key may have meant.
+    is_quiet: bool,
 }
 
 impl Decoder<'_> {
@@ -88,6 +95,7 @@ impl Decoder<'_> {
                 self.problems.warn(Rule::KeyCase, at, format!("it is read as {}; write it that way", field.name));
                 return Some(field);
             }
+            _ if self.is_quiet => return None,
             _ => {
                 let hint = suggestion(shape, key, self.dialect).map(|hint| format!("; {hint}")).unwrap_or_default();
                 let cause = format!("the unknown key {} is ignored{hint}", quoted_word(key));
@@ -129,7 +137,8 @@ impl Decoder<'_> {
                 break;
             }
             let item = decoded.push_mut(decode_item(self, item));
-            self.duplicates += usize::from(key != Key::None && !keys.insert(key.of(item).into_owned()));
+            self.duplicates +=
+                usize::from(!self.is_quiet && key != Key::None && !keys.insert(key.of(item).into_owned()));
         }
         decoded.into()
     }

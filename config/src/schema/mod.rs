@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-pub use decode::{Dialect, closest, decode};
+pub use decode::{Dialect, closest, decode, known_fields};
 pub use entry::{ENTRY_KINDS, Entry, entries, entry_id, for_each_entry, item_name};
 pub use place::{At, Place, Problem, Problems, Step};
 

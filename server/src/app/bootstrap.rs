@@ -78,6 +78,7 @@ impl BootstrapFlags {
         };
         Ok(Directory {
             files_dir: self.files.dir().map(std::path::absolute).transpose()?,
+            secrets_dir: self.server.secrets.dir().map(std::path::absolute).transpose()?,
             kubeconfig: self
                 .bootstrap_kubeconfig
                 .clone()
@@ -125,7 +126,10 @@ pub async fn start(flags: &BootstrapFlags, dropped_log_lines: ErrorCounter) -> R
         server.tasks.stop.cancelled().await;
         return Ok(server);
     }
-    let has_work = server.published.catalog().has_pools() || server.progress.is_closed();
+    let catalog = server.published.catalog();
+    // Whatever writes the secrets may start after we do.
+    let awaits_secret = catalog.held.keys().any(|target| target.pool().and(catalog.awaited_secret(target)).is_some());
+    let has_work = catalog.has_pools() || awaits_secret || server.progress.is_closed();
     ensure!(has_work, "there is nothing good to serve from {}; the errors above say why", server.published.location);
     write_pointers(&server);
     start_handoff(&server, &flags.handoff)?;
@@ -178,7 +182,12 @@ fn start_handoff(server: &Server, flags: &HandoffFlags) -> Result<()> {
         flags: flags.clone(),
         port: server.port,
         progress: server.progress.clone(),
-        verifier: Verifier::new(server.keys.clone(), server.published.clone(), server.instance_id.clone())?,
+        verifier: Verifier::new(
+            server.keys.clone(),
+            server.revocations.clone(),
+            server.published.clone(),
+            server.instance_id.clone(),
+        )?,
         keys: server.keys.clone(),
         revocations: server.revocations.clone(),
         store: server.store.clone(),

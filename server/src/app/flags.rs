@@ -12,6 +12,7 @@ use crate::platform::UsageError;
 use crate::platform::logs::LogFormat;
 use crate::platform::state_dir::StateFlag;
 use crate::protocol::{METRICS_PORT, SECURE_PORT};
+use crate::source::secrets_dir::SecretsDirFlag;
 
 pub(super) const DEFAULT_METRICS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), METRICS_PORT);
 const UPSTREAM_CERT: &str = "/etc/ssl/mcs/tls.crt";
@@ -21,6 +22,9 @@ const UPSTREAM_KEY: &str = "/etc/ssl/mcs/tls.key";
 pub struct ServerFlags {
     #[command(flatten)]
     pub state: StateFlag,
+
+    #[command(flatten)]
+    pub secrets: SecretsDirFlag,
 
     /// The address to listen on [default: every address, IPv4 and IPv6]
     #[arg(long, env = "MCS_LISTEN", value_name = "ADDRESS", value_parser = parse_ip)]

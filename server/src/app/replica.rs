@@ -124,8 +124,11 @@ pub async fn start(flags: &ReplicaFlags, dropped_log_lines: ErrorCounter) -> Res
     let credential = flags.apiserver_url.clone().zip(flags.token_source());
     let credential =
         credential.map(|(url, token)| HostCredential::start(&cluster, url, token, !flags.standalone, tasks, health));
-    let source =
+    let mut source =
         ClusterSource::start(cluster.clone(), kind, credential, server.revocations.clone(), tasks, health).await;
+    if flags.server.secrets.dir().is_none() {
+        publisher.take_secrets_from(source.watch_secrets(tasks));
+    }
     tokio::task::block_in_place(|| publisher.set_cluster_id(cluster.id()));
     let goals = watch::Sender::new(None);
     if let Some(election) = election {

@@ -81,6 +81,8 @@ impl Server {
         let port = ports.secure_port;
         let admin_listener = admin::Listener::bind(flags.metrics_listen, &health)?;
 
+        let given_keys = flags.pki_dir.iter().chain(mode.given.as_ref().map(|given| &given.key)).cloned();
+        let own_keys = state.private_folders().into_iter().chain(given_keys).collect();
         let settings = KeySettings {
             source: flags.pki_dir.clone().map_or(mode.keys, KeySource::Provided),
             given: mode.given,
@@ -97,7 +99,16 @@ impl Server {
         progress.forget_if_for_another_ca(&keys.current().keys)?;
 
         let published = Arc::new(Published::new(mode.location, mode.filter));
-        let publisher = Publisher::start(store.clone(), keys.clone(), published.clone(), mode.kind, &metrics, &health)?;
+        let mut publisher = Publisher::start(
+            store.clone(),
+            keys.clone(),
+            revocations.clone(),
+            published.clone(),
+            mode.kind,
+            &metrics,
+            &health,
+        )?;
+        publisher.take_secrets_from(flags.secrets.open(own_keys).follow());
         let recorder = Arc::new(Recorder::new(store.clone(), &metrics, &health)?);
         let handoff = progress.clone();
         let readiness = Arc::new(Readiness {

@@ -28,7 +28,11 @@ pub struct Status {
     pub source: String,
     pub source_stale_seconds: Option<u64>,
     pub pools: Vec<PoolSummary>,
+    /// How many Hosts are declared, where that is known.
+    pub hosts: usize,
     pub overlays: usize,
+    /// The hosts whose newest inputs errors keep out of service.
+    pub held_hosts: Vec<String>,
     pub findings: Vec<Finding>,
     pub certificate_names: Vec<String>,
     pub certificate_expires: Option<String>,
@@ -153,7 +157,9 @@ impl StatusReporter {
             source: published.location.clone(),
             source_stale_seconds: published.stale_for().map(|time| time.as_secs()),
             pools: pools.into_values().collect(),
+            hosts: catalog.declared_hosts().count(),
             overlays: catalog.overlay_counts().0,
+            held_hosts: catalog.held.keys().filter(|it| it.pool().is_none()).map(|it| it.name().to_owned()).collect(),
             findings: catalog.findings.clone(),
             revoked_tokens: self.revocations.all().len(),
             errors: self.health.errors().into_iter().map(|(_, error)| error).collect(),

@@ -14,12 +14,13 @@ use super::folder::Files;
 use super::install::Runtime;
 use super::kubernetes::BINARY;
 use crate::pki::{KeyFiles, Placement, key_files};
-use crate::platform::files::PUBLIC;
+use crate::platform::files::{PUBLIC, SECRET};
 use crate::protocol::BOOTSTRAP_HOST_METRICS_PORT as METRICS_PORT;
 
 const NAME: &str = "machine-config-server-bootstrap";
 const BOOTSTRAP_MANIFESTS: &str = "/etc/machine-config-server/bootstrap/manifests";
 const CLUSTER_MANIFESTS: &str = "/etc/machine-config-server/manifests";
+const SECRETS_DIR: &str = "/etc/machine-config-server/secrets";
 /// Not a replica's, as the bootstrap host may go on to be a node.
 const STATE_DIR: &str = "/var/lib/machine-config-server-bootstrap";
 const PRIVATE_DIR: u32 = 0o700;
@@ -38,6 +39,7 @@ fn arguments(install: &Install) -> Vec<String> {
         format!("--handoff-kubeconfig={}", flags.handoff_kubeconfig),
         format!("--handoff-manifests={CLUSTER_MANIFESTS}"),
     ];
+    arguments.extend((!install.secrets.is_empty()).then(|| format!("--secrets-dir={SECRETS_DIR}")));
     arguments.extend(flags.handoff_to.iter().map(|url| format!("--handoff-to={url}")));
     arguments.extend(flags.proxy_protocol.iter().map(|networks| format!("--proxy-protocol={networks}")));
     arguments.extend(flags.bootstrap_kubeconfig.iter().map(|path| format!("--bootstrap-kubeconfig={path}")));
@@ -50,7 +52,10 @@ fn mounts<'a>(install: &Install<'a>) -> BTreeMap<&'a str, bool> {
     let kubeconfigs = [&install.flags.handoff_kubeconfig].into_iter().chain(&install.flags.bootstrap_kubeconfig);
     let read =
         kubeconfigs.filter_map(|path| Some(path.rsplit_once('/')?.0)).chain([BOOTSTRAP_MANIFESTS, CLUSTER_MANIFESTS]);
-    read.map(|dir| (dir, true)).chain([(STATE_DIR, false)]).collect()
+    read.chain((!install.secrets.is_empty()).then_some(SECRETS_DIR))
+        .map(|dir| (dir, true))
+        .chain([(STATE_DIR, false)])
+        .collect()
 }
 
 /// Its file name and text.
@@ -147,6 +152,9 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
     for (name, contents) in keys.iter() {
         files.push(file_entry(&format!("{STATE_DIR}/pki/{name}"), contents, key_files::mode_of(name))?);
     }
+    for ((name, key), value) in install.secrets.iter().map(|(secret, value)| (secret.parts(), value)) {
+        files.push(file_entry(&format!("{SECRETS_DIR}/{name}/{key}"), &value.to_bytes(), SECRET)?);
+    }
     let ((name, text), mut units) = (runner(install), Vec::new());
     match install.flags.runtime {
         Runtime::StaticPod => {
@@ -183,7 +191,12 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
     }
     let rendered =
         mcs_config::render_role(&snapshot, BOOTSTRAP_ROLE).context("there is no config for the bootstrap host")?;
-    let host = rendered.and_then(|rendered| mcs_config::compose(&rendered, &Additions::default())).map_err(Findings)?;
+    let rendered = rendered.map_err(Findings)?;
+    let additions = Additions { secrets: install.read_secrets(rendered.secrets())?, ..Additions::default() };
+    let host = rendered
+        .check_secrets(&additions.secrets)
+        .and_then(|()| mcs_config::compose(&rendered, &additions))
+        .map_err(Findings)?;
     // No server negotiates with this host, so it gets the oldest spec that can say it all.
     let parts = Spec::ALL.into_iter().filter(|spec| *spec >= Spec::V3_2).find_map(|spec| host.at(spec).ok());
     Ok(String::from_utf8(parts.context("no spec can express the bootstrap host's config")?.concat())?)

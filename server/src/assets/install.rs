@@ -1,14 +1,18 @@
 //! What is to be installed, from the flags and the manifests.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use mcs_config::{CONTROL_PLANE_POOL, PIN_ANNOTATION, Renders, Snapshot};
+use mcs_config::{CONTROL_PLANE_POOL, Findings, PIN_ANNOTATION, Rendered, Renders, SecretName, SecretValues, Snapshot};
 
 use crate::http::Networks;
+use crate::kubernetes::names::PKI_SECRET;
 use crate::pki::{Address, Placement};
 use crate::platform::proxy::parse_https_url;
 use crate::platform::state_dir::StateFlag;
 use crate::platform::{UsageError, clock};
+use crate::source::secrets_dir::SecretsDirFlag;
 
 #[derive(clap::Args)]
 pub struct InstallFlags {
@@ -24,7 +28,7 @@ pub struct InstallFlags {
     #[arg(long, value_name = "TOPOLOGY", ignore_case = true)]
     topology: Option<Topology>,
 
-    /// How many control-plane hosts get a pointer of their own [default: by the topology]
+    /// How many control-plane hosts get a pointer of their own [default: the Hosts of the pool master, or else by the topology]
     #[arg(long, value_name = "COUNT")]
     control_plane_hosts: Option<u8>,
 
@@ -64,6 +68,9 @@ pub struct InstallFlags {
     /// Mint new tokens, which changes every pointer, and so makes Terraform replace hosts
     #[arg(long)]
     pub new_tokens: bool,
+
+    #[command(flatten)]
+    secrets: SecretsDirFlag,
 
     #[command(flatten)]
     pub state: StateFlag,
@@ -113,12 +120,20 @@ pub struct Install<'a> {
     pub snapshot: &'a Snapshot,
     pub renders: &'a Renders,
     pub topology: Topology,
+    /// Those that the servers need.
+    pub secrets: SecretValues,
 }
 
 impl<'a> Install<'a> {
     pub fn new(flags: &'a InstallFlags, snapshot: &'a Snapshot, renders: &'a Renders) -> Result<Self> {
         let topology = flags.topology.map_or_else(|| stated_topology(snapshot), Ok)?;
-        let install = Self { flags, snapshot, renders, topology };
+        let mut install = Self { flags, snapshot, renders, topology, secrets: SecretValues::new() };
+        let of_hosts = renders.overlays.values().flatten().flat_map(|overlay| overlay.secrets().iter().cloned());
+        install.secrets =
+            install.read_secrets(renders.pools.values().flatten().flat_map(Rendered::secrets).chain(of_hosts))?;
+        let of_pools = renders.pools.values().flatten().map(|pool| pool.check_secrets(&install.secrets));
+        let of_hosts = renders.overlays.values().flatten().map(|overlay| overlay.check_secrets(&install.secrets));
+        of_pools.chain(of_hosts).collect::<Result<(), _>>().map_err(Findings)?;
         if install.is_external()
             && (flags.pki == Placement::HostFiles || flags.control_plane_hosts.is_some_and(|count| count > 0))
         {
@@ -128,7 +143,7 @@ impl<'a> Install<'a> {
             .into());
         }
         let needed = if install.is_external() { "worker" } else { CONTROL_PLANE_POOL };
-        let has_hosts = install.control_plane_hosts().next().is_some() || flags.pki == Placement::HostFiles;
+        let has_hosts = !install.control_plane_hosts().is_empty() || flags.pki == Placement::HostFiles;
         ensure!(
             !has_hosts || renders.pools.contains_key(needed),
             "the manifests have no pool {needed}, which control-plane hosts boot from"
@@ -155,18 +170,32 @@ impl<'a> Install<'a> {
         Ok(install)
     }
 
+    pub fn read_secrets(&self, names: impl IntoIterator<Item = SecretName>) -> Result<SecretValues> {
+        let dir = self.flags.secrets.open(self.flags.state.resolve()?.private_folders());
+        let read = |name: SecretName| {
+            ensure!(name.parts().0 != PKI_SECRET, "{name}: that is the name of the servers' own Secret; rename it");
+            dir.value_of(&name).map_err(|cause| anyhow!("{name} is in use, and {cause}")).map(|value| (name, value))
+        };
+        BTreeSet::from_iter(names).into_iter().map(read).collect()
+    }
+
     pub fn is_external(&self) -> bool {
         self.topology == Topology::External
     }
 
-    pub fn control_plane_hosts(&self) -> impl Iterator<Item = String> {
+    pub fn control_plane_hosts(&self) -> Vec<String> {
+        let declared = self.snapshot.hosts().filter(|host| host.spec.pool == CONTROL_PLANE_POOL);
+        let declared = Vec::from_iter(declared.map(|host| host.name.clone()));
+        if !declared.is_empty() && self.flags.control_plane_hosts.is_none() && !self.is_external() {
+            return declared;
+        }
         let count = self.flags.control_plane_hosts.unwrap_or(match self.topology {
             Topology::HighlyAvailable => 3,
             Topology::HighlyAvailableArbiter | Topology::DualReplica => 2,
             Topology::SingleReplica => 1,
             Topology::External => 0,
         });
-        (0..count).map(|index| format!("{CONTROL_PLANE_POOL}-{index}"))
+        (0..count).map(|index| format!("{CONTROL_PLANE_POOL}-{index}")).collect()
     }
 
     pub fn remarks(&self) -> Vec<String> {

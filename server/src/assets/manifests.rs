@@ -1,13 +1,18 @@
 //! The two sets of manifests: what the bootstrap server renders, and what goes into the cluster.
 
-use mcs_config::{EXPECTS_ANNOTATION, cluster_objects, mark_as_set, to_yaml};
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use mcs_config::{EXPECTS_ANNOTATION, SERVE_LABEL, SecretValues, cluster_objects, mark_as_set, to_yaml};
 use serde_json::{Value, json};
 
 use super::Install;
 use super::folder::{File, Files};
 use super::kubernetes::{self, Shape};
 use crate::kubernetes::names::NAMESPACE;
-use crate::kubernetes::secret_of;
+use crate::kubernetes::{named, secret_of};
 use crate::pki::{Keys, Placement};
 use crate::protocol::SECURE_PORT;
 
@@ -35,6 +40,8 @@ pub fn for_bootstrap(install: &Install) -> Files {
         };
         add(&mut files, order, object);
     }
+    let hosts = Vec::from_iter(install.snapshot.hosts().map(|host| to_yaml(&host.to_manifest())));
+    files.extend((!hosts.is_empty()).then(|| ("65-hosts.yaml".to_owned(), File::secret(hosts.join("---\n")))));
     files
 }
 
@@ -60,6 +67,7 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
             File::secret(to_yaml(&json!(secret_of(&keys.shared(), NAMESPACE)))),
         );
     }
+    labelled_secrets(&install.secrets).for_each(|secret| add(&mut files, 21, &json!(secret)));
     files.extend(for_bootstrap(install));
     let ours = ["ControllerConfig", "MachineConfig", "MachineConfigPool"];
     for object in
@@ -69,6 +77,18 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
         add(&mut files, order, &object.value);
     }
     files
+}
+
+fn labelled_secrets(values: &SecretValues) -> impl Iterator<Item = Secret> {
+    let mut by_name = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for ((name, key), value) in values.iter().map(|(secret, value)| (secret.parts(), value)) {
+        by_name.entry(name).or_default().insert(key.to_owned(), ByteString(value.to_bytes()));
+    }
+    by_name.into_iter().map(|(name, data)| {
+        let (namespace, labels) =
+            (Some(NAMESPACE.to_owned()), Some([(SERVE_LABEL.to_owned(), "true".to_owned())].into()));
+        Secret { metadata: ObjectMeta { namespace, labels, ..named(name) }, data: Some(data), ..Secret::default() }
+    })
 }
 
 fn add(files: &mut Files, order: u8, manifest: &Value) {

@@ -15,7 +15,7 @@ use mcs_config::CONTROL_PLANE_POOL;
 use serde_json::json;
 
 pub use install::{Install, InstallFlags};
-pub use pointers::installed;
+pub use pointers::{Installed, installed};
 
 use crate::pki::{KeyDir, Keys, Placement};
 use crate::platform::files;
@@ -87,8 +87,12 @@ fn provide_keys(install: &Install, dir: &KeyDir, keys: &mut Keys) -> Result<Keys
 
 fn terraform_variables(install: &Install, ignition: &BTreeMap<String, String>) -> Result<String> {
     let of = |name: &str| ignition.get(&format!("{name}.ign"));
-    let masters = Vec::from_iter(install.control_plane_hosts().filter_map(|host| of(&host)));
+    let masters = Vec::from_iter(install.control_plane_hosts().iter().filter_map(|host| of(host)));
+    let hosts = BTreeMap::from_iter(install.snapshot.hosts().filter_map(|host| Some((&host.name, of(&host.name)?))));
     let mut variables = json!({"ignition_bootstrap": of("bootstrap"), "ignition_masters": masters});
+    if !hosts.is_empty() {
+        variables["ignition_hosts"] = json!(hosts);
+    }
     for pool in [CONTROL_PLANE_POOL, "worker"] {
         if let Some(pointer) = of(pool) {
             variables[format!("ignition_{pool}")] = pointer.as_str().into();

@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use mcs_config::Spec;
 use tracing_appender::non_blocking::ErrorCounter;
 
+use super::offline::counted;
 use super::output;
 use crate::app::Server;
 use crate::app::bootstrap::{self, BootstrapFlags, POINTERS_WRITTEN_FIRST as POOLS_SHOWN};
@@ -38,6 +39,10 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
     if catalog.pools().count() > POOLS_SHOWN {
         text += "`status` lists the other pools.\n";
     }
+    if let Some(first) = catalog.hosts.first() {
+        let hosts = counted(catalog.hosts.len(), "host");
+        text += &format!("\n{hosts} declared; `pointer --host {}` prints one's pointer.\n", first.name);
+    }
     let ca = match keys.trust()? {
         None => {
             text += "\nThe pointers hold no CA, so hosts must already trust the issuer of --cert; --ca adds one.\n";
@@ -51,7 +56,9 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
             quoted(&keys.provider.clone().unwrap_or(server.state.pki()).join(CA_CERT).to_string_lossy())
         ),
     };
-    let (pool, _) = catalog.pools().take(POOLS_SHOWN).last().context("no pool is served")?;
+    let Some((pool, _)) = catalog.pools().take(POOLS_SHOWN).last() else {
+        return Ok(text + "Every pool waits for a secret.\n");
+    };
     let near = listen.filter(|ip| !ip.is_unspecified()).map_or("127.0.0.1".to_owned(), |ip| ip.to_string());
     let words = [
         format!("::{}", Address { host: near, port: Some(server.port) }),

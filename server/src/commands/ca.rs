@@ -88,13 +88,13 @@ fn outdated(state: &StateDir, keys: &Keys) -> Result<String> {
     let mut by_token = BTreeMap::new();
     for issued in Issued::all(state)?
         .into_iter()
-        .filter(|issued| !issued.trusts.contains(&newest) && !revoked.contains(&issued.claims.id))
+        .filter(|issued| !issued.trusts.contains(&newest) && !issued.claims.is_revoked(&revoked))
     {
         by_token.insert(issued.claims.id.clone(), issued);
     }
     let live = by_token.into_values().filter(|issued| issued.claims.expires.is_none_or(|expiry| expiry > now));
     let rows = live.map(|Issued { claims, made, .. }| {
-        [claims.id, claims.pool, claims.host.unwrap_or_default(), clock::show(made)]
+        [claims.id, claims.pool.unwrap_or_default(), claims.host.unwrap_or_default(), clock::show(made)]
     });
     Ok(format!(
         "These were made here. A running server rewrites those in {}, but not copies of them:\n{}",

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use globset::{Glob, GlobSet};
-use mcs_config::{FileCounts, Finding, Report, Rule, SourceFile};
+use mcs_config::{Finding, Report, Rule, SecretLookup, SourceFile};
 
 use super::offline::counted;
 use super::output::{self, ReaderGone};
 use crate::platform::files::read_argument;
 use crate::source::directory::{FilesDir, FilesDirFlag, read_repository};
+use crate::source::secrets_dir::SecretsDirFlag;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +33,9 @@ pub struct Args {
     #[command(flatten)]
     files: FilesDirFlag,
 
+    #[command(flatten)]
+    secrets: SecretsDirFlag,
+
     /// How the result is written; github annotates a pull request
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -52,7 +56,10 @@ pub fn run(args: &Args) -> Result<()> {
     let (dashes, paths): (Vec<_>, Vec<_>) = args.paths.iter().cloned().partition(|path| path.as_os_str() == "-");
     let globs =
         GlobSet::new(args.exclude.iter().map(|glob| Glob::new(bare(glob.glob()))).collect::<Result<Vec<_>, _>>()?)?;
-    let scan = read_repository(&paths, args.files.dir(), &|path| is_excluded(path, &globs));
+    let secrets_dir = args.secrets.dir().and_then(|dir| dir.canonicalize().ok());
+    let is_secrets_dir =
+        |path: &Path| secrets_dir.is_some() && path.is_dir() && path.canonicalize().ok() == secrets_dir;
+    let scan = read_repository(&paths, args.files.dir(), &|path| is_excluded(path, &globs) || is_secrets_dir(path));
     let piped = (!dashes.is_empty()).then(|| read_standard_input(args.files.dir()));
     ensure!(
         !piped.as_ref().is_some_and(SourceFile::is_empty),
@@ -61,7 +68,9 @@ pub fn run(args: &Args) -> Result<()> {
     let files = Vec::from_iter(scan.files().map(|(_, file)| file).chain(&piped));
     ensure!(!files.is_empty() || !globs.is_empty(), "there is no .bu, .ign, .yaml or .json file to check");
 
-    let mut report = mcs_config::check_files(&files);
+    let secrets = args.secrets.open(Vec::new());
+    let lookup: &SecretLookup = &|name| secrets.value_of(name);
+    let mut report = mcs_config::check_files(&files, args.secrets.dir().map(|_| lookup));
     report.findings.retain(|finding| finding.is_error() || !args.accept.contains(&finding.id));
     let shown = match args.output {
         Format::Text => output::text(as_text(&report)),
@@ -69,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
         Format::Github => output::text(report.findings.iter().map(as_annotation).collect::<String>()),
     };
     let errors = report.findings.iter().filter(|finding| finding.is_error()).count();
-    let summary = summary(&report.files, errors, report.findings.len() - errors);
+    let summary = summary(&report, errors, report.findings.len() - errors);
     let has_failed = errors > 0 || (args.strict && !report.findings.is_empty());
     if has_failed && shown.as_ref().err().is_none_or(anyhow::Error::is::<ReaderGone>) {
         bail!(summary);
@@ -98,7 +107,7 @@ fn read_standard_input(files_dir: Option<&Path>) -> SourceFile {
     }
 }
 
-fn summary(files: &FileCounts, errors: usize, warnings: usize) -> String {
+fn summary(Report { files, hosts, .. }: &Report, errors: usize, warnings: usize) -> String {
     let remarks = [
         (files.passed_over > 0)
             .then(|| format!("{} passed over, as not ours or not whole", counted(files.passed_over, "file"))),
@@ -106,8 +115,9 @@ fn summary(files: &FileCounts, errors: usize, warnings: usize) -> String {
         (files.groups > 1).then(|| format!("checked as {} separate clusters", files.groups)),
     ];
     let tally = format!(
-        "{} checked: {}, {}",
+        "{}{} checked: {}, {}",
         counted(files.checked, "file"),
+        if *hosts > 0 { format!(" and {}", counted(*hosts, "host")) } else { String::new() },
         counted(errors, "error"),
         counted(warnings, "warning")
     );

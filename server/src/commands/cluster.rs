@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use mcs_config::{HOST_LABEL, POOL_ANNOTATION, Purpose, Rendered, Target};
+use mcs_config::{Finding, Findings, HOST_LABEL, POOL_ANNOTATION, Purpose, Rendered, Target};
 
 use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
 use crate::kubernetes::names::APP;
-use crate::kubernetes::resources::{Condition, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, FetchRecord, Manifest};
+use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
+use crate::kubernetes::{Cluster, FetchRecord, Manifest, unless_forbidden};
 use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
@@ -43,7 +43,11 @@ async fn has_lost_its_leader(cluster: &Cluster) -> bool {
 
 pub async fn status(cluster: &Cluster) -> Result<Status> {
     let overlays = cluster.objects::<MachineConfig>().list(HOST_LABEL).await?;
+    let hosts = unless_forbidden(cluster.objects::<Host>().list("").await)?;
+    let findings = if hosts.is_empty() { Vec::new() } else { findings_of_hosts(cluster).await? };
     Ok(Status {
+        hosts: hosts.len(),
+        findings,
         mode: "cluster".to_owned(),
         source: cluster.url().to_owned(),
         pools: cluster.objects().list("").await?.into_iter().map(pool_status).collect(),
@@ -54,6 +58,12 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
         revoked_tokens: cluster.revoked().await?.len(),
         ..Status::of_keys(&cluster.keys().await?.unwrap_or_default(), None)?
     })
+}
+
+/// A pool has its errors in its status. Those of Hosts are found as a replica finds them.
+async fn findings_of_hosts(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let renders = mcs_config::render(&cluster.list_inputs().await?.snapshot(|_| true, |_| true), Purpose::Serve);
+    Ok(mcs_config::distinct(renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten()))
 }
 
 pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>> {
@@ -77,13 +87,14 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
 /// Rendered anew where the inputs still give it, because only a fresh render knows which MachineConfig set what.
 pub async fn served(cluster: &Cluster, target: &Target) -> Result<Option<Rendered>> {
     let render = async |host: Option<&str>| {
-        let objects =
-            cluster.list_inputs().await?.snapshot(|config| config.overlay_host().is_none_or(|own| Some(own) == host));
+        let is_wanted = |config: &MachineConfig| config.overlay_host().is_none_or(|own| Some(own) == host);
+        let objects = cluster.list_inputs().await?.snapshot(is_wanted, |own| Some(own.name.as_str()) == host);
         anyhow::Ok(mcs_config::render(&objects, Purpose::Offline))
     };
     match target {
         Target::Host(host) => {
-            Ok(render(Some(host)).await?.overlays.remove(host).and_then(|overlay| Some(overlay.ok()?.rendered)))
+            let overlay = render(Some(host)).await?.overlays.remove(host).transpose().map_err(Findings)?;
+            Ok(overlay.map(|overlay| overlay.rendered()).transpose()?)
         }
         Target::Pool(name) => {
             let Some(served) = pool(cluster, name).await?.and_then(|pool| pool.rendered) else { return Ok(None) };
@@ -96,6 +107,12 @@ pub async fn served(cluster: &Cluster, target: &Target) -> Result<Option<Rendere
 }
 
 pub async fn presence(cluster: &Cluster, target: &Target) -> Result<Presence> {
+    if let Target::Host(name) = target
+        && let Some(host) = unless_forbidden(cluster.objects::<Host>().get(name).await)?
+        && let Some(host) = Manifest::from(host).parsed().unordered_hosts().first()
+    {
+        return Ok(Presence::of_host(host));
+    }
     Ok(match target {
         Target::Pool(name) => pool(cluster, name).await?.map_or(Presence::Absent, |_| Presence::Present(None)),
         Target::Host(host) => match cluster.objects::<MachineConfig>().list(&format!("{HOST_LABEL}={host}")).await? {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use mcs_config::{
-    Change, Comparable, Difference, FieldChange, Finding, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target,
+    Change, Comparable, Difference, FieldChange, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target,
 };
 use serde::Serialize;
 
@@ -15,6 +15,7 @@ use super::output::{self, OutputFlag};
 use super::served::Config;
 use crate::platform::UsageError;
 use crate::platform::files::read_argument;
+use crate::publish::Render;
 use crate::source::directory::{FilesDir, FilesDirFlag, top_of_folders};
 
 #[derive(clap::Args)]
@@ -58,7 +59,7 @@ enum Side {
     One(Box<Comparable>, Option<Target>),
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Section {
     /// The pool or overlay, where directories are compared.
     target: Option<String>,
@@ -89,8 +90,9 @@ async fn compare(args: &Args) -> Result<Vec<Section>> {
         (Side::One(a, target), Side::Many(b)) => sections.push(section(&a, &args.pick(&b, target, &args.b)?)),
         (Side::Many(a), Side::One(b, target)) => sections.push(section(&args.pick(&a, target, &args.a)?, &b)),
         (Side::Many(a), Side::Many(b)) => {
+            let snapshots = [&*a, &*b];
             let ([annotations_a, annotations_b], [mut a, mut b]) =
-                ([&*a, &*b].map(annotations), [&*a, &*b].map(offline::targets));
+                (snapshots.map(annotations), snapshots.map(offline::targets));
             let wanted = |target: &&Target| args.pool.is_none() || target.pool() == args.pool.as_deref();
             let targets: BTreeSet<_> = a.keys().chain(b.keys()).filter(wanted).cloned().collect();
             anyhow::ensure!(
@@ -99,12 +101,18 @@ async fn compare(args: &Args) -> Result<Vec<Section>> {
                 args.pool.as_deref().unwrap_or_default()
             );
             for target in targets {
-                let [a, b] = [&mut a, &mut b].map(|side| side.remove(&target).map(comparable).transpose());
+                let [a, b] = [&mut a, &mut b].map(|side| side.remove(&target).map(offline::or_report).transpose());
+                let [old, new] =
+                    snapshots.map(|side| side.host(target.name()).filter(|_| target.pool().is_none()).map(|it| &**it));
                 let only_in =
                     |side: &String| Section { target: None, only_in: Some(side.clone()), differences: Vec::new() };
                 let found = match (a?, b?) {
                     (Some(a), Some(b)) => {
-                        let mut found = section(&a, &b);
+                        let mut found = match a.name() == b.name() && a.overlay().is_some() {
+                            true => Section::default(),
+                            false => section(&comparable(&a)?, &comparable(&b)?),
+                        };
+                        found.differences.splice(..0, mcs_config::diff_hosts(old, new));
                         let annotations = [&annotations_a, &annotations_b].map(|side| side.get(&target).cloned());
                         found.differences.splice(..0, annotation_difference(&target, annotations));
                         found
@@ -127,8 +135,8 @@ fn as_text(section: &Section) -> String {
         .collect()
 }
 
-fn comparable(render: Result<Rendered, Vec<Finding>>) -> Result<Comparable> {
-    Ok(Comparable::from_rendered(&offline::or_report(render)?))
+fn comparable(render: &Render) -> Result<Comparable> {
+    Ok(Comparable::from_rendered(&render.rendered()?))
 }
 
 fn one(rendered: &Rendered) -> Side {

@@ -51,6 +51,9 @@ pub async fn run(args: Args) -> Result<()> {
             let config = Config::in_directory(&snapshot, name, pool)?;
             let config =
                 config.with_context(|| format!("there is no pool or host {name}; the pools are {}", pools()))?;
+            if let Some(host) = snapshot.host(name).filter(|_| config.target.pool().is_none()) {
+                output::note(format!("{name} is declared at {}, in the pool {}", host.place(), host.spec.pool));
+            }
             if let Some((pool, pin)) = config.pool.and_then(|pool| Some((pool.clone(), snapshot.pool(&pool)?.pin()?))) {
                 output::note(format!("pool {pool} is pinned to {pin}, so a server gives its hosts that and not this"));
             }

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use mcs_config::{Rendered, Target};
+use mcs_config::{Declared, Rendered, Target};
 use mcs_store::{Record, Store};
 
 use super::{cluster, output};
 use crate::app::control::{Presence, Request, ask, is_running};
 use crate::app::status::{HistoryEntry, Status};
+use crate::assets::Installed;
 use crate::handoff::{Phase, Report};
 use crate::identity::Issued;
-use crate::kubernetes::{Cluster, names};
+use crate::kubernetes::{Cluster, names, unless_forbidden};
 use crate::pki::{Certificate, KeyDir, Keys};
 use crate::platform::state_dir::{StateDir, StateFlag};
-use crate::publish::stored;
 
 #[derive(clap::Args)]
 pub struct InputFlags {
@@ -88,7 +88,12 @@ impl Input {
             Self::Cluster(cluster) => cluster::presence(cluster, target).await,
             Self::State(state) if Store::exists(&state.store()) => ask(state, Request::Presence(target.clone())),
             Self::State(state) => Ok(match crate::assets::installed(state)? {
-                Some(mut targets) => targets.remove(target).map_or(Presence::Absent, Presence::Present),
+                Some(Installed { mut targets, mut hosts }) => {
+                    match hosts.remove(target.name()).filter(|_| target.pool().is_none()) {
+                        Some(pool) => Presence::Declared(pool, Declared { uid: None }),
+                        None => targets.remove(target).map_or(Presence::Absent, Presence::Present),
+                    }
+                }
                 None => Presence::Unknown,
             }),
         }
@@ -129,6 +134,13 @@ impl Input {
         Ok(Issued::all(changeable(state)?)?.iter().any(|issued| issued.claims.id == id) || is_recorded())
     }
 
+    pub async fn revoked(&self) -> Result<BTreeSet<String>> {
+        match self {
+            Self::Cluster(cluster) => unless_forbidden(cluster.revoked().await),
+            Self::State(state) => KeyDir::of(state).revoked(),
+        }
+    }
+
     pub async fn revoke(&self, ids: &BTreeSet<String>) -> Result<()> {
         let state = match self {
             Self::Cluster(cluster) => return cluster.revoke(ids).await,
@@ -148,7 +160,7 @@ impl Input {
 }
 
 fn ask_for_render(state: &StateDir, request: Request) -> Result<Option<Rendered>> {
-    Ok(ask::<Option<String>>(state, request)?.as_deref().map(stored::decode).transpose()?.map(|(rendered, _)| rendered))
+    Ok(ask::<Option<String>>(state, request)?.as_deref().map(Rendered::from_stored).transpose()?)
 }
 
 /// Fails where a change of the keys would not reach hosts.

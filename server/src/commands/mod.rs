@@ -29,6 +29,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::app;
 use crate::kubernetes::names::APP;
@@ -130,7 +131,10 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let (command, mut logs) = (Cli::parse().command, None);
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // Starting threads would take a short command longer than its work.
+    let is_server = matches!(command, Command::Bootstrap(_) | Command::Start(_));
+    let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run(&mut logs));
         // Every write is on disk when it returns, so the tasks that run until the exit need not be waited for.
         std::mem::forget(runtime);

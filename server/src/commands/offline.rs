@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use mcs_config::{Finding, POOL_ANNOTATION, Purpose, Rendered, Renders, Snapshot, Target};
 
 use super::output;
+use crate::publish::Render;
 use crate::source::directory::{FilesDirFlag, read_snapshot};
 
 /// Prints every finding, and fails if any is an error.
@@ -32,14 +33,13 @@ pub fn read_pools(path: &Path, files: &FilesDirFlag) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
-pub type Targets = BTreeMap<Target, Result<Rendered, Vec<Finding>>>;
+pub type Targets = BTreeMap<Target, Result<Render, Vec<Finding>>>;
 
 /// Each pool and overlay: rendered now, or as it stands in what `render` wrote.
 pub fn targets(snapshot: &Snapshot) -> Targets {
     let Renders { pools, overlays, .. } = mcs_config::render_or_read(snapshot, Purpose::Offline);
-    let overlays =
-        overlays.into_iter().map(|(host, overlay)| (Target::Host(host), overlay.map(|overlay| overlay.rendered)));
-    pools.into_iter().map(|(pool, render)| (Target::Pool(pool), render)).chain(overlays).collect()
+    let overlays = overlays.into_iter().map(|(host, overlay)| (Target::Host(host), overlay.map(Render::Overlay)));
+    pools.into_iter().map(|(pool, render)| (Target::Pool(pool), render.map(Render::Pool))).chain(overlays).collect()
 }
 
 /// By host: the pool that its overlay names.
@@ -47,6 +47,10 @@ pub fn pools_of_hosts(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)>
     snapshot.objects().filter_map(|object| {
         Some((object.overlay_host()?, object.value["metadata"]["annotations"][POOL_ANNOTATION].as_str()?))
     })
+}
+
+pub fn rendered(render: Result<Render, Vec<Finding>>) -> Result<Rendered> {
+    Ok(or_report(render)?.rendered()?)
 }
 
 pub fn or_report<T>(result: Result<T, Vec<Finding>>) -> Result<T> {

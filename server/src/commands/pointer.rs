@@ -13,15 +13,15 @@ use crate::identity::{Claims, Issued, PointerFile, pointer};
 use crate::pki::{Address, KeyDir, Keys};
 use crate::platform::clock;
 use crate::platform::state_dir::StateDir;
-use crate::protocol::SECURE_PORT;
+use crate::protocol::{Route, SECURE_PORT};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The pool that the host belongs to
-    #[arg(value_parser = parse_name)]
-    pool: String,
+    /// The pool that the host belongs to; a declared Host needs none
+    #[arg(value_parser = parse_name, required_unless_present = "host")]
+    pool: Option<String>,
 
-    /// Make the token this host's own, and merge its overlay if it has one
+    /// Make the token this host's own, and merge its overlay if it has one. A declared Host's pointer follows its pool
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     host: Option<String>,
 
@@ -56,20 +56,29 @@ pub async fn run(args: Args) -> Result<()> {
         (Input::Cluster(_), Some(dir)) => Keys::read_provided(dir)?,
         (Input::Cluster(cluster), None) => cluster.update_keys(|keys| Ok(args.with_name(keys))).await?,
     };
-    let pool = Target::Pool(args.pool.clone());
+    let presence = match &args.host {
+        Some(host) => input.presence(&Target::Host(host.clone())).await?,
+        None => Presence::Absent,
+    };
+    let pool = Target::Pool(args.pool_for(&presence)?.to_owned());
     if input.presence(&pool).await? == Presence::Absent {
         output::note(format!("warning: {pool} is not served now, so a host with this pointer waits until it is"));
     }
-    let overlay = args.overlay(&input).await?;
-    let claims = Claims::new(&keys, &args.pool, args.host.as_deref(), args.ttl)?;
+    let overlay = args.overlay(&presence)?;
+    let mut claims = Claims::new(&keys, pool.name(), args.host.as_deref(), args.ttl)?;
+    if args.host.is_some() {
+        let declared = if let Presence::Declared(_, declared) = &presence { Some(declared) } else { None };
+        claims = claims.for_host(declared, &input.revoked().await?);
+    }
     let token = keys.token_keys()?.sign(&claims)?;
     let text = match existing {
         Some(mut existing) => {
             existing.update_authorities(&keys)?;
-            existing.with_token(&pool, overlay.as_ref(), &token)?
+            existing.with_token(&pool, &claims.pool_route(), overlay.as_ref(), &token)?
         }
         None => {
-            pointer::build(&keys, &args.address(&keys)?, &Vec::from_iter([pool].into_iter().chain(overlay)), &token)?
+            let routes = Vec::from_iter([claims.pool_route()].into_iter().chain(overlay.map(Route::Config)));
+            pointer::build(&keys, &args.address(&keys)?, &routes, &token)?
         }
     };
     if let Some(state) = input.state().filter(|state| state.pointers().exists())
@@ -136,15 +145,37 @@ impl Args {
         keys.clone()
     }
 
-    async fn overlay(&self, input: &Input) -> Result<Option<Target>> {
-        let Some(target) = self.host.clone().map(Target::Host) else { return Ok(None) };
-        let (host, pool) = (target.name(), &self.pool);
-        match input.presence(&target).await? {
-            Presence::Present(Some(named)) if named != *pool => bail!(
+    fn pool_for<'a>(&'a self, presence: &'a Presence) -> Result<&'a str> {
+        let host = self.host.as_deref().unwrap_or_default();
+        match (self.pool.as_deref(), presence) {
+            (Some(given), Presence::Declared(own, _)) if given != own => bail!(
+                "the Host {host} is in the pool {own}, and not in {given}; run `pointer --host {host}`, or change its pool"
+            ),
+            (Some(given), Presence::Present(Some(named))) if given != named => bail!(
                 "the overlay of host {host} names the pool {named}, so it would boot with the wrong role; run `pointer \
                  {named} --host {host}`, or change the overlay"
             ),
-            Presence::Present(_) => return Ok(Some(target)),
+            (Some(pool), _) => Ok(pool),
+            (None, _) if let Some(pool) = presence.pool() => Ok(pool),
+            (None, Presence::HiddenByErrors) => {
+                bail!(
+                    "the server's manifests have errors, so it cannot tell whether {host} is declared; fix what `status` shows"
+                )
+            }
+            (None, Presence::Unknown) => {
+                bail!(
+                    "no server has run here, so no Host {host} is known; start the server first, or give its --state-dir"
+                )
+            }
+            (None, _) => bail!("no Host {host} is declared; add it to hosts.csv, or run `pointer POOL --host {host}`"),
+        }
+    }
+
+    fn overlay(&self, presence: &Presence) -> Result<Option<Target>> {
+        let Some(target) = self.host.clone().map(Target::Host) else { return Ok(None) };
+        let host = target.name();
+        match presence {
+            Presence::Present(_) | Presence::Declared(..) => return Ok(Some(target)),
             _ if self.overlay => return Ok(Some(target)),
             Presence::HiddenByErrors => bail!(
                 "the server's manifests have errors, so it cannot tell whether there is an {target}; fix what `status` \

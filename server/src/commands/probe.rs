@@ -149,7 +149,7 @@ fn judge(reference: &Reference, fetched: &Fetched) -> Result<Success, FetchFailu
         (_, Some(Refusal::OverlayMismatch)) => {
             (FetchStep::Merge, "make the overlay fit the pool; the host waits meanwhile")
         }
-        (401 | 403 | 511, _) => (
+        (401 | 403 | 511, _) | (_, Some(Refusal::NeedsTls)) => (
             FetchStep::Token,
             "make a new pointer with `machine-config-server pointer POOL`, on this server's state or cluster",
         ),
@@ -157,7 +157,16 @@ fn judge(reference: &Reference, fetched: &Fetched) -> Result<Success, FetchFailu
             (FetchStep::Connection, "name the server itself in the pointer: a redirect loses the token and the spec")
         }
         (404, _) => (FetchStep::Pool, "correct the pointer's URL to /config/POOL"),
-        (_, Some(_)) => (FetchStep::Pool, "do as the server says; the host waits meanwhile"),
+        (_, Some(Refusal::NoSecret)) => {
+            (FetchStep::Pool, "add the secret that `status` names; the host waits meanwhile")
+        }
+        (_, Some(Refusal::NotRendered)) => {
+            (FetchStep::Pool, "fix the errors that `status` shows; the host waits meanwhile")
+        }
+        (_, Some(Refusal::Withheld)) => {
+            (FetchStep::Pool, "wait for the hand-off, or add the pool to the server's --pools")
+        }
+        (_, Some(_)) => (FetchStep::Pool, "add it to the server's files, or check the name; the host waits meanwhile"),
         (_, None) => (
             FetchStep::Pool,
             "OpenShift's server answers so for a pool that is unknown, that it withholds while bootstrapping, or \

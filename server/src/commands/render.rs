@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mcs_config::{Purpose, to_yaml};
+use mcs_config::{Object, Purpose, to_yaml};
 use serde_json::Value;
 
 use super::offline;
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
         let path = match object.kind.as_str() {
             "ControllerConfig" => args.dest_dir.join("controller-config/machine-config-controller.yaml"),
             "APIServer" => args.dest_dir.join("api-server/api-server.yaml"),
-            _ if object.overlay_host().is_some() && snapshot.is_in_force(object) => yaml_in(&configs, &object.name),
+            _ if is_for_hosts(object) && snapshot.is_in_force(object) => yaml_in(&configs, &object.name),
             _ => continue,
         };
         // Only part of a set is written.
@@ -64,6 +64,12 @@ pub fn run(args: &Args) -> Result<()> {
             if object.set().is_some() { mcs_config::as_manifest(&object.value) } else { object.value.clone() },
         ));
     }
+    // No object can have this name.
+    let hosts = yaml_in(&configs, "_hosts");
+    match Vec::from_iter(snapshot.hosts().map(|host| host.to_manifest())) {
+        none if none.is_empty() => hosts.exists().then(|| files::remove(&hosts)).unwrap_or(Ok(()))?,
+        items => files.push((hosts, serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}))),
+    }
     // Pools go last, so that a server that follows the directory never finds one without its config.
     files.extend(pool_files);
     files.iter().try_for_each(|(path, object)| write(path, object))?;
@@ -71,7 +77,7 @@ pub fn run(args: &Args) -> Result<()> {
     for object in earlier.iter().flat_map(|snapshot| snapshot.objects()) {
         let (ours, served) = (
             [&pools, &configs].map(|dir| yaml_in(dir, &object.name)),
-            object.kind == "MachineConfigPool" || object.overlay_host().is_some(),
+            object.kind == "MachineConfigPool" || is_for_hosts(object),
         );
         if let Some(path) =
             ours.iter().find(|path| served && **path == Path::new(&*object.file) && !written.contains(path.as_path()))
@@ -88,6 +94,11 @@ pub fn run(args: &Args) -> Result<()> {
     args.output.show(&names, |names| {
         output::table(["POOL", "RENDERED"], names.iter().map(|(pool, name)| [(*pool).to_owned(), name.clone()]))
     })
+}
+
+/// A server renders these itself.
+fn is_for_hosts(object: &Object) -> bool {
+    object.overlay_host().is_some() || object.is_template()
 }
 
 fn yaml_in(dir: &Path, name: &str) -> PathBuf {

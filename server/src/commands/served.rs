@@ -5,7 +5,6 @@ use mcs_config::{Rendered, Snapshot, Target};
 
 use super::input::Input;
 use super::{offline, output};
-use crate::app::control::Presence;
 
 /// A pool's config, or a host's overlay merged over its pool's.
 pub struct Config {
@@ -18,13 +17,14 @@ pub struct Config {
 impl Config {
     /// `pool` is for a host whose overlay names none.
     pub fn in_directory(snapshot: &Snapshot, name: &str, pool: Option<&str>) -> Result<Option<Self>> {
-        let mut targets = offline::targets(snapshot);
-        let mut take = |target: Target| targets.remove(&target).map(offline::or_report).transpose();
+        let mut targets = offline::targets(&snapshot.for_one_host(name));
+        let mut take = |target: Target| targets.remove(&target).map(offline::rendered).transpose();
         if let Some(rendered) = take(Target::Pool(name.to_owned()))? {
             return Ok(Some(Self::of_pool(name, rendered)));
         }
         let Some(overlay) = take(Target::Host(name.to_owned()))? else { return Ok(None) };
         let named = offline::pools_of_hosts(snapshot).find(|(host, _)| *host == name).map(|(_, pool)| pool.to_owned());
+        let named = snapshot.host(name).map(|host| host.spec.pool.clone()).or(named);
         let pool = choose_pool(name, pool, named, snapshot.pools().map(|pool| pool.name.clone()).collect());
         let beneath = pool.clone().map(|pool| take(Target::Pool(pool))).transpose()?;
         Self::of_host(name, overlay, pool, beneath.flatten()).map(Some)
@@ -36,9 +36,9 @@ impl Config {
         }
         let host = Target::Host(name.to_owned());
         let Some(overlay) = input.served(&host).await? else { return Ok(None) };
-        let named = if let Presence::Present(named) = input.presence(&host).await? { named } else { None };
-        let pool =
-            choose_pool(name, pool, named, input.status().await?.pools.into_iter().map(|pool| pool.name).collect());
+        let named = input.presence(&host).await?.pool().map(str::to_owned);
+        let pools = if named.is_some() { Vec::new() } else { input.status().await?.pools };
+        let pool = choose_pool(name, pool, named, pools.into_iter().map(|pool| pool.name).collect());
         let beneath = match &pool {
             Some(pool) => input.served(&Target::Pool(pool.clone())).await?,
             None => None,

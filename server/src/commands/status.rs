@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use mcs_config::printable;
+use mcs_config::{listed, printable};
 use mcs_store::Record;
 
 use super::hosts;
@@ -90,7 +90,9 @@ fn as_text(status: &Status) -> String {
         ("CA rotation", status.ca_rotation.clone()),
         ("Old keys", old_keys.map(|times| format!("tokens signed before a rotation work until {times}"))),
         ("Revoked", (status.revoked_tokens > 0).then(|| super::offline::counted(status.revoked_tokens, "token"))),
-        ("Overlays", (status.overlays > 0).then(|| status.overlays.to_string())),
+        ("Hosts", (status.hosts > 0).then(|| status.hosts.to_string())),
+        ("Overlays", (status.overlays > 0 && status.overlays != status.hosts).then(|| status.overlays.to_string())),
+        ("Held hosts", (!status.held_hosts.is_empty()).then(|| listed(status.held_hosts.iter().map(String::as_str)))),
     ];
     lines.extend(status.errors.iter().map(|error| ("Trouble", Some(error.clone()))));
     if let Some(report) = &status.handoff {

@@ -26,6 +26,10 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn file(path: &Path, files_dir: Option<&Path>) -> Result<()> {
     let name = path.to_string_lossy();
+    ensure!(
+        !name.ends_with(".host.bu") && !name.ends_with(".csv"),
+        "{name} means something only within its directory; translate that, or see one host with `explain NAME --manifest-dir DIR`"
+    );
     let bytes = read_argument(path).map_err(|cause| anyhow!("{name}: {cause}"))?;
     let files: &mut dyn LocalFiles = match files_dir {
         Some(path) => &mut FilesDir { path, follows_top_link: false },
@@ -40,12 +44,11 @@ fn directory(path: &Path, files_dir: Option<&Path>) -> Result<()> {
     let snapshot = read_snapshot(path, files_dir);
     let renders = mcs_config::render(&snapshot, Purpose::Offline);
     offline::report(&renders.findings)?;
-    let mut objects = mcs_config::cluster_objects(&snapshot, &renders);
+    let objects = mcs_config::set_with_hosts(mcs_config::cluster_objects(&snapshot, &renders), &snapshot);
     ensure!(!objects.is_empty(), "{} has no pool, host or MachineConfig", path.display());
     let others = snapshot.objects().filter(|object| !object.is_input() && object.kind != "MachineConfig").count();
     if others > 0 {
         output::note(format!("{} of other kinds left out", counted(others, "object")));
     }
-    mcs_config::mark_as_set(&mut objects);
     output::raw(Vec::from_iter(objects.iter().map(to_yaml)).join("---\n").as_bytes())
 }

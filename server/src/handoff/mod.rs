@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mcs_config::Target;
+use mcs_config::{Rendered, Target};
 use mcs_store::Store;
 use tokio::task::block_in_place;
 use tracing::warn;
@@ -24,7 +24,6 @@ use crate::pki::{Address, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::Check;
 use crate::platform::proxy::parse_https_url;
-use crate::publish::stored;
 use crate::source::directory::read_snapshot;
 use phases::{Phases, Round};
 
@@ -165,7 +164,7 @@ impl Handoff {
         })?;
         for (revision, time) in history.iter().filter_map(|revision| Some((revision, *fetched.get(&revision.name)?))) {
             if !cluster.note_fetch(&revision.name, time).await? {
-                let (rendered, _) = block_in_place(|| stored::decode(&self.store.read(&revision.config)?))?;
+                let rendered = Rendered::from_stored(&block_in_place(|| self.store.read(&revision.config))?)?;
                 cluster.objects().create(&to_machine_config(&rendered, Some(time))).await?;
             }
         }

@@ -13,9 +13,9 @@ use url::Url;
 use super::{Problem, ProblemKind};
 use crate::client::{Client, FetchFailure, FetchStep, Fetched};
 use crate::identity::{Claims, Reference, new_token_id};
-use crate::pki::{Address, KeyManager};
+use crate::pki::{Address, KeyManager, Revocations};
 use crate::platform::clock;
-use crate::protocol::{INSTANCE_HEADER, Route};
+use crate::protocol::{INSTANCE_HEADER, POOL_HEADER, REFUSAL_HEADER, Refusal, Route};
 use crate::publish::{CatalogEntry, Published};
 
 const AT_ONCE: usize = 8;
@@ -24,6 +24,7 @@ const ENTRIES_SHOWN: usize = 10;
 
 pub struct Verifier {
     keys: Arc<KeyManager>,
+    revocations: Arc<Revocations>,
     published: Arc<Published>,
     instance_id: HeaderValue,
     /// One for all rounds, so that a successor folds them into a few records.
@@ -31,8 +32,13 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(keys: Arc<KeyManager>, published: Arc<Published>, instance_id: HeaderValue) -> Result<Self> {
-        Ok(Self { keys, published, instance_id, token_id: new_token_id()? })
+    pub fn new(
+        keys: Arc<KeyManager>,
+        revocations: Arc<Revocations>,
+        published: Arc<Published>,
+        instance_id: HeaderValue,
+    ) -> Result<Self> {
+        Ok(Self { keys, revocations, published, instance_id, token_id: new_token_id()? })
     }
 
     /// A client that trusts what pointers trust, and the address that they name.
@@ -103,9 +109,21 @@ impl Verifier {
         let ours = &entry.ready.served.name;
         let (theirs, detail) = match fetched.status {
             StatusCode::OK => match fetched.rendered_name() {
-                Some(theirs) if theirs == *ours => return Ok(()),
+                Some(theirs) if theirs == *ours => match difference_beside_render(entry, &fetched) {
+                    None => return Ok(()),
+                    Some(detail) => (format!("{theirs} ({detail})"), "make them the same".to_owned()),
+                },
                 theirs => (theirs.unwrap_or_else(|| "a config with no name".into()), differences(entry, &fetched)),
             },
+            // Its hosts would wait for good, so only `--force` waives it.
+            _ if fetched.headers.get(REFUSAL_HEADER).is_some_and(|it| it == <&str>::from(Refusal::NoSecret)) => {
+                let names =
+                    Vec::from_iter(entry.candidate.additions.secrets.keys().map(ToString::to_string)).join(", ");
+                return Err(Problem::new(
+                    ProblemKind::Fetch,
+                    format!("it lacks a secret for {target}, which uses {names}"),
+                ));
+            }
             StatusCode::SERVICE_UNAVAILABLE => ("nothing".to_owned(), fetched.refusal()),
             _ => {
                 return Err(Problem::new(
@@ -123,13 +141,17 @@ impl Verifier {
 
     /// Without compression, which OpenShift's server does not offer.
     fn reference(&self, address: &Address, target: &Target, entry: &CatalogEntry) -> Result<Reference> {
+        let overlay = entry.candidate.render.overlay();
         let claims = Claims {
             id: self.token_id.clone(),
-            pool: target.pool().or(entry.candidate.pool.as_deref()).unwrap_or_default().to_owned(),
+            pool: Some(target.pool().or(overlay.and_then(|it| it.pool())).unwrap_or_default().to_owned()),
             host: target.pool().is_none().then(|| target.name().to_owned()),
+            generation: 0,
+            uid: None,
             expires: Some(clock::after(clock::plausible(clock::now()), TOKEN_LIFE)),
             opens_keys: false,
         };
+        let claims = claims.for_host(overlay.and_then(|it| it.declared()), &self.revocations.all());
         let token = self.keys.current().keys.token_keys()?.sign(&claims)?;
         let url = Url::parse(&format!("https://{address}{}", target.path()))?;
         Ok(Reference { headers: vec![("Authorization".into(), format!("Bearer {token}"))], ..Reference::to(url) })
@@ -146,8 +168,26 @@ fn failed(failure: FetchFailure) -> Problem {
     }
 }
 
+/// What a render's name does not cover: a Host's pool, and the values of secrets.
+fn difference_beside_render(entry: &CatalogEntry, fetched: &Fetched) -> Option<String> {
+    let pool = entry.candidate.render.overlay().filter(|it| it.declared().is_some()).and_then(|it| it.pool());
+    if let Some(theirs) = fetched.headers.get(POOL_HEADER).filter(|theirs| pool.is_some_and(|pool| *theirs != pool)) {
+        return Some(format!("in the pool {}", theirs.to_str().unwrap_or_default()));
+    }
+    let mut secrets = entry.candidate.additions.secrets.iter();
+    let is_sent = |source: &str| String::from_utf8_lossy(&fetched.body).contains(&format!("\"{source}\""));
+    secrets.find(|(_, value)| !is_sent(value.as_source())).map(|(name, _)| format!("with another value of {name}"))
+}
+
 fn differences(entry: &CatalogEntry, fetched: &Fetched) -> String {
-    let ours = entry.ready.bodies.choose(Some(Spec::V3_6)).1.map(|body| body.plain.to_vec()).unwrap_or_default();
+    // A difference would show its size.
+    if entry.holds_secrets() {
+        return "it holds a secret, so compare the two with `diff`".to_owned();
+    }
+    let spec = Some(Spec::V3_6);
+    let sent = entry.ready.pool_body(None, spec, false);
+    let sent = sent.or_else(|| Some(entry.overlay_body(&entry.candidate.render.rendered().ok()?, spec, false)));
+    let ours = sent.and_then(|(_, body)| body.ok()).map(|body| body.to_vec()).unwrap_or_default();
     let (Ok(ours), Ok(theirs)) =
         (Comparable::from_ignition("ours", &ours), Comparable::from_ignition("theirs", &fetched.body))
     else {

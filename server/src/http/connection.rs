@@ -138,6 +138,7 @@ async fn serve_tls(router: Arc<Router>, mut stream: TcpStream, mut permit: Permi
 }
 
 async fn serve_plain(router: Arc<Router>, mut stream: TcpStream, mut permit: Permit) {
+    permit.is_plain = true;
     if find_peer(&router, &mut stream, &mut permit).await && answer_requests(&router, &mut stream, &permit).await {
         linger(stream, &permit).await;
     }

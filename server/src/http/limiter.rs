@@ -45,6 +45,8 @@ pub(super) struct Permit {
     pub peer: SocketAddr,
     /// Whether `peer` is a load balancer that did not say whom it speaks for.
     pub hides_source: bool,
+    /// Whether it is without TLS.
+    pub is_plain: bool,
 }
 
 impl ConnectionLimiter {
@@ -72,7 +74,7 @@ impl ConnectionLimiter {
         let id = table.last_id;
         table.idle.insert(id, (Instant::now(), close.clone()));
         self.gauges.iter().for_each(|(open, _)| open.inc());
-        Permit { limiter: self.clone(), id, close, peer, hides_source: false }
+        Permit { limiter: self.clone(), id, close, peer, hides_source: false, is_plain: false }
     }
 
     /// Closes the oldest idle connections, an eighth of the capacity at most.

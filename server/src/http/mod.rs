@@ -1,5 +1,6 @@
 //! From a socket to an answer: accept, shake hands, check the token, and write prepared bytes. Nothing here blocks.
 
+mod access;
 mod access_log;
 pub mod auxiliary;
 mod bounded_stream;

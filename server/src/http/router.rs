@@ -8,6 +8,7 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONNECTION, HeaderValu
 use hyper::{Method, Request, StatusCode};
 use mcs_config::{Accepted, Spec, Target};
 
+use super::access::{self, Wanted};
 use super::access_log::Exchange;
 use super::limiter::Permit;
 use super::response::{Refused, Reply, probe_reply, reply_shared};
@@ -15,9 +16,16 @@ use super::{AccessLog, Networks, Readiness};
 use crate::identity::Token;
 use crate::pki::{KeyManager, Keys, Revocations};
 use crate::platform::clock;
-use crate::protocol::{INSTANCE_HEADER, RENDERED_HEADER, Refusal, Route, SPEC_HEADER, TOKEN_EXPIRES_HEADER};
+use crate::protocol::{
+    INSTANCE_HEADER, POOL_HEADER, RENDERED_HEADER, Refusal, Route, SPEC_HEADER, TOKEN_EXPIRES_HEADER,
+};
 use crate::publish::host_files::HostFiles;
-use crate::publish::{Catalog, CatalogEntry, Published};
+use crate::publish::{CatalogEntry, Published, Sent};
+
+/// Making the bytes of a larger one would keep other hosts waiting.
+const QUICK_OVERLAY_BYTES: usize = 64 << 10;
+const NEVER_ANONYMOUS: &str = "the config holds a secret, and so needs a token; boot with the output of \
+                               `machine-config-server pointer POOL`";
 
 pub struct Router {
     pub published: Arc<Published>,
@@ -39,7 +47,10 @@ impl Router {
             None => self.logged(permit, request, |_| Err(Refusal::BadPath.into())),
             Some(Route::Health) => probe_reply(self.readiness.unhealthy()),
             Some(Route::Config(target)) => {
-                self.logged(permit, request, |exchange| self.config(permit, request, target, exchange))
+                self.logged(permit, request, |exchange| self.config(permit, request, &Wanted::Target(target), exchange))
+            }
+            Some(Route::PoolOf(host)) => {
+                self.logged(permit, request, |exchange| self.config(permit, request, &Wanted::PoolOf(host), exchange))
             }
         };
         response.headers_mut().insert(INSTANCE_HEADER, self.instance_id.clone());
@@ -68,88 +79,85 @@ impl Router {
         &self,
         permit: &Permit,
         request: &Request<B>,
-        target: Target,
+        wanted: &Wanted,
         exchange: &mut Exchange,
     ) -> Result<Reply, Refused> {
         let (credentials, catalog, now) = (self.keys.current(), self.published.catalog(), clock::now());
         let token = verify_token(request, &credentials.keys, now);
-        (exchange.is_known, exchange.target) = (catalog.knows(&target), Some(target.clone()));
         exchange.claims = token.as_ref().ok().map(|token| token.claims.clone());
-        let authorized = token.and_then(|token| {
-            token.authorize(&target, self.revocations.contains(&token.claims.id), now).map(|()| token)
+        let granted = token.and_then(|token| {
+            token.check(&self.revocations.all(), now)?;
+            Ok((access::grant(&token.claims, wanted, &catalog)?, token))
         });
-        let is_covered =
-            if permit.hides_source { self.anonymous.has_everyone() } else { self.anonymous.contains(permit.peer.ip()) };
-        let is_anonymous_allowed = target.pool().is_some() && is_covered;
-        let token = if is_anonymous_allowed { authorized.ok() } else { Some(authorized?) };
+        let target = match (&granted, wanted) {
+            (Ok((target, _)), _) | (_, Wanted::Target(target)) => target.clone(),
+            (_, Wanted::PoolOf(host)) => Target::Host(host.clone()),
+        };
+        (exchange.is_known, exchange.target) = (catalog.knows(&target), Some(target.clone()));
+        let entry = catalog.entries.get(&target).filter(|_| self.published.filter.admits(&target));
+        let is_open = target.pool().is_some() && self.allows_anonymous(permit);
+        let token = match granted {
+            Ok((_, token)) => Some(token),
+            Err(_) if is_open && !entry.is_some_and(CatalogEntry::holds_secrets) => None,
+            Err(Refusal::NoToken) if is_open => return Err(Refused::because(Refusal::NoToken, NEVER_ANONYMOUS.into())),
+            Err(refusal) => return Err(refusal.into()),
+        };
         self.log.as_upstream(exchange);
 
         exchange.spec = asked_spec(request)?;
-        let entry = self.find(&catalog, &target)?;
+        let entry = entry.ok_or_else(|| match self.published.filter.admits(&target) {
+            true => access::absence(&catalog, &target),
+            false => Refusal::Withheld,
+        })?;
         if entry.has_expired_credential(now) {
             return Err(Refusal::JoinExpired.into());
         }
-        if let (Target::Host(_), Some(token)) = (&target, &token) {
-            check_overlay(&catalog, entry, &token.claims.pool)?;
+        if entry.holds_secrets() && permit.is_plain {
+            return Err(Refusal::NeedsTls.into());
         }
-        let opens_keys = target == HostFiles::target() && token.as_ref().is_some_and(|token| token.claims.opens_keys);
-        let bodies = match opens_keys.then(|| HostFiles::of(&credentials.keys)).flatten() {
-            None => &entry.ready.bodies,
-            // For a moment after a rotation, the prepared ones are out of date.
-            Some(keys) => {
-                &entry
-                    .ready
-                    .with_host_files
-                    .as_ref()
-                    .filter(|(prepared, _)| *prepared == keys)
-                    .ok_or(Refusal::NoKeys)?
-                    .1
+        let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
+        let (spec, payload) = match (entry.candidate.render.overlay(), &token) {
+            (Some(overlay), Some(token)) => {
+                let pool = access::pool_of(&token.claims, &catalog)?;
+                let make =
+                    || Ok(entry.overlay_body(&access::fitting_overlay(&catalog, entry, pool)?, exchange.spec, gzip));
+                let made: Result<Sent, Refused> = if overlay.stored_bytes() > QUICK_OVERLAY_BYTES {
+                    tokio::task::block_in_place(make)
+                } else {
+                    make()
+                };
+                made?
+            }
+            _ => {
+                let opens_keys =
+                    target == HostFiles::target() && token.as_ref().is_some_and(|token| token.claims.opens_keys);
+                let host_files = opens_keys.then(|| HostFiles::of(&credentials.keys)).flatten();
+                entry.ready.pool_body(host_files.as_ref(), exchange.spec, gzip).ok_or(Refusal::NoKeys)?
             }
         };
-        let (spec, body) = bodies.choose(exchange.spec);
         exchange.spec = Some(spec);
-        let body = body.map_err(|why| Refused::because(Refusal::Inexpressible, why.to_owned()))?;
+        let payload = payload.map_err(|why| Refused::because(Refusal::Inexpressible, why))?;
         if !permit.start_serving() {
             return Err(Refusal::Overload.into());
         }
 
-        let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
-        let (content_type, payload) =
-            if gzip { ("application/gzip", &body.gzip) } else { ("application/json", &body.plain) };
+        let content_type = if gzip { "application/gzip" } else { "application/json" };
         exchange.sent = Some((entry.ready.clone(), if request.method() == Method::GET { payload.len } else { 0 }));
-        let mut response = reply_shared(StatusCode::OK, content_type, payload.clone());
+        let mut response = reply_shared(StatusCode::OK, content_type, payload);
         let headers = response.headers_mut();
         headers.insert(RENDERED_HEADER, entry.ready.name_header.clone());
         headers.insert(SPEC_HEADER, HeaderValue::from_static(spec.as_str()));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        let pool = entry.candidate.render.overlay().and_then(|overlay| HeaderValue::from_str(overlay.pool()?).ok());
+        headers.extend(pool.map(|pool| (POOL_HEADER, pool)));
         let expires = token.and_then(|token| HeaderValue::try_from(clock::show(token.expires()?)).ok());
         headers.extend(expires.map(|time| (TOKEN_EXPIRES_HEADER, time)));
         Ok(response)
     }
 
-    fn find<'a>(&self, catalog: &'a Catalog, target: &Target) -> Result<&'a CatalogEntry, Refusal> {
-        catalog.entries.get(target).ok_or_else(|| match target {
-            _ if !self.published.filter.admits(target) => Refusal::Withheld,
-            _ if catalog.held.contains_key(target) || !catalog.is_synced => Refusal::NotRendered,
-            Target::Pool(_) => Refusal::UnknownPool,
-            Target::Host(_) => Refusal::NoOverlay,
-        })
+    fn allows_anonymous(&self, permit: &Permit) -> bool {
+        if permit.hides_source { self.anonymous.has_everyone() } else { self.anonymous.contains(permit.peer.ip()) }
     }
-}
-
-/// Only the token tells which pool's config the host merges its overlay over, and that may be a pinned or held one.
-fn check_overlay(catalog: &Catalog, overlay: &CatalogEntry, pool: &str) -> Result<(), Refused> {
-    let conflict = match overlay.candidate.pool.as_deref() {
-        Some(named) if named != pool => Some(format!("it names the pool {named}; change that, or make a new pointer")),
-        _ => catalog
-            .entries
-            .get(&Target::Pool(pool.to_owned()))
-            .and_then(|served| overlay.candidate.rendered.conflict_with(&served.candidate.rendered, pool)),
-    };
-    let refuse = |conflict| {
-        Refused::because(Refusal::OverlayMismatch, format!("{}: {conflict}", Refusal::OverlayMismatch.reason()))
-    };
-    conflict.map(refuse).map_or(Ok(()), Err)
 }
 
 fn verify_token<B>(request: &Request<B>, keys: &Keys, now: i64) -> Result<Token, Refusal> {

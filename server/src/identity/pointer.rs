@@ -1,22 +1,22 @@
 //! Writes a pointer: the small Ignition config that sends a host to this server.
 
 use anyhow::Result;
-use mcs_config::Target;
 use serde_json::{Value, json};
 
 use crate::pki::{Address, Keys};
+use crate::protocol::Route;
 
 /// The installer's own, and what every client since 2020 reads.
 const POINTER_SPEC: &str = "3.2.0";
 
-/// A compact pointer that merges each target in turn.
-pub fn build(keys: &Keys, address: &Address, targets: &[Target], token: &str) -> Result<String> {
-    let merge = |target: &Target| {
-        let source = format!("https://{address}{}?compression=gzip", target.path());
+/// A compact pointer that merges each route in turn.
+pub fn build(keys: &Keys, address: &Address, routes: &[Route], token: &str) -> Result<String> {
+    let merge = |route: &Route| {
+        let source = format!("https://{address}{}?compression=gzip", route.path());
         json!({"source": source, "compression": "gzip", "httpHeaders": [authorization(token)]})
     };
     let mut pointer =
-        json!({"ignition": {"version": POINTER_SPEC, "config": {"merge": Vec::from_iter(targets.iter().map(merge))}}});
+        json!({"ignition": {"version": POINTER_SPEC, "config": {"merge": Vec::from_iter(routes.iter().map(merge))}}});
     if let Some(pem) = keys.trust()? {
         pointer["ignition"]["security"] = json!({"tls": {"certificateAuthorities": [authority(&pem)]}});
     }

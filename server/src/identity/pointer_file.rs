@@ -11,6 +11,7 @@ use url::Url;
 use super::pointer::{authority, authorization};
 use crate::pki::{self, Certificate, Keys};
 use crate::platform::files;
+use crate::protocol::Route;
 
 const MAX_CA_BYTES: u64 = 16 << 20;
 const AUTHORITIES: &str = "/ignition/security/tls/certificateAuthorities";
@@ -134,20 +135,27 @@ impl PointerFile {
         Ok(())
     }
 
-    /// Gives the token to the entries that fetch `pool`, and puts the overlay's after the last of them.
-    pub fn with_token(mut self, pool: &Target, overlay: Option<&Target>, token: &str) -> Result<String> {
+    /// Gives the token to the entries that fetch `pool` or `first`, which all fetch `first` from then on, and puts the
+    /// overlay's after the last of them.
+    pub fn with_token(mut self, pool: &Target, first: &Route, overlay: Option<&Target>, token: &str) -> Result<String> {
         let fetches =
             |reference: &Reference, target: &Target| Target::from_path(reference.url.path()).as_ref() == Some(target);
+        let is_first =
+            |entry: &Reference| fetches(entry, pool) || Route::parse(entry.url.path()).as_ref() == Some(first);
         let (ours, others): (Vec<_>, Vec<_>) = self
             .entries()
             .into_iter()
-            .partition(|(_, entry)| fetches(entry, pool) || overlay.is_some_and(|host| fetches(entry, host)));
-        let Some((last_place, last)) = ours.iter().rfind(|(_, entry)| fetches(entry, pool)) else {
+            .partition(|(_, entry)| is_first(entry) || overlay.is_some_and(|host| fetches(entry, host)));
+        let Some((last_place, last)) = ours.iter().rfind(|(_, entry)| is_first(entry)) else {
             let found: Vec<_> = others.iter().map(|(_, entry)| entry.shown()).collect();
             bail!("the pointer does not fetch {}; it fetches [{}]", pool.path(), found.join(", "));
         };
         for (place, reference) in &ours {
-            self.give_token(place, reference.url.clone(), token)?;
+            let mut url = reference.url.clone();
+            if is_first(reference) && matches!(first, Route::PoolOf(_)) {
+                url.set_path(&first.path());
+            }
+            self.give_token(place, url, token)?;
         }
         if let Some(overlay) = overlay.filter(|host| !ours.iter().any(|(_, entry)| fetches(entry, host))) {
             let (list, _) = last_place.rsplit_once('/').unwrap_or_default();

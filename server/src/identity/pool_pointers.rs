@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mcs_config::Target;
 
 use super::{Claims, Issued, Token, pointer};
 use crate::pki::{KeyManager, Keys, Revocations};
@@ -59,16 +58,18 @@ impl PoolPointers {
 
     /// The token stays the same while it is good, so copies that people made of the pointer stay current.
     fn write_one(&self, keys: &Keys, pool: &str) -> Result<()> {
-        let (paths, target, now) = (PoolPointer::of(&self.state, pool), Target::Pool(pool.to_owned()), clock::now());
+        let (paths, now) = (PoolPointer::of(&self.state, pool), clock::now());
         let line = String::from_utf8_lossy(&files::read_if_present(&paths.header)?.unwrap_or_default()).into_owned();
         let is_good = |old: &Token| {
-            old.key_expires.is_none() && old.authorize(&target, self.revocations.contains(&old.claims.id), now).is_ok()
+            old.key_expires.is_none()
+                && old.claims.pool.as_deref() == Some(pool)
+                && old.check(&self.revocations.all(), now).is_ok()
         };
         let old = Token::verify(keys.token_keys()?, line.trim().trim_start_matches(HEADER_START), now).filter(is_good);
         let claims = old.map_or_else(|| Claims::new(keys, pool, None, None), |old| Ok(old.claims))?;
         let token = keys.token_keys()?.sign(&claims)?;
         files::write_if_changed(&paths.header, format!("{HEADER_START}{token}\n").as_bytes(), files::SECRET)?;
-        let pointer = pointer::build(keys, &keys.pointer_address()?, &[target], &token)? + "\n";
+        let pointer = pointer::build(keys, &keys.pointer_address()?, &[claims.pool_route()], &token)? + "\n";
         if files::write_if_changed(&paths.pointer, pointer.as_bytes(), files::SECRET)? {
             Issued::record(&self.state, keys, &claims)?;
         }

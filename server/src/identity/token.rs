@@ -1,15 +1,16 @@
 //! Tokens: signed statements of what a host may fetch, which any holder of the key can check.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use mcs_config::{CONTROL_PLANE_POOL, Target};
+use mcs_config::{CONTROL_PLANE_POOL, Declared, Target};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::pki::{self, Keys, TokenKeys};
+use crate::pki::{self, HostTokens, Keys, TokenKeys};
 use crate::platform::clock;
-use crate::protocol::Refusal;
+use crate::protocol::{Refusal, Route};
 
 const ID_RANDOM_BYTES: usize = 6;
 const ID_CHECK_BYTES: usize = 2;
@@ -20,9 +21,16 @@ const HOST_FILES_LIFE: Duration = Duration::from_hours(24);
 pub struct Claims {
     #[serde(rename = "jti")]
     pub id: String,
-    pub pool: String,
+    /// A declared Host's token has none, and gets whichever pool that Host has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// See [`HostTokens`] for these two.
+    #[serde(rename = "gen", default, skip_serializing_if = "is_first")]
+    pub generation: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
     #[serde(rename = "exp", default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<i64>,
     /// Whether its host receives the server's keys, under `--pki host-files`.
@@ -34,13 +42,43 @@ impl Claims {
     pub fn new(keys: &Keys, pool: &str, host: Option<&str>, life: Option<Duration>) -> Result<Self> {
         let opens_keys = keys.host_files && host.is_some() && pool == CONTROL_PLANE_POOL;
         let expires = life.or(opens_keys.then_some(HOST_FILES_LIFE)).map(|life| clock::after(clock::now(), life));
-        Ok(Self { id: new_token_id()?, pool: pool.to_owned(), host: host.map(str::to_owned), expires, opens_keys })
+        let (pool, host) = (Some(pool.to_owned()), host.map(str::to_owned));
+        Ok(Self { id: new_token_id()?, pool, host, generation: 0, uid: None, expires, opens_keys })
+    }
+
+    /// Makes a host's token one of its present generation, and a declared Host's follow that Host.
+    pub fn for_host(mut self, declared: Option<&Declared>, revoked: &BTreeSet<String>) -> Self {
+        if let Some(declared) = declared {
+            (self.pool, self.uid) = (None, declared.uid.clone());
+        }
+        Self { generation: self.host_tokens().map_or(0, |tokens| tokens.generation(revoked)), ..self }
+    }
+
+    fn host_tokens(&self) -> Option<HostTokens<'_>> {
+        Some(HostTokens { name: self.host.as_deref()?, uid: self.uid.as_deref() })
+    }
+
+    pub fn is_revoked(&self, revoked: &BTreeSet<String>) -> bool {
+        revoked.contains(&self.id)
+            || self.host_tokens().is_some_and(|tokens| tokens.is_revoked(self.generation, revoked))
+    }
+
+    /// What its pointer fetches first.
+    pub fn pool_route(&self) -> Route {
+        match &self.pool {
+            Some(pool) => Route::Config(Target::Pool(pool.clone())),
+            None => Route::PoolOf(self.host.clone().unwrap_or_default()),
+        }
     }
 
     /// What a token says, whoever signed it. For showing to its holder, never for deciding access.
     pub fn unverified(token: &str) -> Option<Self> {
         jsonwebtoken::dangerous::insecure_decode_claims(token).ok()
     }
+}
+
+fn is_first(generation: &u32) -> bool {
+    *generation == 0
 }
 
 /// A token that our keys signed.
@@ -60,14 +98,12 @@ impl Token {
         self.claims.expires.into_iter().chain(self.key_expires).min()
     }
 
-    pub fn authorize(&self, target: &Target, is_revoked: bool, now: i64) -> Result<(), Refusal> {
-        let claims = &self.claims;
-        match (target, claims.expires) {
-            _ if is_revoked => Err(Refusal::Revoked),
-            (_, Some(expires)) if now >= expires.max(clock::EARLIEST_PLAUSIBLE) => Err(Refusal::Expired),
-            (Target::Pool(pool), _) if claims.pool != *pool => Err(Refusal::WrongPool),
-            (Target::Host(host), _) if claims.host.as_ref() != Some(host) => Err(Refusal::WrongHost),
-            (_, Some(_)) if now < clock::EARLIEST_PLAUSIBLE => Err(Refusal::ClockWrong),
+    /// Whether it is good for anything.
+    pub fn check(&self, revoked: &BTreeSet<String>, now: i64) -> Result<(), Refusal> {
+        match self.claims.expires {
+            _ if self.claims.is_revoked(revoked) => Err(Refusal::Revoked),
+            Some(expires) if now >= expires.max(clock::EARLIEST_PLAUSIBLE) => Err(Refusal::Expired),
+            Some(_) if now < clock::EARLIEST_PLAUSIBLE => Err(Refusal::ClockWrong),
             _ => Ok(()),
         }
     }
@@ -100,7 +136,7 @@ mod tests {
         let (expires, keys) = (clock::EARLIEST_PLAUSIBLE + 1000, Keys::default());
         let claims = Claims { expires: Some(expires), ..Claims::new(&keys, "worker", None, None).unwrap() };
         let token = Token { claims, key_expires: None };
-        let verdicts = [expires - 1, expires, 0].map(|now| token.authorize(&Target::Pool("worker".into()), false, now));
+        let verdicts = [expires - 1, expires, 0].map(|now| token.check(&BTreeSet::new(), now));
         assert_eq!(verdicts, [Ok(()), Err(Refusal::Expired), Err(Refusal::ClockWrong)]);
     }
 

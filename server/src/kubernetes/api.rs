@@ -45,6 +45,11 @@ pub fn is_forbidden(error: &anyhow::Error) -> bool {
     has_code(error, FORBIDDEN)
 }
 
+/// For a kind that a cluster may lack, and so may grant nobody the right to.
+pub fn unless_forbidden<T: Default>(found: Result<T>) -> Result<T> {
+    found.or_else(|error| if is_forbidden(&error) { Ok(T::default()) } else { Err(error) })
+}
+
 pub(super) fn is_denied(error: &anyhow::Error) -> bool {
     is_forbidden(error) || has_code(error, UNAUTHORIZED)
 }

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::core::GroupVersion;
 use kube::discovery::{self, Scope};
-use mcs_config::{Object, Snapshot};
+use mcs_config::Snapshot;
 use serde_json::Value;
 
 use super::Cluster;
@@ -22,23 +22,26 @@ impl Cluster {
         if manifests.is_incomplete() {
             return manifests.findings().iter().filter(|finding| finding.is_error()).map(ToString::to_string).collect();
         }
-        let mut objects: Vec<_> = manifests.objects().collect();
+        let hosts = Vec::from_iter(manifests.hosts().map(|host| (&*host.file, host.to_manifest())));
+        // A Host is served as soon as it is there, so it comes after its overlay.
+        let all = manifests.objects().map(|object| (&*object.file, &object.value));
+        let mut objects = Vec::from_iter(all.chain(hosts.iter().map(|(file, host)| (*file, host))));
         if objects.is_empty() {
             return vec![format!("{} holds no manifests", dir.display())];
         }
-        let rank = |kind: &str| ["Namespace", "CustomResourceDefinition"].iter().position(|first| kind == *first);
-        objects.sort_by_key(|object| std::cmp::Reverse(rank(&object.kind)));
-        let (mut failures, mut discovered) = (BTreeMap::<_, (&Object, _, usize)>::new(), Discovered::new());
-        for object in objects {
-            if let Err(error) = self.create_if_missing(&object.value, &mut discovered).await {
+        let rank = |kind: &Value| ["Namespace", "CustomResourceDefinition"].iter().position(|first| kind == first);
+        objects.sort_by_key(|(_, object)| std::cmp::Reverse(rank(&object["kind"])));
+        let (mut failures, mut discovered) = (BTreeMap::<_, (&str, _, usize)>::new(), Discovered::new());
+        for (file, object) in objects {
+            if let Err(error) = self.create_if_missing(object, &mut discovered).await {
                 // A new cluster refuses every object until its roles are bound, and lacks a kind for all of that kind.
                 let cause = if is_forbidden(&error) { String::new() } else { format!("{error:#}") };
-                failures.entry(cause).or_insert((object, error, 0)).2 += 1;
+                failures.entry(cause).or_insert((file, error, 0)).2 += 1;
             }
         }
-        let describe = |(first, error, count): (&Object, _, _)| match count {
-            1 => format!("{}: {error:#}", first.file),
-            _ => format!("{} and {} more: {error:#}", first.file, count - 1),
+        let describe = |(first, error, count): (&str, _, _)| match count {
+            1 => format!("{first}: {error:#}"),
+            _ => format!("{first} and {} more: {error:#}", count - 1),
         };
         failures.into_values().map(describe).collect()
     }

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use mcs_config::{HOST_LABEL, Pool, SET_LABEL, Snapshot};
+use mcs_config::{HOST_LABEL, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
 use serde_json::json;
 
-use super::api::Kind;
+use super::api::{Kind, unless_forbidden};
 use super::rendered::FETCHED_ANNOTATION;
-use super::resources::{ControllerConfig, MachineConfig, MachineConfigPool};
+use super::resources::{ControllerConfig, Host, MachineConfig, MachineConfigPool};
 use super::{Cluster, Watch, Watched};
 use crate::platform::tasks::Tasks;
 
@@ -38,8 +38,8 @@ impl<K: Kind<DynamicType = ()>> Manifest<K> {
         self.parsed.get_or_init(|| {
             let mut object = self.object.clone();
             let metadata = without_server_fields(object.meta().clone());
-            // A render names its pool as its owner.
-            let uid = object.uid().filter(|_| K::kind(&()) == "MachineConfigPool");
+            // A render names its pool as its owner, and a token its Host.
+            let uid = object.uid().filter(|_| matches!(&*K::kind(&()), "MachineConfigPool" | "Host"));
             *object.meta_mut() = ObjectMeta { uid, ..metadata };
             object
                 .meta_mut()
@@ -65,6 +65,10 @@ impl MachineConfig {
             && mcs_config::is_rendered(&json!({"kind": "MachineConfig", "metadata": metadata}))
     }
 
+    pub fn is_template(&self) -> bool {
+        self.annotations().contains_key(TEMPLATE_ANNOTATION)
+    }
+
     pub fn overlay_host(&self) -> Option<&str> {
         self.labels().get(HOST_LABEL).map(String::as_str)
     }
@@ -81,6 +85,9 @@ pub struct Inputs {
     pub configs: Arc<Watched<Manifest<MachineConfig>>>,
     pub pools: Arc<Watched<Manifest<MachineConfigPool>>>,
     pub controllers: Arc<Watched<Manifest<ControllerConfig>>>,
+    pub hosts: Arc<Watched<Manifest<Host>>>,
+    /// Whether there are none only because their kind is missing or forbidden.
+    pub hides_hosts: bool,
 }
 
 impl Inputs {
@@ -93,8 +100,12 @@ impl Inputs {
             .collect()
     }
 
-    /// The pools, the ControllerConfigs, the renders in use, and the other MachineConfigs that are wanted.
-    pub fn snapshot(&self, is_wanted: impl Fn(&MachineConfig) -> bool) -> Snapshot {
+    /// The pools, the ControllerConfigs, the renders in use, and the other MachineConfigs and the Hosts that are wanted.
+    pub fn snapshot(
+        &self,
+        is_wanted: impl Fn(&MachineConfig) -> bool,
+        mut is_host_wanted: impl FnMut(&mcs_config::Host) -> bool,
+    ) -> Snapshot {
         let (in_use, mut snapshot) = (self.renders_in_use(), Snapshot::default());
         for (name, config) in self.configs.iter() {
             if in_use.contains(name.as_str()) || (!config.object.is_rendered() && is_wanted(&config.object)) {
@@ -105,6 +116,10 @@ impl Inputs {
         }
         self.pools.values().for_each(|pool| snapshot.extend(pool.parsed()));
         self.controllers.values().for_each(|controller| snapshot.extend(controller.parsed()));
+        let hosts = self.hosts.values().map(|host| host.parsed());
+        hosts
+            .filter(|one| one.unordered_hosts().iter().any(|host| is_host_wanted(host)))
+            .for_each(|one| snapshot.extend(one));
         snapshot
     }
 }
@@ -114,13 +129,15 @@ pub struct InputWatches {
     pub configs: Watch<Manifest<MachineConfig>>,
     pub pools: Watch<Manifest<MachineConfigPool>>,
     pub controllers: Watch<Manifest<ControllerConfig>>,
+    pub hosts: Watch<Manifest<Host>>,
 }
 
 impl InputWatches {
     /// `None` unless all are being followed now.
     pub fn current(&mut self) -> Option<Inputs> {
         let (configs, pools, controllers) = (self.configs.current(), self.pools.current(), self.controllers.current());
-        Some(Inputs { configs: configs?, pools: pools?, controllers: controllers? })
+        let (hosts, hides_hosts) = self.hosts.current_or_absent()?;
+        Some(Inputs { configs: configs?, pools: pools?, controllers: controllers?, hosts, hides_hosts })
     }
 }
 
@@ -130,6 +147,7 @@ impl Cluster {
             configs: self.objects::<MachineConfig>().watch_all(tasks),
             pools: self.objects::<MachineConfigPool>().watch_all(tasks),
             controllers: self.objects::<ControllerConfig>().watch_if_installed(tasks),
+            hosts: self.objects::<Host>().watch_if_allowed(tasks),
         }
     }
 
@@ -142,6 +160,8 @@ impl Cluster {
             configs: by_name(self.objects().list("").await?),
             pools: by_name(self.objects().list("").await?),
             controllers: by_name(self.objects().list("").await?),
+            hosts: by_name(unless_forbidden(self.objects().list("").await)?),
+            hides_hosts: false,
         })
     }
 }

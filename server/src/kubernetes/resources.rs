@@ -1,4 +1,4 @@
-//! OpenShift's kinds, with the fields that the server reads or writes itself. `config/` validates the rest.
+//! OpenShift's kinds and ours, with the fields that the server reads or writes itself. `config/` validates the rest.
 //!
 //! Our CRDs keep unknown fields, so a part may be missing or have the wrong type. That must not fail a whole list, as it
 //! would with kube's `CustomResource` derive.
@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope, Resource};
 use kube::api::ObjectMeta;
-use mcs_config::API_GROUP;
+use mcs_config::{API_GROUP, OWN_API_GROUP};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -70,6 +70,15 @@ custom_resource!(ControllerConfig, "controllerconfigs", spec: Value, status: Unr
 custom_resource!(MachineConfigPool, "machineconfigpools", spec: PoolSpec, status: PoolStatus);
 custom_resource!(MachineOSConfig, "machineosconfigs", spec: OsSpec, status: OsStatus);
 custom_resource!(MachineOSBuild, "machineosbuilds", spec: OsSpec, status: OsStatus);
+custom_resource!(
+    Host,
+    "hosts",
+    OWN_API_GROUP,
+    "machine-config-server.internal/v1",
+    ClusterResourceScope,
+    Value,
+    Unread
+);
 custom_resource!(
     Route,
     "routes",

@@ -35,7 +35,8 @@ enum Selection<'a> {
     /// The cluster may lack the kind.
     IfInstalled,
     /// The same, where a release without the kind does not grant the right to ask either.
-    IfAllowed,
+    /// It has a label selector, which may be empty.
+    IfAllowed(&'a str),
     Fields(&'a str),
 }
 
@@ -43,6 +44,8 @@ struct State<T> {
     /// `None` until a list has been read.
     objects: Option<Arc<Watched<T>>>,
     error: Option<String>,
+    /// Whether there are no objects only because the kind is missing or forbidden.
+    is_absent: bool,
     /// The cluster that `objects` is from.
     cluster_id: Option<String>,
     lists: u64,
@@ -62,7 +65,14 @@ impl<T> Clone for Watch<T> {
 impl<T> Watch<T> {
     /// `None` unless the objects are being followed now.
     pub fn current(&mut self) -> Option<Arc<Watched<T>>> {
-        self.last_known().filter(|_| self.state.borrow().error.is_none())
+        self.current_or_absent().map(|(objects, _)| objects)
+    }
+
+    /// The same, with whether the kind is missing or forbidden, as of one moment.
+    pub fn current_or_absent(&mut self) -> Option<(Arc<Watched<T>>, bool)> {
+        let state = self.state.borrow_and_update();
+        let is_current = state.error.is_none() && state.cluster_id == *self.cluster_id.borrow();
+        Some((state.objects.clone().filter(|_| is_current)?, state.is_absent))
     }
 
     fn last_known(&mut self) -> Option<Arc<Watched<T>>> {
@@ -82,6 +92,10 @@ impl<T> Watch<T> {
 
     pub fn error(&self) -> Option<String> {
         self.state.borrow().error.clone()
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.state.borrow().is_absent
     }
 
     pub fn check(&self) -> Result<()> {
@@ -110,8 +124,12 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         self.watch(Selection::IfInstalled, tasks)
     }
 
-    pub fn watch_if_allowed(self, tasks: &Tasks) -> Watch<K> {
-        self.watch(Selection::IfAllowed, tasks)
+    pub fn watch_if_allowed<T: From<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
+        self.watch(Selection::IfAllowed(""), tasks)
+    }
+
+    pub fn watch_labelled_if_allowed(self, labels: &str, tasks: &Tasks) -> Watch<K> {
+        self.watch(Selection::IfAllowed(labels), tasks)
     }
 
     pub fn watch_one(self, name: &str, tasks: &Tasks) -> Watch<K> {
@@ -124,14 +142,16 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
 
     fn watch<T: From<K> + Send + Sync + 'static>(self, selection: Selection, tasks: &Tasks) -> Watch<T> {
         let mut config = watcher::Config::default().timeout(WATCH_SECS).page_size(PAGE_SIZE);
-        if let Selection::Fields(fields) = selection {
-            config = config.fields(fields);
+        match selection {
+            Selection::Fields(fields) => config = config.fields(fields),
+            Selection::IfAllowed(labels) if !labels.is_empty() => config = config.labels(labels),
+            _ => {}
         }
-        let may_be_forbidden = selection == Selection::IfAllowed;
+        let may_be_forbidden = matches!(selection, Selection::IfAllowed(_));
         let may_be_missing = may_be_forbidden || selection == Selection::IfInstalled;
         let is_absent =
             move |error: &_| (may_be_missing && is_not_found(error)) || (may_be_forbidden && is_forbidden(error));
-        let state = Sender::new(State { objects: None, error: None, cluster_id: None, lists: 0 });
+        let state = Sender::new(State { objects: None, error: None, is_absent: false, cluster_id: None, lists: 0 });
         let watch = Watch { state: state.subscribe(), cluster_id: self.cluster.id_changes() };
         tasks.spawn("watch", self.follow(config, is_absent, state));
         watch
@@ -153,11 +173,11 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
             };
             if is_absent(&error) {
                 state.send_if_modified(|state| {
-                    let is_known = state.error.is_none() && state.objects.as_ref().is_some_and(|all| all.is_empty());
-                    if is_known && state.cluster_id == cluster_id {
+                    if state.is_absent && state.error.is_none() && state.cluster_id == cluster_id {
                         return false;
                     }
                     (state.objects, state.error, state.cluster_id) = (Some(Arc::default()), None, cluster_id);
+                    state.is_absent = true;
                     true
                 });
             } else {
@@ -194,7 +214,13 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
                 Event::InitApply(object) => listed.extend([entry(object)]),
                 Event::InitDone => state.send_modify(|state| {
                     let objects = Some(std::mem::take(&mut listed).into());
-                    *state = State { objects, error: None, cluster_id: cluster_id.clone(), lists: state.lists + 1 };
+                    *state = State {
+                        objects,
+                        error: None,
+                        is_absent: false,
+                        cluster_id: cluster_id.clone(),
+                        lists: state.lists + 1,
+                    };
                 }),
                 Event::Apply(object) => {
                     let mut new = Some(entry(object));

@@ -1,6 +1,6 @@
 //! The webhook's verdict: renders the cluster with and without a change, by the same code as `check` and the leader.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -10,11 +10,13 @@ use tokio::task::spawn_blocking;
 
 use super::pools::describe;
 use super::webhook::SECRET_PURPOSE;
-use crate::kubernetes::resources::{MachineConfig, MachineConfigPool};
+use crate::kubernetes::resources::{Host, MachineConfig, MachineConfigPool};
 use crate::kubernetes::{Cluster, InputWatches, Inputs, Manifest};
 use crate::pki::KeyManager;
 use crate::platform::clock;
 use crate::publish::desired;
+
+const HOSTS_TRIED_A_POOL: usize = 100;
 
 #[derive(Deserialize)]
 struct Review {
@@ -35,6 +37,7 @@ struct AdmissionRequest {
 enum Reviewed {
     MachineConfig(MachineConfig),
     MachineConfigPool(MachineConfigPool),
+    Host(Host),
     #[serde(other)]
     Other,
 }
@@ -117,9 +120,15 @@ impl ObjectChange {
         let parse = |reviewed| match reviewed {
             Some(Reviewed::MachineConfig(config)) => Manifest::from(config).parsed().clone(),
             Some(Reviewed::MachineConfigPool(pool)) => Manifest::from(pool).parsed().clone(),
+            Some(Reviewed::Host(host)) if host.metadata.deletion_timestamp.is_none() => {
+                Manifest::from(host).parsed().clone()
+            }
             _ => Snapshot::default(),
         };
         let (old, new) = (parse(request.old_object).filter(Object::is_input), parse(request.object));
+        if !new.unordered_hosts().is_empty() {
+            return (old.unordered_hosts() != new.unordered_hosts()).then_some(Self { old, new, pin: None });
+        }
         let object = new.only_object().filter(|object| object.is_input() && request.sub_resource.is_none())?;
         let is_same = old.only_object().is_some_and(|old| old.input_digest() == object.input_digest());
         let is_deleted = !object.value["metadata"]["deletionTimestamp"].is_null();
@@ -128,16 +137,28 @@ impl ObjectChange {
     }
 
     fn judge(&self, inputs: &Inputs) -> Verdict {
-        let Some(object) = self.new.only_object() else { return Verdict::default() };
+        let (object, old_object) = (self.new.only_object(), self.old.only_object());
         // Until its last object has come, a new set renders nothing. `translate` has checked the whole.
-        if object.set().is_some() && object.set() != self.old.only_object().and_then(Object::set) {
+        if object.and_then(Object::set).is_some_and(|set| Some(set) != old_object.and_then(Object::set)) {
             let findings = self.new.findings();
             return Verdict::of(&findings, &findings);
         }
-        // Other hosts' overlays cannot bear on it, and there may be thousands.
-        let hosts = [object.overlay_host(), self.old.only_object().and_then(Object::overlay_host), None];
-        let mut others =
-            inputs.snapshot(|config| hosts.contains(&config.overlay_host())).filter(|other| other.file != object.file);
+        let host = self.new.unordered_hosts().first();
+        let file = object.map(|object| &*object.file).or(host.map(|host| &*host.file)).unwrap_or_default();
+        // Other hosts cannot bear on it, and there may be thousands. A template is tried on a few of each pool.
+        let names = [object, old_object].map(|it| it.and_then(Object::overlay_host));
+        let names = [names[0], names[1], host.map(|host| host.name.as_str()), None];
+        let mut tried = HashMap::<String, usize>::new();
+        let is_wanted = |other: &mcs_config::Host| match host {
+            Some(host) => other.name != host.name && other.is_related_to(host),
+            None if object.is_some_and(|it| it.is_template() && it.overlay_host().is_none()) => {
+                *tried.entry(other.spec.pool.clone()).and_modify(|count| *count += 1).or_default() < HOSTS_TRIED_A_POOL
+            }
+            None => names.contains(&Some(&other.name)),
+        };
+        let mut others = inputs
+            .snapshot(|config| names.contains(&config.overlay_host()), is_wanted)
+            .filter(|other| other.file != file);
         let new_pin = self.pin.as_deref().filter(|pin| !inputs.renders_in_use().contains(pin));
         new_pin
             .and_then(|pin| inputs.configs.get(pin))
@@ -161,7 +182,7 @@ impl ObjectChange {
                 _ => {}
             }
         }
-        let own = Vec::from_iter(findings.into_iter().filter(|it| it.file == object.file && it.id != Rule::PartialSet));
+        let own = Vec::from_iter(findings.into_iter().filter(|it| it.file == file && it.id != Rule::PartialSet));
         // A pool's findings may be about its MachineConfigs, and were judged above.
         if errors.is_empty() && !fixes_one {
             errors = if self.new.pools().next().is_none() { own.clone() } else { self.new.findings() };

@@ -101,7 +101,13 @@ mod tests {
             "metadata": {"name": "worker", "annotations": {PIN_ANNOTATION: name(0)}},
             "status": {"configuration": {"name": name(1)}},
         });
-        let inputs = Inputs { configs: watched((0..16).map(render)), pools: watched([pool]), controllers: watched([]) };
+        let inputs = Inputs {
+            configs: watched((0..16).map(render)),
+            pools: watched([pool]),
+            controllers: watched([]),
+            hosts: watched([]),
+            hides_hosts: false,
+        };
         assert_eq!(Vec::from_iter(surplus(&inputs, now).into_iter().map(ResourceExt::name_any)), [name(5), name(3)]);
     }
 }

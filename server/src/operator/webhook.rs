@@ -7,7 +7,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{
     RuleWithOperations, ServiceReference, ValidatingWebhook, ValidatingWebhookConfiguration, WebhookClientConfig,
 };
-use mcs_config::API_GROUP;
+use mcs_config::{API_GROUP, OWN_API_GROUP};
 use tracing::info;
 use url::Url;
 
@@ -82,6 +82,13 @@ impl WebhookRegistration {
             path: Some(format!("/validate/{secret}")),
             port: Some(443),
         };
+        let rule = |group: &str, resources: &[&str]| RuleWithOperations {
+            api_groups: Some(texts(&[group])),
+            api_versions: Some(texts(&["v1"])),
+            operations: Some(texts(&["CREATE", "UPDATE"])),
+            resources: Some(texts(resources)),
+            scope: Some("Cluster".to_owned()),
+        };
         Ok(ValidatingWebhook {
             name: format!("{APP}.{API_GROUP}"),
             admission_review_versions: texts(&["v1"]),
@@ -95,13 +102,10 @@ impl WebhookRegistration {
             match_policy: Some("Equivalent".to_owned()),
             namespace_selector: Some(Default::default()),
             object_selector: Some(Default::default()),
-            rules: Some(vec![RuleWithOperations {
-                api_groups: Some(texts(&[API_GROUP])),
-                api_versions: Some(texts(&["v1"])),
-                operations: Some(texts(&["CREATE", "UPDATE"])),
-                resources: Some(texts(&["machineconfigs", "machineconfigpools"])),
-                scope: Some("Cluster".to_owned()),
-            }]),
+            rules: Some(vec![
+                rule(API_GROUP, &["machineconfigs", "machineconfigpools"]),
+                rule(OWN_API_GROUP, &["hosts"]),
+            ]),
             side_effects: "None".to_owned(),
             timeout_seconds: Some(10),
             ..ValidatingWebhook::default()

@@ -22,10 +22,6 @@ impl Revocations {
         Ok(Self { ids: ArcSwap::from_pointee(dir.revoked()?), dir, saving: health.check(Part::Keys, "revocations") })
     }
 
-    pub fn contains(&self, id: &str) -> bool {
-        self.ids.load().contains(id)
-    }
-
     pub fn all(&self) -> Arc<BTreeSet<String>> {
         self.ids.load_full()
     }

@@ -51,6 +51,11 @@ impl StateDir {
         self.0.join("pki")
     }
 
+    /// Those that hold keys or tokens.
+    pub fn private_folders(&self) -> Vec<PathBuf> {
+        vec![self.pki(), self.pointers(), self.store()]
+    }
+
     pub fn pointers(&self) -> PathBuf {
         self.0.join("pointers")
     }

@@ -18,6 +18,8 @@ pub const STANDBY_PORT: u16 = 22629;
 
 pub const RENDERED_HEADER: HeaderName = HeaderName::from_static("x-rendered-config");
 pub const SPEC_HEADER: HeaderName = HeaderName::from_static("x-ignition-spec");
+/// With an overlay that names its pool.
+pub const POOL_HEADER: HeaderName = HeaderName::from_static("x-pool");
 pub const REFUSAL_HEADER: HeaderName = HeaderName::from_static("x-refusal");
 /// When the token stops working, by its own expiry or its key's.
 pub const TOKEN_EXPIRES_HEADER: HeaderName = HeaderName::from_static("x-token-expires");
@@ -32,12 +34,17 @@ pub const PROBE_AGENT: &str = "machine-config-server/";
 pub enum Route {
     Health,
     Config(Target),
+    /// The config of whichever pool this Host has.
+    PoolOf(String),
 }
 
 impl Route {
     pub fn parse(path: &str) -> Option<Self> {
         match path.trim_end_matches('/') {
             "/healthz" => Some(Self::Health),
+            path if let Some(Target::Host(host)) = path.strip_suffix("/pool").and_then(Target::from_path) => {
+                Some(Self::PoolOf(host))
+            }
             _ => Target::from_path(path).map(Self::Config),
         }
     }
@@ -46,6 +53,7 @@ impl Route {
         match self {
             Self::Health => "/healthz".to_owned(),
             Self::Config(target) => target.path(),
+            Self::PoolOf(host) => format!("{}/pool", Target::Host(host.clone()).path()),
         }
     }
 }

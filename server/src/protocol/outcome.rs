@@ -59,6 +59,9 @@ pub enum Refusal {
     Withheld,
     NotRendered,
     NoOverlay,
+    UnknownHost,
+    NoSecret,
+    NeedsTls,
     OverlayMismatch,
     JoinExpired,
     Inexpressible,
@@ -97,7 +100,7 @@ impl Refusal {
                  this one"
             }
             Self::Expired => "the token has expired; make a new pointer",
-            Self::Revoked => "the token was revoked; make a new pointer",
+            Self::Revoked => "the token was revoked, or its Host was deleted; make a new pointer",
             Self::WrongPool => "the token is for another pool; make a pointer for this one",
             Self::WrongHost => "the token is not this host's; make one with `pointer POOL --host NAME`",
             Self::NoKeys => "this server does not have its keys yet; `status` says why",
@@ -108,6 +111,11 @@ impl Refusal {
             Self::NoOverlay => {
                 "this host has no overlay; add a MachineConfig labelled machine-config-server/host: NAME"
             }
+            Self::UnknownHost => {
+                "the token's Host is not declared here; add it, or make a new pointer if it was replaced"
+            }
+            Self::NoSecret => "a secret that the config needs is missing; `status` says which",
+            Self::NeedsTls => "the config holds a secret, and so is served only over HTTPS; make a new pointer",
             Self::OverlayMismatch => "the overlay does not match the pointer's pool",
             Self::JoinExpired => "the credential to join the cluster has expired; `status` says why it is not renewed",
             Self::Inexpressible => "the host's Ignition is too old for this config",

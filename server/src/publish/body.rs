@@ -1,10 +1,11 @@
 //! Response bodies, built from parts that are kept and compressed once however many specs and pools share them.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use flate2::write::GzEncoder;
 use flate2::{Compress, Compression, Crc, FlushCompress};
 
 const GZIP_HEADER: &[u8] = &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
@@ -34,6 +35,33 @@ pub struct Body {
     pub gzip: Payload,
 }
 
+/// For what is sent once. Setting up a compressor costs more than it could save of a single TLS record.
+pub fn for_one_request(plain: Vec<u8>, gzip: bool) -> io::Result<Payload> {
+    const ONE_RECORD_BYTES: u16 = 16_000;
+    let bytes = match u16::try_from(plain.len()) {
+        _ if !gzip => plain,
+        Ok(len @ ..ONE_RECORD_BYTES) => {
+            let mut crc = Crc::new();
+            crc.update(&plain);
+            [GZIP_HEADER, &stored_block(&plain, len), &gzip_end(&crc)].concat()
+        }
+        _ => {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&plain)?;
+            encoder.finish()?
+        }
+    };
+    Ok(Payload::new([bytes.into()]))
+}
+
+fn stored_block(bytes: &[u8], len: u16) -> Vec<u8> {
+    [&[0][..], &len.to_le_bytes(), &(!len).to_le_bytes(), bytes].concat()
+}
+
+fn gzip_end(total: &Crc) -> Vec<u8> {
+    [&FINAL_EMPTY_BLOCK[..], &total.sum().to_le_bytes(), &total.amount().to_le_bytes()].concat()
+}
+
 /// Remembers the parts of one publish.
 pub struct BodyMaker {
     deflated: HashMap<Bytes, (Bytes, Crc)>,
@@ -61,13 +89,13 @@ impl BodyMaker {
                 total.combine(crc);
             }
         }
-        gzip.push([&FINAL_EMPTY_BLOCK[..], &total.sum().to_le_bytes(), &total.amount().to_le_bytes()].concat().into());
+        gzip.push(gzip_end(&total).into());
         Ok(Body { plain: Payload::new(plain), gzip: Payload::new(gzip) })
     }
 
     fn deflate(&mut self, part: &[u8]) -> io::Result<Vec<u8>> {
         if let Some(len) = u16::try_from(part.len()).ok().filter(|len| *len < WORTH_DEFLATING_BYTES) {
-            return Ok([&[0][..], &len.to_le_bytes(), &(!len).to_le_bytes(), part].concat());
+            return Ok(stored_block(part, len));
         }
         self.compressor.reset();
         let mut blocks = Vec::with_capacity(part.len() + part.len() / 8 + 64);

@@ -1,22 +1,15 @@
 //! The bytes in service. A catalog never changes: a publish swaps in a new one.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use hyper::header::HeaderValue;
-use mcs_config::{Finding, HostConfig, Spec, Target};
+use mcs_config::{Declared, Finding, Host, Overlay, Target};
 use mcs_store::Served;
 
-use super::body::{Body, BodyMaker};
-use super::host_files::HostFiles;
-use super::{Candidate, PoolFilter};
+use super::{CatalogEntry, PoolFilter, secrets};
 use crate::platform::lock;
-
-/// A host needs this long to boot and use its credential.
-const JOIN_MARGIN_SECS: i64 = 30 * 60;
 
 /// The catalog in service, and how current it is.
 pub struct Published {
@@ -67,6 +60,8 @@ impl Published {
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub entries: BTreeMap<Target, CatalogEntry>,
+    /// The Hosts of the source, by name, also those that errors hold. There are none until it has been read.
+    pub hosts: Arc<[Arc<Host>]>,
     /// The errors that keep a target's newest inputs out of service.
     pub held: BTreeMap<Target, Vec<Finding>>,
     /// Whether errors keep the whole source from being understood.
@@ -94,6 +89,29 @@ impl Catalog {
         self.entries.get(target).map(|entry| &entry.ready.served)
     }
 
+    pub fn overlay(&self, host: &str) -> Option<&Overlay> {
+        self.entries.get(&Target::Host(host.to_owned()))?.candidate.render.overlay()
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        host_named(&self.hosts, name)
+    }
+
+    /// Each Host that the source has or that is served, with its uid.
+    pub fn declared_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let served = self.entries.iter().filter_map(|(target, entry)| {
+            let Declared { uid } = entry.candidate.render.overlay()?.declared()?;
+            let is_listed = self.host(target.name()).is_some_and(|host| host.uid == *uid);
+            (!is_listed).then_some((target.name(), uid.as_deref()))
+        });
+        self.hosts.iter().map(|host| (host.name.as_str(), host.uid.as_deref())).chain(served)
+    }
+
+    /// The error, if a secret that cannot be read is what holds it.
+    pub fn awaited_secret(&self, target: &Target) -> Option<&Finding> {
+        self.held.get(target)?.iter().find(|finding| secrets::is_missing(finding))
+    }
+
     /// How many overlays are served, and how many errors hold.
     pub fn overlay_counts(&self) -> (usize, usize) {
         let is_overlay = |target: &&Target| target.pool().is_none();
@@ -101,88 +119,6 @@ impl Catalog {
     }
 }
 
-#[derive(Clone)]
-pub struct CatalogEntry {
-    pub candidate: Candidate,
-    pub ready: Arc<Ready>,
-}
-
-/// All that a response needs.
-pub struct Ready {
-    pub served: Served,
-    pub name_header: HeaderValue,
-    pub bodies: Bodies,
-    /// What a token that opens the keys gets instead.
-    pub with_host_files: Option<(HostFiles, Bodies)>,
-    pub was_fetched: AtomicBool,
-}
-
-impl Ready {
-    pub fn host_files(&self) -> Option<&HostFiles> {
-        self.with_host_files.as_ref().map(|(files, _)| files)
-    }
-}
-
-pub struct Bodies {
-    native: Spec,
-    /// A body, or why that spec cannot express the config.
-    by_spec: BTreeMap<Spec, Result<Body, String>>,
-}
-
-impl Bodies {
-    fn new(config: &HostConfig, maker: &mut BodyMaker) -> std::io::Result<Self> {
-        let mut by_spec = BTreeMap::new();
-        for spec in Spec::ALL {
-            let body = match config.at(spec) {
-                Ok(parts) => Ok(maker.make(parts)?),
-                Err(why) => Err(why.to_string()),
-            };
-            by_spec.insert(spec, body);
-        }
-        Ok(Self { native: config.native_spec(), by_spec })
-    }
-
-    /// With no spec asked for it is 2.2, as upstream, or the config's own where 2.2 cannot express it.
-    pub fn choose(&self, asked: Option<Spec>) -> (Spec, Result<&Body, &str>) {
-        let at =
-            |spec| self.by_spec.get(&spec).map_or(Err("unknown spec"), |body| body.as_ref().map_err(String::as_str));
-        let spec = asked.unwrap_or_else(|| if at(Spec::V2_2).is_ok() { Spec::V2_2 } else { self.native });
-        (spec, at(spec))
-    }
-}
-
-impl CatalogEntry {
-    pub(super) fn prepare(
-        target: &Target,
-        candidate: Candidate,
-        host_files: Option<&HostFiles>,
-        maker: &mut BodyMaker,
-    ) -> Result<Self, Vec<Finding>> {
-        let Candidate { rendered, additions, .. } = &candidate;
-        let failed = |cause: &dyn std::fmt::Display| {
-            vec![Finding::error(rendered.name(), format!("cannot prepare it: {cause}"))]
-        };
-        let mut bodies = |config: HostConfig| Bodies::new(&config, maker).map_err(|error| failed(&error));
-        let config = match target {
-            Target::Pool(_) => mcs_config::compose(rendered, additions)?,
-            Target::Host(_) => mcs_config::compose_overlay(rendered)?,
-        };
-        let with_host_files = match host_files.filter(|_| *target == HostFiles::target()) {
-            Some(files) => Some((files.clone(), bodies(mcs_config::compose(rendered, &files.add_to(additions))?)?)),
-            None => None,
-        };
-        let ready = Ready {
-            served: candidate.as_served(),
-            name_header: HeaderValue::from_str(rendered.name()).map_err(|error| failed(&error))?,
-            bodies: bodies(config)?,
-            with_host_files,
-            was_fetched: AtomicBool::new(false),
-        };
-        Ok(Self { candidate, ready: ready.into() })
-    }
-
-    /// Whether a host would get a kubeconfig that it cannot join with any more.
-    pub fn has_expired_credential(&self, now: i64) -> bool {
-        self.candidate.additions.kubeconfig_expires.is_some_and(|expires| now + JOIN_MARGIN_SECS > expires)
-    }
+pub(super) fn host_named<'a>(by_name: &'a [Arc<Host>], name: &str) -> Option<&'a Host> {
+    by_name.get(by_name.binary_search_by_key(&name, |host| &host.name).ok()?).map(Arc::as_ref)
 }

@@ -3,18 +3,52 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mcs_config::{Additions, Finding, NEEDS_CONTROLLER_ANNOTATION, Pool, Rendered, Renders, Severity, Snapshot};
+use mcs_config::{
+    Additions, Finding, NEEDS_CONTROLLER_ANNOTATION, Overlay, Pool, Rendered, Renders, SecretName, Severity, Snapshot,
+    Unreadable,
+};
 
 use super::SourceKind;
+
+#[derive(Clone, PartialEq)]
+pub enum Render {
+    Pool(Rendered),
+    Overlay(Overlay),
+}
+
+impl Render {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Pool(rendered) => rendered.name(),
+            Self::Overlay(overlay) => overlay.name(),
+        }
+    }
+
+    pub fn overlay(&self) -> Option<&Overlay> {
+        if let Self::Overlay(overlay) = self { Some(overlay) } else { None }
+    }
+
+    pub fn rendered(&self) -> Result<Rendered, Unreadable> {
+        match self {
+            Self::Pool(rendered) => Ok(rendered.clone()),
+            Self::Overlay(overlay) => overlay.rendered(),
+        }
+    }
+
+    pub fn secrets(&self) -> Vec<SecretName> {
+        match self {
+            Self::Pool(rendered) => rendered.secrets(),
+            Self::Overlay(overlay) => overlay.secrets().to_vec(),
+        }
+    }
+}
 
 /// A render with all else that goes into its bytes.
 #[derive(Clone, PartialEq)]
 pub struct Candidate {
-    pub rendered: Rendered,
+    pub render: Render,
     pub additions: Arc<Additions>,
     pub pinned: bool,
-    /// The pool that an overlay names.
-    pub pool: Option<Arc<str>>,
 }
 
 /// What each pool's manifests ask for, or the errors that keep it at its last good config. By pool.

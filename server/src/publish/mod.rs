@@ -3,20 +3,26 @@
 //! A source yields a [`SourceSnapshot`]. The [`policy`] turns that into a [`Plan`], and the [`Publisher`] turns a plan
 //! into stored renders and a [`Catalog`], in that order.
 
+mod announce;
 mod body;
 mod catalog;
 mod choice;
+mod entry;
 mod filter;
 pub mod host_files;
 mod policy;
+mod preparation;
 mod publisher;
+mod secrets;
 mod snapshot;
 pub mod stored;
 
 pub use body::Payload;
-pub use catalog::{Catalog, CatalogEntry, Published, Ready};
-pub use choice::{Candidate, Desired, desired};
+pub use catalog::{Catalog, Published};
+pub use choice::{Candidate, Desired, Render, desired};
+pub use entry::{CatalogEntry, Ready, Sent};
 pub use filter::PoolFilter;
 pub use policy::{REMOVAL_WAIT, SETTLE};
 pub use publisher::Publisher;
+pub use secrets::{SecretReads, SecretSource};
 pub use snapshot::{Contents, SourceKind, SourceSnapshot};

@@ -1,6 +1,6 @@
 //! Carries out the policy's plans. A publish is on disk before any host can see it, and costs only what changed.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,15 @@ use anyhow::{Context, Result};
 use mcs_config::{Finding, Rendered, Target};
 use mcs_store::{Publication, Source, Store};
 use prometheus::IntCounter;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
-use super::body::BodyMaker;
+use super::announce::announce;
 use super::host_files::HostFiles;
-use super::policy::{Action, Choice, Plan, Policy, Step};
-use super::{Candidate, Catalog, CatalogEntry, Desired, PoolFilter, Published, SourceKind, SourceSnapshot, stored};
-use crate::pki::KeyManager;
+use super::policy::{Action, Plan, Policy, Step};
+use super::preparation::Preparation;
+use super::secrets::Secrets;
+use super::{Catalog, CatalogEntry, Desired, Published, SecretSource, SourceKind, SourceSnapshot, stored};
+use crate::pki::{HostTokens, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::{Check, Health, Part};
 use crate::platform::metrics::Metrics;
@@ -25,8 +27,12 @@ const STORE_RETRY: Duration = Duration::from_millis(500);
 pub struct Publisher {
     store: Arc<Store>,
     keys: Arc<KeyManager>,
+    revocations: Arc<Revocations>,
     published: Arc<Published>,
     kind: SourceKind,
+    secrets: Secrets,
+    /// It is carried out again when a secret changes.
+    last_action: Option<Action>,
     /// The store stands in for this source only.
     source: Source,
     policy: Policy,
@@ -47,14 +53,17 @@ impl Publisher {
     pub fn start(
         store: Arc<Store>,
         keys: Arc<KeyManager>,
+        revocations: Arc<Revocations>,
         published: Arc<Published>,
         kind: SourceKind,
         metrics: &Metrics,
         health: &Health,
     ) -> Result<Self> {
         let (mut source, mut catalog, mut inputs) = (store.source()?, Catalog::default(), BTreeSet::new());
+        let secrets = Secrets::default();
         if source.location == published.location {
-            catalog.entries = load_entries(&store, &published.filter, HostFiles::of(&keys.current().keys))?;
+            catalog.entries =
+                Preparation::new(&secrets, HostFiles::of(&keys.current().keys)).load(&store, &published.filter)?;
             inputs = store.inputs()?;
         } else {
             source = Source { location: published.location.clone(), id: None };
@@ -66,12 +75,19 @@ impl Publisher {
             failures: metrics.counter("mcs_render_failures_total", "Changes of the source that brought errors.")?,
             storing: health.check(Part::Store, "publishing"),
             unstored: None,
+            last_action: None,
+            secrets,
             store,
             keys,
+            revocations,
             published,
             kind,
             source,
         })
+    }
+
+    pub fn take_secrets_from(&mut self, source: Box<dyn SecretSource>) {
+        self.secrets.source = Some(source);
     }
 
     /// If that is another cluster than the stored one, nothing of the old one stays in service.
@@ -82,6 +98,7 @@ impl Publisher {
         if std::mem::replace(&mut self.source.id, id).is_some() {
             warn!("another cluster answers at {}, so the old one's configs and keys are dropped", self.source.location);
             self.keys.forget_cluster();
+            self.last_action = None;
             self.policy =
                 Policy::new(self.kind, &self.source.location, self.published.filter.clone(), BTreeSet::new(), false);
             self.put_in_service(Catalog::default());
@@ -91,22 +108,42 @@ impl Publisher {
 
     /// Changes nothing that hosts see until [`Self::apply`] is given the result.
     pub fn decide(&mut self, snapshot: &SourceSnapshot, now: Instant) -> Step {
-        let history = |name: &str| Some(stored::decode(&stored::text_by_name(&self.store, name).ok()??).ok()?.0);
-        self.policy.step(snapshot, now, &history)
+        let history = |name: &str| Rendered::from_stored(&stored::text_by_name(&self.store, name).ok()??).ok();
+        let mut step = self.policy.step(snapshot, now, &history);
+        if let Some(action) = &step.action {
+            let catalog = self.published.catalog();
+            let in_service =
+                catalog.entries.values().flat_map(|entry| entry.candidate.additions.secrets.keys().cloned());
+            self.secrets.wanted = in_service.chain(action.secrets()).collect();
+            self.last_action = Some(action.clone());
+        }
+        if self.secrets.refresh() {
+            step.action.clone_from(&self.last_action);
+        }
+        step
     }
 
-    /// What a cluster's leader should point each pool at, once the snapshot has settled.
+    /// What a cluster's leader should point each pool at, once the snapshot has settled. No replica could serve a render
+    /// whose secret is missing.
     pub fn desired(&self, snapshot: &SourceSnapshot) -> Option<Desired> {
-        self.policy.desired(snapshot)
+        let with_secrets = |rendered: Rendered| self.secrets.check(&rendered).map(|()| rendered);
+        Some(
+            self.policy
+                .desired(snapshot)?
+                .into_iter()
+                .map(|(pool, render)| (pool, render.and_then(with_secrets)))
+                .collect(),
+        )
     }
 
     /// Also takes up what an earlier call could not store, and follows the keys that hosts receive.
     pub fn apply(&mut self, step: Step) {
         match step.action {
-            Some(Action::HoldAll(findings)) => self.hold_all(findings),
+            Some(Action::HoldAll(findings)) => self.hold_all(&findings),
             Some(Action::Publish(plan)) => {
-                let inputs = plan.inputs.clone();
-                self.store_then_serve(self.prepare(plan), inputs);
+                self.end_deleted_hosts(&plan);
+                let catalog = self.preparation().carry_out(&plan, &self.published.catalog());
+                self.store_then_serve(catalog, plan.inputs.clone());
             }
             None => {
                 if let Some(unstored) = self.unstored.take_if(|unstored| unstored.tried_at.elapsed() >= STORE_RETRY) {
@@ -117,41 +154,32 @@ impl Publisher {
         self.refresh_host_files();
     }
 
-    fn hold_all(&mut self, findings: Vec<Finding>) {
-        self.unstored = None;
-        self.storing.report(Ok(()));
-        let (old, errors) =
-            (self.published.catalog(), Vec::from_iter(findings.iter().filter(|it| it.is_error()).cloned()));
-        let held = old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect();
-        self.put_in_service(Catalog { entries: old.entries.clone(), held, findings, all_held: true, is_synced: true });
+    fn preparation(&self) -> Preparation<'_> {
+        Preparation::new(&self.secrets, HostFiles::of(&self.keys.current().keys))
     }
 
-    fn prepare(&self, plan: Plan) -> Catalog {
-        let (old, mut maker) = (self.published.catalog(), BodyMaker::new());
-        let host_files = HostFiles::of(&self.keys.current().keys);
-        let mut catalog = Catalog { held: plan.held, is_synced: true, ..Catalog::default() };
-        for (target, choice) in plan.targets {
-            let current = old.entries.get(&target);
-            let entry = match (choice, current) {
-                (Choice::Keep, _) => Ok(current.cloned()),
-                (Choice::Serve(new), Some(current)) if new == current.candidate => {
-                    Ok(Some(CatalogEntry { candidate: new, ready: current.ready.clone() }))
-                }
-                (Choice::Serve(new), Some(current)) if only_lacks_origins(&new, &current.candidate) => {
-                    Ok(Some(current.clone()))
-                }
-                (Choice::Serve(new), _) => {
-                    CatalogEntry::prepare(&target, new, host_files.as_ref(), &mut maker).map(Some)
-                }
-            };
-            let entry = entry.unwrap_or_else(|findings| {
-                catalog.held.entry(target.clone()).or_insert(findings);
-                current.cloned()
-            });
-            catalog.entries.extend(entry.map(|entry| (target, entry)));
+    fn hold_all(&mut self, findings: &[Finding]) {
+        let old = self.published.catalog();
+        let catalog = self.preparation().hold_all(findings, &old);
+        if old.entries.keys().any(|target| old.served(target) != catalog.served(target)) {
+            return self.store_then_serve(catalog, self.store.inputs().unwrap_or_default().into());
         }
-        catalog.findings = mcs_config::distinct(plan.findings.iter().chain(catalog.held.values().flatten()));
-        catalog
+        self.unstored = None;
+        self.storing.report(Ok(()));
+        self.put_in_service(catalog);
+    }
+
+    /// Before the store forgets them, so that no crash can leave their tokens for a later Host of the same name.
+    fn end_deleted_hosts(&self, plan: &Plan) {
+        let (old, revoked) = (self.published.catalog(), self.revocations.all());
+        let deleted = Vec::from_iter(old.declared_hosts().filter(|(name, uid)| plan.has_deleted(name, *uid)));
+        let ids = deleted.iter().flat_map(|&(name, uid)| HostTokens { name, uid }.ids_for_deletion(&revoked));
+        self.revocations.save_and_add(&ids.collect());
+        match deleted[..] {
+            [] => {}
+            [(name, _)] => info!("the Host {name} is deleted, and its tokens are revoked"),
+            _ => info!("{} Hosts are deleted, and their tokens are revoked", deleted.len()),
+        }
     }
 
     fn store_then_serve(&mut self, catalog: Catalog, inputs: Arc<BTreeSet<String>>) {
@@ -183,6 +211,7 @@ impl Publisher {
             inputs,
             served: catalog.entries.iter().map(|(target, entry)| (target.path(), &entry.ready.served)).collect(),
             values: &|path| entry_at(path).map(|entry| entry.candidate.encode()).unwrap_or_default(),
+            base: &|path| entry_at(path)?.candidate.render.overlay()?.base(),
         };
         Ok(self.store.publish(&publication, clock::now()).map(drop)?)
     }
@@ -192,8 +221,7 @@ impl Publisher {
         let target = HostFiles::target();
         let is_outdated = |entry: &&CatalogEntry| entry.ready.host_files() != host_files.as_ref();
         let Some(entry) = old.entries.get(&target).filter(is_outdated) else { return };
-        if let Ok(entry) =
-            CatalogEntry::prepare(&target, entry.candidate.clone(), host_files.as_ref(), &mut BodyMaker::new())
+        if let Ok(entry) = Preparation::new(&self.secrets, host_files.clone()).prepare(&target, entry.candidate.clone())
         {
             let mut catalog = Catalog::clone(&old);
             catalog.entries.insert(target, entry);
@@ -201,56 +229,9 @@ impl Publisher {
         }
     }
 
-    /// Logs how it differs from the last.
     fn put_in_service(&self, catalog: Catalog) {
-        let old = self.published.swap(catalog);
-        let (new, known) = (self.published.catalog(), HashSet::<_>::from_iter(&old.findings));
-        let fresh = Vec::from_iter(new.findings.iter().filter(|finding| !known.contains(finding)));
-        for finding in &fresh {
-            if finding.is_error() { error!("{finding}") } else { warn!("{finding}") }
-        }
-        if fresh.iter().any(|finding| finding.is_error()) {
+        if announce(&self.published.swap(catalog), &self.published.catalog()) {
             self.failures.inc();
         }
-        for target in new.held.keys().filter(|target| !old.held.contains_key(target)) {
-            match new.served(target) {
-                Some(served) => warn!(rendered = %served.name, "{target} keeps its last good config"),
-                None => warn!("{target} has no good config yet"),
-            }
-        }
-        for (target, served) in new.entries.iter().map(|(target, entry)| (target, &entry.ready.served)) {
-            if old.served(target) != Some(served) || (old.held.contains_key(target) && !new.held.contains_key(target)) {
-                info!(rendered = %served.name, pinned = served.pinned, "published {target}");
-            }
-        }
-        for target in old.entries.keys().filter(|target| !new.entries.contains_key(target)) {
-            info!("withdrew {target}");
-        }
     }
-}
-
-/// Once the inputs have moved on, a replica has only the cluster's copy of the render that it still serves.
-fn only_lacks_origins(new: &Candidate, current: &Candidate) -> bool {
-    let with_origins = |rendered: &Rendered| rendered.clone().with_origins(current.rendered.origins());
-    new.rendered.sources().is_empty() && Candidate { rendered: with_origins(&new.rendered), ..new.clone() } == *current
-}
-
-fn load_entries(
-    store: &Store,
-    filter: &PoolFilter,
-    host_files: Option<HostFiles>,
-) -> Result<BTreeMap<Target, CatalogEntry>> {
-    let (mut entries, mut maker) = (BTreeMap::new(), BodyMaker::new());
-    for (path, served) in store.served()? {
-        let Some(target) = Target::from_path(&path).filter(|target| filter.admits(target)) else { continue };
-        let prepare = |candidate| {
-            Ok(CatalogEntry::prepare(&target, candidate, host_files.as_ref(), &mut maker)
-                .map_err(mcs_config::Findings)?)
-        };
-        match Candidate::load(store, &served).and_then(prepare) {
-            Ok(entry) => drop(entries.insert(target, entry)),
-            Err(error) => error!("{target} from the store: {error:#}"),
-        }
-    }
-    Ok(entries)
 }

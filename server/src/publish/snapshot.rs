@@ -55,6 +55,8 @@ pub struct Contents {
     pub idle_files: Vec<String>,
     /// Those that Butane takes contents from.
     pub local_files: Vec<String>,
+    /// Whether a cluster lacks the kind Host, or does not let us list it.
+    pub hides_hosts: bool,
     /// The kubeconfig and the registries' CAs that every pool's hosts get.
     pub additions: Result<Additions, Finding>,
     /// By pool.
@@ -65,6 +67,15 @@ impl From<Snapshot> for Contents {
     fn from(objects: Snapshot) -> Self {
         let (empty_files, idle_files, local_files, layered_images) = Default::default();
         let additions = Ok(Additions::default());
-        Self { objects, outage: None, empty_files, idle_files, local_files, additions, layered_images }
+        Self {
+            objects,
+            outage: None,
+            empty_files,
+            idle_files,
+            local_files,
+            hides_hosts: false,
+            additions,
+            layered_images,
+        }
     }
 }

@@ -1,62 +1,69 @@
 //! A render's form in the store.
 
-use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use mcs_config::{Origins, Rendered};
+use anyhow::Result;
+use mcs_config::{Additions, Overlay, Packer, Rendered, Target, Unreadable};
 use mcs_store::{Digest, Served, Store};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::Candidate;
-
-#[derive(Serialize, Deserialize)]
-struct StoredConfig<'a> {
-    object: Cow<'a, Value>,
-    origins: Origins,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pool: Option<Cow<'a, str>>,
-}
+use super::{Candidate, Render};
 
 impl Candidate {
     /// The config and the additions.
     pub(super) fn encode(&self) -> [String; 2] {
-        let (object, pool) = (Cow::Borrowed(self.rendered.object()), self.pool.as_deref().map(Cow::Borrowed));
-        let config = StoredConfig { object, origins: self.rendered.origins(), pool };
-        // Neither has a map whose keys are not text, which is all that could fail.
-        [serde_json::to_string(&config), serde_json::to_string(&self.additions)].map(Result::unwrap_or_default)
+        let config = match &self.render {
+            Render::Pool(rendered) => rendered.to_stored(),
+            Render::Overlay(overlay) => overlay.to_stored(),
+        };
+        [config, self.additions_text()]
     }
 
-    pub(super) fn as_served(&self) -> Served {
-        let [config, additions] = self.encode().map(|text| Digest::of(&text));
-        Served { name: self.rendered.name().to_owned(), config, additions, pinned: self.pinned }
+    fn additions_text(&self) -> String {
+        // It has no map whose keys are not text, which is all that could fail.
+        serde_json::to_string(&self.additions).unwrap_or_default()
     }
 
-    pub(super) fn load(store: &Store, served: &Served) -> Result<Self> {
-        let (rendered, pool) = decode(&store.read(&served.config)?)?;
-        let additions = serde_json::from_str(&store.read(&served.additions)?).map_err(|_| unreadable())?;
-        Ok(Self { rendered, additions, pinned: served.pinned, pool: pool.map(Into::into) })
+    /// `last` is the digest of the additions that came before, which thousands of hosts may share.
+    pub(super) fn as_served(&self, last: &mut Option<(Arc<Additions>, Digest)>) -> Served {
+        last.take_if(|(additions, _)| !Arc::ptr_eq(additions, &self.additions));
+        let (_, additions) = last.get_or_insert_with(|| (self.additions.clone(), Digest::of(&self.additions_text())));
+        let config = match &self.render {
+            Render::Pool(rendered) => Digest::of(&rendered.to_stored()),
+            Render::Overlay(overlay) => Digest::from(*overlay.sha256()),
+        };
+        Served { name: self.render.name().to_owned(), config, additions: additions.clone(), pinned: self.pinned }
     }
-}
 
-/// The render, and the pool that it names if it is an overlay.
-pub fn decode(text: &str) -> Result<(Rendered, Option<String>)> {
-    let config: StoredConfig = serde_json::from_str(text).map_err(|_| unreadable())?;
-    let rendered = Rendered::from_object(&config.object).map_err(|_| unreadable())?;
-    Ok((rendered.with_origins(config.origins), config.pool.map(Cow::into_owned)))
+    /// `known` keeps the additions that were loaded for others.
+    pub(super) fn load(
+        store: &Store,
+        target: &Target,
+        served: &Served,
+        known: &mut HashMap<Digest, Arc<Additions>>,
+        packer: &mut Packer,
+    ) -> Result<Self> {
+        let text = store.read(&served.config)?;
+        let render = match target {
+            Target::Pool(_) => Render::Pool(Rendered::from_stored(&text)?),
+            Target::Host(_) => Render::Overlay(Overlay::from_stored(&text, packer)?),
+        };
+        let additions = match known.get(&served.additions) {
+            Some(additions) => Arc::clone(additions),
+            None => serde_json::from_str(&store.read(&served.additions)?).map_err(|_| Unreadable)?,
+        };
+        known.insert(served.additions.clone(), additions.clone());
+        Ok(Self { render, additions, pinned: served.pinned })
+    }
 }
 
 /// The text of any render in the history.
 pub fn text_by_name(store: &Store, name: &str) -> Result<Option<String>> {
-    let own_path = mcs_config::pool_of_render(name).map(|pool| mcs_config::Target::Pool(pool.to_owned()).path());
+    let own_path = mcs_config::pool_of_render(name).map(|pool| Target::Pool(pool.to_owned()).path());
     let history = store.history(|path| own_path.as_ref().is_none_or(|own| own == path))?;
     Ok(history
         .iter()
         .find(|revision| revision.name == name)
         .map(|revision| store.read(&revision.config))
         .transpose()?)
-}
-
-fn unreadable() -> anyhow::Error {
-    anyhow!("a stored render cannot be read by this version")
 }

@@ -2,3 +2,5 @@
 
 pub mod cluster;
 pub mod directory;
+pub mod secrets_dir;
+mod stamp;

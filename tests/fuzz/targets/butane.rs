@@ -27,13 +27,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let translation = translate("a.bu", bytes, &mut Everything);
     translation.findings.iter().for_each(assert_printable);
     assert_eq!(translation.output.is_none(), translation.findings.iter().any(Finding::is_error));
-    if let Some(config) = translation.output.as_ref().filter(|output| output.get("kind").is_none()) {
+    if let Some(config) = translation.output.as_ref().filter(|output| output.get("kind").is_none() && !output.to_string().to_lowercase().contains("secret:")) {
         assert!(Comparable::from_ignition("a.ign", config.to_string().as_bytes()).is_ok(), "{config}");
     }
 
     let files = ["pools/worker/a.bu", "hosts/h/a.bu", "a.yaml"]
         .map(|path| SourceFile::read(path, path, bytes, &mut Everything));
-    check_files(&files.each_ref()).findings.iter().for_each(assert_printable);
+    check_files(&files.each_ref(), None).findings.iter().for_each(assert_printable);
     let snapshot = assemble(&files.each_ref()[..2]);
     let renders = render(&snapshot, Purpose::Serve);
     let Some(Ok(rendered)) = renders.pools.get("worker") else { return };

@@ -1,6 +1,6 @@
 //! Hosts that boot from `deploy/example`.
 
-use crate::lab::{Lab, REPOSITORY, address_of};
+use crate::lab::{Lab, REPOSITORY, address_of, mac_of};
 use crate::support::assert_has;
 
 #[test]
@@ -16,6 +16,21 @@ fn a_host_gets_its_files_user_and_units() {
     assert_eq!(host.run("systemctl is-active prune-images.timer; systemctl start prune-images.service"), "active");
     assert_eq!(host.run("readlink /etc/systemd/system/docker.socket; systemctl --failed --no-legend"), "/dev/null");
     assert_has(&lab.site.run("hosts").ok(), &[&address_of("worker-0"), "Ignition/", "served"]);
+}
+
+#[test]
+fn two_hosts_of_the_table_get_their_own_names_and_addresses() {
+    let lab = Lab::new();
+    let _server = lab.serve("deploy/example");
+    let hosts = [("node-1", "worker-0"), ("node-2", "worker-1")].map(|(name, machine)| {
+        lab.shell(&format!("machine-config-server pointer --host {name} > {name}.ign"));
+        (name, machine, lab.boot(machine, &format!("{name}.ign")))
+    });
+    for (name, machine, mut host) in hosts {
+        assert_eq!(host.run("uname -n; cat /etc/motd.d/role.motd"), format!("{name}\nKubernetes node"));
+        let connection = host.run("cat /etc/NetworkManager/system-connections/static.nmconnection");
+        assert_has(&connection, &[&format!("address1={}/24,", address_of(machine)), &mac_of(machine)]);
+    }
 }
 
 #[test]

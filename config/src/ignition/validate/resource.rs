@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::needs_spec;
-use crate::ignition::{decode_data_url, url};
+use crate::ignition::{Container, check_data_url, url};
 use crate::rule::Rule;
 use crate::schema::{At, Problems};
+use crate::secret::SecretName;
 use crate::spec::Spec;
 
 /// Everything in a config that can have a source.
@@ -37,13 +38,13 @@ pub fn first_spec_of_scheme(scheme: &str) -> Option<Spec> {
     }
 }
 
-pub fn validate(config: &Value, spec: Spec, problems: &mut Problems) {
+pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut Problems) {
     let ignition = At::root(config).get("ignition");
     for reference in merges(ignition).filter(|_| spec > Spec::V3_0).chain(authorities(ignition)) {
         problems.error_if(!reference.get("source").is_given(), reference, "it needs a source");
     }
     for resource in resources(config) {
-        validate_resource(resource, spec, problems);
+        validate_resource(resource, spec, container, problems);
     }
     for name in ["httpProxy", "httpsProxy"] {
         let proxy = ignition.get("proxy").get(name);
@@ -64,10 +65,16 @@ pub fn web_scheme(text: &str) -> Result<&'static str, &'static str> {
     ["http", "https"].into_iter().find(|known| *known == scheme).ok_or("it must be an http or https URL")
 }
 
-fn validate_resource(resource: At, spec: Spec, problems: &mut Problems) {
+fn validate_resource(resource: At, spec: Spec, container: Container, problems: &mut Problems) {
     let (source, compression) = (resource.get("source"), resource.get("compression"));
     problems.error_if(!matches!(compression.text(), "" | "gzip"), compression, "it must be gzip, or empty");
-    if source.is_given() {
+    if let Some(name) = SecretName::parse(source.text()) {
+        let not_here =
+            "Ignition cannot fetch a secret; a server puts one in only for a file in a folder, or a MachineConfig";
+        if let Some(cause) = name.err().or((container == Container::File).then_some(not_here)) {
+            problems.refuse(Rule::Secret, source, cause);
+        }
+    } else if source.is_given() {
         problems.check(source, check_source(source.text(), spec));
     } else {
         let cause = "it is empty; if no contents are meant, write \"data:,\"";
@@ -98,7 +105,7 @@ fn check_source(source: &str, spec: Spec) -> Result<(), String> {
     needs_spec(&format!("the scheme {}", url.scheme), first, spec)?;
     let mut parameters = url.query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     match url.scheme.as_str() {
-        "data" => decode_data_url(source).map(drop).map_err(|error| error.to_string()),
+        "data" => check_data_url(source).map_err(|error| error.to_string()),
         "arn" if !names_an_s3_object(url.body) => Err("it is not the ARN of an S3 object".into()),
         "s3" | "arn" if parameters.find(|(name, _)| *name == "versionId").is_some_and(|(_, id)| id.is_empty()) => {
             Err("its versionId is empty".into())

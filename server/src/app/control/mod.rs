@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use mcs_config::Target;
+use mcs_config::{Declared, Host, Overlay, Packer, Target};
 use mcs_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
@@ -49,10 +49,33 @@ pub enum Request {
 pub enum Presence {
     /// With the pool that an overlay names.
     Present(Option<String>),
+    /// A Host, with its pool.
+    Declared(String, Declared),
     Absent,
     HiddenByErrors,
     /// No server has run yet.
     Unknown,
+}
+
+impl Presence {
+    fn of(overlay: &Overlay) -> Self {
+        match (overlay.pool().map(str::to_owned), overlay.declared()) {
+            (Some(pool), Some(declared)) => Self::Declared(pool, declared.clone()),
+            (pool, _) => Self::Present(pool),
+        }
+    }
+
+    pub fn of_host(host: &Host) -> Self {
+        Self::Declared(host.spec.pool.clone(), Declared { uid: host.uid.clone() })
+    }
+
+    /// The one that a Host or an overlay names.
+    pub fn pool(&self) -> Option<&str> {
+        match self {
+            Self::Declared(pool, _) | Self::Present(Some(pool)) => Some(pool),
+            _ => None,
+        }
+    }
 }
 
 /// What only a running server can say or do.
@@ -85,8 +108,9 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
         (Request::Render(name), _) => to_value(stored::text_by_name(store, &name)?)?,
         (Request::Presence(target), Some(server)) => to_value(server.presence(&target))?,
         (Request::Presence(target), None) => {
-            let stored = served(&target)?.as_deref().map(stored::decode).transpose()?;
-            to_value(stored.map_or(Presence::Absent, |(_, pool)| Presence::Present(pool)))?
+            let stored =
+                served(&target)?.map(|text| Overlay::from_stored(&text, &mut Packer::default())).transpose()?;
+            to_value(stored.as_ref().map_or(Presence::Absent, Presence::of))?
         }
         (Request::Export, _) => to_value(store.export()?)?,
         (Request::ReloadKeys, Some(server)) => {
@@ -111,10 +135,13 @@ impl RunningServer {
             std::thread::sleep(Duration::from_millis(10));
         }
         let (is_current, catalog) = (is_current(), self.published.catalog());
-        if catalog.knows(target) {
-            Presence::Present(
-                catalog.entries.get(target).and_then(|entry| entry.candidate.pool.as_deref()).map(str::to_owned),
-            )
+        let host = Some(target.name()).filter(|_| target.pool().is_none());
+        if let Some(overlay) = host.and_then(|host| catalog.overlay(host)).filter(|it| it.declared().is_some()) {
+            Presence::of(overlay)
+        } else if let Some(host) = host.and_then(|host| catalog.host(host)) {
+            Presence::of_host(host)
+        } else if catalog.knows(target) {
+            host.and_then(|host| catalog.overlay(host)).map_or(Presence::Present(None), Presence::of)
         } else if is_current && !catalog.all_held {
             Presence::Absent
         } else {

@@ -1,9 +1,27 @@
 //! Our own CRDs. They keep unknown fields, so that OpenShift's manifests apply and the webhook sees a misspelt key.
 
-use mcs_config::{API_GROUP, HOST_LABEL, PIN_ANNOTATION, ROLE_LABEL};
+use mcs_config::{API_GROUP, HOST_LABEL, OWN_API_GROUP, PIN_ANNOTATION, ROLE_LABEL};
 use serde_json::{Value, json};
 
-pub fn all() -> Vec<Value> {
+/// Those of our own group.
+pub fn own() -> Vec<Value> {
+    let text = |description| described(json!({"type": "string"}), description);
+    let spec = open(json!({
+        "pool": text("The pool that it boots from."),
+        "macs": {"type": "array", "nullable": true, "items": {"type": "string"}},
+        "uuid": text("The machine's SMBIOS UUID."),
+        "serial": text("The machine's serial number."),
+        "disk": text("A device's path."),
+        "image": text("The name of a boot image."),
+        "vars": described(open(json!({})), "What templates see, each by its name."),
+    }));
+    let columns = [("Pool", ".spec.pool"), ("MAC", ".spec.macs[0]"), ("Disk", ".spec.disk")];
+    let (properties, columns) =
+        (json!({"spec": spec, "status": open(json!({}))}), columns.map(|(name, path)| (name, path.to_owned())));
+    vec![crd(OWN_API_GROUP, "Host", &[], properties, &columns)]
+}
+
+pub fn of_openshift() -> Vec<Value> {
     let strings = json!({"type": "array", "nullable": true, "items": {"type": "string"}});
     let config_spec = open(json!({
         "config": described(open(json!({})), "An Ignition config, of spec 2.0 to 2.2 or 3.0 to 3.6."),
@@ -33,9 +51,9 @@ pub fn all() -> Vec<Value> {
         ("Pin", metadata_path("annotations", PIN_ANNOTATION)),
     ];
     vec![
-        crd("MachineConfig", &["mc"], json!({"spec": config_spec}), &config_columns),
-        crd("MachineConfigPool", &["mcp"], json!({"spec": pool_spec, "status": pool_status}), &pool_columns),
-        crd("ControllerConfig", &[], json!({"spec": open(json!({})), "status": open(json!({}))}), &[]),
+        crd(API_GROUP, "MachineConfig", &["mc"], json!({"spec": config_spec}), &config_columns),
+        crd(API_GROUP, "MachineConfigPool", &["mcp"], json!({"spec": pool_spec, "status": pool_status}), &pool_columns),
+        crd(API_GROUP, "ControllerConfig", &[], json!({"spec": open(json!({})), "status": open(json!({}))}), &[]),
     ]
 }
 
@@ -56,7 +74,7 @@ fn metadata_path(map: &str, key: &str) -> String {
     format!(".metadata.{map}.{}", key.replace('.', r"\."))
 }
 
-fn crd(kind: &str, short_names: &[&str], properties: Value, columns: &[(&str, String)]) -> Value {
+fn crd(group: &str, kind: &str, short_names: &[&str], properties: Value, columns: &[(&str, String)]) -> Value {
     let singular = kind.to_lowercase();
     let columns = columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
@@ -77,12 +95,12 @@ fn crd(kind: &str, short_names: &[&str], properties: Value, columns: &[(&str, St
         "singular": singular,
         "shortNames": short_names,
     });
-    let spec = json!({"group": API_GROUP, "scope": "Cluster", "names": names, "versions": [version]});
+    let spec = json!({"group": group, "scope": "Cluster", "names": names, "versions": [version]});
     super::object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",
         None,
-        &format!("{singular}s.{API_GROUP}"),
+        &format!("{singular}s.{group}"),
         json!({"spec": spec}),
     )
 }

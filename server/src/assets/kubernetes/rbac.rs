@@ -1,6 +1,6 @@
 //! The server's rights, and those that nodes need to join.
 
-use mcs_config::API_GROUP;
+use mcs_config::{API_GROUP, OWN_API_GROUP};
 use serde_json::{Value, json};
 
 use super::{Shape, object};
@@ -43,6 +43,7 @@ pub fn for_server(shape: &Shape) -> Vec<Value> {
         rule(API_GROUP, "machineconfigpools", &[], "get list watch patch"),
         rule(API_GROUP, "machineconfigpools/status", &[], "patch"),
         rule(API_GROUP, "controllerconfigs", &[], "get list watch"),
+        rule(OWN_API_GROUP, "hosts", &[], "get list watch"),
         rule(admission, "validatingwebhookconfigurations", &[], "create"),
         rule(admission, "validatingwebhookconfigurations", &[APP], "list watch update"),
         rule("", "namespaces", &["kube-system"], "get"),
@@ -54,11 +55,13 @@ pub fn for_server(shape: &Shape) -> Vec<Value> {
         rule(leases, "leases", &[APP], "get update"),
         rule("", "configmaps", &[], "create"),
         rule("", "configmaps", &[REVOKED_CONFIG_MAP], "get list watch patch"),
+        // For those that are labelled to be served. A rule cannot be limited to a label.
+        rule("", "secrets", &[], "list watch"),
     ];
     if shape.keys != Some(Placement::HostFiles) {
         at_home.extend([
             rule("", "secrets", &[], "create"),
-            rule("", "secrets", &[PKI_SECRET], "get list watch update"),
+            rule("", "secrets", &[PKI_SECRET], "get update"),
             rule("", "configmaps", &[CA_CONFIG_MAP], "get patch"),
         ]);
     }

@@ -197,10 +197,10 @@ impl Run {
             Some(Action::HoldAll(_)) => self.served.entry("/config/worker".into()).or_default().1 = true,
             Some(Action::Publish(plan)) => {
                 let mut old = std::mem::take(&mut self.served);
-                for (target, choice) in plan.targets {
+                for (target, choice) in &plan.targets {
                     let kept = old.remove(&target.path()).and_then(|(render, _)| render);
-                    let render = if let Choice::Serve(new) = choice { Some(new.rendered) } else { kept };
-                    self.served.insert(target.path(), (render, plan.held.contains_key(&target)));
+                    let render = if let Choice::Serve(new) = choice { new.render.rendered().ok() } else { kept };
+                    self.served.insert(target.path(), (render, plan.held.contains_key(target)));
                 }
             }
         }

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use mcs_config::{Finding, RenderCache, Rendered, Renders};
+use mcs_config::{Finding, RenderCache, Rendered, Renders, SecretName};
 
 pub use plan::{Choice, Plan};
 pub use settling::{REMOVAL_WAIT, SETTLE};
@@ -54,10 +54,19 @@ pub struct Step {
     pub settles_at: Option<Instant>,
 }
 
+#[derive(Clone)]
 pub enum Action {
     /// Everything keeps what it serves, for these reasons.
     HoldAll(Vec<Finding>),
-    Publish(Plan),
+    Publish(Arc<Plan>),
+}
+
+impl Action {
+    /// Those that its new renders use.
+    pub fn secrets(&self) -> impl Iterator<Item = SecretName> {
+        let plan = if let Self::Publish(plan) = self { Some(plan) } else { None };
+        plan.into_iter().flat_map(|plan| plan.secrets.iter().cloned())
+    }
 }
 
 impl Policy {
@@ -104,7 +113,7 @@ impl Policy {
         if self.acted_on.replace(snapshot.contents.clone()).is_none_or(|last| !Arc::ptr_eq(&last, &snapshot.contents)) {
             let plan = self.plan(&snapshot.contents, history);
             self.had_controller |= plan.is_ok() && snapshot.contents.objects.controller_config().is_some();
-            step.action = Some(plan.map_or_else(Action::HoldAll, Action::Publish));
+            step.action = Some(plan.map_or_else(Action::HoldAll, |plan| Action::Publish(plan.into())));
         }
         step
     }
@@ -123,7 +132,7 @@ impl Policy {
         let inputs = self.inputs_of(contents);
         let renders = self.check_readable(contents, &inputs).map(|()| match self.kind.renders_pools() {
             true => self.cache.render(&contents.objects),
-            false => self.cache.render(&contents.objects.filter(|object| object.overlay_host().is_some())),
+            false => self.cache.render_overlays(&contents.objects),
         });
         if revision.is_some() {
             self.pending = None;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mcs_config::{Additions, Finding, Rendered, Renders, Severity, Snapshot, Target};
+use mcs_config::{Additions, Finding, Host, Rendered, Renders, SecretName, Severity, Snapshot, Target};
 
 use super::{Policy, Settled};
-use crate::publish::choice::{self, Candidate};
+use crate::publish::catalog::host_named;
+use crate::publish::choice::{self, Candidate, Render};
 use crate::publish::{Contents, Desired, SourceKind};
 
 pub struct Plan {
@@ -17,6 +18,14 @@ pub struct Plan {
     /// Every other warning and error.
     pub findings: Vec<Finding>,
     pub inputs: Arc<BTreeSet<String>>,
+    /// By name.
+    pub hosts: Arc<[Arc<Host>]>,
+    /// Why a Host that is not among those may exist all the same.
+    pub may_lack_hosts: Option<Finding>,
+    /// What a cluster's leader points each pool at, unless a secret is missing.
+    pub desired: Desired,
+    /// Those of every render that is to be served, or that a cluster's pool is to name.
+    pub secrets: BTreeSet<SecretName>,
 }
 
 pub enum Choice {
@@ -26,7 +35,17 @@ pub enum Choice {
 }
 
 impl Plan {
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        host_named(&self.hosts, name)
+    }
+
+    /// Whether that Host is gone, even if another has its name.
+    pub fn has_deleted(&self, name: &str, uid: Option<&str>) -> bool {
+        self.host(name).map_or(self.may_lack_hosts.is_none(), |host| host.uid.as_deref() != uid)
+    }
+
     fn choose(&mut self, target: Target, candidate: Result<Candidate, Vec<Finding>>) {
+        self.secrets.extend(candidate.iter().flat_map(|candidate| candidate.render.secrets()));
         let choice = candidate.map(Choice::Serve).unwrap_or_else(|findings| {
             self.held.entry(target.clone()).or_insert(findings);
             Choice::Keep
@@ -72,7 +91,16 @@ impl Policy {
         // A deleted pool stays in service until its removal has settled.
         let known = accepted.contents.objects.pools().map(|pool| (Target::Pool(pool.name.clone()), Choice::Keep));
         let (findings, inputs) = (renders.findings.clone(), self.inputs.clone());
-        let mut plan = Plan { targets: known.collect(), held: BTreeMap::new(), findings, inputs };
+        let mut plan = Plan {
+            targets: known.collect(),
+            held: BTreeMap::new(),
+            findings,
+            inputs,
+            hosts: accepted.contents.objects.hosts().cloned().collect(),
+            may_lack_hosts: self.may_lack_hosts(accepted),
+            desired: if self.kind == SourceKind::Standalone { desired.clone() } else { Desired::new() },
+            secrets: desired.values().flatten().flat_map(Rendered::secrets).collect(),
+        };
         for pool in objects.pools() {
             let (target, own) = (Target::Pool(pool.name.clone()), desired.get(&pool.name));
             plan.held.extend(own.and_then(|own| own.as_ref().err()).map(|errors| (target.clone(), errors.clone())));
@@ -92,20 +120,36 @@ impl Policy {
             let is_pin = |rendered: &Rendered| self.kind.renders_pools() && pool.pin() == Some(rendered.name());
             plan.choose(
                 target,
-                rendered.map(|rendered| Candidate { pinned: is_pin(&rendered), rendered, additions, pool: None }),
+                rendered.map(|rendered| Candidate {
+                    pinned: is_pin(&rendered),
+                    render: Render::Pool(rendered),
+                    additions,
+                }),
             );
         }
         let nothing_added = Arc::<Additions>::default();
         for (host, overlay) in &renders.overlays {
             let candidate = overlay.as_ref().map_err(Clone::clone).map(|overlay| Candidate {
-                rendered: overlay.rendered.clone(),
+                render: Render::Overlay(overlay.clone()),
                 additions: nothing_added.clone(),
                 pinned: false,
-                pool: overlay.pool.as_deref().map(Arc::from),
             });
             plan.choose(Target::Host(host.clone()), candidate);
         }
         self.without_withheld_pools(plan)
+    }
+
+    fn may_lack_hosts(&self, accepted: &Settled) -> Option<Finding> {
+        let cause = if accepted.contents.objects.has_unnamed_host() {
+            "no Host is removed while the name of one is unusable, as it may be a slip"
+        } else if accepted.contents.hides_hosts {
+            "Hosts cannot be listed, so none is removed; install their CRD, and the RBAC rules of this version"
+        } else if accepted.revision.is_none() {
+            "no Host is removed until the cluster's objects have settled"
+        } else {
+            return None;
+        };
+        Some(Finding::error(&self.source, cause))
     }
 
     /// A source with no pool to serve is taken for an outage, not for a wish to serve nothing.

@@ -77,10 +77,12 @@ impl Policy {
     /// Each object that goes into a render, as `KIND/NAME`, and each file that holds manifests or contents.
     pub(super) fn inputs_of(&self, contents: &Contents) -> BTreeSet<String> {
         let objects = contents.objects.objects().filter(|object| object.is_input());
-        let files = contents.objects.objects().filter(|_| !self.kind.is_cluster()).map(|object| object.file.clone());
+        let hosts = contents.objects.unordered_hosts();
+        let files = contents.objects.objects().map(|object| &*object.file).chain(hosts.iter().map(|host| &*host.file));
         objects
             .map(|object| format!("{}/{}", object.kind, object.name))
-            .chain(files)
+            .chain(contents.objects.hosts().map(|host| format!("Host/{}", host.name)))
+            .chain(BTreeSet::from_iter(files.filter(|_| !self.kind.is_cluster())).into_iter().map(str::to_owned))
             .chain(contents.local_files.iter().cloned())
             .collect()
     }

@@ -2,6 +2,7 @@
 
 mod credential;
 mod layered;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use futures_util::future::OptionFuture;
-use k8s_openapi::api::core::v1::ConfigMap;
-use mcs_config::{Additions, Finding, Object, Snapshot};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use mcs_config::{Additions, Finding, Object, SERVE_LABEL, Snapshot};
 
 pub use credential::{HostCredential, TokenSource};
 
@@ -19,11 +20,14 @@ use crate::kubernetes::{Cluster, IdSource, InputWatches, Inputs, Watch, is_forbi
 use crate::pki::Revocations;
 use crate::platform::health::{Check, Health, Part};
 use crate::platform::tasks::Tasks;
-use crate::publish::{Contents, SourceKind, SourceSnapshot};
+use crate::publish::{Contents, SecretSource, SourceKind, SourceSnapshot};
 use layered::LayeredImages;
+use secrets::LabelledSecrets;
 
 /// How often the files of `--bootstrap-token-dir` are read again.
 const POLL: Duration = Duration::from_secs(1);
+/// The same for `--secrets-dir`.
+const SECRETS_DIR_POLL: Duration = Duration::from_millis(100);
 const ID_CHECK_EVERY: Duration = Duration::from_secs(5);
 
 pub struct ClusterSource {
@@ -32,6 +36,8 @@ pub struct ClusterSource {
     pub inputs: InputWatches,
     pub revoked: Watch<ConfigMap>,
     revocations: Arc<Revocations>,
+    /// Unless they come from a directory.
+    secrets: Option<Watch<Secret>>,
     credential: Option<HostCredential>,
     /// Only beside OpenShift's operator.
     layered: Option<LayeredImages>,
@@ -69,6 +75,7 @@ impl ClusterSource {
         Self {
             inputs: cluster.watch_inputs(tasks),
             layered: (kind == SourceKind::ReadOnly).then(|| LayeredImages::watch(&cluster, tasks, health)),
+            secrets: None,
             id_checked_after: 0,
             last: None,
             revision: 0,
@@ -83,13 +90,21 @@ impl ClusterSource {
         }
     }
 
+    pub fn watch_secrets(&mut self, tasks: &Tasks) -> Box<dyn SecretSource> {
+        let watch = self.cluster.own().watch_labelled_if_allowed(&format!("{SERVE_LABEL}=true"), tasks);
+        Box::new(LabelledSecrets::new(self.secrets.insert(watch).clone(), &self.cluster.namespace))
+    }
+
     /// Returns when there may be news, or at `deadline`.
     pub async fn changed(&mut self, deadline: Option<Instant>) {
-        let deadline = deadline.into_iter().chain([Instant::now() + POLL]).min().unwrap_or_else(Instant::now);
+        let poll = if self.secrets.is_some() { POLL } else { SECRETS_DIR_POLL };
+        let deadline = deadline.into_iter().chain([Instant::now() + poll]).min().unwrap_or_else(Instant::now);
         tokio::select! {
             () = self.inputs.configs.changed() => {}
             () = self.inputs.pools.changed() => {}
             () = self.inputs.controllers.changed() => {}
+            () = self.inputs.hosts.changed() => {}
+            Some(()) = OptionFuture::from(self.secrets.as_mut().map(Watch::changed)) => {}
             () = self.revoked.changed() => {}
             Some(()) = OptionFuture::from(self.layered.as_mut().map(LayeredImages::changed)) => {}
             Some(()) = OptionFuture::from(self.credential.as_mut().map(HostCredential::changed)) => {}
@@ -99,12 +114,13 @@ impl ClusterSource {
 
     /// Why the cluster cannot be followed now.
     pub fn error(&self) -> Option<String> {
-        let InputWatches { configs, pools, controllers } = &self.inputs;
+        let InputWatches { configs, pools, controllers, hosts } = &self.inputs;
         let optional = [
+            self.secrets.as_ref().and_then(Watch::error),
             self.layered.as_ref().and_then(LayeredImages::error),
             self.credential.as_ref().and_then(HostCredential::error),
         ];
-        [configs.error(), pools.error(), controllers.error(), self.revoked.error()]
+        [configs.error(), pools.error(), controllers.error(), hosts.error(), self.revoked.error()]
             .into_iter()
             .chain(optional)
             .flatten()
@@ -137,11 +153,12 @@ impl ClusterSource {
 
     async fn current(&mut self) -> Option<(Inputs, BTreeMap<String, String>)> {
         let (id, inputs, revoked) = (self.cluster.id(), self.inputs.current(), self.revoked.current_one());
+        let has_secrets = self.secrets.as_mut().is_none_or(|secrets| secrets.current().is_some());
         let images = match &mut self.layered {
             Some(layered) => layered.by_pool(inputs.as_ref()).await,
             None => Some(BTreeMap::new()),
         };
-        let (inputs, revoked, images) = (inputs?, revoked?, images?);
+        let (inputs, revoked, images) = (inputs.filter(|_| has_secrets)?, revoked?, images?);
         // A new list may be of a new cluster.
         let lists = self.inputs.configs.lists() + self.inputs.pools.lists() + self.inputs.controllers.lists();
         let is_identified =
@@ -168,12 +185,21 @@ impl ClusterSource {
                 old.contents.objects.clone()
             }
             // Beside OpenShift's operator only overlays are ours to render, and its other MachineConfigs are not parsed.
-            _ => inputs.snapshot(|config| self.kind.renders_pools() || config.overlay_host().is_some()),
+            _ => inputs.snapshot(
+                |config| self.kind.renders_pools() || config.overlay_host().is_some() || config.is_template(),
+                |_| true,
+            ),
         };
-        if old.is_none_or(|old| input_digests(&old.contents.objects).ne(input_digests(&objects))) {
+        let differs = |old: &Contents| {
+            input_digests(&old.objects).ne(input_digests(&objects))
+                || old.objects.unordered_hosts() != objects.unordered_hosts()
+                || old.hides_hosts != inputs.hides_hosts
+        };
+        if old.is_none_or(|old| differs(&old.contents)) {
             (self.revision, self.changed_at) = (self.revision + 1, Instant::now());
         }
-        let contents = Arc::new(Contents { additions, layered_images, ..objects.into() });
+        let contents =
+            Arc::new(Contents { additions, layered_images, hides_hosts: inputs.hides_hosts, ..objects.into() });
         self.last = Some(Last { cluster_id: self.cluster.id(), inputs, contents: contents.clone() });
         Some(contents)
     }
@@ -183,6 +209,7 @@ fn are_same(a: &Inputs, b: &Inputs) -> bool {
     Arc::ptr_eq(&a.configs, &b.configs)
         && Arc::ptr_eq(&a.pools, &b.pools)
         && Arc::ptr_eq(&a.controllers, &b.controllers)
+        && Arc::ptr_eq(&a.hosts, &b.hosts)
 }
 
 fn input_digests(objects: &Snapshot) -> impl Iterator<Item = &[u8; 32]> {

@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use super::files_dir::FilesDir;
-use super::stamp::Stamp;
 use super::walk::is_hidden;
+use crate::source::stamp::Stamp;
 
 /// A hash of the stamps of a file, or of all that a folder holds. There is none while any is too young to rely on.
 type Fingerprint = Option<u64>;

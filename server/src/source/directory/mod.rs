@@ -6,7 +6,6 @@ mod files_dir;
 mod locals;
 mod repository;
 mod scan;
-mod stamp;
 mod transfers;
 mod walk;
 
@@ -39,6 +38,8 @@ pub struct Directory {
     pub path: PathBuf,
     /// Absolute too.
     pub files_dir: Option<PathBuf>,
+    /// The same. It is no part of the source, even if it lies within.
+    pub secrets_dir: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
     pub registry_certs: BTreeMap<String, PathBuf>,
 }
@@ -104,7 +105,9 @@ impl Directory {
             SourceKind::BaseDir => BASE_DIR_FOLDERS.iter().map(|folder| self.path.join(folder)).collect(),
             _ => vec![self.path.clone()],
         };
-        let roots = Vec::from_iter(paths.iter().map(|path| Root::new(path, self.files_dir.as_deref())));
+        let (files_dir, is_excluded) =
+            (self.files_dir.as_deref(), &|path: &Path| self.secrets_dir.as_deref() == Some(path));
+        let roots = Vec::from_iter(paths.iter().map(|path| Root { path, files_dir, is_excluded }));
         Scan::new(&roots, self.kubeconfig.iter().chain(self.registry_certs.values()), previous)
     }
 

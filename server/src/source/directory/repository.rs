@@ -7,7 +7,7 @@ use mcs_config::Folder;
 use walkdir::{DirEntry, WalkDir};
 
 use super::scan::{Root, Scan, top_of_folders};
-use super::walk::{Found, Walk, has_our_extension};
+use super::walk::{Found, Walk, has_our_extension, is_host_table};
 
 pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded: &dyn Fn(&Path) -> bool) -> Scan {
     let (mut tops, mut dead_links) = (BTreeSet::new(), BTreeSet::new());
@@ -39,11 +39,13 @@ pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded:
     Scan::new(&Vec::from_iter(roots), [].into_iter(), &Scan::default())
 }
 
-/// The server's directory whose folder it is or lies in. What a part means depends on the rest.
+/// The server's directory that it is a folder or a file of. What a part means depends on the rest.
 fn whole_of(path: &Path) -> Option<&Path> {
-    let folder = path.ancestors().take(3).filter(|dir| Folder::TOPS.iter().any(|top| dir.ends_with(top))).last()?;
-    let top = folder.parent().map(|top| if top.as_os_str().is_empty() { Path::new(".") } else { top })?;
-    let is_part = path.is_dir() || (path.is_file() && top_of_folders(path).is_some() && has_our_extension(path));
+    let folder = path.ancestors().take(3).filter(|dir| Folder::TOPS.iter().any(|top| dir.ends_with(top))).last();
+    let top = folder.or(is_host_table(path).then_some(path))?.parent()?;
+    let top = if top.as_os_str().is_empty() { Path::new(".") } else { top };
+    let is_in_place = folder.is_none() || top_of_folders(path).is_some();
+    let is_part = path.is_dir() || (path.is_file() && is_in_place && has_our_extension(path));
     let is_pools = |file: DirEntry| file.path().extension().is_some_and(|it| it == "bu" || it == "ign");
     let has_pools = || WalkDir::new(top.join("pools")).min_depth(2).max_depth(2).into_iter().flatten().any(is_pools);
     (is_part && has_pools()).then_some(top)

@@ -10,9 +10,9 @@ use mcs_config::{Folder, Snapshot, SourceFile};
 use sha2::{Digest, Sha256};
 
 use super::locals::{Fingerprints, Locals, Named};
-use super::stamp::Stamp;
-use super::walk::{Found, Walk};
+use super::walk::{Found, Walk, is_host_table};
 use crate::platform::files::read_input;
+use crate::source::stamp::Stamp;
 
 type Hash = [u8; 32];
 
@@ -58,6 +58,8 @@ struct Parsed {
     named: Named,
     /// Of its own bytes.
     own_hash: Hash,
+    /// For a table of hosts: its bytes, or those that it had before it was cut short.
+    whole_table: Option<Arc<[u8]>>,
 }
 
 struct Cached<T> {
@@ -134,6 +136,7 @@ impl Scan {
     ) -> Cached<Parsed> {
         let checked = failure.map_or_else(|| self.stamp(path, path == root.path), Err);
         let stamp = checked.clone().ok().flatten();
+        let earlier_table = previous.and_then(|previous| previous.contents.whole_table.clone());
         let previous = previous.filter(|previous| previous.contents.named.is_unchanged(fingerprints));
         let reuse = |previous: &Cached<Parsed>| Cached {
             stamp,
@@ -151,7 +154,17 @@ impl Scan {
         let (shown, relative) =
             (path.to_string_lossy(), path.strip_prefix(root.path).unwrap_or(path).to_string_lossy());
         let mut locals = Locals::new(path, root.files_dirs(path, &relative), fingerprints);
+        let table = bytes.as_deref().ok().filter(|_| is_host_table(path));
+        let whole_table =
+            earlier_table.filter(|whole| table.is_none_or(|now| whole.starts_with(now))).or(table.map(Arc::from));
         let file = match &bytes {
+            Ok(bytes) if whole_table.as_ref().is_some_and(|whole| is_cut_within_a_row(whole, bytes.len())) => {
+                SourceFile::unreadable(
+                    &shown,
+                    &relative,
+                    "it was cut short within a row, so every pool is held; write it again",
+                )
+            }
             Ok(bytes) => SourceFile::read(&shown, &relative, bytes, &mut locals),
             Err(cause) => SourceFile::unreadable(&shown, &relative, cause),
         };
@@ -159,7 +172,7 @@ impl Scan {
         Cached {
             stamp: stamp.filter(|_| bytes.is_ok()),
             version,
-            contents: Parsed { file, named: locals.named, own_hash }.into(),
+            contents: Parsed { file, named: locals.named, own_hash, whole_table }.into(),
         }
     }
 
@@ -206,6 +219,15 @@ impl Scan {
         let bytes = bytes.filter(|bytes| !bytes.trim_ascii().is_empty()).ok_or("it is empty")?;
         String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text".to_owned())
     }
+}
+
+/// Nobody edits a table so that it loses the end of a row and every row after that. UTF-16 has zeros between its bytes.
+fn is_cut_within_a_row(whole: &[u8], length: usize) -> bool {
+    let Some((kept, lost)) = whole.split_at_checked(length) else { return false };
+    let (is_text, is_break) = (|byte: &&u8| **byte != 0, |byte: &u8| b"\r\n".contains(byte));
+    let mut lost = lost.iter().filter(is_text).peekable();
+    [kept.iter().rfind(is_text), lost.peek().copied()].iter().all(|byte| byte.is_some_and(|byte| !is_break(byte)))
+        && lost.skip_while(|byte| !is_break(byte)).any(|byte| !is_break(byte))
 }
 
 fn hash_of(read: &Result<Vec<u8>, String>) -> Hash {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::stamp::Stamp;
+use crate::source::stamp::Stamp;
 
 /// For the next write, or the next file.
 const GAP: Duration = Duration::from_secs(2);

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use mcs_config::{EXTENSIONS, Folder};
+use mcs_config::{EXTENSIONS, Folder, HOST_TABLE};
 use walkdir::{DirEntry, WalkDir};
 
-use super::stamp::Stamp;
+use crate::source::stamp::Stamp;
 
 const HEAD_BYTES: u64 = 4096;
 
@@ -87,6 +87,11 @@ impl Walk {
 
 pub fn has_our_extension(path: &Path) -> bool {
     path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+        || is_host_table(path)
+}
+
+pub fn is_host_table(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(HOST_TABLE))
 }
 
 pub fn is_hidden(path: &Path) -> bool {

@@ -1,0 +1,116 @@
+//! `hosts.csv`: a Host for each row.
+
+use std::sync::Arc;
+
+use crate::document::table::{self, DELIMITERS, Row};
+use crate::finding::{Finding, Severity, quoted_word};
+use crate::limits::MAX_HOSTS;
+use crate::manifest::{Host, HostSpec, split_macs, variable_name};
+use crate::rule::Rule;
+
+pub const HOST_TABLE: &str = "hosts.csv";
+/// For a title, or notes.
+const MOST_LINES_ABOVE_HEADER: usize = 100;
+const MOST_COLUMNS: usize = 1000;
+
+pub struct Header {
+    /// As templates write them. One with no name is passed over.
+    columns: Vec<String>,
+    delimiter: u8,
+    line: u32,
+}
+
+impl Header {
+    /// The first line that has the columns `name` and `pool`.
+    pub fn find(text: &str) -> Option<Self> {
+        let lines = table::with_line_feeds(text);
+        lines.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER).find_map(|(written, line)| {
+            DELIMITERS.into_iter().find_map(|delimiter| {
+                let cells = table::rows(written, line, delimiter).ok()?.pop()?.cells;
+                let mut columns = Vec::from_iter(cells.iter().map(|cell| variable_name(cell)));
+                while columns.pop_if(|last| last.is_empty()).is_some() {}
+                let has = |wanted: &str| columns.iter().any(|column| column == wanted);
+                (has("name") && has("pool")).then_some(Self { columns, delimiter, line })
+            })
+        })
+    }
+
+    /// The rows beneath it. An error here could concern any of them.
+    pub fn read_hosts(&self, file: &str, text: &str) -> Result<Vec<Host>, Finding> {
+        let refuse = |line, cause: &str| Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax);
+        self.check_columns().map_err(|cause| refuse(self.line, &cause))?;
+        let text = table::with_line_feeds(text);
+        let body = text.splitn(self.line as usize + 1, '\n').nth(self.line as usize).unwrap_or_default();
+        if body.lines().filter(|line| line.contains(char::is_alphanumeric)).count() > 10 * MAX_HOSTS {
+            return Err(refuse(self.line, &too_many()));
+        }
+        let mut rows = table::rows(body, self.line + 1, self.delimiter)
+            .map_err(|line| refuse(line, "a quote opens here, and is not closed"))?;
+        rows.retain(|row| self.is_a_hosts(row));
+        if let Some(last) = rows.last().filter(|last| last.cells.len() < self.columns.len() && !text.ends_with('\n')) {
+            let cause =
+                "the file ends within this row, as if it was cut short; give the row all its cells, or a line break";
+            return Err(refuse(last.line, cause));
+        }
+        if let Some(surplus) = rows.get(MAX_HOSTS) {
+            return Err(refuse(surplus.line, &too_many()));
+        }
+        let file = Arc::from(file);
+        Ok(rows.into_iter().map(|row| self.host(&file, row)).collect())
+    }
+
+    fn check_columns(&self) -> Result<(), String> {
+        if self.columns.len() > MOST_COLUMNS {
+            return Err(format!("it has more than the limit of {MOST_COLUMNS} columns"));
+        }
+        let is_repeated = |(position, column): &(usize, &String)| self.columns[..*position].contains(column);
+        // Each of several columns `mac` adds to the host's.
+        match self.columns.iter().enumerate().filter(|(_, it)| !matches!(it.as_str(), "" | "mac")).find(is_repeated) {
+            Some((_, column)) => Err(format!("the column {} is repeated; rename one", quoted_word(column))),
+            None => Ok(()),
+        }
+    }
+
+    /// Not one that is empty, a comment, or the header of a second file that was appended.
+    fn is_a_hosts(&self, Row { cells, .. }: &Row) -> bool {
+        let is_header = || {
+            cells.len() >= self.columns.len()
+                && self.columns.iter().zip(cells).all(|(column, cell)| *column == variable_name(cell))
+        };
+        let is_comment = cells.first().is_some_and(|first| first.starts_with('#'))
+            && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac"));
+        cells.iter().any(|cell| !cell.is_empty()) && !is_comment && !is_header()
+    }
+
+    fn host(&self, file: &Arc<str>, Row { line, cells }: Row) -> Host {
+        let (mut name, mut spec) = (String::new(), HostSpec::default());
+        let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        for (column, cell) in self.columns.iter().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
+            match column.as_str() {
+                "" => {}
+                "name" => name = cell,
+                "pool" => spec.pool = cell,
+                "mac" | "macs" => spec.macs.extend(split_macs(&cell)),
+                "uuid" => spec.uuid = cell,
+                "serial" => spec.serial = cell,
+                "disk" => spec.disk = cell,
+                "image" => spec.image = cell,
+                _ => drop(spec.vars.insert(column.clone(), cell)),
+            }
+        }
+        let mut host = Host::of_row(file, line, name, spec);
+        if filled > self.columns.len() {
+            let (columns, delimiter) = (self.columns.len(), char::from(self.delimiter));
+            let cause = format!(
+                "the row has too many cells: {filled}, and the header has {columns}; put a cell with {delimiter:?} in quotes"
+            );
+            // Its cells may have shifted, so nothing else that is said of them would help.
+            host.findings = vec![host.error(Rule::HostField, &cause)];
+        }
+        host
+    }
+}
+
+fn too_many() -> String {
+    format!("it has more than the limit of {MAX_HOSTS} hosts")
+}

@@ -1,0 +1,74 @@
+//! What a machine is known by: MAC addresses, a UUID and a serial number, each in one spelling.
+
+const AS_A_NUMBER: &str = "a spreadsheet has turned it into a number; format the column as text, and enter it again";
+
+/// In lower case with colons. It may be written with colons, hyphens, dots or nothing.
+pub fn parse_mac(text: &str) -> Result<String, &'static str> {
+    let groups = Vec::from_iter(text.split([':', '-', '.']));
+    let digits: String = match groups.len() {
+        // `arp` leaves out leading zeros.
+        6 if groups.iter().all(|group| !group.is_empty()) => {
+            groups.iter().map(|group| format!("{group:0>2}")).collect()
+        }
+        count @ 1..=3 if groups.iter().all(|group| group.len() * count == 12) => groups.concat(),
+        _ => String::new(),
+    };
+    if is_hex(&digits, 12) {
+        return Ok(in_groups(&digits, &[2; 6], ":"));
+    }
+    let has_lost_zeros = (6..12).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
+    Err(if has_lost_zeros || is_rounded(text) {
+        AS_A_NUMBER
+    } else {
+        "it is not a MAC address, such as 52:54:00:12:34:56"
+    })
+}
+
+/// Each of those that one cell holds.
+pub(crate) fn split_macs(cell: &str) -> Vec<String> {
+    // Its decimal mark may be a comma.
+    if is_rounded(cell) {
+        return vec![cell.to_owned()];
+    }
+    let is_between = |letter: char| letter.is_whitespace() || ",;|/".contains(letter);
+    cell.split(is_between).filter(|mac| !mac.is_empty()).map(str::to_owned).collect()
+}
+
+/// In lower case with hyphens.
+pub fn parse_uuid(text: &str) -> Result<String, &'static str> {
+    let digits = text.trim_matches(['{', '}']).replace('-', "");
+    match is_hex(&digits, 32) {
+        true => Ok(in_groups(&digits, &[8, 4, 4, 4, 12], "-")),
+        false if is_rounded(text) => Err(AS_A_NUMBER),
+        false => Err("it is not a UUID, which has 32 hex digits"),
+    }
+}
+
+pub(crate) fn parse_serial(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        serial if is_rounded(serial) => Err(AS_A_NUMBER),
+        serial if serial.len() > 128 || serial.contains(char::is_control) => {
+            Err("it must be one line of at most 128 bytes")
+        }
+        serial => Ok(serial.to_owned()),
+    }
+}
+
+fn is_hex(text: &str, length: usize) -> bool {
+    text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn in_groups(mut digits: &str, lengths: &[usize], separator: &str) -> String {
+    let group = |length: &usize| {
+        let (first, rest) = digits.split_at_checked(*length)?;
+        digits = rest;
+        Some(first)
+    };
+    Vec::from_iter(lengths.iter().map_while(group)).join(separator).to_ascii_lowercase()
+}
+
+/// Such as `5.254E+11`.
+fn is_rounded(text: &str) -> bool {
+    let has_exponent = text.contains("E+") || text.contains("e+") || text.get(1..2) == Some(".") && text.contains('E');
+    has_exponent && text.replace(',', ".").parse::<f64>().is_ok()
+}

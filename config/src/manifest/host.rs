@@ -1,0 +1,226 @@
+//! A Host: one machine, its pool, and the values that templates are filled with.
+//!
+//! A fleet has thousands, so a Host keeps its fields and not the document that it came from.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::hardware::{parse_mac, parse_serial, parse_uuid};
+use super::object::opaque;
+use super::{HOST, Labels, Object};
+use crate::finding::{Finding, Severity, quoted_word, shortened};
+use crate::names::{HOST_API_VERSION, NAME_RULE, is_valid_name};
+use crate::rule::Rule;
+use crate::schema::{At, Dialect, Problems, Shape, decode, object, text, texts};
+
+const SPEC: Shape =
+    &[text("disk"), text("image"), texts("macs"), text("pool"), text("serial"), text("uuid"), opaque("vars")];
+const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), object("spec", SPEC), opaque("status")];
+/// What a template sees besides the variables.
+const BUILT_IN: [&str; 8] = ["name", "pool", "mac", "macs", "uuid", "serial", "disk", "image"];
+/// kubectl's copy of the object, which would go stale.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// What is not given is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostSpec {
+    pub pool: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub macs: Vec<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uuid: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub serial: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub disk: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub image: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub vars: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Host {
+    pub name: String,
+    /// Only from an API server. It tells this Host from an earlier one of its name.
+    pub uid: Option<String>,
+    pub spec: HostSpec,
+    pub file: Arc<str>,
+    pub(crate) line: Option<u32>,
+    labels: Labels,
+    annotations: Labels,
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// A field of the spec, or the name, and what is wrong with it.
+type Mistake = (&'static str, Rule, String);
+
+impl Host {
+    /// One row of a table.
+    pub(crate) fn of_row(file: &Arc<str>, line: u32, name: String, mut spec: HostSpec) -> Self {
+        let mistakes = normalise(&name, &mut spec);
+        let (labels, annotations, findings) = Default::default();
+        let mut host =
+            Self { name, uid: None, spec, file: file.clone(), line: Some(line), labels, annotations, findings };
+        for (field, rule, cause) in mistakes {
+            let column = if field == "macs" { "mac" } else { field };
+            host.findings.push(host.error(rule, &format!("{column}: {cause}")));
+        }
+        host
+    }
+
+    pub(super) fn read(object: &Object) -> Self {
+        let (root, mut problems) = (At::root(&object.value), Problems::default());
+        let mut metadata = object.metadata(&mut problems);
+        let decoded = decode(ROOT, root, Dialect::Kubernetes, &mut problems);
+        let mut spec = HostSpec::deserialize(&decoded["spec"]).unwrap_or_default();
+        spec.vars = read_variables(root.get("spec").get("vars"), &mut problems);
+        for (field, rule, cause) in normalise(&object.name, &mut spec) {
+            problems.refuse(rule, root.get(if field == "name" { "metadata" } else { "spec" }).get(field), cause);
+        }
+        // A mistyped `macs` or `disk` would change how the machine boots.
+        for problem in problems.0.iter_mut().filter(|problem| problem.rule == Rule::UnknownKey) {
+            (problem.severity, problem.cause) =
+                (Severity::Error, problem.cause.replace(" is ignored", " would be ignored"));
+        }
+        metadata.annotations.remove(LAST_APPLIED);
+        Self {
+            name: object.name.clone(),
+            uid: None,
+            spec,
+            file: object.file.as_str().into(),
+            line: Some(object.line()).filter(|line| *line > 0),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            findings: object.findings(&[], problems),
+        }
+    }
+
+    /// An error at its row or document.
+    pub(crate) fn error(&self, rule: Rule, cause: &str) -> Finding {
+        let name = if self.name.is_empty() { String::new() } else { format!(" {}", shortened(&self.name)) };
+        Finding::new(Severity::Error, &self.file, self.line, format!("{HOST}{name}: {cause}")).with_id(rule)
+    }
+
+    /// `FILE:LINE`
+    pub fn place(&self) -> String {
+        self.line.map_or_else(|| self.file.to_string(), |line| format!("{}:{line}", self.file))
+    }
+
+    /// As a cluster takes it.
+    pub fn to_manifest(&self) -> Value {
+        let mut metadata = json!({"name": self.name});
+        for (field, map) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            if !map.is_empty() {
+                metadata[field] = json!(map);
+            }
+        }
+        json!({"apiVersion": HOST_API_VERSION, "kind": HOST, "metadata": metadata, "spec": self.spec})
+    }
+
+    /// What a template gets for that name, in any case. An empty value is none.
+    pub(crate) fn value_of(&self, name: &str) -> Option<&str> {
+        let spec = &self.spec;
+        let value = match &*name.to_ascii_lowercase() {
+            "name" => &self.name,
+            "pool" => &spec.pool,
+            "mac" => spec.macs.first()?,
+            "uuid" => &spec.uuid,
+            "serial" => &spec.serial,
+            "disk" => &spec.disk,
+            "image" => &spec.image,
+            lowered => (spec.vars.get(name))
+                .or_else(|| spec.vars.iter().find(|(own, _)| variable_name(own) == lowered).map(|(_, value)| value))?,
+        };
+        Some(value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// What no other Host may have too, each with its noun.
+    pub fn identities(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let macs = self.spec.macs.iter().map(|mac| ("MAC", mac.as_str()));
+        macs.chain([("UUID", &*self.spec.uuid), ("serial", &*self.spec.serial)]).filter(|(_, value)| !value.is_empty())
+    }
+
+    /// Whether the two could clash.
+    pub fn is_related_to(&self, other: &Self) -> bool {
+        let is_shared =
+            |(noun, own): (&str, &str)| other.identities().any(|it| it.0 == noun && it.1.eq_ignore_ascii_case(own));
+        self.name == other.name || self.identities().any(is_shared)
+    }
+}
+
+/// How a template writes a column or a variable: `IP address` is `ip_address`.
+pub(crate) fn variable_name(written: &str) -> String {
+    let words =
+        written.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty());
+    Vec::from_iter(words).join("_").to_lowercase()
+}
+
+fn read_variables(vars: At, problems: &mut Problems) -> BTreeMap<String, String> {
+    problems.error_if(vars.is_set() && !vars.value.is_object(), vars, "it must be a mapping");
+    let (mut read, mut spellings) = (BTreeMap::new(), HashSet::new());
+    for (name, value) in vars.value.as_object().into_iter().flatten() {
+        let text = match value {
+            Value::Null => continue,
+            Value::String(text) => text.clone(),
+            Value::Bool(_) => value.to_string(),
+            Value::Number(number) if !number.is_f64() => value.to_string(),
+            _ => {
+                problems.refuse(Rule::WrongType, vars.get(name), "it must be a string; put it in quotes");
+                continue;
+            }
+        };
+        let spelling = variable_name(name);
+        let is_taken = BUILT_IN.contains(&&*spelling) || !spellings.insert(spelling);
+        problems.error_if(is_taken, vars.get(name), "templates know another value by this name; rename it");
+        read.insert(name.clone(), text);
+    }
+    read
+}
+
+/// Gives each identity its one spelling, and drops those that have none.
+fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
+    let mut mistakes = Vec::new();
+    for (field, text, is_needed) in [("name", name, true), ("pool", &spec.pool, true), ("image", &spec.image, false)] {
+        let rule = if field == "pool" { Rule::UnknownPool } else { Rule::InvalidName };
+        let lowered = text.to_lowercase();
+        match text {
+            "" => mistakes.extend(is_needed.then(|| (field, rule, "it is missing".to_owned()))),
+            _ if is_valid_name(text) && (field != "name" || text.split('.').all(|label| label.len() < 64)) => {}
+            _ if is_valid_name(text) => {
+                mistakes.push((field, rule, "a part of a DNS name has at most 63 letters".into()))
+            }
+            _ if is_valid_name(&lowered) => mistakes.push((field, rule, format!("write it in lower case: {lowered}"))),
+            _ => mistakes.push((field, rule, format!("it is not a DNS name: {NAME_RULE}"))),
+        }
+    }
+    let mut parsed = |field, text: &str, parse: fn(&str) -> Result<String, &'static str>| {
+        let refuse = |cause| mistakes.push((field, Rule::HostField, String::from(cause)));
+        (!text.is_empty()).then(|| parse(text.trim()).map_err(refuse).ok()).flatten()
+    };
+    let written = std::mem::take(&mut spec.macs);
+    let mut seen = HashSet::new();
+    spec.macs = written
+        .iter()
+        .filter_map(|mac| parsed("macs", mac, parse_mac))
+        .filter(|mac| seen.insert(mac.clone()))
+        .collect();
+    spec.uuid = parsed("uuid", &spec.uuid, parse_uuid).unwrap_or_default();
+    spec.serial = parsed("serial", &spec.serial, parse_serial).unwrap_or_default();
+    spec.disk = parsed("disk", &spec.disk, parse_disk).unwrap_or_default();
+    let is_binary = |letter: char| letter.is_control() && !"\n\r\t".contains(letter);
+    for (variable, _) in spec.vars.iter().filter(|(_, value)| value.contains(is_binary)) {
+        mistakes.push(("vars", Rule::HostField, format!("{} holds a control character", quoted_word(variable))));
+    }
+    mistakes
+}
+
+fn parse_disk(text: &str) -> Result<String, &'static str> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/_-.:+=@#".contains(letter);
+    let is_device = text.strip_prefix("/dev/").is_some_and(|rest| !rest.is_empty() && rest.chars().all(is_plain));
+    is_device.then(|| text.to_owned()).ok_or("it is not a device's path, such as /dev/sda")
+}

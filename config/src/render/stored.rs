@@ -1,0 +1,177 @@
+//! A render as text. That is its form in the store, and an overlay's in memory too, as a fleet has thousands.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::packing::{PackedText, Packer};
+use super::{Origins, Rendered};
+use crate::finding::Finding;
+use crate::secret::{self, SecretName, SecretValues};
+
+#[derive(Debug, thiserror::Error)]
+#[error("a stored render cannot be read by this version")]
+pub struct Unreadable;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<Object, Sources> {
+    object: Object,
+    origins: Sources,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    host: Option<Declared>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    secrets: BTreeSet<SecretName>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    interprets_secrets: bool,
+}
+
+/// Marks an overlay as a declared Host's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    /// Only in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+}
+
+/// One host's own config, which the host merges over its pool's. Clones share it.
+#[derive(Clone)]
+pub struct Overlay(Arc<Packed>);
+
+struct Packed {
+    name: String,
+    pool: Option<String>,
+    declared: Option<Declared>,
+    secrets: Box<[SecretName]>,
+    interprets_secrets: bool,
+    text: PackedText,
+    sha256: [u8; 32],
+}
+
+impl Rendered {
+    pub fn to_stored(&self) -> String {
+        stored(self, None, None).to_text()
+    }
+
+    /// From a pool's or an overlay's text.
+    pub fn from_stored(text: &str) -> Result<Self, Unreadable> {
+        let Stored::<Value, Origins> { object, origins, .. } = serde_json::from_str(text).map_err(|_| Unreadable)?;
+        Ok(Self::from_object(&object).map_err(|_| Unreadable)?.with_origins(origins))
+    }
+}
+
+fn stored(rendered: &Rendered, pool: Option<String>, host: Option<Declared>) -> Stored<&Value, &Origins> {
+    let (mut secrets, mut interprets_secrets) = (BTreeSet::new(), false);
+    for (resource, name) in secret::references(rendered.config()) {
+        secrets.insert(name);
+        interprets_secrets |= secret::is_interpreted(resource);
+    }
+    Stored { object: rendered.object(), origins: rendered.shared_origins(), pool, host, secrets, interprets_secrets }
+}
+
+impl Stored<&Value, &Origins> {
+    fn to_text(&self) -> String {
+        // No map has keys that are not text, which is all that could fail.
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+impl Overlay {
+    pub(super) fn new(
+        rendered: &Rendered,
+        pool: Option<String>,
+        declared: Option<Declared>,
+        packer: &mut Packer,
+    ) -> Self {
+        let stored = stored(rendered, pool, declared);
+        Self::packed(rendered.name().to_owned(), &stored.to_text(), stored, packer)
+    }
+
+    pub fn from_stored(text: &str, packer: &mut Packer) -> Result<Self, Unreadable> {
+        #[derive(Deserialize)]
+        struct Named {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            name: String,
+        }
+        let stored: Stored<Named, serde::de::IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
+        Ok(Self::packed(stored.object.metadata.name.clone(), text, stored, packer))
+    }
+
+    fn packed<A, B>(name: String, text: &str, stored: Stored<A, B>, packer: &mut Packer) -> Self {
+        let Stored { pool, host: declared, secrets, interprets_secrets, .. } = stored;
+        let (secrets, sha256) = (secrets.into_iter().collect(), Sha256::digest(text).into());
+        Self(Packed { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }.into())
+    }
+
+    /// `overlay-HOST-HASH`
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its Host's, or that of the annotation [`crate::POOL_ANNOTATION`].
+    pub fn pool(&self) -> Option<&str> {
+        self.0.pool.as_deref()
+    }
+
+    pub fn declared(&self) -> Option<&Declared> {
+        self.0.declared.as_ref()
+    }
+
+    /// Each once, in order.
+    pub fn secrets(&self) -> &[SecretName] {
+        &self.0.secrets
+    }
+
+    pub fn to_stored(&self) -> String {
+        self.0.text.unpack()
+    }
+
+    /// Another overlay's stored text, which this one's is nearly the same as.
+    pub fn base(&self) -> Option<&str> {
+        self.0.text.base()
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.0.text.len()
+    }
+
+    /// Of its stored text.
+    pub fn sha256(&self) -> &[u8; 32] {
+        &self.0.sha256
+    }
+
+    /// It was checked when it was rendered, and is not checked again.
+    pub fn rendered(&self) -> Result<Rendered, Unreadable> {
+        let Stored { object, origins, .. } = serde_json::from_str(&self.to_stored()).map_err(|_| Unreadable)?;
+        Rendered::from_own_object(object, origins).ok_or(Unreadable)
+    }
+
+    /// As [`Rendered::check_secrets`]. It costs nothing where any value will do.
+    pub fn check_secrets(&self, values: &SecretValues) -> Result<(), Vec<Finding>> {
+        if !self.0.interprets_secrets {
+            return Ok(());
+        }
+        self.rendered().map_err(|error| vec![Finding::error(self.name(), error.to_string())])?.check_secrets(values)
+    }
+}
+
+impl PartialEq for Overlay {
+    fn eq(&self, other: &Self) -> bool {
+        self.sha256() == other.sha256()
+    }
+}
+
+/// Shows only the name, as the rest may hold credentials.
+impl fmt::Debug for Overlay {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_tuple("Overlay").field(&self.name()).finish()
+    }
+}

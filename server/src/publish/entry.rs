@@ -1,0 +1,139 @@
+//! One pool or host in service, and the bytes that it is sent as.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use hyper::header::HeaderValue;
+use mcs_config::{Finding, Findings, HostConfig, Rendered, Spec, Target};
+use mcs_store::Served;
+
+use super::body::{self, Body, BodyMaker, Payload};
+use super::host_files::HostFiles;
+use super::{Candidate, Render};
+
+/// A host needs this long to boot and use its credential.
+const JOIN_MARGIN_SECS: i64 = 30 * 60;
+
+#[derive(Clone)]
+pub struct CatalogEntry {
+    pub candidate: Candidate,
+    pub ready: Arc<Ready>,
+}
+
+/// All that a response needs.
+pub struct Ready {
+    pub served: Served,
+    pub name_header: HeaderValue,
+    /// An overlay has none: one host asks for it once, so its bytes are made then.
+    bodies: Option<Box<PoolBodies>>,
+    pub was_fetched: AtomicBool,
+}
+
+struct PoolBodies {
+    usual: Bodies,
+    /// What a token that opens the keys gets instead.
+    with_host_files: Option<(HostFiles, Bodies)>,
+}
+
+struct Bodies {
+    native: Spec,
+    /// A body, or why that spec cannot express the config.
+    by_spec: BTreeMap<Spec, Result<Body, String>>,
+}
+
+/// The spec that was chosen, and the body or why there is none.
+pub type Sent = (Spec, Result<Payload, String>);
+
+/// With no spec asked for it is 2.2, as upstream, or the config's own where 2.2 cannot express it.
+fn choose(asked: Option<Spec>, native: Spec, at: impl Fn(Spec) -> Result<Payload, String>) -> Sent {
+    match (asked, at(asked.unwrap_or(Spec::V2_2))) {
+        (None, Err(_)) => (native, at(native)),
+        (_, body) => (asked.unwrap_or(Spec::V2_2), body),
+    }
+}
+
+impl Bodies {
+    fn new(config: &HostConfig, maker: &mut BodyMaker) -> std::io::Result<Self> {
+        let mut by_spec = BTreeMap::new();
+        for spec in Spec::ALL {
+            let body = match config.at(spec) {
+                Ok(parts) => Ok(maker.make(parts)?),
+                Err(why) => Err(why.to_string()),
+            };
+            by_spec.insert(spec, body);
+        }
+        Ok(Self { native: config.native_spec(), by_spec })
+    }
+
+    fn choose(&self, asked: Option<Spec>, gzip: bool) -> Sent {
+        choose(asked, self.native, |spec| {
+            let body = self.by_spec.get(&spec).ok_or("unknown spec")?.as_ref()?;
+            Ok(if gzip { &body.gzip } else { &body.plain }.clone())
+        })
+    }
+}
+
+impl Ready {
+    pub fn host_files(&self) -> Option<&HostFiles> {
+        self.bodies.as_ref()?.with_host_files.as_ref().map(|(files, _)| files)
+    }
+
+    /// A pool's. `None` if the host files are not the prepared ones, as for a moment after a rotation.
+    pub fn pool_body(&self, host_files: Option<&HostFiles>, asked: Option<Spec>, gzip: bool) -> Option<Sent> {
+        let PoolBodies { usual, with_host_files } = self.bodies.as_deref()?;
+        let bodies = match host_files {
+            None => usual,
+            Some(files) => &with_host_files.as_ref().filter(|(prepared, _)| prepared == files)?.1,
+        };
+        Some(bodies.choose(asked, gzip))
+    }
+}
+
+impl CatalogEntry {
+    pub(super) fn prepare(
+        target: &Target,
+        candidate: Candidate,
+        served: Served,
+        host_files: Option<&HostFiles>,
+        maker: &mut BodyMaker,
+    ) -> Result<Self, Vec<Finding>> {
+        let Candidate { render, additions, .. } = &candidate;
+        let failed =
+            |cause: &dyn std::fmt::Display| vec![Finding::error(render.name(), format!("cannot prepare it: {cause}"))];
+        let bodies = match render {
+            Render::Overlay(overlay) => overlay.check_secrets(&additions.secrets).map(|()| None)?,
+            Render::Pool(rendered) => {
+                let mut bodies = |additions: &_| {
+                    Bodies::new(&mcs_config::compose(rendered, additions)?, maker).map_err(|error| failed(&error))
+                };
+                rendered.check_secrets(&additions.secrets)?;
+                let with_host_files = match host_files.filter(|_| *target == HostFiles::target()) {
+                    Some(files) => Some((files.clone(), bodies(&files.add_to(additions))?)),
+                    None => None,
+                };
+                Some(Box::new(PoolBodies { usual: bodies(additions)?, with_host_files }))
+            }
+        };
+        let name_header = HeaderValue::from_str(render.name()).map_err(|error| failed(&error))?;
+        Ok(Self { candidate, ready: Ready { served, name_header, bodies, was_fetched: false.into() }.into() })
+    }
+
+    /// An overlay's, from what its text gave.
+    pub fn overlay_body(&self, rendered: &Rendered, asked: Option<Spec>, gzip: bool) -> Sent {
+        let config = mcs_config::compose_overlay(rendered, &self.candidate.additions).map_err(Findings);
+        choose(asked, config.as_ref().map_or(Spec::V3_5, HostConfig::native_spec), |spec| {
+            let parts = config.as_ref().map_err(Findings::to_string)?.at(spec).map_err(|why| why.to_string())?;
+            body::for_one_request(parts.concat(), gzip).map_err(|error| error.to_string())
+        })
+    }
+
+    pub fn holds_secrets(&self) -> bool {
+        !self.candidate.additions.secrets.is_empty()
+    }
+
+    /// Whether a host would get a kubeconfig that it cannot join with any more.
+    pub fn has_expired_credential(&self, now: i64) -> bool {
+        self.candidate.additions.kubeconfig_expires.is_some_and(|expires| now + JOIN_MARGIN_SECS > expires)
+    }
+}
