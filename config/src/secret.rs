@@ -65,7 +65,12 @@ impl fmt::Display for SecretName {
 impl SecretValue {
     /// An empty one is refused: a redirect empties its file first, and may then fail.
     pub fn new(bytes: &[u8]) -> Result<Self, String> {
-        if bytes.is_empty() { Err("it is empty".to_owned()) } else { Ok(Self(data_url(bytes).into())) }
+        // One line break is what `echo` writes for a variable that is not set.
+        if matches!(bytes, b"" | b"\n" | b"\r\n") {
+            Err("it is empty".to_owned())
+        } else {
+            Ok(Self(data_url(bytes).into()))
+        }
     }
 
     /// As it stands in a host's config.

@@ -63,6 +63,8 @@ fn a_mistake_names_its_row_and_holds_no_other_host() {
         ("b,worker,,,,,more", "too many cells: 7, and the header has 6", "b"),
         ("b_1,worker", "it is not a DNS name", ""),
         ("B,worker", "write it in lower case: b", ""),
+        ("#REF!,worker", "name: it is a spreadsheet's error", ""),
+        ("b,worker,,,#N/A", "serial: it is a spreadsheet's error", "b"),
         (",worker", "name: it is missing", ""),
     ] {
         let first = "a,worker,525400000001,00112233-4455-6677-8899-aabbccddeeff,SN1";
@@ -78,6 +80,12 @@ fn a_mistake_names_its_row_and_holds_no_other_host() {
 fn a_table_that_cannot_be_understood_holds_everything() {
     for (table, saying) in [
         ("a,worker\n", "hosts.csv: error: it has no header"),
+        ("Host name,Role\n", "line 1 has host_name, role"),
+        ("name,pool,note\na,worker,\"\nb,master,\"\n", "hosts.csv:2: error: a quote opens here and takes in line 3"),
+        (
+            "name,rack,pool\na,\"19,worker\nb,2.5\",worker\n",
+            "hosts.csv:2: error: a quote opens here and takes in line 3",
+        ),
         ("name,pool,ip,IP\n", "hosts.csv:1: error: the column \"ip\" is repeated"),
         ("name,pool,ip\na,worker,1\nb,work", "hosts.csv:3: error: the file ends within this row"),
         ("name,pool,ip\na,worker,\"1\nb,worker,2\n", "hosts.csv:2: error: a quote opens here"),
@@ -86,6 +94,10 @@ fn a_table_that_cannot_be_understood_holds_everything() {
         let renders = renders_of(table);
         assert_says(said(&renders.findings), &[saying]);
         assert!(renders.pools["worker"].is_err());
+    }
+    for emptied in ["", "name,pool\n"] {
+        let report = Files(&[("hosts.csv", emptied), ("pools/worker/a.bu", &fcos(""))]).check();
+        assert_says(said(&report.findings), &["hosts.csv: warning: it has no rows"]);
     }
     let theirs = [("inventory/hosts.csv", "host,user\n"), ("hosts.csv", "host,user\n"), ("a.bu", &fcos(""))];
     assert_eq!(Files(&theirs).check().files.passed_over, 2);

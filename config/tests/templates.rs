@@ -56,6 +56,30 @@ fn a_filled_string_is_a_number_where_the_field_is_one_and_sugar_uses_it() {
 }
 
 #[test]
+fn text_is_never_taken_for_a_number_or_a_boolean() {
+    let table = "name,pool,size,gpu,ip,MAC Address\na,worker,900,FALSE,#N/A,x\n";
+    let fill = |text: &str| Files(&[("hosts.csv", table), ("pools/worker/a.host.bu", &with_text(text))]).renders();
+    for (text, saying) in [
+        ("{% if size > 1000 %}{% endif %}", "write size | int"),
+        ("{% if 900 == size | default(1) %}{% endif %}", "write size | int"),
+        ("{{ size * 2 }}", "write size | int"),
+        ("{{ gpu == false }}", "write gpu | bool"),
+        ("{% if gpu %}{% endif %}", "write gpu | bool"),
+        ("{{ 1 if size and gpu | default(false) else 2 }}", "write gpu | bool"),
+        ("{{ size | bool }}", "neither true nor false"),
+        ("{{ ip }}", "\"ip\" is a spreadsheet's error"),
+        ("{{ sise }}", "did you mean `size`?"),
+        ("{{ mac }}", "did you mean `mac_address`?"),
+    ] {
+        assert_says(said(&fill(text).findings), &[saying]);
+    }
+    let sound = "{{ size | int * 2 }} {{ 'y' if gpu | bool else 'n' }} {{ 'y' if size and 1 < size | length and gpu == 'FALSE' }}";
+    assert_eq!(text_of(&fill(sound), "a", "/etc/a").unwrap(), "1800 n y\n");
+    let misnamed = Files(&[("pools/worker/a.bu", &with_text("{{ name }}"))]).check();
+    assert_says(said(&misnamed.findings), &["a.bu:8: warning", "end the file's name in .host.bu"]);
+}
+
+#[test]
 fn a_mistake_that_hosts_share_is_reported_once() {
     let pool = fcos("storage: {files: [{path: /etc/x}]}");
     for (template, saying) in [

@@ -85,9 +85,10 @@ fn the_tls_profile_and_upstreams_flags_decide_versions_and_suites() {
 #[test]
 fn with_a_certificate_an_unwritable_default_state_gives_way_loudly() {
     let site = rendered_site();
-    // As any user but root, whose default lies outside the test's folder.
+    // As any user but root, whose default lies outside the test's folder, and blind to this machine's own state.
     let as_nobody = |words: &str| {
-        let mut command = site.program("unshare", "--user");
+        let mut command = site.program("unshare", "-rm sh -c");
+        command.arg("mount -t tmpfs none /var/lib && exec unshare --user \"$0\" \"$@\"");
         command.arg(crate::support::process::BINARY).args(words.split_whitespace());
         command.env_remove("MCS_STATE_DIR").env("XDG_STATE_HOME", site.path("kubeconfig")).env("TMPDIR", site.root());
         site.spawn(&mut command)

@@ -75,7 +75,7 @@ fn a_deleted_hosts_token_stays_dead_when_its_name_returns_also_across_restarts()
     let [a, b, c] = ["a", "b", "c"].map(|name| site.mint(&format!("--host {name}")));
     site.write(FILE, TABLE.replace("b,worker,192.0.2.22\n", ""));
     await_revoked(&b);
-    server.stop();
+    assert_has(&server.stop(), &["gone from the source: Host/b; the whole change is published in 5s"]);
 
     site.write(FILE, TABLE.replace("c,worker,192.0.2.3\n", ""));
     let server = site.serve("");

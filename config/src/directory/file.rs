@@ -84,6 +84,11 @@ impl SourceFile {
         self.kind == FileKind::Standalone
     }
 
+    /// The one at the top of its directory.
+    pub(crate) fn is_host_table(&self) -> bool {
+        self.relative.eq_ignore_ascii_case(super::HOST_TABLE)
+    }
+
     pub(crate) fn folder(&self) -> Option<Folder<'_>> {
         Folder::of(&self.relative)
     }

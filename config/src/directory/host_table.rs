@@ -1,11 +1,13 @@
 //! `hosts.csv`: a Host for each row.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::document::table::{self, DELIMITERS, Row};
-use crate::finding::{Finding, Severity, quoted_word};
+use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::limits::MAX_HOSTS;
 use crate::manifest::{Host, HostSpec, split_macs, variable_name};
+use crate::names::is_valid_name;
 use crate::rule::Rule;
 
 pub const HOST_TABLE: &str = "hosts.csv";
@@ -23,16 +25,35 @@ pub struct Header {
 impl Header {
     /// The first line that has the columns `name` and `pool`.
     pub fn find(text: &str) -> Option<Self> {
-        let lines = table::with_line_feeds(text);
-        lines.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER).find_map(|(written, line)| {
-            DELIMITERS.into_iter().find_map(|delimiter| {
+        Self::candidates(&table::with_line_feeds(text))
+            .find(|it| it.position("name").and(it.position("pool")).is_some())
+    }
+
+    /// For a table in which [`Self::find`] finds none.
+    pub fn describe_lack(text: &str) -> String {
+        let cause = "it has no header: a row with the columns name and pool, between commas, semicolons or tabs";
+        match Self::candidates(&table::with_line_feeds(text)).find(|it| it.columns.len() > 1) {
+            Some(Self { columns, line, .. }) => {
+                format!("{cause}; line {line} has {}", listed(columns.iter().map(String::as_str)))
+            }
+            None => cause.to_owned(),
+        }
+    }
+
+    /// Each of the first lines, with each delimiter.
+    fn candidates(text: &str) -> impl Iterator<Item = Self> {
+        text.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER).flat_map(|(written, line)| {
+            DELIMITERS.into_iter().filter_map(move |delimiter| {
                 let cells = table::rows(written, line, delimiter).ok()?.pop()?.cells;
                 let mut columns = Vec::from_iter(cells.iter().map(|cell| variable_name(cell)));
                 while columns.pop_if(|last| last.is_empty()).is_some() {}
-                let has = |wanted: &str| columns.iter().any(|column| column == wanted);
-                (has("name") && has("pool")).then_some(Self { columns, delimiter, line })
+                Some(Self { columns, delimiter, line })
             })
         })
+    }
+
+    fn position(&self, wanted: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column == wanted)
     }
 
     /// The rows beneath it. An error here could concern any of them.
@@ -46,6 +67,12 @@ impl Header {
         }
         let mut rows = table::rows(body, self.line + 1, self.delimiter)
             .map_err(|line| refuse(line, "a quote opens here, and is not closed"))?;
+        if let Some((opened, line)) = self.swallowed_row(body, &rows) {
+            let cause = format!(
+                "a quote opens here and takes in line {line}, which looks like a row; write out a ditto mark, and double a quote within a cell"
+            );
+            return Err(refuse(opened, &cause));
+        }
         rows.retain(|row| self.is_a_hosts(row));
         if let Some(last) = rows.last().filter(|last| last.cells.len() < self.columns.len() && !text.ends_with('\n')) {
             let cause =
@@ -71,13 +98,31 @@ impl Header {
         }
     }
 
+    /// Two stray quotes make one cell of the rows between them. Returns the line of the first, and of such a row.
+    fn swallowed_row(&self, body: &str, rows: &[Row]) -> Option<(u32, u32)> {
+        let (name, pool) = (self.position("name")?, self.position("pool")?);
+        let pools: HashSet<_> = rows.iter().filter_map(|row| Some(row.cells.get(pool)?.as_str())).collect();
+        let looks_like_a_row = |written: &str| {
+            let cells =
+                Vec::from_iter(written.split(char::from(self.delimiter)).map(|cell| cell.trim().trim_matches('"')));
+            let [name, pool] = [name, pool].map(|position| cells.get(position).filter(|cell| is_valid_name(cell)));
+            name.and(pool)
+                .is_some_and(|pool| pools.contains(pool) || (cells.len() > 2 && cells.len() == self.columns.len()))
+        };
+        let mut last_opened = None;
+        body.lines().zip(self.line + 1..).filter(|(written, _)| looks_like_a_row(written)).find_map(|(_, line)| {
+            let opened = rows.get(rows.partition_point(|row| row.line <= line).checked_sub(1)?)?.line;
+            (last_opened.replace(opened) == Some(opened)).then_some((opened, line))
+        })
+    }
+
     /// Not one that is empty, a comment, or the header of a second file that was appended.
     fn is_a_hosts(&self, Row { cells, .. }: &Row) -> bool {
         let is_header = || {
             cells.len() >= self.columns.len()
                 && self.columns.iter().zip(cells).all(|(column, cell)| *column == variable_name(cell))
         };
-        let is_comment = cells.first().is_some_and(|first| first.starts_with('#'))
+        let is_comment = cells.first().is_some_and(|first| first.starts_with('#') && !table::is_failed_formula(first))
             && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac"));
         cells.iter().any(|cell| !cell.is_empty()) && !is_comment && !is_header()
     }
@@ -102,7 +147,8 @@ impl Header {
         if filled > self.columns.len() {
             let (columns, delimiter) = (self.columns.len(), char::from(self.delimiter));
             let cause = format!(
-                "the row has too many cells: {filled}, and the header has {columns}; put a cell with {delimiter:?} in quotes"
+                "the row has too many cells: {filled}, and the header has {columns}; put a cell with {delimiter:?} in quotes, \
+                 or give each column a heading"
             );
             // Its cells may have shifted, so nothing else that is said of them would help.
             host.findings = vec![host.error(Rule::HostField, &cause)];

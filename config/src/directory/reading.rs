@@ -45,6 +45,7 @@ impl Reading<'_> {
             return self.read_template();
         }
         if has_extension(&self.file.path, &BUTANE_EXTENSIONS) {
+            self.findings.extend(self.file.folder().and_then(|_| template::unfilled(&self.file.path, self.text)));
             return self.read_butane(locals);
         }
         if has_extension(&self.file.path, &["csv"]) {
@@ -93,8 +94,7 @@ impl Reading<'_> {
             None if self.file.relative.contains('/') => self.pass_over(),
             None => {
                 self.file.kind = FileKind::Doubtful;
-                let cause =
-                    "it has no header: a row with the columns name and pool, between commas, semicolons or tabs";
+                let cause = Header::describe_lack(self.text);
                 self.file.objects.add_finding(Finding::error(&path, cause).with_id(Rule::Syntax));
             }
         }

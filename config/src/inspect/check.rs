@@ -89,7 +89,14 @@ impl Report {
             _ => true,
         }));
         let empty = files.iter().filter(|file| matches!(file.kind, FileKind::Empty | FileKind::Foreign));
-        self.findings.extend(empty.map(|file| Finding::warning(Rule::EmptyFile, &file.path, "it holds no documents")));
+        self.findings.extend(empty.map(|file| {
+            let no_rows = "it has no rows, so a server that had hosts from it holds every pool; add some, or delete it";
+            Finding::warning(
+                Rule::EmptyFile,
+                &file.path,
+                if file.is_host_table() { no_rows } else { "it holds no documents" },
+            )
+        }));
 
         let additions = Additions::for_controller(snapshot.controller_config());
         for (name, render) in renders.pools.into_iter().filter(|_| !is_partial) {

@@ -106,6 +106,7 @@ impl Tools {
             _ if self.partial_files.contains(&path) || folders.any(|it| self.chart_templates.contains(it)) => true,
             FileKind::Kustomization(_) => true,
             FileKind::Doubtful => !is_named && file.relative.split('/').any(|folder| folder == "templates"),
+            FileKind::Empty | FileKind::Foreign if file.is_host_table() => false,
             FileKind::Empty => !is_named && file.folder().is_none(),
             // One that has nothing but comments is reported where it was named.
             FileKind::Foreign => !is_named || !file.objects.findings().is_empty(),

@@ -1,5 +1,8 @@
 //! What a machine is known by: MAC addresses, a UUID and a serial number, each in one spelling.
 
+use crate::document::table::is_failed_formula;
+
+pub(super) const AS_AN_ERROR: &str = "it is a spreadsheet's error; mend its formula";
 const AS_A_NUMBER: &str = "a spreadsheet has turned it into a number; format the column as text, and enter it again";
 
 /// In lower case with colons. It may be written with colons, hyphens, dots or nothing.
@@ -47,6 +50,7 @@ pub fn parse_uuid(text: &str) -> Result<String, &'static str> {
 pub(crate) fn parse_serial(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         serial if is_rounded(serial) => Err(AS_A_NUMBER),
+        serial if is_failed_formula(serial) => Err(AS_AN_ERROR),
         serial if serial.len() > 128 || serial.contains(char::is_control) => {
             Err("it must be one line of at most 128 bytes")
         }

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::hardware::{parse_mac, parse_serial, parse_uuid};
+use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
 use super::object::opaque;
 use super::{HOST, Labels, Object};
+use crate::document::table::is_failed_formula;
 use crate::finding::{Finding, Severity, quoted_word, shortened};
 use crate::names::{HOST_API_VERSION, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
-use crate::schema::{At, Dialect, Problems, Shape, decode, object, text, texts};
+use crate::schema::{At, Dialect, Problems, Shape, closest, decode, object, text, texts};
 
 const SPEC: Shape =
     &[text("disk"), text("image"), texts("macs"), text("pool"), text("serial"), text("uuid"), opaque("vars")];
@@ -139,6 +140,15 @@ impl Host {
         Some(value.as_str()).filter(|value| !value.is_empty())
     }
 
+    /// The one that an unknown name may have meant.
+    pub(crate) fn variable_like(&self, name: &str) -> Option<String> {
+        let own = Vec::from_iter(self.spec.vars.keys().map(|own| variable_name(own)));
+        let is_longer = |own: &&str| own.split('_').any(|word| word == name);
+        closest(name, own.iter().map(String::as_str).filter(|_| name.len() > 3))
+            .or_else(|| own.iter().map(String::as_str).find(is_longer))
+            .map(str::to_owned)
+    }
+
     /// What no other Host may have too, each with its noun.
     pub fn identities(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let macs = self.spec.macs.iter().map(|mac| ("MAC", mac.as_str()));
@@ -170,7 +180,12 @@ fn read_variables(vars: At, problems: &mut Problems) -> BTreeMap<String, String>
             Value::Bool(_) => value.to_string(),
             Value::Number(number) if !number.is_f64() => value.to_string(),
             _ => {
-                problems.refuse(Rule::WrongType, vars.get(name), "it must be a string; put it in quotes");
+                let remedy = if value.is_number() {
+                    "put it in quotes"
+                } else {
+                    "write \"a,b\", and in the template | split(',')"
+                };
+                problems.refuse(Rule::WrongType, vars.get(name), format!("it must be a string; {remedy}"));
                 continue;
             }
         };
@@ -194,6 +209,7 @@ fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
             _ if is_valid_name(text) => {
                 mistakes.push((field, rule, "a part of a DNS name has at most 63 letters".into()))
             }
+            _ if is_failed_formula(text) => mistakes.push((field, rule, AS_AN_ERROR.to_owned())),
             _ if is_valid_name(&lowered) => mistakes.push((field, rule, format!("write it in lower case: {lowered}"))),
             _ => mistakes.push((field, rule, format!("it is not a DNS name: {NAME_RULE}"))),
         }

@@ -4,6 +4,7 @@
 //! an annotation, so a cluster fills it too, and an edit is one write there.
 
 mod jinja;
+mod uses;
 
 use std::sync::Arc;
 
@@ -93,6 +94,17 @@ impl Start {
         let line = self.line + if self.is_block { line as u32 } else { 0 };
         Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Template)
     }
+}
+
+/// For a file in a folder that is no template, but reads like one.
+pub(crate) fn unfilled(file: &str, text: &str) -> Option<Finding> {
+    let has_ours = |line: &str| {
+        let mut inner = line.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0.trim()));
+        !line.trim_start().starts_with('#') && inner.any(|word| ["name", "pool", "mac"].contains(&word))
+    };
+    let (_, line) = text.lines().zip(1..).find(|(line, _)| has_ours(line))?;
+    let cause = format!("hosts get these braces as they are; to have them filled in, end the file's name in {SUFFIX}");
+    Some(Finding::new(Severity::Warning, file, Some(line), cause).with_id(Rule::Template))
 }
 
 fn parse(file: &str, text: &str) -> Result<Source, Finding> {

@@ -71,7 +71,7 @@ fn as_text(sizes: &[Size], args: &Args) -> String {
     format!(
         "Wrote {}\n\n{}\nUser-data limits in bytes: {limits}. Put a larger file in private object storage.\n\
          bootstrap.ign and terraform.tfvars.json hold the CA's key, and so will Terraform's state. With --pki secret, \
-         so does manifests/.",
+         so does manifests/. All three hold the values from --secrets-dir.",
         args.dest_dir.display(),
         output::table(["FILE", "BYTES", "AS USER DATA"], sizes.iter().map(row))
     )

@@ -64,8 +64,9 @@ pub async fn run(args: Args) -> Result<()> {
             let served = Config::in_service(&input, name, pool).await;
             match served.context("without --manifest-dir, `explain` asks a server's store")? {
                 Some(config) => config.rendered,
-                None => (input.render_named(name).await?)
-                    .with_context(|| format!("no pool or host {name} is served; `status` lists the pools"))?,
+                None => (input.render_named(name).await?).with_context(|| {
+                    format!("no pool or host {name} is served; `status` lists the pools, and the errors that hold any")
+                })?,
             }
         }
     };

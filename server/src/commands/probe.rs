@@ -151,7 +151,8 @@ fn judge(reference: &Reference, fetched: &Fetched) -> Result<Success, FetchFailu
         }
         (401 | 403 | 511, _) | (_, Some(Refusal::NeedsTls)) => (
             FetchStep::Token,
-            "make a new pointer with `machine-config-server pointer POOL`, on this server's state or cluster",
+            "make a new pointer with `machine-config-server pointer POOL` or, for a declared Host, `pointer --host NAME`, on this \
+             server's state or cluster",
         ),
         (300..400, _) => {
             (FetchStep::Connection, "name the server itself in the pointer: a redirect loses the token and the spec")

@@ -138,6 +138,12 @@ impl Publisher {
 
     /// Also takes up what an earlier call could not store, and follows the keys that hosts receive.
     pub fn apply(&mut self, step: Step) {
+        if !step.missing.is_empty() {
+            let (names, wait) = (mcs_config::listed(step.missing.iter().map(String::as_str)), super::REMOVAL_WAIT);
+            tracing::warn!(
+                "gone from the source: {names}; the whole change is published in {wait:?}, unless that is undone"
+            );
+        }
         match step.action {
             Some(Action::HoldAll(findings)) => self.hold_all(&findings),
             Some(Action::Publish(plan)) => {

@@ -52,6 +52,8 @@ pub struct Step {
     pub action: Option<Action>,
     /// When to look again, while a change is settling.
     pub settles_at: Option<Instant>,
+    /// The objects whose removal has just begun to be waited for.
+    pub missing: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -101,7 +103,11 @@ impl Policy {
     ) -> Step {
         let mut step = Step::default();
         if self.accepted.as_ref().is_none_or(|accepted| accepted.revision != Some(snapshot.revision)) {
+            let missing_before = self.missing_count();
             step.settles_at = self.settles_at(snapshot, now);
+            if self.missing_count() > missing_before && step.settles_at.is_some() {
+                step.missing = self.removed(&self.inputs_of(&snapshot.contents)).cloned().collect();
+            }
             match step.settles_at {
                 None => self.accept(snapshot, Some(snapshot.revision)),
                 // What a cluster's pools name is whole at any moment, so it is served while the inputs settle.

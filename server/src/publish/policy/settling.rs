@@ -66,12 +66,17 @@ impl Policy {
         // A new replica has no store, and learns from the pools what they were last made of.
         let knows_nothing = self.inputs_are_stored && self.kind.is_cluster() && self.kind.renders_pools();
         let sources = contents.objects.pools().filter(|_| knows_nothing).flat_map(|pool| pool.last_sources());
-        self.removed(&inputs) + sources.filter(|name| !inputs.contains(&format!("MachineConfig/{name}"))).count()
+        self.removed(&inputs).count()
+            + sources.filter(|name| !inputs.contains(&format!("MachineConfig/{name}"))).count()
     }
 
     /// A file's path is absolute, which tells it from an object.
-    fn removed(&self, inputs: &BTreeSet<String>) -> usize {
-        self.inputs.difference(inputs).filter(|input| !input.starts_with('/')).count()
+    pub(super) fn removed<'a>(&'a self, inputs: &'a BTreeSet<String>) -> impl Iterator<Item = &'a String> {
+        self.inputs.difference(inputs).filter(|input| !input.starts_with('/'))
+    }
+
+    pub(super) fn missing_count(&self) -> usize {
+        self.pending.as_ref().map_or(0, |pending| pending.missing)
     }
 
     /// Each object that goes into a render, as `KIND/NAME`, and each file that holds manifests or contents.
@@ -91,7 +96,7 @@ impl Policy {
     pub(super) fn check_readable(&self, contents: &Contents, inputs: &BTreeSet<String>) -> Result<(), Vec<Finding>> {
         // A redirect or an editor empties a file first, and may take any time to fill it. One that was also renamed
         // while no server ran is not known by its name.
-        let any_may_be_emptied = self.inputs_are_stored && self.removed(inputs) > 0;
+        let any_may_be_emptied = self.inputs_are_stored && self.removed(inputs).next().is_some();
         let emptied = contents.empty_files.iter().filter(|file| any_may_be_emptied || self.inputs.contains(*file));
         let emptied = emptied.chain(contents.idle_files.iter().filter(|file| self.inputs.contains(*file)));
         let cause =
