@@ -14,6 +14,7 @@ mod suites {
     mod disks;
     mod drop_in;
     mod faults;
+    mod fleet;
     mod folders;
     mod follow;
     mod handoff;
@@ -29,11 +30,15 @@ mod suites {
     mod offline;
     mod operate;
     mod overload;
+    mod page;
     mod placement;
     mod probe;
     mod read_only;
     mod released;
+    mod rollback;
+    mod runbook;
     mod secrets;
     mod tls;
+    mod tokens;
     mod webhook;
 }

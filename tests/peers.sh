@@ -4,7 +4,8 @@
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/machine-config-server
 dracut_module=usr/lib/dracut/modules.d/30ignition
 PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/$dracut_module:$peers/conda/bin
-export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$peers/debian/usr/lib/$HOSTTYPE-linux-gnu:$peers/debian/lib/$HOSTTYPE-linux-gnu
+libraries=$peers/debian/usr/lib/$HOSTTYPE-linux-gnu
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$libraries:$libraries/pulseaudio:$peers/debian/lib/$HOSTTYPE-linux-gnu
 
 # Here and below, each argument is PROGRAM:PACKAGE.
 find_missing() {

@@ -43,8 +43,8 @@ pub use limits::{MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{ControllerConfig, Host, HostSpec, Object, Pool, Snapshot, is_rendered, mark_as_set};
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, NEEDS_CONTROLLER_ANNOTATION,
-    OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION,
-    is_valid_name, pool_of_render,
+    OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL,
+    TEMPLATE_ANNOTATION, USER_DATA_TTL_ANNOTATION, is_valid_name, pool_of_render,
 };
 pub use render::{
     Declared, Origins, Overlay, Packer, Purpose, RenderCache, Rendered, Renders, Unreadable, render, render_or_read,

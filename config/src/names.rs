@@ -16,6 +16,10 @@ pub const HOST_LABEL: &str = "machine-config-server/host";
 pub const POOL_ANNOTATION: &str = "machine-config-server/pool";
 /// On a pool: the rendered config to serve in place of the newest.
 pub const PIN_ANNOTATION: &str = "machine-config-server/pin";
+/// The same, as `rollback` sets it in a cluster. It wins over a pin, and no manifest has it for an apply to undo.
+pub const ROLLBACK_ANNOTATION: &str = "machine-config-server/rollback";
+/// On a pool: how long the token in its user-data Secret lasts.
+pub const USER_DATA_TTL_ANNOTATION: &str = "machine-config-server/user-data-ttl";
 /// On a pool: the comma-separated MachineConfigs without which it does not render.
 pub const EXPECTS_ANNOTATION: &str = "machine-config-server/expects";
 /// On a pool: its hosts run OpenShift's daemon, so nothing is published while there is no ControllerConfig.

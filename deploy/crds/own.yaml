@@ -19,6 +19,12 @@ spec:
     - jsonPath: .spec.pool
       name: Pool
       type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      type: string
     - jsonPath: .spec.macs[0]
       name: MAC
       type: string
@@ -34,6 +40,9 @@ spec:
         properties:
           spec:
             properties:
+              checkIn:
+                description: Whether it reports its first boot; true by default.
+                type: boolean
               disk:
                 description: A device's path.
                 type: string
@@ -61,6 +70,11 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
+            default: {}
+            properties:
+              state:
+                default: declared
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         type: object

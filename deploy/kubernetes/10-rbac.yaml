@@ -58,6 +58,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - machine-config-server.internal
+  resources:
+  - hosts/status
+  verbs:
+  - patch
+- apiGroups:
   - admissionregistration.k8s.io
   resources:
   - validatingwebhookconfigurations
@@ -144,48 +150,29 @@ rules:
   - configmaps
   verbs:
   - create
-- apiGroups:
-  - ""
-  resourceNames:
-  - machine-config-server-revoked
-  resources:
-  - configmaps
-  verbs:
-  - get
   - list
   - watch
-  - patch
-- apiGroups:
-  - ""
-  resources:
-  - secrets
-  verbs:
-  - list
-  - watch
-- apiGroups:
-  - ""
-  resources:
-  - secrets
-  verbs:
-  - create
-- apiGroups:
-  - ""
-  resourceNames:
-  - machine-config-server-pki
-  resources:
-  - secrets
-  verbs:
-  - get
   - update
 - apiGroups:
   - ""
   resourceNames:
+  - machine-config-server-revoked
   - machine-config-server-ca
   resources:
   - configmaps
   verbs:
   - get
   - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - list
+  - watch
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

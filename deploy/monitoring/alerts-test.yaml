@@ -141,3 +141,33 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: The bootstrap server has not been able to hand off for an hour. Run `status`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_hosts{instance="a",pool="worker",state="failed"}', values: 0x5 2x20}
+      - {series: 'mcs_hosts{instance="b",pool="worker",state="failed"}', values: 0x5 2x20}
+      - {series: 'mcs_hosts{pool="worker",state="overdue"}', values: 0x10 1x15}
+      - {series: 'mcs_hosts{pool="worker",state="refused"}', values: 0x5 3x20}
+      - {series: 'mcs_hosts{pool="",state="refused"}', values: 9x26}
+      - {series: 'mcs_hosts{pool="worker",state="up"}', values: 9x26}
+    alert_rule_test:
+      - {alertname: MachineConfigHostFailed, eval_time: 5m}
+      - alertname: MachineConfigHostFailed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: worker}
+            exp_annotations:
+              summary: Units failed in the first boot of 2 host(s) of pool worker. Run `fleet --state failed`.
+      - {alertname: MachineConfigHostOverdue, eval_time: 10m}
+      - alertname: MachineConfigHostOverdue
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: worker}
+            exp_annotations:
+              summary: No check-in came from 1 host(s) of pool worker. Run `fleet --state overdue`.
+      - {alertname: MachineConfigHostRefused, eval_time: 9m}
+      - alertname: MachineConfigHostRefused
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: worker}
+            exp_annotations:
+              summary: No config went to 3 host(s) of pool worker. Run `fleet --state refused`.

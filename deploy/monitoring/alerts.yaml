@@ -35,8 +35,8 @@ groups:
       - alert: MachineConfigHostsRefused
         expr: >-
           sum by (outcome) (
-            increase(mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|unsupported-spec"}[30m]) > 0
-            or (mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|unsupported-spec"} > 0
+            increase(mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|wrong-use|unsupported-spec"}[30m]) > 0
+            or (mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|wrong-use|unsupported-spec"} > 0
               unless mcs_requests_total offset 30m)
           )
         labels: {severity: critical}
@@ -46,12 +46,30 @@ groups:
       - alert: MachineConfigHostsRefused
         expr: >-
           sum by (outcome) (rate(mcs_requests_total{
-            outcome!~"served|head|probe|bad-path|bad-method|malformed|expired|revoked|wrong-pool|wrong-host|unsupported-spec"
+            outcome!~"served|checked-in|head|probe|bad-path|bad-method|malformed|expired|revoked|wrong-pool|wrong-host|wrong-use|unsupported-spec"
           }[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Hosts keep being refused ({{ $labels.outcome }}). Run `hosts --refused`.
+      # Every replica counts the same hosts.
+      - alert: MachineConfigHostFailed
+        expr: max by (pool) (mcs_hosts{state="failed"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Units failed in the first boot of {{ $value }} host(s) of pool {{ $labels.pool }}. Run `fleet --state failed`.
+      - alert: MachineConfigHostOverdue
+        expr: max by (pool) (mcs_hosts{state="overdue"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: No check-in came from {{ $value }} host(s) of pool {{ $labels.pool }}. Run `fleet --state overdue`.
+      # A host may wait a little for its pool. A client with no pool may be anyone.
+      - alert: MachineConfigHostRefused
+        expr: max by (pool) (mcs_hosts{state="refused",pool!=""}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No config went to {{ $value }} host(s) of pool {{ $labels.pool }}. Run `fleet --state refused`.
       - alert: MachineConfigHandshakesFailing
         expr: sum by (cause) (rate(mcs_tls_handshake_failures_total{cause=~"tls-unknown-ca|tls-wrong-name|tls-clock"}[5m])) > 0
         for: 10m

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
+use crate::notes::NOTE;
 use crate::renders::{Edit, Index};
 use crate::{Digest, Error, HANDOFF_KEY, Record, Revision, Served, Source, Store};
 
@@ -15,6 +16,8 @@ pub struct Archive {
     records: Vec<Record>,
     fetched: BTreeMap<String, i64>,
     handoff: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    notes: BTreeMap<String, serde_json::Value>,
 }
 
 /// What is served and what was, as one document. Store format 1 kept the same.
@@ -65,6 +68,7 @@ impl Store {
                 records: contents.all_records()?,
                 fetched: contents.index.fetched.clone(),
                 handoff: contents.table.get(HANDOFF_KEY)?,
+                notes: contents.table.all(NOTE)?,
             })
         })
     }
@@ -77,6 +81,7 @@ impl Store {
             return Err(Error::Damaged("a render is missing or fails its checksum".into()));
         }
         archive.handoff.iter().try_for_each(|state| batch.put(HANDOFF_KEY.to_owned(), state))?;
+        archive.notes.iter().try_for_each(|(key, note)| batch.put(format!("{NOTE}{key}"), note))?;
         self.with(|contents| {
             contents.prepare_commit(&self.directory)?;
             let mut named = index.digests().filter_map(|digest| archive.values.get_key_value(digest));

@@ -9,6 +9,7 @@ mod database;
 mod directory;
 mod error;
 mod format_1;
+mod notes;
 mod records;
 mod renders;
 mod table;

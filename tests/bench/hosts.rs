@@ -14,7 +14,7 @@ use tokio::sync::Barrier;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::support::client::{Pointer, accept};
+use crate::support::client::{Pointer, Response, accept, gunzip};
 
 /// Ignition's wait for a handshake, and again for the response's headers.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -60,31 +60,53 @@ impl Hosts {
     }
 
     async fn fetch(&self, socket: Option<TcpStream>) -> Option<Fingerprint> {
+        let mut crc = Crc::new();
+        self.exchange(socket, &self.request, |chunk| crc.update(chunk)).await?;
+        Some((crc.amount(), crc.sum()))
+    }
+
+    async fn exchange(&self, socket: Option<TcpStream>, request: &str, mut take: impl FnMut(&[u8])) -> Option<()> {
         let socket = socket?;
         socket.set_nodelay(true).ok()?;
         let mut stream = timeout(TIMEOUT, self.connector.connect(ServerName::try_from("127.0.0.1").ok()?, socket))
             .await
             .ok()?
             .ok()?;
-        stream.write_all(self.request.as_bytes()).await.ok()?;
+        stream.write_all(request.as_bytes()).await.ok()?;
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             timeout(TIMEOUT, stream.read_line(&mut head)).await.ok()?.ok().filter(|count| *count > 0)?;
         }
-        let length: u32 = head
+        let mut left: usize = head
             .strip_prefix("HTTP/1.1 200")?
             .lines()
             .find_map(|line| line.strip_prefix("Content-Length: "))?
             .parse()
             .ok()?;
-        let mut crc = Crc::new();
-        while crc.amount() < length {
+        while left > 0 {
             let chunk = timeout(TIMEOUT, stream.fill_buf()).await.ok()?.ok().filter(|chunk| !chunk.is_empty())?;
             let count = chunk.len();
-            crc.update(chunk);
+            take(chunk);
             stream.consume(count);
+            left = left.checked_sub(count)?;
         }
-        Some((crc.amount(), crc.sum()))
+        Some(())
+    }
+
+    /// All at once, each with its pool, its overlay and its check-in. Returns how many failed.
+    pub fn boot_declared(&self, pointers: &[Pointer]) -> usize {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let boot = |hosts: Self, pointer: Pointer| async move {
+            let (own, mut body) = (pointer.path.strip_suffix("/pool")?, Vec::new());
+            let get = |path: &str| pointer.head(&format!("GET {path}?compression=gzip"), &[&accept(SPEC)]);
+            hosts.exchange(hosts.connect().await, &get(&pointer.path), |_| ()).await?;
+            hosts.exchange(hosts.connect().await, &get(own), |chunk| body.extend_from_slice(chunk)).await?;
+            let check_in = pointer.for_check_in_of(&Response { status: 200, headers: Vec::new(), body: gunzip(&body) });
+            let report = check_in.head(&format!("POST {}?os=fedora&version=43&failed=", check_in.path), &[]);
+            hosts.exchange(hosts.connect().await, &report, |_| ()).await
+        };
+        let boots = pointers.iter().map(|pointer| runtime.spawn(boot(self.clone(), pointer.clone())));
+        runtime.block_on(futures_util::future::try_join_all(boots)).unwrap().iter().filter(|it| it.is_none()).count()
     }
 
     /// What each of `total` hosts got, `at_once` of them at a time.

@@ -5,6 +5,7 @@
 mod butane;
 mod cluster;
 mod cpu;
+mod fleet;
 mod growth;
 mod hosts;
 mod measure;
@@ -52,13 +53,14 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 9] = [
+    let parts: [(&str, Part); 10] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
         ("growth", growth::run),
         ("edit", growth::edits),
         ("table", table::run),
+        ("fleet", fleet::run),
         ("butane", butane::run),
         ("store", store::run),
         ("cluster", cluster::run),

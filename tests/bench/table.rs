@@ -66,12 +66,16 @@ fn table(count: u32, pool: &str, first_ip: &str) -> String {
     "name,pool,mac,ip,rack\n".to_owned() + &(0..count).map(row).collect::<String>()
 }
 
+pub fn write_fleet(site: &Site, count: u32, pool: &str) {
+    site.write("manifests/hosts.csv", table(count, pool, "first"));
+    site.write("manifests/common/bench.host.bu", template("first"));
+    site.write("secrets/join/token", "first");
+}
+
 pub fn run(workload: &Workload) {
     for count in [1000, 10_000] {
         let (site, pool) = (workload.site(), &workload.pool);
-        site.write("manifests/hosts.csv", table(count, pool, "first"));
-        site.write("manifests/common/bench.host.bu", template("first"));
-        site.write("secrets/join/token", "first");
+        write_fleet(&site, count, pool);
         let start = |round: usize| {
             let _ = std::fs::rename(site.path("state"), site.path(&format!("used-{round}")));
             let_settle();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::machine::Machine;
-use crate::support::process::{BINARY, Process, run};
+use crate::support::process::{Process, run};
 use crate::support::server::Server;
 use crate::support::site::Site;
 
@@ -41,8 +41,7 @@ pub fn mac_of(machine: &str) -> String {
 
 /// The first block of shell commands after that heading.
 pub fn documented(page: &str, heading: &str) -> String {
-    let text = std::fs::read_to_string(format!("{REPOSITORY}/docs/{page}")).unwrap();
-    let block = text.split_once(heading).unwrap().1.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let block = crate::support::documented(page, heading).remove(0);
     block.replace(concat!("REGISTRY/machine-config-server:", env!("CARGO_PKG_VERSION")), IMAGE)
 }
 
@@ -69,9 +68,7 @@ impl Lab {
     /// Runs it on the test's host, with the binary on `PATH`.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        let path = format!("{}:{}", BINARY.rsplit_once('/').unwrap().0, std::env::var("PATH").unwrap());
-        run(self.site.program("bash", "-e -o pipefail -c").arg(script).env("PATH", path).env("HOME", self.site.root()))
-            .ok()
+        self.site.shell(script)
     }
 
     pub fn serve(&self, manifests: &str) -> Server {

@@ -1,5 +1,6 @@
 //! The real programs that the server must work with.
 
+pub mod browser;
 pub mod faketime;
 pub mod haproxy;
 pub mod ignition;

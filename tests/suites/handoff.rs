@@ -361,7 +361,7 @@ fn a_cluster_that_does_not_admit_us_yet_is_one_problem_and_no_warning() {
 }
 
 #[test]
-fn hosts_and_secrets_reach_the_cluster_and_a_successor_that_lacks_one_blocks() {
+fn hosts_their_states_and_secrets_reach_the_cluster_and_a_successor_that_lacks_one_blocks() {
     needs!("etcd", "kube-apiserver", "kubectl");
     let (site, replica_site) = (Site::new(), Site::empty());
     site.put("a", &host("a", "worker", ""));
@@ -380,6 +380,8 @@ fn hosts_and_secrets_reach_the_cluster_and_a_successor_that_lacks_one_blocks() {
     let _bootstrap = install.bootstrap("--secrets-dir secrets");
     let (a, cluster) = (install.pointer("a"), &install.cluster);
     a.at(install.bootstrap_port).await_in_overlay("/etc/a", "value");
+    let check_in = a.at(install.bootstrap_port).for_check_in();
+    install.pointer("worker").at(install.bootstrap_port).await_motd("worker");
     install.cluster_comes_up();
     wait_until("the Host", || !cluster.get("host a").is_null());
     let secret = "-n machine-config-server secret join";
@@ -394,6 +396,13 @@ fn hosts_and_secrets_reach_the_cluster_and_a_successor_that_lacks_one_blocks() {
     install.await_problem(&["in the pool master"]);
     cluster.apply(&[host("a", "worker", "")]);
     install.await_phase("draining");
+
+    let carried = "127.0.0.1:fetched a:fetched";
+    wait_until("the fleet's state", || {
+        [install.site.states(&cluster.admin()), replica_site.states("")] == [carried; 2]
+    });
+    assert_eq!(check_in.at(install.replica_port).report("").status, 200);
+    install.site.run(&format!("fleet wait a {}", cluster.admin())).ok();
 
     let a = a.at(install.replica_port);
     assert_eq!((a.motd().unwrap(), a.overlay().file("/etc/a").unwrap()), ("worker".into(), "value".into()));

@@ -14,7 +14,7 @@ use crate::support::{assert_has, wait_until};
 const TABLE: &str = "name,pool,ip\na,worker,192.0.2.1\nb,worker,192.0.2.22\nc,worker,192.0.2.3\n";
 const FILE: &str = "manifests/hosts.csv";
 
-fn fleet() -> Site {
+pub fn fleet() -> Site {
     let site = Site::empty();
     for pool in ["worker", "canary", "master"] {
         site.write(&format!("manifests/pools/{pool}/motd.bu"), butane_motd(&format!("inline: {pool}")));

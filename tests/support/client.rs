@@ -131,6 +131,31 @@ impl Pointer {
         self.get(self.path.strip_suffix("/pool").unwrap())
     }
 
+    /// A client with the token that its overlay has for the check-in.
+    #[track_caller]
+    pub fn for_check_in(&self) -> Self {
+        self.for_check_in_of(&self.overlay())
+    }
+
+    #[track_caller]
+    pub fn for_check_in_of(&self, overlay: &Response) -> Self {
+        let options = overlay.file("/etc/machine-config-server-check-in/curlrc").unwrap();
+        let token = options.split_once("Bearer ").unwrap().1.split('"').next();
+        Self { path: self.path.replace("/pool", "/check-in"), ..self.with_token(token) }
+    }
+
+    /// For such a client. `failed` is encoded as in a query.
+    #[track_caller]
+    pub fn report(&self, failed: &str) -> Response {
+        self.send(&format!("POST {}?os=fedora&version=43&failed={failed}", self.path), &[])
+    }
+
+    /// All that a declared Host does in its first boot.
+    #[track_caller]
+    pub fn boot(&self, failed: &str) {
+        assert_eq!([self.fetch().status, self.for_check_in().report(failed).status], [200, 200]);
+    }
+
     #[track_caller]
     pub fn await_in_overlay(&self, path: &str, text: &str) {
         let says = |overlay: Response| overlay.status == 200 && overlay.file(path).as_deref() == Some(text);
@@ -163,8 +188,8 @@ pub fn read_response(stream: &mut impl Read, headless: bool) -> io::Result<Respo
     }
     let headers = head
         .lines()
-        .filter_map(|line| line.split_once(": "))
-        .map(|(name, value)| (name.to_lowercase(), value.to_owned()));
+        .filter_map(|line| line.split_once(':'))
+        .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()));
     let mut response = Response { status: head[9..12].parse().unwrap(), headers: headers.collect(), body: Vec::new() };
     match response.header("content-length").parse() {
         _ if headless => {}

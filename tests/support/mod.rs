@@ -53,3 +53,10 @@ pub fn free_port() -> u16 {
         || 10_000 + u16::try_from((std::process::id() % 24 * 500 + NEXT.fetch_add(1, Relaxed)) % 12_000).unwrap();
     std::iter::repeat_with(port).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
+
+/// Each block of shell commands on a page of the docs, from that heading on.
+pub fn documented(page: &str, heading: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(format!("{}/docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let section = text.split_once(heading).unwrap().1.split("\n## ").next().unwrap();
+    section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
+}

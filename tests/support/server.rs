@@ -82,3 +82,11 @@ impl DerefMut for Server {
         &mut self.process
     }
 }
+
+/// A running `fleet ui`, and the address that it printed.
+#[track_caller]
+pub fn start_page(site: &super::site::Site, flags: &str) -> (Process, String) {
+    let process = site.spawn(&mut site.command(&format!("fleet ui {flags}")));
+    let url = wait_for("the address", || Some(process.stdout().strip_suffix('\n')?.to_owned()));
+    (process, url)
+}

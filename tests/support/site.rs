@@ -114,6 +114,21 @@ impl Site {
         Pointer::parse(&self.run(&format!("pointer {words}")).ok())
     }
 
+    /// Each host as `NAME:STATE`, in the order of `fleet`.
+    #[track_caller]
+    pub fn states(&self, flags: &str) -> String {
+        let rows = self.run(&format!("fleet -o json {flags}")).json();
+        let state = |row: &Value| format!("{}:{}", row["name"].as_str().unwrap(), row["state"].as_str().unwrap());
+        Vec::from_iter(rows.as_array().unwrap().iter().map(state)).join(" ")
+    }
+
+    /// Runs a script with the binary on `PATH`. It must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let path = format!("{}:{}", BINARY.rsplit_once('/').unwrap().0, std::env::var("PATH").unwrap());
+        run(self.program("bash", "-e -o pipefail -c").arg(script).env("PATH", path).env("HOME", self.root())).ok()
+    }
+
     #[track_caller]
     pub fn status(&self) -> Value {
         self.run("status -o json").json()

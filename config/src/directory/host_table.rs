@@ -128,7 +128,7 @@ impl Header {
     }
 
     fn host(&self, file: &Arc<str>, Row { line, cells }: Row) -> Host {
-        let (mut name, mut spec) = (String::new(), HostSpec::default());
+        let (mut name, mut spec, mut is_unclear) = (String::new(), HostSpec::default(), false);
         let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
         for (column, cell) in self.columns.iter().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
             match column.as_str() {
@@ -140,10 +140,18 @@ impl Header {
                 "serial" => spec.serial = cell,
                 "disk" => spec.disk = cell,
                 "image" => spec.image = cell,
+                "checkin" | "check_in" => {
+                    spec.check_in = ["true", "yes", "1", "false", "no", "0"]
+                        .iter()
+                        .position(|it| cell.eq_ignore_ascii_case(it))
+                        .map(|it| it < 3);
+                    is_unclear = spec.check_in.is_none();
+                }
                 _ => drop(spec.vars.insert(column.clone(), cell)),
             }
         }
         let mut host = Host::of_row(file, line, name, spec);
+        host.findings.extend(is_unclear.then(|| host.error(Rule::HostField, "checkIn: it must be true or false")));
         if filled > self.columns.len() {
             let (columns, delimiter) = (self.columns.len(), char::from(self.delimiter));
             let cause = format!(

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::daemon::{self, Embedded};
-use super::{Additions, HostConfig};
+use super::{AddedFile, AddedUnit, Additions, HostConfig};
 use crate::finding::Finding;
 use crate::ignition::{self, Container, escape};
 use crate::render::{Rendered, kernel_arguments};
@@ -39,22 +39,14 @@ pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig,
     for (registry, pem) in &additions.registry_certs {
         files.push(file(&format!("/etc/docker/certs.d/{registry}/ca.crt"), pem.as_bytes(), PUBLIC));
     }
-    for added in &additions.files {
-        let file = files.push_mut(file(&added.path, &added.contents, added.mode));
-        if let Some(id) = added.owner {
-            (file["user"], file["group"]) = (json!({"id": id}), json!({"id": id}));
-        }
-    }
+    files.extend(additions.files.iter().map(added_file));
     if additions.daemon {
         let annotations = daemon::node_annotations(rendered, layered_image);
         files.push(file(daemon::NODE_ANNOTATIONS_PATH, annotations.as_bytes(), PUBLIC));
         // These two come last and empty: `HostConfig` fills them in for each spec.
         files.extend([file(daemon::CONTENT_PATH, b"", SECRET), file(daemon::ENCAPSULATED_PATH, b"", PUBLIC)]);
     }
-    add(&mut config, "storage", &["files", "directories", "links"], "path", files);
-    let units =
-        additions.units.iter().map(|unit| json!({"name": unit.name, "contents": unit.contents, "enabled": true}));
-    add(&mut config, "systemd", &["units"], "name", units.collect());
+    add_all(&mut config, files, &additions.units);
 
     refuse_collisions(&config, rendered)?;
     fill_secrets(&mut config, rendered, additions)?;
@@ -64,6 +56,7 @@ pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig,
 /// What one host merges over its pool's config. No file can inherit the pool's `compression`.
 pub fn compose_overlay(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
     let mut config = for_plain_host(rendered)?;
+    add_all(&mut config, additions.files.iter().map(added_file).collect(), &additions.units);
     state_compression(&mut config);
     fill_secrets(&mut config, rendered, additions)?;
     Ok(HostConfig::new(config, rendered, None))
@@ -101,6 +94,20 @@ fn contents(bytes: &[u8]) -> Value {
 
 fn file(path: &str, bytes: &[u8], mode: u32) -> Value {
     json!({"path": path, "contents": contents(bytes), "mode": mode, "overwrite": true})
+}
+
+fn added_file(added: &AddedFile) -> Value {
+    let mut file = file(&added.path, &added.contents, added.mode);
+    if let Some(id) = added.owner {
+        (file["user"], file["group"]) = (json!({"id": id}), json!({"id": id}));
+    }
+    file
+}
+
+fn add_all(config: &mut Value, files: Vec<Value>, units: &[AddedUnit]) {
+    add(config, "storage", &["files", "directories", "links"], "path", files);
+    let units = units.iter().map(|unit| json!({"name": unit.name, "contents": unit.contents, "enabled": true}));
+    add(config, "systemd", &["units"], "name", units.collect());
 }
 
 /// Appends to the first of the lists, and takes the entries with the same keys out of them all.

@@ -15,10 +15,18 @@ use crate::document::table::is_failed_formula;
 use crate::finding::{Finding, Severity, quoted_word, shortened};
 use crate::names::{HOST_API_VERSION, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
-use crate::schema::{At, Dialect, Problems, Shape, closest, decode, object, text, texts};
+use crate::schema::{At, Dialect, Problems, Shape, closest, decode, flag, object, text, texts};
 
-const SPEC: Shape =
-    &[text("disk"), text("image"), texts("macs"), text("pool"), text("serial"), text("uuid"), opaque("vars")];
+const SPEC: Shape = &[
+    flag("checkIn"),
+    text("disk"),
+    text("image"),
+    texts("macs"),
+    text("pool"),
+    text("serial"),
+    text("uuid"),
+    opaque("vars"),
+];
 const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), object("spec", SPEC), opaque("status")];
 /// What a template sees besides the variables.
 const BUILT_IN: [&str; 8] = ["name", "pool", "mac", "macs", "uuid", "serial", "disk", "image"];
@@ -40,6 +48,9 @@ pub struct HostSpec {
     pub disk: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub image: String,
+    /// Only `false` is kept, as the default is `true`.
+    #[serde(rename = "checkIn", skip_serializing_if = "Option::is_none")]
+    pub check_in: Option<bool>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, String>,
 }
@@ -218,6 +229,7 @@ fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
         let refuse = |cause| mistakes.push((field, Rule::HostField, String::from(cause)));
         (!text.is_empty()).then(|| parse(text.trim()).map_err(refuse).ok()).flatten()
     };
+    spec.check_in.take_if(|checks_in| *checks_in);
     let written = std::mem::take(&mut spec.macs);
     let mut seen = HashSet::new();
     spec.macs = written

@@ -8,7 +8,9 @@ use super::object::{opaque, stated_os};
 use super::selector::Selector;
 use crate::finding::{Finding, Severity};
 use crate::hazards::Os;
-use crate::names::{EXPECTS_ANNOTATION, FOLDER_ANNOTATION, NAME_RULE, PIN_ANNOTATION, is_valid_name};
+use crate::names::{
+    EXPECTS_ANNOTATION, FOLDER_ANNOTATION, NAME_RULE, PIN_ANNOTATION, ROLLBACK_ANNOTATION, is_valid_name,
+};
 use crate::schema::{At, Dialect, Key, Kind, Problems, Shape, decode, field, items, object, objects, text, texts};
 
 const SELECTOR: Shape = &[
@@ -72,9 +74,17 @@ impl Pool {
         }
     }
 
-    /// The render that it is pinned to.
+    /// The render that it is rolled back or pinned to.
     pub fn pin(&self) -> Option<&str> {
-        self.annotations.get(PIN_ANNOTATION).map(|name| name.trim()).filter(|name| !name.is_empty())
+        self.rollback().or_else(|| self.render_in(PIN_ANNOTATION))
+    }
+
+    pub fn rollback(&self) -> Option<&str> {
+        self.render_in(ROLLBACK_ANNOTATION)
+    }
+
+    fn render_in(&self, annotation: &str) -> Option<&str> {
+        self.annotations.get(annotation).map(|name| name.trim()).filter(|name| !name.is_empty())
     }
 
     /// The MachineConfigs without which it does not render.

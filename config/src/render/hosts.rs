@@ -145,12 +145,7 @@ impl<'a> Renderer<'a> {
             _ => Finding::error(host.map_or("", |host| &host.file), format!("Host {name}: {cause}")),
         };
         let rendered = self.finish(merged, &format!("overlay-{name}"), &refuse, None)?;
-        Ok(Overlay::new(
-            &rendered,
-            pool.map(str::to_owned),
-            host.map(|host| Declared { uid: host.uid.clone() }),
-            packer,
-        ))
+        Ok(Overlay::new(&rendered, pool.map(str::to_owned), host.map(|host| Declared::from(&**host)), packer))
     }
 
     /// Where its pool is not known, only those that it has over every pool.

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use super::packing::{PackedText, Packer};
 use super::{Origins, Rendered};
 use crate::finding::Finding;
+use crate::manifest::Host;
 use crate::secret::{self, SecretName, SecretValues};
 
 #[derive(Debug, thiserror::Error)]
@@ -32,11 +33,19 @@ struct Stored<Object, Sources> {
 }
 
 /// Marks an overlay as a declared Host's.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Declared {
     /// Only in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_check_in: bool,
+}
+
+impl From<&Host> for Declared {
+    fn from(host: &Host) -> Self {
+        Self { uid: host.uid.clone(), skips_check_in: host.spec.check_in == Some(false) }
+    }
 }
 
 /// One host's own config, which the host merges over its pool's. Clones share it.

@@ -192,6 +192,8 @@ fn start_handoff(server: &Server, flags: &HandoffFlags) -> Result<()> {
         revocations: server.revocations.clone(),
         store: server.store.clone(),
         recorder: server.recorder.clone(),
+        fleet: server.fleet.clone(),
+        state: server.state.clone(),
     };
     server.tasks.spawn("hand-off", handoff.run(kubeconfig, check));
     Ok(())

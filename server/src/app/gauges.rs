@@ -10,6 +10,7 @@ use strum::IntoEnumIterator;
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::status::StatusReporter;
+use crate::fleet::{self, Fleet, State, Today};
 use crate::handoff::ProblemKind;
 use crate::platform::health::Part;
 use crate::platform::lock;
@@ -19,6 +20,8 @@ use crate::publish::Catalog;
 pub struct Gauges {
     status: Arc<StatusReporter>,
     store: Arc<Store>,
+    fleet: Arc<Fleet>,
+    hosts: IntGaugeVec,
     dropped_log_lines: (ErrorCounter, IntCounter),
     rendered: IntGaugeVec,
     pool_held: IntGaugeVec,
@@ -40,6 +43,7 @@ impl Gauges {
         metrics: Metrics,
         status: Arc<StatusReporter>,
         store: Arc<Store>,
+        fleet: Arc<Fleet>,
         dropped_log_lines: ErrorCounter,
         payload_version: &str,
     ) -> Result<Self> {
@@ -56,6 +60,8 @@ impl Gauges {
         Ok(Self {
             status,
             store,
+            fleet,
+            hosts: metrics.gauges("mcs_hosts", "Hosts, as `fleet` lists them.", &["pool", "state"])?,
             dropped_log_lines: (dropped_log_lines, dropped),
             rendered: metrics.gauges(
                 "mcs_rendered_config_info",
@@ -96,6 +102,7 @@ impl Gauges {
     pub fn scrape(&self) -> Result<String> {
         let (metrics, readiness) = (lock(&self.metrics), &self.status.readiness);
         self.observe_catalog(&readiness.published.catalog());
+        self.observe_fleet(&Today::of_catalog(&readiness.published.catalog()));
         let credentials = readiness.keys.current();
         let newest_ca = credentials.keys.trusted().unwrap_or_default().iter().map(|ca| ca.not_after).max();
         for (certificate, expiry) in [("serving", credentials.certificate().map(|it| it.not_after)), ("ca", newest_ca)]
@@ -129,6 +136,18 @@ impl Gauges {
         let (served, held) = catalog.overlay_counts();
         for (state, count) in [("served", served), ("held", held)] {
             self.overlays.with_label_values(&[state]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    fn observe_fleet(&self, today: &Today) {
+        self.hosts.reset();
+        for pool in today.pools.keys() {
+            State::iter().for_each(|state| self.hosts.with_label_values(&[pool, &state.to_string()]).set(0));
+        }
+        let rows = fleet::rows(&self.fleet.lock().notes.hosts, today, jiff::Timestamp::now());
+        for row in rows {
+            let pool = row.pool.filter(|pool| row.declared || today.pools.contains_key(pool)).unwrap_or_default();
+            self.hosts.with_label_values(&[pool, row.state.to_string()]).inc();
         }
     }
 

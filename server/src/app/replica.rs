@@ -15,10 +15,11 @@ use url::Url;
 
 use super::server::Mode;
 use super::{Server, ServerFlags};
+use crate::fleet::share_with_replicas;
 use crate::http::{self, auxiliary, reply, text_reply};
-use crate::kubernetes::names::{self, APP, KUBELET_SIGNER, PKI_SECRET};
+use crate::kubernetes::names::{self, APP, FLEET_LABEL, KUBELET_SIGNER, PKI_SECRET};
 use crate::kubernetes::{Cluster, Inputs};
-use crate::operator::{self, Election, Goal, KeySecret, Reviewer, WebhookRegistration};
+use crate::operator::{self, Election, Goal, KeySecret, Reviewer, UserData, WebhookRegistration};
 use crate::pki::{KeySource, Placement};
 use crate::platform::UsageError;
 use crate::platform::health::Part;
@@ -206,6 +207,7 @@ fn start_operator(
 ) {
     let (tasks, health, cluster) = (server.tasks.clone(), server.health.clone(), cluster.clone());
     let (store, revocations) = (server.store.clone(), server.revocations.clone());
+    let (fleet, keys) = (server.fleet.clone(), server.keys.clone());
     let (inputs, revoked, join_account) =
         (source.inputs.clone(), source.revoked.clone(), flags.join_service_account.clone());
     let registration =
@@ -223,6 +225,12 @@ fn start_operator(
 
         tasks.spawn_graceful("leader election", election.run(tasks.stop.clone(), check("leader election")));
         tasks.spawn("rendering", operator::reconcile(cluster.clone(), goals, leader.clone(), check("rendering")));
+        let maps = cluster.own().watch_labelled_if_allowed(FLEET_LABEL, &tasks);
+        let sharing =
+            share_with_replicas(cluster.clone(), fleet.clone(), inputs.hosts, maps, check("sharing the fleet's state"));
+        tasks.spawn("sharing the fleet's state", sharing);
+        let user_data = UserData { cluster: cluster.clone(), keys, revocations: revocations.clone(), fleet };
+        tasks.spawn("user data", user_data.run(inputs.pools, leader.clone(), check("user data")));
         let restoring = operator::restore_revocations(
             cluster.clone(),
             revoked,

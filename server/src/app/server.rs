@@ -15,7 +15,7 @@ use super::gauges::Gauges;
 use super::ports::ConfigPorts;
 use super::status::StatusReporter;
 use super::{ServerFlags, admin, signals, storage};
-use crate::fleet::Recorder;
+use crate::fleet::{Fleet, Recorder};
 use crate::handoff::Progress;
 use crate::http::{self, AccessLog, ConfigServer, Readiness, Router};
 use crate::kubernetes::names;
@@ -58,6 +58,7 @@ pub struct Server {
     pub(super) store: Arc<Store>,
     pub(super) revocations: Arc<Revocations>,
     pub(super) recorder: Arc<Recorder>,
+    pub(super) fleet: Arc<Fleet>,
     pub(super) instance_id: HeaderValue,
     flags: ServerFlags,
     config_server: ConfigServer,
@@ -110,6 +111,7 @@ impl Server {
         )?;
         publisher.take_secrets_from(flags.secrets.open(own_keys).follow());
         let recorder = Arc::new(Recorder::new(store.clone(), &metrics, &health)?);
+        let fleet = Arc::new(Fleet::load(store.clone(), published.clone(), revocations.clone(), &health)?);
         let handoff = progress.clone();
         let readiness = Arc::new(Readiness {
             published: published.clone(),
@@ -127,7 +129,7 @@ impl Server {
             anonymous: flags.allow_anonymous.clone().unwrap_or_default(),
             proxies: flags.proxy_protocol.clone().unwrap_or_default(),
             instance_id: instance_id.clone(),
-            log: AccessLog::new(recorder.clone(), !mode.kind.renders_pools(), &metrics)?,
+            log: AccessLog::new(recorder.clone(), fleet.clone(), !mode.kind.renders_pools(), &metrics)?,
         };
         let config_server = ConfigServer::new(router, descriptors, &metrics)?;
         let status = Arc::new(StatusReporter {
@@ -138,7 +140,14 @@ impl Server {
             leadership: mode.leadership,
             health: health.clone(),
         });
-        let gauges = Gauges::new(metrics, status.clone(), store.clone(), dropped_log_lines, &flags.payload_version)?;
+        let gauges = Gauges::new(
+            metrics,
+            status.clone(),
+            store.clone(),
+            fleet.clone(),
+            dropped_log_lines,
+            &flags.payload_version,
+        )?;
 
         info!(
             version = env!("CARGO_PKG_VERSION"),
@@ -154,6 +163,7 @@ impl Server {
             keys: keys.clone(),
             revocations: revocations.clone(),
             recorder: recorder.clone(),
+            fleet: fleet.clone(),
             progress: progress.clone(),
         };
         tasks.spawn(
@@ -162,6 +172,8 @@ impl Server {
         );
         tasks.spawn("metrics", admin_listener.serve(gauges, readiness.clone(), tasks.clone()));
         tasks.spawn("fetch records", recorder.clone().run());
+        let saved = fleet.clone();
+        tasks.repeat("the fleet's state", POLL, move || saved.flush());
         let (reloaded, synced) = (keys.clone(), revocations.clone());
         tasks.repeat("keys", POLL, move || {
             synced.sync();
@@ -178,6 +190,7 @@ impl Server {
             store,
             revocations,
             recorder,
+            fleet,
             instance_id,
             flags: flags.clone(),
             config_server,
@@ -193,8 +206,11 @@ impl Server {
     pub async fn serve(self) -> Result<()> {
         let listening = self.health.check(Part::Jobs, "listening");
         self.ports.serve(&self.config_server, &self.readiness, &self.tasks.stop, listening).await?;
-        let recorder = self.recorder.clone();
-        tokio::task::spawn_blocking(move || recorder.flush()).await?;
+        tokio::task::block_in_place(|| {
+            self.recorder.flush();
+            self.fleet.flush();
+            self.revocations.sync();
+        });
         self.tasks.finish().await?;
         info!("stopped");
         Ok(())

@@ -1,6 +1,6 @@
 //! What `status` and `history` show of a server, running or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -53,6 +53,7 @@ pub struct PoolSummary {
     pub name: String,
     pub rendered: Option<String>,
     pub pinned: bool,
+    pub rolled_back: bool,
     /// What keeps its newest inputs out of service.
     pub errors: Vec<String>,
 }
@@ -70,7 +71,7 @@ pub struct HistoryEntry {
 impl PoolSummary {
     fn serving(name: &str, served: Option<&Served>) -> Self {
         let (rendered, pinned) = served.map(|served| (served.name.clone(), served.pinned)).unzip();
-        Self { name: name.to_owned(), rendered, pinned: pinned.unwrap_or(false), errors: Vec::new() }
+        Self { name: name.to_owned(), rendered, pinned: pinned.unwrap_or(false), ..Self::default() }
     }
 }
 
@@ -97,11 +98,33 @@ impl Status {
         })
     }
 
+    pub fn state_of(&self, pool: &PoolSummary) -> String {
+        let follows_source = self.source_stale_seconds.is_none()
+            && self.mode != "stopped"
+            && (self.mode != "cluster" || self.errors.is_empty());
+        match (&pool.rendered, pool.errors.is_empty()) {
+            (None, _) => "not rendered",
+            _ if pool.rolled_back => return format!("rolled back, until `rollback {} --undo`", pool.name),
+            (Some(_), false) => "held at its last good config",
+            (Some(_), true) if pool.pinned => "pinned",
+            (Some(_), true) if !follows_source => "last known",
+            (Some(_), true) => "current",
+        }
+        .to_owned()
+    }
+
+    /// Its own and its pools', each once.
+    pub fn all_findings(&self) -> Vec<String> {
+        let (own, mut seen) = (self.findings.iter().map(Finding::to_string), HashSet::new());
+        own.chain(self.pools.iter().flat_map(|pool| pool.errors.clone())).filter(|it| seen.insert(it.clone())).collect()
+    }
+
     pub(super) fn of_stopped(state: &StateDir, store: &Store, handoff: Option<Report>) -> Result<Self> {
         let (served, keys) = (store.served()?, KeyDir::of(state).in_use(None)?);
         let of_pool =
             |(path, served): (&String, _)| Some(PoolSummary::serving(Target::from_path(path)?.pool()?, Some(served)));
-        let pools = Vec::from_iter(served.iter().filter_map(of_pool));
+        let (mut pools, rollbacks) = (Vec::from_iter(served.iter().filter_map(of_pool)), store.rollbacks()?);
+        pools.iter_mut().for_each(|pool| pool.rolled_back = rollbacks.contains_key(&pool.name));
         Ok(Self {
             mode: "stopped".to_owned(),
             unable_to_serve: Some("no server is running; this is what the store holds".to_owned()),
@@ -150,6 +173,7 @@ impl StatusReporter {
             let status = pools.entry(pool).or_insert_with(|| PoolSummary::serving(pool, None));
             status.errors = findings.iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
         }
+        pools.values_mut().for_each(|pool| pool.rolled_back = catalog.rolled_back.contains(&pool.name));
         Ok(Status {
             mode: self.mode().to_owned(),
             leader: self.is_leader(),

@@ -97,7 +97,7 @@ pub fn all(
     let (mut tokens, mut pointers, now) = (BTreeMap::new(), BTreeMap::new(), clock::now());
     for (name, Wanted { pool, host }) in wanted(install, remarks)? {
         let own_life = install.flags.ttl.filter(|_| host.is_some() && pool == CONTROL_PLANE_POOL);
-        let declared = host.as_ref().and_then(|host| install.snapshot.host(host)).map(|_| Declared { uid: None });
+        let declared = host.as_ref().and_then(|host| install.snapshot.host(host)).map(|_| Declared::default());
         let new = Claims::new(keys, &pool, host.as_deref(), own_life)?.for_host(declared.as_ref(), &revoked);
         let is_alike = |old: &Token| Claims { id: new.id.clone(), expires: new.expires, ..old.claims.clone() } == new;
         let kept = earlier.remove(&name).filter(|kept| kept.life == own_life);

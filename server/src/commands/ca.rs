@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 
 use super::input::InputFlags;
+use super::offline::counted;
 use super::output;
 use crate::identity::Issued;
 use crate::pki::{KeyDir, Keys, Rotation};
@@ -57,7 +58,7 @@ pub async fn run(Command::Rotate { step, input }: Command) -> Result<()> {
     }
     match input.state() {
         Some(state) => output::text(outdated(state, &keys)?),
-        None => output::text("`probe POINTER` tries one, and `hosts` on each replica shows the tokens in use."),
+        None => output::text("`token list` shows when each was made and last used, and `probe POINTER` tries one."),
     }
 }
 
@@ -92,13 +93,21 @@ fn outdated(state: &StateDir, keys: &Keys) -> Result<String> {
     {
         by_token.insert(issued.claims.id.clone(), issued);
     }
-    let live = by_token.into_values().filter(|issued| issued.claims.expires.is_none_or(|expiry| expiry > now));
-    let rows = live.map(|Issued { claims, made, .. }| {
-        [claims.id, claims.pool.unwrap_or_default(), claims.host.unwrap_or_default(), clock::show(made)]
-    });
+    let mut live =
+        Vec::from_iter(by_token.into_values().filter(|it| it.claims.expires.is_none_or(|expiry| expiry > now)));
+    live.sort_by_key(|issued| std::cmp::Reverse(issued.made));
+    let Some(newest) = live.first().map(|issued| clock::show(issued.made)) else {
+        return Ok("None that was made here still works.".to_owned());
+    };
+    let whose = |Issued { claims, .. }: &Issued| {
+        format!("{} ({})", claims.id, claims.host.as_ref().or(claims.pool.as_ref()).map_or("", |it| it))
+    };
+    let names = Vec::from_iter(live.iter().map(whose));
     Ok(format!(
-        "These were made here. A running server rewrites those in {}, but not copies of them:\n{}",
+        "{} here, the last at {newest}: {}. `token list` has them all.\n\
+         Reissue one with `pointer POOL --from FILE` or `pointer --host NAME`. A running server rewrites those in {} itself.",
+        counted(live.len(), "pointer") + if live.len() == 1 { " was made" } else { " were made" },
+        mcs_config::listed(names.iter().map(String::as_str)),
         state.pointers().display(),
-        output::table(["TOKEN", "POOL", "HOST", "MADE"], rows)
     ))
 }

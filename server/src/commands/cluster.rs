@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use mcs_config::{Finding, Findings, HOST_LABEL, POOL_ANNOTATION, Purpose, Rendered, Target};
+use mcs_config::{Finding, Findings, HOST_LABEL, POOL_ANNOTATION, Purpose, ROLLBACK_ANNOTATION, Rendered, Target};
 
 use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
 use crate::kubernetes::names::APP;
 use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, FetchRecord, Manifest, unless_forbidden};
+use crate::kubernetes::{Cluster, FetchRecord, Manifest, published_at, unless_forbidden};
 use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
@@ -23,6 +23,7 @@ fn pool_status(pool: MachineConfigPool) -> PoolSummary {
         name: manifest.object.name_any(),
         rendered: rendered.map(str::to_owned),
         pinned: pin.is_some() && pin == rendered,
+        rolled_back: manifest.pool().is_some_and(|pool| pool.rollback().is_some()),
         errors: degraded.flat_map(|condition| condition.message.lines()).map(str::to_owned).collect(),
     }
 }
@@ -66,22 +67,35 @@ async fn findings_of_hosts(cluster: &Cluster) -> Result<Vec<Finding>> {
     Ok(mcs_config::distinct(renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten()))
 }
 
+/// Returns the one that it replaces.
+pub async fn set_rollback(cluster: &Cluster, name: &str, render: Option<&str>) -> Result<Option<String>> {
+    ensure!(
+        cluster.own::<Lease>().get(APP).await?.is_some(),
+        "no standalone replica has run in {}; beside OpenShift's operator, revert the MachineConfig instead",
+        cluster.namespace
+    );
+    let pools = cluster.objects::<MachineConfigPool>();
+    let mut pool = pools.get(name).await?.with_context(|| format!("the cluster has no pool {name}"))?;
+    pools.annotate(name, ROLLBACK_ANNOTATION, render).await?;
+    Ok(pool.annotations_mut().remove(ROLLBACK_ANNOTATION))
+}
+
 pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>> {
     let pool = pool(cluster, name).await?.with_context(|| format!("the cluster has no pool {name}"))?;
     let entry = |config: MachineConfig| {
         let served = pool.rendered == config.metadata.name;
         HistoryEntry {
             name: config.name_any(),
-            published: config.creation_timestamp().map(|time| time.0.to_string()).unwrap_or_default(),
+            published: published_at(&config).map(|time| clock::show(time.as_second())).unwrap_or_default(),
             last_fetched: FetchRecord::of(&config.metadata).time().map(clock::show),
             served,
             pinned: served && pool.pinned,
         }
     };
-    let mut history = Vec::from_iter(cluster.objects().list("").await?.into_iter().map(entry));
-    history.retain(|entry| mcs_config::pool_of_render(&entry.name) == Some(name));
-    history.sort_by(|a, b| (&b.published, b.served).cmp(&(&a.published, a.served)));
-    Ok(history)
+    let mut renders = cluster.objects::<MachineConfig>().list("").await?;
+    renders.retain(|config| mcs_config::pool_of_render(&config.name_any()) == Some(name));
+    renders.sort_by_cached_key(|config| std::cmp::Reverse(published_at(config)));
+    Ok(renders.into_iter().map(entry).collect())
 }
 
 /// Rendered anew where the inputs still give it, because only a fresh render knows which MachineConfig set what.

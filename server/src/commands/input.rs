@@ -1,6 +1,6 @@
 //! What a command acts on: a state directory or, with `--kubeconfig`, a cluster. It is chosen here and nowhere else.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
@@ -11,10 +11,12 @@ use super::{cluster, output};
 use crate::app::control::{Presence, Request, ask, is_running};
 use crate::app::status::{HistoryEntry, Status};
 use crate::assets::Installed;
+use crate::fleet::{self, TokenNote};
 use crate::handoff::{Phase, Report};
-use crate::identity::Issued;
-use crate::kubernetes::{Cluster, names, unless_forbidden};
+use crate::identity::{Claims, Issued};
+use crate::kubernetes::{Cluster, is_not_found, names, unless_forbidden};
 use crate::pki::{Certificate, KeyDir, Keys};
+use crate::platform::clock;
 use crate::platform::state_dir::{StateDir, StateFlag};
 
 #[derive(clap::Args)]
@@ -90,7 +92,7 @@ impl Input {
             Self::State(state) => Ok(match crate::assets::installed(state)? {
                 Some(Installed { mut targets, mut hosts }) => {
                     match hosts.remove(target.name()).filter(|_| target.pool().is_none()) {
-                        Some(pool) => Presence::Declared(pool, Declared { uid: None }),
+                        Some(pool) => Presence::Declared(pool, Declared::default()),
                         None => targets.remove(target).map_or(Presence::Absent, Presence::Present),
                     }
                 }
@@ -132,6 +134,51 @@ impl Input {
             records.iter().any(|record| record.token_id.as_deref() == Some(id))
         };
         Ok(Issued::all(changeable(state)?)?.iter().any(|issued| issued.claims.id == id) || is_recorded())
+    }
+
+    /// Returns the one that it replaces.
+    pub async fn set_rollback(&self, pool: &str, render: Option<&str>) -> Result<Option<String>> {
+        match self {
+            Self::Cluster(cluster) => cluster::set_rollback(cluster, pool, render).await,
+            Self::State(state) => {
+                ask(changeable(state)?, Request::Rollback(pool.to_owned(), render.map(str::to_owned)))
+            }
+        }
+    }
+
+    /// Those that were made here or have been used here, by id.
+    pub async fn tokens(&self) -> Result<BTreeMap<String, TokenNote>> {
+        let state = match self {
+            Self::Cluster(cluster) => return Ok(fleet::read_cluster(cluster, [].into_iter()).await?.tokens),
+            Self::State(state) => state,
+        };
+        let issued = Issued::all(state)?;
+        let mut notes: BTreeMap<_, TokenNote> = if issued.is_empty() || Store::exists(&state.store()) {
+            ask(state, Request::Tokens)?
+        } else {
+            BTreeMap::new()
+        };
+        for note in issued.into_iter().map(TokenNote::from) {
+            notes.entry(note.claims.id.clone()).or_insert_with(|| note.clone()).merge(&note);
+        }
+        Ok(notes)
+    }
+
+    /// So that `token list` and `ca rotate` know of it.
+    pub async fn note_token(&self, keys: &Keys, claims: &Claims) -> Result<()> {
+        match self {
+            Self::Cluster(cluster) => {
+                let note = TokenNote { claims: claims.clone(), made: Some(clock::now()), last_used: None };
+                // Beside OpenShift's operator there is no namespace of ours.
+                fleet::note_token(cluster, &note)
+                    .await
+                    .or_else(|error| if is_not_found(&error) { Ok(()) } else { Err(error) })
+            }
+            Self::State(state) if state.pointers().exists() => {
+                Issued::record(state, keys, claims).and_then(|()| state.leave_to_owner())
+            }
+            Self::State(_) => Ok(()),
+        }
     }
 
     pub async fn revoked(&self) -> Result<BTreeSet<String>> {

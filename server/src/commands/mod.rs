@@ -8,6 +8,7 @@ mod check;
 mod cluster;
 mod diff;
 mod explain;
+mod fleet;
 mod handoff;
 mod history;
 mod hosts;
@@ -20,6 +21,7 @@ mod probe;
 #[cfg(test)]
 mod reference;
 mod render;
+mod rollback;
 mod served;
 mod status;
 mod token;
@@ -66,13 +68,17 @@ enum Command {
     Assets(assets::Args),
     /// Show the pools, certificates and hand-off
     Status(status::Args),
+    /// List the machines: which are up, which are not, and why
+    Fleet(fleet::Args),
     /// List who fetched a config or was refused
     Hosts(hosts::Args),
     /// List a pool's stored renders
     History(history::Args),
+    /// Serve a pool an earlier render, until told otherwise
+    Rollback(rollback::Args),
     /// Fetch as a host would, and name the first thing that is wrong
     Probe(probe::Args),
-    /// Revoke a token, or replace the key that signs them
+    /// List or revoke tokens, or replace the key that signs them
     #[command(subcommand)]
     Token(token::Command),
     /// Replace the CA
@@ -110,6 +116,8 @@ impl Command {
             Self::Diff(args) => diff::run(args).await,
             Self::Assets(args) => assets::run(&args),
             Self::Status(args) => status::run(args).await,
+            Self::Fleet(args) => fleet::run(args).await,
+            Self::Rollback(args) => rollback::run(args).await,
             Self::Hosts(args) => hosts::run(&args),
             Self::History(args) => history::run(args).await,
             Self::Probe(args) => probe::run(args).await,

@@ -1,7 +1,7 @@
 //! Results on standard output, remarks on standard error. Text from manifests or clients cannot steer the terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use mcs_config::printable;
@@ -60,6 +60,39 @@ pub fn note(lines: impl Display) {
 pub fn printable_lines(text: &str) -> String {
     let keeping_tabs = |line: &str| Vec::from_iter(line.split('\t').map(printable)).join("\t");
     Vec::from_iter(text.split_terminator('\n').map(keeping_tabs)).join("\n")
+}
+
+/// A line for each value that there is.
+pub fn labelled<'a>(lines: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let line =
+        |(label, value): (&str, Option<String>)| Some(format!("{:12} {}\n", format!("{label}:"), printable(&value?)));
+    lines.into_iter().filter_map(line).collect()
+}
+
+/// For `--watch`: shows each frame that differs from the last.
+pub struct LiveView {
+    clears: bool,
+    shown: Option<String>,
+}
+
+impl LiveView {
+    pub fn new(output: &OutputFlag) -> Self {
+        Self { clears: io::stdout().is_terminal() && !output.is_json(), shown: None }
+    }
+
+    pub fn show(&mut self, frame: Result<String>) -> Result<()> {
+        const HOME_AND_CLEAR: &[u8] = b"\x1b[H\x1b[J";
+        let frame = match frame {
+            // The view outlasts a server's restart, but not a mistyped directory.
+            Err(error) if self.shown.is_some() => format!("error: {error:#}"),
+            other => other?,
+        };
+        if self.shown.as_ref() != Some(&frame) {
+            raw(if self.clears { HOME_AND_CLEAR } else { b"" })?;
+            text(self.shown.insert(frame))?;
+        }
+        Ok(())
+    }
 }
 
 /// Aligned columns, with a dash for an empty cell.

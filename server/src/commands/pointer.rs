@@ -9,7 +9,7 @@ use mcs_config::Target;
 use super::input::{Input, InputFlags, parse_name, reload_keys};
 use super::output;
 use crate::app::control::Presence;
-use crate::identity::{Claims, Issued, PointerFile, pointer};
+use crate::identity::{Claims, PointerFile, pointer};
 use crate::pki::{Address, KeyDir, Keys};
 use crate::platform::clock;
 use crate::platform::state_dir::StateDir;
@@ -32,6 +32,10 @@ pub struct Args {
     /// How long the token lasts, such as 2h or 30d [default: for ever; a day where it opens host files]
     #[arg(long, value_name = "DURATION", value_parser = clock::parse_duration)]
     ttl: Option<Duration>,
+
+    /// End the token at the check-in of its declared Host
+    #[arg(long, requires = "host")]
+    once: bool,
 
     /// Give this pointer, such as the OpenShift installer's, the token and the current CA, and keep the rest
     #[arg(long, value_name = "FILE")]
@@ -68,7 +72,11 @@ pub async fn run(args: Args) -> Result<()> {
     let mut claims = Claims::new(&keys, pool.name(), args.host.as_deref(), args.ttl)?;
     if args.host.is_some() {
         let declared = if let Presence::Declared(_, declared) = &presence { Some(declared) } else { None };
-        claims = claims.for_host(declared, &input.revoked().await?);
+        ensure!(
+            !args.once || declared.is_some_and(|declared| !declared.skips_check_in),
+            "--once needs a declared Host that checks in, as nothing else would end the token; give --ttl instead"
+        );
+        claims = Claims { once: args.once, ..claims.for_host(declared, &input.revoked().await?) };
     }
     let token = keys.token_keys()?.sign(&claims)?;
     let text = match existing {
@@ -81,10 +89,8 @@ pub async fn run(args: Args) -> Result<()> {
             pointer::build(&keys, &args.address(&keys)?, &routes, &token)?
         }
     };
-    if let Some(state) = input.state().filter(|state| state.pointers().exists())
-        && let Err(error) = Issued::record(state, &keys, &claims).and_then(|()| state.leave_to_owner())
-    {
-        output::note(format!("warning: {error:#}, so `ca rotate` will not list this pointer"));
+    if let Err(error) = input.note_token(&keys, &claims).await {
+        output::note(format!("warning: {error:#}, so `token list` and `ca rotate` will not know of this pointer"));
     }
     if args.from.is_none() && keys.trust()?.is_none() {
         output::note(
@@ -94,6 +100,11 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let expiry = claims.expires.map_or("does not expire".to_owned(), |time| format!("expires {}", clock::show(time)));
     let opens = if claims.opens_keys { " and opens the server's keys" } else { "" };
+    let expiry = if claims.once {
+        expiry.replace("does not expire", "has no expiry") + ", ends at its host's check-in"
+    } else {
+        expiry
+    };
     output::note(format!("token {} {expiry}{opens}", claims.id));
     output::raw((text + "\n").as_bytes())
 }

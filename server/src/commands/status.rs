@@ -1,21 +1,19 @@
 //! `status`: how a server is doing, once or as a live view.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use mcs_config::{listed, printable};
+use mcs_config::listed;
 use mcs_store::Record;
 
 use super::hosts;
 use super::input::{Input, InputFlags};
-use super::output::{self, OutputFlag};
+use super::output::{self, LiveView, OutputFlag};
 use crate::app::control::{Request, ask};
 use crate::app::status::Status;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const RECENT_HOSTS: usize = 12;
-const HOME_AND_CLEAR: &[u8] = b"\x1b[H\x1b[J";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,24 +30,13 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let input = args.input.open().await?;
-    let mut shown = None;
+    let mut view = LiveView::new(&args.output);
     loop {
         let status = input.status().await;
         if !args.watch {
             return args.output.show(&status?, as_text);
         }
-        let frame = match status.and_then(|status| frame(&input, &status, &args.output)) {
-            // The view outlasts a server's restart, but not a mistyped directory.
-            Err(error) if shown.is_some() => format!("error: {error:#}"),
-            other => other?,
-        };
-        if shown.as_ref() != Some(&frame) {
-            if std::io::stdout().is_terminal() && !args.output.is_json() {
-                output::raw(HOME_AND_CLEAR)?;
-            }
-            output::text(&frame)?;
-            shown = Some(frame);
-        }
+        view.show(status.and_then(|status| frame(&input, &status, &args.output)))?;
         tokio::time::sleep(REFRESH).await;
     }
 }
@@ -100,26 +87,11 @@ fn as_text(status: &Status) -> String {
         lines.push(("Hand-off", Some(format!("{}{waived}", report.phase))));
         lines.extend(report.problems.iter().map(|problem| ("  blocked by", Some(problem.message.clone()))));
     }
-    let line =
-        |(label, value): (&str, Option<String>)| Some(format!("{:13}{}\n", format!("{label}:"), printable(&value?)));
-    let head: String = lines.into_iter().filter_map(line).collect();
-    let follows_source = status.source_stale_seconds.is_none()
-        && status.mode != "stopped"
-        && (status.mode != "cluster" || status.errors.is_empty());
-    let rows = status.pools.iter().map(|pool| {
-        let state = match (&pool.rendered, pool.errors.is_empty()) {
-            (None, _) => "not rendered",
-            (Some(_), false) => "held at its last good config",
-            (Some(_), true) if pool.pinned => "pinned",
-            (Some(_), true) if !follows_source => "last known",
-            (Some(_), true) => "current",
-        };
-        [pool.name.clone(), pool.rendered.clone().unwrap_or_default(), state.to_owned()]
-    });
-    let mut seen = std::collections::HashSet::new();
-    let findings =
-        status.findings.iter().map(ToString::to_string).chain(status.pools.iter().flat_map(|pool| pool.errors.clone()));
-    let findings: String =
-        findings.filter(|finding| seen.insert(finding.clone())).map(|finding| format!("\n{finding}")).collect();
+    let head = output::labelled(lines);
+    let rows = status
+        .pools
+        .iter()
+        .map(|pool| [pool.name.clone(), pool.rendered.clone().unwrap_or_default(), status.state_of(pool)]);
+    let findings: String = status.all_findings().iter().map(|finding| format!("\n{finding}")).collect();
     format!("{head}\n{}{findings}", output::table(["POOL", "RENDERED", "STATE"], rows))
 }

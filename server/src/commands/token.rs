@@ -1,23 +1,39 @@
-//! `token revoke` and `token rotate-key`.
+//! `token list`, `token revoke` and `token rotate-key`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use mcs_config::Target;
+use serde::Serialize;
 
-use super::input::{Input, InputFlags};
-use super::output;
+use super::input::{Input, InputFlags, parse_name};
+use super::output::{self, OutputFlag};
+use crate::app::control::Presence;
+use crate::fleet::TokenNote;
 use crate::identity::{Claims, PointerFile, Reference, Token, has_valid_check_digits, is_token_id};
+use crate::pki::HostTokens;
 use crate::platform::{clock, files};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// List the tokens that were made or used here; the tokens themselves are never shown
+    List {
+        #[command(flatten)]
+        input: InputFlags,
+
+        #[command(flatten)]
+        output: OutputFlag,
+    },
     /// Refuse a token from now on
     Revoke {
         /// The id that `pointer` and `hosts` show, the token itself, or a pointer file
-        #[arg(value_name = "ID")]
-        token: String,
+        #[arg(value_name = "ID", required_unless_present = "host")]
+        token: Option<String>,
+        /// Revoke every token that has been made for this host
+        #[arg(long, value_name = "NAME", value_parser = parse_name, conflicts_with = "token")]
+        host: Option<String>,
         /// Revoke it even if nothing shows that it is a token of this server
         #[arg(long)]
         force: bool,
@@ -38,7 +54,16 @@ pub enum Command {
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Revoke { token, force, input } => {
+        Command::List { input, output } => {
+            let input = input.open().await?;
+            let revoked = input.revoked().await?;
+            let mut rows = Vec::from_iter(input.tokens().await?.into_values().map(|note| Listed::of(note, &revoked)));
+            rows.sort_by(|a, b| (&a.host, &a.pool, &a.made).cmp(&(&b.host, &b.pool, &b.made)));
+            output.show(rows.as_slice(), as_text)
+        }
+        Command::Revoke { host: Some(host), force, input, .. } => revoke_host(&host, force, &input.open().await?).await,
+        Command::Revoke { token, force, input, .. } => {
+            let token = token.unwrap_or_default();
             let (given, input, mut ids) = (tokens_in(token.trim())?, input.open().await?, BTreeSet::new());
             for text in &given {
                 ids.insert(if force { id_of(text) } else { checked_id(text, &input).await? });
@@ -69,6 +94,69 @@ pub async fn run(command: Command) -> Result<()> {
             })
         }
     }
+}
+
+#[derive(Serialize)]
+struct Listed {
+    id: String,
+    /// None for a token that follows its Host.
+    pool: Option<String>,
+    host: Option<String>,
+    made: Option<String>,
+    expires: Option<String>,
+    once: bool,
+    last_used: Option<String>,
+    revoked: bool,
+}
+
+impl Listed {
+    fn of(TokenNote { claims, made, last_used }: TokenNote, revoked: &BTreeSet<String>) -> Self {
+        let ([made, expires, last_used], revoked) =
+            ([made, claims.expires, last_used].map(|time| time.map(clock::show)), claims.is_revoked(revoked));
+        Self {
+            id: claims.id,
+            pool: claims.pool,
+            host: claims.host,
+            made,
+            expires,
+            once: claims.once,
+            last_used,
+            revoked,
+        }
+    }
+}
+
+fn as_text(rows: &[Listed]) -> String {
+    let cells = |row: &Listed| {
+        let or = |text: &Option<String>, otherwise: &str| text.as_deref().unwrap_or(otherwise).to_owned();
+        let (expires, revoked) =
+            (or(&row.expires, if row.once { "at check-in" } else { "never" }), if row.revoked { "yes" } else { "no" });
+        [
+            row.id.clone(),
+            or(&row.pool, "(its Host's)"),
+            or(&row.host, ""),
+            or(&row.made, ""),
+            expires,
+            or(&row.last_used, ""),
+            revoked.to_owned(),
+        ]
+    };
+    output::table(["ID", "POOL", "HOST", "MADE", "EXPIRES", "LAST USED", "REVOKED"], rows.iter().map(cells))
+}
+
+async fn revoke_host(name: &str, force: bool, input: &Input) -> Result<()> {
+    let presence = input.presence(&Target::Host(name.to_owned())).await?;
+    let is_known = matches!(presence, Presence::Declared(..) | Presence::Present(_));
+    ensure!(
+        force || is_known || input.tokens().await?.values().any(|note| note.claims.host.as_deref() == Some(name)),
+        "no host or token here has the name {name}; check it against `token list`, or give --force"
+    );
+    let (uid, revoked) = (
+        if let Presence::Declared(_, declared) = &presence { declared.uid.as_deref() } else { None },
+        input.revoked().await?,
+    );
+    input.revoke(&[None, uid].map(|uid| HostTokens { name, uid }.id_of_all(&revoked)).into()).await?;
+    output::text(format!("revoked every token of {name}; `pointer --host {name}` makes a new one"))
 }
 
 /// Each is a token or an id.

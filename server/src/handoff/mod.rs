@@ -18,12 +18,14 @@ use url::Url;
 pub use progress::{Phase, Problem, ProblemKind, Progress, Report};
 pub use verify::Verifier;
 
-use crate::fleet::Recorder;
-use crate::kubernetes::{Cluster, Servers, names, to_machine_config};
+use crate::fleet::{ClusterFleet, Fleet, Recorder};
+use crate::identity::Issued;
+use crate::kubernetes::{Cluster, Servers, is_forbidden, is_not_found, names, to_machine_config};
 use crate::pki::{Address, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::Check;
 use crate::platform::proxy::parse_https_url;
+use crate::platform::state_dir::StateDir;
 use crate::source::directory::read_snapshot;
 use phases::{Phases, Round};
 
@@ -65,6 +67,8 @@ pub struct Handoff {
     pub revocations: Arc<Revocations>,
     pub store: Arc<Store>,
     pub recorder: Arc<Recorder>,
+    pub fleet: Arc<Fleet>,
+    pub state: StateDir,
 }
 
 impl Handoff {
@@ -122,7 +126,7 @@ impl Handoff {
         // Read first, so that what is carried over has every fetch of a port that has closed.
         let is_closed = !self.progress.is_listening();
         match async { self.carry_over(&cluster?).await }.await {
-            Ok(()) => (if is_closed { Phase::Done } else { Phase::Closing }, Vec::new()),
+            Ok(is_whole) => (if is_closed && is_whole { Phase::Done } else { Phase::Closing }, Vec::new()),
             Err(error) => (Phase::Closing, vec![Problem::new(ProblemKind::Cluster, error)]),
         }
     }
@@ -155,8 +159,9 @@ impl Handoff {
         if is_port_awaited { Round::PortAwaited(problems) } else { Round::Verified(problems) }
     }
 
-    /// Gives the cluster every rendered config that a host has fetched, and every revocation.
-    async fn carry_over(&self, cluster: &Cluster) -> Result<()> {
+    /// Gives the cluster every rendered config that a host has fetched, every revocation, and the fleet's state. Returns
+    /// false if a replica was quicker to write some of that, so that it must be done again.
+    async fn carry_over(&self, cluster: &Cluster) -> Result<bool> {
         let is_pool = |path: &str| matches!(Target::from_path(path), Some(Target::Pool(_)));
         let (fetched, history) = block_in_place(|| {
             self.recorder.flush();
@@ -168,6 +173,14 @@ impl Handoff {
                 cluster.objects().create(&to_machine_config(&rendered, Some(time))).await?;
             }
         }
-        cluster.revoke(&self.revocations.all()).await
+        cluster.revoke(&self.revocations.all()).await?;
+        block_in_place(|| Issued::all(&self.state))?
+            .into_iter()
+            .for_each(|issued| self.fleet.lock().merge_token(&issued.into()));
+        // OpenShift's own servers have no namespace of ours, and would not read it.
+        let is_not_ours = |error: &_| is_not_found(error) || is_forbidden(error);
+        ClusterFleet::carry_over(cluster, &self.fleet)
+            .await
+            .or_else(|error| if is_not_ours(&error) { Ok(true) } else { Err(error) })
     }
 }

@@ -16,7 +16,7 @@ use crate::identity::{Claims, Reference, new_token_id};
 use crate::pki::{Address, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::protocol::{INSTANCE_HEADER, POOL_HEADER, REFUSAL_HEADER, Refusal, Route};
-use crate::publish::{CatalogEntry, Published};
+use crate::publish::{CatalogEntry, Published, overlay_body};
 
 const AT_ONCE: usize = 8;
 const TOKEN_LIFE: Duration = Duration::from_secs(24 * 3600);
@@ -146,10 +146,8 @@ impl Verifier {
             id: self.token_id.clone(),
             pool: Some(target.pool().or(overlay.and_then(|it| it.pool())).unwrap_or_default().to_owned()),
             host: target.pool().is_none().then(|| target.name().to_owned()),
-            generation: 0,
-            uid: None,
             expires: Some(clock::after(clock::plausible(clock::now()), TOKEN_LIFE)),
-            opens_keys: false,
+            ..Claims::default()
         };
         let claims = claims.for_host(overlay.and_then(|it| it.declared()), &self.revocations.all());
         let token = self.keys.current().keys.token_keys()?.sign(&claims)?;
@@ -186,14 +184,18 @@ fn differences(entry: &CatalogEntry, fetched: &Fetched) -> String {
     }
     let spec = Some(Spec::V3_6);
     let sent = entry.ready.pool_body(None, spec, false);
-    let sent = sent.or_else(|| Some(entry.overlay_body(&entry.candidate.render.rendered().ok()?, spec, false)));
+    let sent = sent.or_else(|| {
+        Some(overlay_body(&entry.candidate.render.rendered().ok()?, &entry.candidate.additions, spec, false))
+    });
     let ours = sent.and_then(|(_, body)| body.ok()).map(|body| body.to_vec()).unwrap_or_default();
     let (Ok(ours), Ok(theirs)) =
         (Comparable::from_ignition("ours", &ours), Comparable::from_ignition("theirs", &fetched.body))
     else {
         return "its config is not valid Ignition".to_owned();
     };
-    let found = mcs_config::diff(&ours, &theirs, false);
+    let mut found = mcs_config::diff(&ours, &theirs, false);
+    // It is added as a host asks, and is no part of the render.
+    found.retain(|difference| !difference.name.contains("machine-config-server-check-in"));
     let shown: Vec<_> = found
         .iter()
         .take(ENTRIES_SHOWN)

@@ -15,6 +15,7 @@ pub enum Wanted {
 
 pub fn grant(claims: &Claims, wanted: &Wanted, catalog: &Catalog) -> Result<Target, Refusal> {
     match wanted {
+        _ if claims.is_for_check_in => Err(Refusal::WrongUse),
         Wanted::Target(Target::Host(host)) | Wanted::PoolOf(host) if claims.host.as_ref() != Some(host) => {
             Err(Refusal::WrongHost)
         }

@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mcs_config::{Spec, Target};
+use mcs_config::{Spec, Target, printable};
 use mcs_store::{Authentication, Record};
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec};
 use strum::IntoEnumIterator;
 use tracing::{info, warn};
 
 use super::response::Refused;
-use crate::fleet::Recorder;
+use crate::fleet::{Event, Fleet, Recorder, What};
 use crate::identity::Claims;
 use crate::platform::metrics::Metrics;
 use crate::platform::{clock, lock};
@@ -38,17 +38,45 @@ pub(super) struct Exchange<'a> {
     pub spec: Option<Spec>,
     /// The config, and the bytes of its body.
     pub sent: Option<(Arc<Ready>, u64)>,
+    /// The host's, if that is known.
+    pub pool: Option<String>,
+    /// Whether what was sent has the check-in.
+    pub has_check_in: bool,
+    /// What a check-in said.
+    pub report: Option<What>,
 }
 
 impl Exchange<'_> {
     pub fn with(peer: SocketAddr) -> Self {
-        Self { peer, agent: None, target: None, is_known: false, claims: None, spec: None, sent: None }
+        let (agent, target, claims, spec, sent, pool, report) = Default::default();
+        Self { peer, agent, target, is_known: false, claims, spec, sent, pool, has_check_in: false, report }
+    }
+
+    /// What it adds to a host's timeline. A request for nothing of ours is no host's.
+    fn event(&mut self, outcome: Outcome, reason: Option<&str>) -> Option<Event> {
+        use HandshakeFault::{Clock, UnknownCa, WrongName};
+        let refused = || Some(What::Refused { reason: printable(reason?).into(), is_stranger: self.claims.is_none() });
+        let what = match (outcome, &self.target, self.sent.as_ref().map(|(ready, _)| ready.served.name.clone())) {
+            (Outcome::CheckedIn, ..) => self.report.take()?,
+            (Outcome::Refused(_), Some(_), _) | (Outcome::HandshakeFailed(Clock | UnknownCa | WrongName), ..) => {
+                refused()?
+            }
+            (Outcome::Served, Some(Target::Host(_)), Some(rendered)) => {
+                What::FetchedOverlay { rendered, has_check_in: self.has_check_in }
+            }
+            (Outcome::Served, _, Some(rendered)) => What::FetchedPool {
+                rendered,
+                has_more: self.claims.as_ref().is_some_and(|claims| claims.pool.is_none()),
+            },
+            _ => return None,
+        };
+        Some(Event::now(self.peer.ip(), self.pool.take(), what))
     }
 
     /// Cut short, since a client may put anything there, its token too.
     fn printable_agent(&self) -> Option<String> {
         let text = String::from_utf8_lossy(self.agent.map(|bytes| bytes.get(..MAX_AGENT_BYTES).unwrap_or(bytes))?);
-        Some(mcs_config::printable(&text).into_owned())
+        Some(printable(&text).into_owned())
     }
 
     fn into_record(self, outcome: Outcome, reason: Option<&str>) -> Record {
@@ -79,6 +107,7 @@ impl Exchange<'_> {
 
 pub struct AccessLog {
     recorder: Arc<Recorder>,
+    fleet: Arc<Fleet>,
     /// Whether the server stands in for OpenShift's.
     is_drop_in: bool,
     /// For each outcome: when its window began, and how many came in it.
@@ -90,7 +119,7 @@ pub struct AccessLog {
 }
 
 impl AccessLog {
-    pub fn new(recorder: Arc<Recorder>, is_drop_in: bool, metrics: &Metrics) -> Result<Self> {
+    pub fn new(recorder: Arc<Recorder>, fleet: Arc<Fleet>, is_drop_in: bool, metrics: &Metrics) -> Result<Self> {
         let durations =
             HistogramOpts::new("mcs_request_duration_seconds", "From a request's headers to its body's hand-over.")
                 .buckets(vec![0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0]);
@@ -99,6 +128,7 @@ impl AccessLog {
         HandshakeFault::iter().for_each(|fault| drop(handshake_failures.with_label_values(&[<&str>::from(fault)])));
         Ok(Self {
             recorder,
+            fleet,
             is_drop_in,
             windows: Mutex::default(),
             requests: metrics.counters(
@@ -126,18 +156,29 @@ impl AccessLog {
         }
     }
 
-    pub(super) fn request(&self, exchange: Exchange, refused: Option<&Refused>) {
+    pub(super) fn request(&self, mut exchange: Exchange, refused: Option<&Refused>) {
         let (ready, bytes) = exchange.sent.clone().unzip();
         let outcome = match refused {
             _ if exchange.agent.is_some_and(|agent| agent.starts_with(PROBE_AGENT.as_bytes())) => Outcome::Probe,
             Some(refused) => Outcome::Refused(refused.refusal),
+            None if exchange.report.is_some() => Outcome::CheckedIn,
             None if bytes == Some(0) => Outcome::Head,
             None => Outcome::Served,
         };
         let pool = exchange.target.as_ref().filter(|_| exchange.is_known).and_then(Target::pool).unwrap_or("");
         self.requests.with_label_values(&[pool, exchange.spec.map_or("", Spec::as_str), outcome.name()]).inc();
         self.response_bytes.inc_by(bytes.unwrap_or(0));
+        if let Some(event) = exchange.event(outcome, refused.map(Refused::reason)) {
+            if event.is_check_in() {
+                let host = exchange.claims.as_ref().and_then(|claims| claims.host.as_deref());
+                info!(peer = %event.address, host, "{}", event.describe());
+            }
+            self.fleet.note(exchange.claims.as_ref(), event);
+        }
         let record = exchange.into_record(outcome, refused.map(Refused::reason));
+        if refused.is_none() && ready.is_none() {
+            return self.recorder.add(record);
+        }
         let Some(ready) = ready else {
             return self.refusal(outcome, refused.map(|refused| refused.refusal.status().as_u16()), record);
         };
@@ -162,7 +203,9 @@ impl AccessLog {
     pub(super) fn failed_handshake(&self, peer: SocketAddr, fault: HandshakeFault, reason: &str) {
         let outcome = Outcome::HandshakeFailed(fault);
         self.handshake_failures.with_label_values(&[outcome.name()]).inc();
-        self.refusal(outcome, None, Exchange::with(peer).into_record(outcome, Some(reason)));
+        let mut exchange = Exchange::with(peer);
+        exchange.event(outcome, Some(reason)).into_iter().for_each(|event| self.fleet.note(None, event));
+        self.refusal(outcome, None, exchange.into_record(outcome, Some(reason)));
     }
 
     fn refusal(&self, outcome: Outcome, status: Option<u16>, record: Record) {
@@ -177,7 +220,7 @@ impl AccessLog {
                 host = record.host,
                 similar_unlogged = (skipped > 0).then_some(skipped),
                 "refused: {}",
-                mcs_config::printable(record.reason.as_deref().unwrap_or_default())
+                printable(record.reason.as_deref().unwrap_or_default())
             );
         }
         self.recorder.add(record);

@@ -4,23 +4,24 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hyper::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONNECTION, HeaderValue, USER_AGENT};
+use hyper::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONNECTION, HOST, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, StatusCode};
 use mcs_config::{Accepted, Spec, Target};
 
 use super::access::{self, Wanted};
 use super::access_log::Exchange;
 use super::limiter::Permit;
-use super::response::{Refused, Reply, probe_reply, reply_shared};
+use super::response::{Refused, Reply, probe_reply, reply_shared, text_reply};
 use super::{AccessLog, Networks, Readiness};
+use crate::fleet::check_in;
 use crate::identity::Token;
-use crate::pki::{KeyManager, Keys, Revocations};
+use crate::pki::{Address, KeyManager, Keys, Revocations};
 use crate::platform::clock;
 use crate::protocol::{
     INSTANCE_HEADER, POOL_HEADER, RENDERED_HEADER, Refusal, Route, SPEC_HEADER, TOKEN_EXPIRES_HEADER,
 };
 use crate::publish::host_files::HostFiles;
-use crate::publish::{CatalogEntry, Published, Sent};
+use crate::publish::{CatalogEntry, Published, Sent, overlay_body};
 
 /// Making the bytes of a larger one would keep other hosts waiting.
 const QUICK_OVERLAY_BYTES: usize = 64 << 10;
@@ -43,8 +44,11 @@ impl Router {
     pub(super) fn answer<B>(&self, permit: &Permit, request: &Request<B>) -> Reply {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let mut response = match Route::parse(request.uri().path()) {
+            Some(Route::CheckIn(host)) if request.method() == Method::POST => {
+                self.logged(permit, request, |exchange| self.check_in(request, host, exchange))
+            }
             _ if !is_read => self.logged(permit, request, |_| Err(Refusal::BadMethod.into())),
-            None => self.logged(permit, request, |_| Err(Refusal::BadPath.into())),
+            None | Some(Route::CheckIn(_)) => self.logged(permit, request, |_| Err(Refusal::BadPath.into())),
             Some(Route::Health) => probe_reply(self.readiness.unhealthy()),
             Some(Route::Config(target)) => {
                 self.logged(permit, request, |exchange| self.config(permit, request, &Wanted::Target(target), exchange))
@@ -94,6 +98,10 @@ impl Router {
             (_, Wanted::PoolOf(host)) => Target::Host(host.clone()),
         };
         (exchange.is_known, exchange.target) = (catalog.knows(&target), Some(target.clone()));
+        exchange.pool = match (&exchange.claims, target.pool()) {
+            (_, Some(pool)) if exchange.is_known => Some(pool.to_owned()),
+            (claims, _) => claims.as_ref().and_then(|claims| access::pool_of(claims, &catalog).ok()).map(str::to_owned),
+        };
         let entry = catalog.entries.get(&target).filter(|_| self.published.filter.admits(&target));
         let is_open = target.pool().is_some() && self.allows_anonymous(permit);
         let token = match granted {
@@ -119,8 +127,16 @@ impl Router {
         let (spec, payload) = match (entry.candidate.render.overlay(), &token) {
             (Some(overlay), Some(token)) => {
                 let pool = access::pool_of(&token.claims, &catalog)?;
-                let make =
-                    || Ok(entry.overlay_body(&access::fitting_overlay(&catalog, entry, pool)?, exchange.spec, gzip));
+                exchange.has_check_in = overlay.declared().is_some_and(|declared| !declared.skips_check_in);
+                let with_check_in = exchange.has_check_in.then(|| {
+                    let address = address_used(permit, request, &credentials.keys)?;
+                    check_in::add_to(&entry.candidate.additions, &credentials.keys, &address, &token.claims)
+                });
+                let with_check_in = with_check_in.transpose().map_err(|_| Refusal::NoKeys)?;
+                let additions = with_check_in.as_ref().unwrap_or(&entry.candidate.additions);
+                let make = || {
+                    Ok(overlay_body(&access::fitting_overlay(&catalog, entry, pool)?, additions, exchange.spec, gzip))
+                };
                 let made: Result<Sent, Refused> = if overlay.stored_bytes() > QUICK_OVERLAY_BYTES {
                     tokio::task::block_in_place(make)
                 } else {
@@ -155,9 +171,32 @@ impl Router {
         Ok(response)
     }
 
+    fn check_in<B>(&self, request: &Request<B>, host: String, exchange: &mut Exchange) -> Result<Reply, Refused> {
+        let (credentials, catalog, now) = (self.keys.current(), self.published.catalog(), clock::now());
+        let token = verify_token(request, &credentials.keys, now)?;
+        let claims = exchange.claims.insert(token.claims.clone());
+        token.check(&self.revocations.all(), now)?;
+        if !claims.is_for_check_in || claims.host != Some(host) {
+            return Err(if claims.is_for_check_in { Refusal::WrongHost } else { Refusal::WrongUse }.into());
+        }
+        exchange.pool = Some(access::pool_of(claims, &catalog)?.to_owned());
+        exchange.report = Some(check_in::report_in(request.uri().query().unwrap_or_default(), claims));
+        Ok(text_reply(StatusCode::OK, "noted"))
+    }
+
     fn allows_anonymous(&self, permit: &Permit) -> bool {
         if permit.hides_source { self.anonymous.has_everyone() } else { self.anonymous.contains(permit.peer.ip()) }
     }
+}
+
+/// Where the host found us, which behind a load balancer only it knows.
+fn address_used<B>(permit: &Permit, request: &Request<B>, keys: &Keys) -> anyhow::Result<Address> {
+    let advertised = keys.pointer_address()?;
+    let used = request.headers().get(HOST).and_then(|host| host.to_str().ok()?.parse::<Address>().ok());
+    Ok(match used.filter(|_| !permit.is_plain) {
+        Some(used) if used.port.is_some() || used.host != advertised.host => used,
+        _ => advertised,
+    })
 }
 
 fn verify_token<B>(request: &Request<B>, keys: &Keys, now: i64) -> Result<Token, Refusal> {

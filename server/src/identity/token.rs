@@ -17,7 +17,7 @@ const ID_CHECK_BYTES: usize = 2;
 /// A token that opens the signing keys should not outlive the install.
 const HOST_FILES_LIFE: Duration = Duration::from_hours(24);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Claims {
     #[serde(rename = "jti")]
     pub id: String,
@@ -36,6 +36,12 @@ pub struct Claims {
     /// Whether its host receives the server's keys, under `--pki host-files`.
     #[serde(rename = "keys", default, skip_serializing_if = "std::ops::Not::not")]
     pub opens_keys: bool,
+    /// Whether it ends at its host's check-in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub once: bool,
+    /// Whether it is good for the check-in, and then for nothing else.
+    #[serde(rename = "checkIn", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_check_in: bool,
 }
 
 impl Claims {
@@ -43,7 +49,7 @@ impl Claims {
         let opens_keys = keys.host_files && host.is_some() && pool == CONTROL_PLANE_POOL;
         let expires = life.or(opens_keys.then_some(HOST_FILES_LIFE)).map(|life| clock::after(clock::now(), life));
         let (pool, host) = (Some(pool.to_owned()), host.map(str::to_owned));
-        Ok(Self { id: new_token_id()?, pool, host, generation: 0, uid: None, expires, opens_keys })
+        Ok(Self { id: new_token_id()?, pool, host, expires, opens_keys, ..Self::default() })
     }
 
     /// Makes a host's token one of its present generation, and a declared Host's follow that Host.
@@ -52,6 +58,11 @@ impl Claims {
             (self.pool, self.uid) = (None, declared.uid.clone());
         }
         Self { generation: self.host_tokens().map_or(0, |tokens| tokens.generation(revoked)), ..self }
+    }
+
+    /// It is revoked with this one. It does not expire, as a boot may end after a short token does.
+    pub fn for_check_in(&self) -> Self {
+        Self { pool: None, expires: None, opens_keys: false, is_for_check_in: true, ..self.clone() }
     }
 
     fn host_tokens(&self) -> Option<HostTokens<'_>> {

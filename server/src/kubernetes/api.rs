@@ -54,7 +54,7 @@ pub(super) fn is_denied(error: &anyhow::Error) -> bool {
     is_forbidden(error) || has_code(error, UNAUTHORIZED)
 }
 
-pub(super) fn is_not_found(error: &anyhow::Error) -> bool {
+pub fn is_not_found(error: &anyhow::Error) -> bool {
     has_code(error, NOT_FOUND)
 }
 
@@ -159,11 +159,17 @@ impl<K: Kind> Objects<K> {
             .await
     }
 
-    /// The same for a subresource, such as `status`. Returns whether it was written.
+    /// `None` removes it.
+    pub async fn annotate(&self, name: &str, annotation: &str, value: Option<&str>) -> Result<()> {
+        let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {annotation: value}}}));
+        self.call("patch", name, &[], self.api.patch(name, &PatchParams::default(), &patch)).await.map(drop)
+    }
+
+    /// As [`Self::patch`], for a subresource, such as `status`. Returns whether it was written.
     pub async fn patch_subresource(&self, subresource: &str, fields: &K) -> Result<bool> {
         let (name, options, patch) = (fields.name_any(), PatchParams::default(), Patch::Merge(fields));
         let patching = self.api.patch_subresource(subresource, &name, &options, &patch);
-        Ok(self.call(&format!("set the {subresource} of"), &name, &[CONFLICT], patching).await?.is_some())
+        Ok(self.call(&format!("set the {subresource} of"), &name, &[CONFLICT, NOT_FOUND], patching).await?.is_some())
     }
 
     /// Creates the object, or merges its fields into the one that is there.

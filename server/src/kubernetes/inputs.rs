@@ -10,7 +10,7 @@ use mcs_config::{HOST_LABEL, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
 use serde_json::json;
 
 use super::api::{Kind, unless_forbidden};
-use super::rendered::FETCHED_ANNOTATION;
+use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::{ControllerConfig, Host, MachineConfig, MachineConfigPool};
 use super::{Cluster, Watch, Watched};
 use crate::platform::tasks::Tasks;
@@ -41,11 +41,9 @@ impl<K: Kind<DynamicType = ()>> Manifest<K> {
             // A render names its pool as its owner, and a token its Host.
             let uid = object.uid().filter(|_| matches!(&*K::kind(&()), "MachineConfigPool" | "Host"));
             *object.meta_mut() = ObjectMeta { uid, ..metadata };
-            object
-                .meta_mut()
-                .annotations
-                .iter_mut()
-                .for_each(|annotations| drop(annotations.remove(FETCHED_ANNOTATION)));
+            object.meta_mut().annotations.iter_mut().for_each(|annotations| {
+                annotations.retain(|key, _| ![FETCHED_ANNOTATION, PUBLISHED_ANNOTATION].contains(&&**key))
+            });
             let mut snapshot = Snapshot::default();
             snapshot.add_object(&self.place(), json!(object));
             snapshot

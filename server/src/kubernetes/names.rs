@@ -25,3 +25,12 @@ pub const KUBELET_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 pub fn webhook_host(namespace: &str) -> String {
     format!("{WEBHOOK_SERVICE}.{namespace}.svc")
 }
+
+/// On the ConfigMaps that hold what is known of tokens, and of hosts that are not declared.
+pub const FLEET_LABEL: &str = "machine-config-server/fleet";
+/// Each holds at most 1 MiB.
+pub const FLEET_MAPS: usize = 32;
+
+pub fn fleet_map(number: usize) -> String {
+    format!("{APP}-fleet-{number}")
+}

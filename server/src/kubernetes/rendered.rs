@@ -12,7 +12,9 @@ use crate::platform::clock;
 
 /// When a host last fetched it, or `never`. Only the configs that we created have it, and only those are pruned.
 pub(super) const FETCHED_ANNOTATION: &str = "machine-config-server/fetched";
-/// The annotation is kept this exact, so that many boots are few writes.
+/// When a pool last moved on to it. Its creation is exact only to the second, and a pool may come back to it.
+pub(super) const PUBLISHED_ANNOTATION: &str = "machine-config-server/published";
+/// A fetch is noted this exact, so that many boots are few writes.
 const FETCH_PRECISION_SECS: i64 = 3600;
 
 /// What a render's annotation says.
@@ -53,7 +55,18 @@ fn with_fetch(mut config: MachineConfig, fetched: Option<i64>) -> MachineConfig 
     config
 }
 
+pub fn published_at(config: &MachineConfig) -> Option<jiff::Timestamp> {
+    let noted = config.annotations().get(PUBLISHED_ANNOTATION).and_then(|text| text.parse().ok());
+    noted.or_else(|| config.creation_timestamp().map(|time| time.0))
+}
+
 impl Cluster {
+    pub async fn note_publication(&self, name: &str) -> Result<()> {
+        self.objects::<MachineConfig>()
+            .annotate(name, PUBLISHED_ANNOTATION, Some(&jiff::Timestamp::now().to_string()))
+            .await
+    }
+
     /// Returns whether the cluster has the config.
     pub async fn note_fetch(&self, name: &str, time: i64) -> Result<bool> {
         let configs = self.objects::<MachineConfig>();

@@ -77,7 +77,7 @@ custom_resource!(
     "machine-config-server.internal/v1",
     ClusterResourceScope,
     Value,
-    Unread
+    HostStatus
 );
 custom_resource!(
     Route,
@@ -138,6 +138,18 @@ pub struct PoolStatus {
     pub observed_generation: Option<i64>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     pub updated_machine_count: Option<u64>,
+}
+
+/// The other fields follow from the events. An empty one is written too, as a patch would otherwise keep the old.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostStatus {
+    pub state: String,
+    pub since: String,
+    pub address: String,
+    pub rendered: String,
+    pub reason: String,
+    pub events: Vec<Value>,
 }
 
 /// A rendered MachineConfig, and those that it was made from.

@@ -7,6 +7,7 @@ mod openshift;
 mod pools;
 mod prune;
 mod secret;
+mod user_data;
 mod webhook;
 
 use std::collections::BTreeSet;
@@ -23,6 +24,7 @@ pub use node_requests::approve_new_nodes;
 pub use openshift::{rule_out_operator, watch_for_operator};
 pub use prune::note_fetches;
 pub use secret::KeySecret;
+pub use user_data::UserData;
 pub use webhook::{WebhookRegistration, webhook_host};
 
 use crate::kubernetes::{Cluster, Inputs, Watch, revoked_in};

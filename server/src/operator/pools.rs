@@ -24,7 +24,7 @@ pub async fn reconcile(cluster: &Cluster, Goal { inputs, desired }: &Goal) -> Re
         let written = match desired.get(name) {
             Some(Ok(rendered)) => {
                 let is_pinned = manifest.pool().is_some_and(|pool| pool.pin().is_some());
-                match if is_pinned { Ok(()) } else { ensure_rendered(cluster, inputs, rendered).await } {
+                match if is_pinned { Ok(()) } else { publish(cluster, inputs, pool, rendered).await } {
                     Ok(()) => point_at(cluster, pool, rendered, !inputs.controllers.is_empty()).await,
                     Err(error) => degrade(cluster, pool, format!("{error:#}")).await,
                 }
@@ -41,6 +41,12 @@ pub fn describe(findings: &[Finding]) -> String {
     let errors: Vec<_> = findings.iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
     let more = errors.len().checked_sub(ERRORS_SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     Vec::from_iter(errors.into_iter().take(ERRORS_SHOWN).chain(more)).join("\n")
+}
+
+async fn publish(cluster: &Cluster, inputs: &Inputs, pool: &MachineConfigPool, rendered: &Rendered) -> Result<()> {
+    ensure_rendered(cluster, inputs, rendered).await?;
+    let is_named = pool.spec.configuration.as_ref().is_some_and(|named| named.name == rendered.name());
+    if is_named { Ok(()) } else { cluster.note_publication(rendered.name()).await }
 }
 
 async fn ensure_rendered(cluster: &Cluster, inputs: &Inputs, ours: &Rendered) -> Result<()> {

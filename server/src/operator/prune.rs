@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use mcs_store::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Store};
 
 use crate::kubernetes::resources::MachineConfig;
-use crate::kubernetes::{Cluster, FetchRecord, Inputs, Manifest, Watch};
+use crate::kubernetes::{Cluster, FetchRecord, Inputs, Manifest, Watch, published_at};
 use crate::platform::clock;
 use crate::platform::health::Check;
 
@@ -56,7 +56,7 @@ fn surplus(inputs: &Inputs, now: i64) -> Vec<&MachineConfig> {
         }
     }
     let older = by_pool.into_values().flat_map(|mut renders| {
-        renders.sort_by_key(|render| render.creation_timestamp());
+        renders.sort_by_cached_key(|render| published_at(render));
         renders.into_iter().rev().skip(KEPT_RENDERS)
     });
     let in_use = inputs.renders_in_use();

@@ -28,6 +28,11 @@ impl HostTokens<'_> {
         (0..u32::MAX).find(|generation| !revoked.contains(&self.id(&generation.to_string()))).unwrap_or(u32::MAX)
     }
 
+    /// The id that ends all that have been made so far.
+    pub fn id_of_all(self, revoked: &BTreeSet<String>) -> String {
+        self.id(&self.generation(revoked).to_string())
+    }
+
     pub fn is_revoked(self, generation: u32, revoked: &BTreeSet<String>) -> bool {
         !revoked.is_empty()
             && self.deletion_id().into_iter().chain([self.id(&generation.to_string())]).any(|id| revoked.contains(&id))
@@ -39,7 +44,7 @@ impl HostTokens<'_> {
         let by_name = Self { uid: None, ..self };
         match self.deletion_id() {
             Some(id) if revoked.contains(&id) => Vec::new(),
-            own => own.into_iter().chain([by_name.id(&by_name.generation(revoked).to_string())]).collect(),
+            own => own.into_iter().chain([by_name.id_of_all(revoked)]).collect(),
         }
     }
 }

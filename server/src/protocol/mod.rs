@@ -36,15 +36,15 @@ pub enum Route {
     Config(Target),
     /// The config of whichever pool this Host has.
     PoolOf(String),
+    CheckIn(String),
 }
 
 impl Route {
     pub fn parse(path: &str) -> Option<Self> {
         match path.trim_end_matches('/') {
             "/healthz" => Some(Self::Health),
-            path if let Some(Target::Host(host)) = path.strip_suffix("/pool").and_then(Target::from_path) => {
-                Some(Self::PoolOf(host))
-            }
+            path if let Some(host) = host_in(path, "/pool") => Some(Self::PoolOf(host)),
+            path if let Some(host) = host_in(path, "/check-in") => Some(Self::CheckIn(host)),
             _ => Target::from_path(path).map(Self::Config),
         }
     }
@@ -54,6 +54,11 @@ impl Route {
             Self::Health => "/healthz".to_owned(),
             Self::Config(target) => target.path(),
             Self::PoolOf(host) => format!("{}/pool", Target::Host(host.clone()).path()),
+            Self::CheckIn(host) => format!("{}/check-in", Target::Host(host.clone()).path()),
         }
     }
+}
+
+fn host_in(path: &str, suffix: &str) -> Option<String> {
+    Target::from_path(path.strip_suffix(suffix)?).filter(|it| it.pool().is_none()).map(|it| it.name().to_owned())
 }

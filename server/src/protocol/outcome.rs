@@ -12,6 +12,7 @@ pub enum Outcome {
     Head,
     /// From `probe` or a hand-off, whatever the answer.
     Probe,
+    CheckedIn,
     Refused(Refusal),
     HandshakeFailed(HandshakeFault),
 }
@@ -22,6 +23,7 @@ impl Outcome {
             Self::Served => "served",
             Self::Head => "head",
             Self::Probe => "probe",
+            Self::CheckedIn => "checked-in",
             Self::Refused(refusal) => refusal.into(),
             Self::HandshakeFailed(fault) => fault.into(),
         }
@@ -53,6 +55,7 @@ pub enum Refusal {
     Revoked,
     WrongPool,
     WrongHost,
+    WrongUse,
     NoKeys,
     ClockWrong,
     UnknownPool,
@@ -77,7 +80,7 @@ impl Refusal {
             Self::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::BadPath => StatusCode::NOT_FOUND,
             Self::NoToken | Self::ForeignToken => StatusCode::NETWORK_AUTHENTICATION_REQUIRED,
-            Self::Expired | Self::Revoked | Self::WrongPool | Self::WrongHost => StatusCode::FORBIDDEN,
+            Self::Expired | Self::Revoked | Self::WrongPool | Self::WrongHost | Self::WrongUse => StatusCode::FORBIDDEN,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
@@ -103,6 +106,7 @@ impl Refusal {
             Self::Revoked => "the token was revoked, or its Host was deleted; make a new pointer",
             Self::WrongPool => "the token is for another pool; make a pointer for this one",
             Self::WrongHost => "the token is not this host's; make one with `pointer POOL --host NAME`",
+            Self::WrongUse => "a pointer's token fetches, and the check-in's only checks in; use the other",
             Self::NoKeys => "this server does not have its keys yet; `status` says why",
             Self::ClockWrong => "the server's clock is too early to check the token's expiry; set it",
             Self::UnknownPool => "there is no such pool; add a MachineConfigPool of that name",

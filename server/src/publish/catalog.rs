@@ -1,6 +1,6 @@
 //! The bytes in service. A catalog never changes: a publish swaps in a new one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -64,6 +64,8 @@ pub struct Catalog {
     pub hosts: Arc<[Arc<Host>]>,
     /// The errors that keep a target's newest inputs out of service.
     pub held: BTreeMap<Target, Vec<Finding>>,
+    /// The pools that `rollback` keeps at an earlier render.
+    pub rolled_back: BTreeSet<String>,
     /// Whether errors keep the whole source from being understood.
     pub all_held: bool,
     pub findings: Vec<Finding>,
@@ -100,7 +102,7 @@ impl Catalog {
     /// Each Host that the source has or that is served, with its uid.
     pub fn declared_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let served = self.entries.iter().filter_map(|(target, entry)| {
-            let Declared { uid } = entry.candidate.render.overlay()?.declared()?;
+            let Declared { uid, .. } = entry.candidate.render.overlay()?.declared()?;
             let is_listed = self.host(target.name()).is_some_and(|host| host.uid == *uid);
             (!is_listed).then_some((target.name(), uid.as_deref()))
         });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use hyper::header::HeaderValue;
-use mcs_config::{Finding, Findings, HostConfig, Rendered, Spec, Target};
+use mcs_config::{Additions, Finding, Findings, HostConfig, Rendered, Spec, Target};
 use mcs_store::Served;
 
 use super::body::{self, Body, BodyMaker, Payload};
@@ -90,6 +90,15 @@ impl Ready {
     }
 }
 
+/// From what an overlay's text gave.
+pub fn overlay_body(rendered: &Rendered, additions: &Additions, asked: Option<Spec>, gzip: bool) -> Sent {
+    let config = mcs_config::compose_overlay(rendered, additions).map_err(Findings);
+    choose(asked, config.as_ref().map_or(Spec::V3_5, HostConfig::native_spec), |spec| {
+        let parts = config.as_ref().map_err(Findings::to_string)?.at(spec).map_err(|why| why.to_string())?;
+        body::for_one_request(parts.concat(), gzip).map_err(|error| error.to_string())
+    })
+}
+
 impl CatalogEntry {
     pub(super) fn prepare(
         target: &Target,
@@ -117,15 +126,6 @@ impl CatalogEntry {
         };
         let name_header = HeaderValue::from_str(render.name()).map_err(|error| failed(&error))?;
         Ok(Self { candidate, ready: Ready { served, name_header, bodies, was_fetched: false.into() }.into() })
-    }
-
-    /// An overlay's, from what its text gave.
-    pub fn overlay_body(&self, rendered: &Rendered, asked: Option<Spec>, gzip: bool) -> Sent {
-        let config = mcs_config::compose_overlay(rendered, &self.candidate.additions).map_err(Findings);
-        choose(asked, config.as_ref().map_or(Spec::V3_5, HostConfig::native_spec), |spec| {
-            let parts = config.as_ref().map_err(Findings::to_string)?.at(spec).map_err(|why| why.to_string())?;
-            body::for_one_request(parts.concat(), gzip).map_err(|error| error.to_string())
-        })
     }
 
     pub fn holds_secrets(&self) -> bool {

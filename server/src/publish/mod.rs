@@ -20,7 +20,7 @@ pub mod stored;
 pub use body::Payload;
 pub use catalog::{Catalog, Published};
 pub use choice::{Candidate, Desired, Render, desired};
-pub use entry::{CatalogEntry, Ready, Sent};
+pub use entry::{CatalogEntry, Ready, Sent, overlay_body};
 pub use filter::PoolFilter;
 pub use policy::{REMOVAL_WAIT, SETTLE};
 pub use publisher::Publisher;

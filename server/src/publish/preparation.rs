@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use mcs_config::{Additions, Finding, Packer, Target};
+use mcs_config::{Additions, Finding, Packer, Rendered, Target};
 use mcs_store::{Digest, Store};
 use tracing::error;
 
@@ -18,6 +18,8 @@ use super::{Candidate, Catalog, CatalogEntry, PoolFilter, Render};
 pub struct Preparation<'a> {
     secrets: &'a Secrets,
     host_files: Option<HostFiles>,
+    /// By pool.
+    rollbacks: BTreeMap<String, Rendered>,
     maker: BodyMaker,
     with_secrets: SharedAdditions,
     last_additions: Option<(Arc<Additions>, Digest)>,
@@ -25,12 +27,18 @@ pub struct Preparation<'a> {
 
 impl<'a> Preparation<'a> {
     pub fn new(secrets: &'a Secrets, host_files: Option<HostFiles>) -> Self {
-        Self { secrets, host_files, maker: BodyMaker::new(), with_secrets: HashMap::new(), last_additions: None }
+        let (rollbacks, with_secrets, last_additions) = Default::default();
+        Self { secrets, host_files, rollbacks, maker: BodyMaker::new(), with_secrets, last_additions }
+    }
+
+    pub fn with_rollbacks(self, rollbacks: BTreeMap<String, Rendered>) -> Self {
+        Self { rollbacks, ..self }
     }
 
     pub fn carry_out(mut self, plan: &Plan, old: &Catalog) -> Catalog {
         let mut catalog =
             Catalog { hosts: plan.hosts.clone(), held: plan.held.clone(), is_synced: true, ..Catalog::default() };
+        catalog.rolled_back.clone_from(&plan.rolled_back);
         for (pool, rendered) in &plan.desired {
             let errors = rendered.as_ref().ok().and_then(|rendered| self.secrets.check(rendered).err());
             catalog.held.extend(errors.map(|errors| (Target::Pool(pool.clone()), errors)));
@@ -61,14 +69,23 @@ impl<'a> Preparation<'a> {
         let errors = Vec::from_iter(findings.iter().filter(|finding| finding.is_error()).cloned());
         let held = old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect();
         let (hosts, findings) = (old.hosts.clone(), findings.to_vec());
-        let mut catalog = Catalog { entries: BTreeMap::new(), hosts, held, findings, all_held: true, is_synced: true };
+        let mut catalog = Catalog { hosts, held, findings, all_held: true, is_synced: true, ..Catalog::default() };
         old.entries.iter().for_each(|(target, current)| self.add(target, None, Some(current), &mut catalog));
         catalog
     }
 
     /// The new candidate; failing that, the current one with today's secrets; failing that, the current one as it is.
     fn add(&mut self, target: &Target, new: Option<&Candidate>, current: Option<&CatalogEntry>, catalog: &mut Catalog) {
-        let mut candidates = new.into_iter().chain(current.map(|entry| &entry.candidate));
+        let mut candidates = new.into_iter().chain(current.map(|entry| &entry.candidate)).peekable();
+        let earlier = target.pool().and_then(|pool| self.rollbacks.get(pool)).zip(candidates.peek());
+        let earlier = earlier.map(|(rendered, usual)| Candidate {
+            render: Render::Pool(rendered.clone()),
+            pinned: true,
+            ..(*usual).clone()
+        });
+        // The render that was rolled back from is never the fallback.
+        let mut candidates = earlier.iter().chain(candidates.filter(|_| earlier.is_none()));
+        catalog.rolled_back.extend(earlier.as_ref().map(|_| target.name().to_owned()));
         let prepared = candidates.find_map(|candidate| {
             let prepared = self.update(target, candidate, current);
             prepared.map_err(|errors| catalog.held.entry(target.clone()).or_insert(errors)).ok()

@@ -1,6 +1,6 @@
 //! Carries out the policy's plans. A publish is on disk before any host can see it, and costs only what changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,10 @@ pub struct Publisher {
     published: Arc<Published>,
     kind: SourceKind,
     secrets: Secrets,
-    /// It is carried out again when a secret changes.
+    /// By pool. A cluster has them on its pools instead.
+    rollbacks: BTreeMap<String, Rendered>,
+    is_ending_a_rollback: bool,
+    /// It is carried out again when a secret or a rollback changes.
     last_action: Option<Action>,
     /// The store stands in for this source only.
     source: Source,
@@ -75,6 +78,8 @@ impl Publisher {
             failures: metrics.counter("mcs_render_failures_total", "Changes of the source that brought errors.")?,
             storing: health.check(Part::Store, "publishing"),
             unstored: None,
+            rollbacks: BTreeMap::new(),
+            is_ending_a_rollback: false,
             last_action: None,
             secrets,
             store,
@@ -108,19 +113,40 @@ impl Publisher {
 
     /// Changes nothing that hosts see until [`Self::apply`] is given the result.
     pub fn decide(&mut self, snapshot: &SourceSnapshot, now: Instant) -> Step {
-        let history = |name: &str| Rendered::from_stored(&stored::text_by_name(&self.store, name).ok()??).ok();
-        let mut step = self.policy.step(snapshot, now, &history);
+        let mut step = self.policy.step(snapshot, now, &|name| stored_render(&self.store, name));
+        if self.follow_rollbacks(step.settles_at.is_none()) {
+            step.action = step.action.or_else(|| self.last_action.clone());
+        }
         if let Some(action) = &step.action {
             let catalog = self.published.catalog();
             let in_service =
                 catalog.entries.values().flat_map(|entry| entry.candidate.additions.secrets.keys().cloned());
-            self.secrets.wanted = in_service.chain(action.secrets()).collect();
+            self.secrets.wanted =
+                in_service.chain(action.secrets()).chain(self.rollbacks.values().flat_map(Rendered::secrets)).collect();
             self.last_action = Some(action.clone());
         }
         if self.secrets.refresh() {
             step.action.clone_from(&self.last_action);
         }
         step
+    }
+
+    /// Returns whether they have changed.
+    fn follow_rollbacks(&mut self, has_settled: bool) -> bool {
+        let Ok(named) = self.store.rollbacks() else { return false };
+        let render = |(pool, name): (String, String)| {
+            let known = self.rollbacks.get(&pool).filter(|known| known.name() == name).cloned();
+            Some((pool, known.or_else(|| stored_render(&self.store, &name))?))
+        };
+        let mut wanted: BTreeMap<_, _> = named.into_iter().filter_map(render).collect();
+        // One ends only after a later read has settled. An edit just before the undo is the cure for the bad config.
+        let any_ends = self.rollbacks.keys().any(|pool| !wanted.contains_key(pool));
+        if !(std::mem::replace(&mut self.is_ending_a_rollback, any_ends) && has_settled) {
+            wanted = self.rollbacks.clone().into_iter().chain(wanted).collect();
+        }
+        let has_changed = wanted.values().map(Rendered::name).ne(self.rollbacks.values().map(Rendered::name));
+        self.rollbacks = wanted;
+        has_changed
     }
 
     /// What a cluster's leader should point each pool at, once the snapshot has settled. No replica could serve a render
@@ -161,7 +187,7 @@ impl Publisher {
     }
 
     fn preparation(&self) -> Preparation<'_> {
-        Preparation::new(&self.secrets, HostFiles::of(&self.keys.current().keys))
+        Preparation::new(&self.secrets, HostFiles::of(&self.keys.current().keys)).with_rollbacks(self.rollbacks.clone())
     }
 
     fn hold_all(&mut self, findings: &[Finding]) {
@@ -240,4 +266,8 @@ impl Publisher {
             self.failures.inc();
         }
     }
+}
+
+fn stored_render(store: &Store, name: &str) -> Option<Rendered> {
+    Rendered::from_stored(&stored::text_by_name(store, name).ok()??).ok()
 }

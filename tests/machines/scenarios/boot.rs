@@ -1,6 +1,7 @@
 //! Hosts that boot from `deploy/example`.
 
 use crate::lab::{Lab, REPOSITORY, address_of, mac_of};
+use crate::machine::eventually;
 use crate::support::assert_has;
 
 #[test]
@@ -19,14 +20,24 @@ fn a_host_gets_its_files_user_and_units() {
 }
 
 #[test]
-fn two_hosts_of_the_table_get_their_own_names_and_addresses() {
+fn two_hosts_of_the_table_get_their_own_names_and_check_in_across_a_restart() {
     let lab = Lab::new();
-    let _server = lab.serve("deploy/example");
-    let hosts = [("node-1", "worker-0"), ("node-2", "worker-1")].map(|(name, machine)| {
-        lab.shell(&format!("machine-config-server pointer --host {name} > {name}.ign"));
+    let broken = r#"systemd: {units: [{name: broken.service, enabled: true, contents: "[Service]\nType=oneshot\nExecStart=/bin/false\n[Install]\nWantedBy=multi-user.target"}]}"#;
+    lab.site.write("deploy/example/hosts/node-2/broken.bu", crate::support::manifests::fcos(broken));
+    let server = lab.serve("deploy/example");
+    let mut hosts = [("node-1", "worker-0"), ("node-2", "worker-1")].map(|(name, machine)| {
+        lab.shell(&format!("machine-config-server pointer --host {name} --once > {name}.ign"));
         (name, machine, lab.boot(machine, &format!("{name}.ign")))
     });
+    eventually("both to fetch", || !lab.site.states("--pool worker").contains("declared"));
+    server.stop();
+    hosts.iter_mut().for_each(|(.., host)| host.await_console("the server answers 000"));
+    let _server = lab.serve("deploy/example");
+    eventually("both to check in", || lab.site.states("--pool worker") == "node-1:up node-2:failed");
+    assert_has(&lab.site.run("fleet show node-2").ok(), &["Failed units: broken.service\n", "debian 12"]);
+    lab.site.run("probe node-1.ign").fails(1, &["revoked"]);
     for (name, machine, mut host) in hosts {
+        host.until("! test -e /etc/machine-config-server-check-in/curlrc");
         assert_eq!(host.run("uname -n; cat /etc/motd.d/role.motd"), format!("{name}\nKubernetes node"));
         let connection = host.run("cat /etc/NetworkManager/system-connections/static.nmconnection");
         assert_has(&connection, &[&format!("address1={}/24,", address_of(machine)), &mac_of(machine)]);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use mcs_config::{Declared, Host, Overlay, Packer, Target};
 use mcs_store::Store;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ pub(super) use socket::serve;
 pub use socket::{ask, is_running};
 
 use super::status::{HistoryEntry, Status, StatusReporter};
-use crate::fleet::Recorder;
+use crate::fleet::{self, Fleet, Notes, Recorder, Today};
 use crate::handoff::Progress;
 use crate::pki::{KeyManager, Revocations};
 use crate::platform::clock;
@@ -33,6 +34,12 @@ pub enum Request {
     /// A render by name, as stored text.
     Render(String),
     Presence(Target),
+    Fleet,
+    /// One host's timeline.
+    FleetHost(String),
+    Tokens,
+    /// To that render, or with none an end to it. It answers with the one that it replaces.
+    Rollback(String, Option<String>),
     Export,
     /// Takes up changed key files now, and describes the serving certificate if a server runs.
     ReloadKeys,
@@ -66,7 +73,7 @@ impl Presence {
     }
 
     pub fn of_host(host: &Host) -> Self {
-        Self::Declared(host.spec.pool.clone(), Declared { uid: host.uid.clone() })
+        Self::Declared(host.spec.pool.clone(), host.into())
     }
 
     /// The one that a Host or an overlay names.
@@ -85,6 +92,7 @@ pub(super) struct RunningServer {
     pub keys: Arc<KeyManager>,
     pub revocations: Arc<Revocations>,
     pub recorder: Arc<Recorder>,
+    pub fleet: Arc<Fleet>,
     pub progress: Arc<Progress>,
 }
 
@@ -98,6 +106,7 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
     // The others do not wait for the disk.
     if let (Request::Records | Request::History(_) | Request::Export, Some(server)) = (&request, running) {
         server.recorder.flush();
+        server.fleet.flush();
     }
     Ok(match (request, running) {
         (Request::Status, Some(server)) => to_value(server.status.status()?)?,
@@ -112,6 +121,14 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
                 served(&target)?.map(|text| Overlay::from_stored(&text, &mut Packer::default())).transpose()?;
             to_value(stored.as_ref().map_or(Presence::Absent, Presence::of))?
         }
+        (Request::Fleet, _) => {
+            to_value(with_fleet(store, running, |notes, today| fleet::rows(&notes.hosts, today, Timestamp::now()))?)?
+        }
+        (Request::FleetHost(name), _) => to_value(with_fleet(store, running, |notes, today| {
+            fleet::detail(&name, &notes.hosts, today, Timestamp::now())
+        })?)?,
+        (Request::Tokens, _) => to_value(with_fleet(store, running, |notes, _| notes.tokens.clone())?)?,
+        (Request::Rollback(pool, render), _) => to_value(store.set_rollback(&pool, render.as_deref())?)?,
         (Request::Export, _) => to_value(store.export()?)?,
         (Request::ReloadKeys, Some(server)) => {
             server.keys.reload();
@@ -122,6 +139,20 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
         (Request::Handoff, _) => to_value(progress()?.report())?,
         (Request::AcceptHandoff { force }, _) => to_value(progress()?.accept(force)?)?,
         (Request::ResetHandoff, _) => to_value(progress()?.reset()?)?,
+    })
+}
+
+fn with_fleet<T>(
+    store: &Store,
+    running: Option<&RunningServer>,
+    answer: impl FnOnce(&Notes, &Today) -> T,
+) -> Result<T> {
+    Ok(match running {
+        Some(server) => {
+            let today = Today::of_catalog(&server.published.catalog());
+            answer(&server.fleet.lock().notes, &today)
+        }
+        None => answer(&Notes::load(store)?, &Today::of_store(store)?),
     })
 }
 

@@ -13,11 +13,20 @@ pub fn own() -> Vec<Value> {
         "serial": text("The machine's serial number."),
         "disk": text("A device's path."),
         "image": text("The name of a boot image."),
+        "checkIn": described(json!({"type": "boolean"}), "Whether it reports its first boot; true by default."),
         "vars": described(open(json!({})), "What templates see, each by its name."),
     }));
-    let columns = [("Pool", ".spec.pool"), ("MAC", ".spec.macs[0]"), ("Disk", ".spec.disk")];
+    let mut status = open(json!({"state": {"type": "string", "default": "declared"}}));
+    status["default"] = json!({});
+    let columns = [
+        ("Pool", ".spec.pool"),
+        ("State", ".status.state"),
+        ("Address", ".status.address"),
+        ("MAC", ".spec.macs[0]"),
+        ("Disk", ".spec.disk"),
+    ];
     let (properties, columns) =
-        (json!({"spec": spec, "status": open(json!({}))}), columns.map(|(name, path)| (name, path.to_owned())));
+        (json!({"spec": spec, "status": status}), columns.map(|(name, path)| (name, path.to_owned())));
     vec![crd(OWN_API_GROUP, "Host", &[], properties, &columns)]
 }
 

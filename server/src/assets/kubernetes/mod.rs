@@ -30,7 +30,7 @@ pub fn server(shape: &Shape) -> Files {
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}});
     files([
         ("00-namespace.yaml", vec![namespace]),
-        ("10-rbac.yaml", rbac::for_server(shape)),
+        ("10-rbac.yaml", rbac::for_server()),
         ("30-workload.yaml", vec![workload::workload(shape)]),
         ("31-services.yaml", workload::services(shape)),
     ])

@@ -5,10 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Shape, object};
 use crate::kubernetes::names::{
-    APP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, PKI_SECRET,
-    REVOKED_CONFIG_MAP,
+    APP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, REVOKED_CONFIG_MAP,
 };
-use crate::pki::Placement;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 pub const BOOTSTRAPPER: &str = "node-bootstrapper";
@@ -36,7 +34,7 @@ fn binding(namespace: Option<&str>, name: &str, role: &str, subjects: &[Value]) 
     object(&format!("{RBAC}/v1"), &format!("{kind}Binding"), namespace, name, fields)
 }
 
-pub fn for_server(shape: &Shape) -> Vec<Value> {
+pub fn for_server() -> Vec<Value> {
     let (admission, leases) = ("admissionregistration.k8s.io", "coordination.k8s.io");
     let everywhere = vec![
         rule(API_GROUP, "machineconfigs", &[], "get list watch create update patch delete"),
@@ -44,27 +42,21 @@ pub fn for_server(shape: &Shape) -> Vec<Value> {
         rule(API_GROUP, "machineconfigpools/status", &[], "patch"),
         rule(API_GROUP, "controllerconfigs", &[], "get list watch"),
         rule(OWN_API_GROUP, "hosts", &[], "get list watch"),
+        rule(OWN_API_GROUP, "hosts/status", &[], "patch"),
         rule(admission, "validatingwebhookconfigurations", &[], "create"),
         rule(admission, "validatingwebhookconfigurations", &[APP], "list watch update"),
         rule("", "namespaces", &["kube-system"], "get"),
         rule("apps", "deployments", &OPENSHIFT_DEPLOYMENTS, "get"),
         rule(leases, "leases", &OPENSHIFT_LEASES, "get"),
     ];
-    let mut at_home = vec![
+    let at_home = vec![
         rule(leases, "leases", &[], "create"),
         rule(leases, "leases", &[APP], "get update"),
-        rule("", "configmaps", &[], "create"),
-        rule("", "configmaps", &[REVOKED_CONFIG_MAP], "get list watch patch"),
-        // For those that are labelled to be served. A rule cannot be limited to a label.
-        rule("", "secrets", &[], "list watch"),
+        // A rule cannot be limited to a label, as the fleet's ConfigMaps and the served Secrets have, nor to `POOL-user-data`.
+        rule("", "configmaps", &[], "create list watch update"),
+        rule("", "configmaps", &[REVOKED_CONFIG_MAP, CA_CONFIG_MAP], "get patch"),
+        rule("", "secrets", &[], "create get list watch update"),
     ];
-    if shape.keys != Some(Placement::HostFiles) {
-        at_home.extend([
-            rule("", "secrets", &[], "create"),
-            rule("", "secrets", &[PKI_SECRET], "get update"),
-            rule("", "configmaps", &[CA_CONFIG_MAP], "get patch"),
-        ]);
-    }
     let mut objects = vec![object("v1", "ServiceAccount", Some(NAMESPACE), APP, json!({}))];
     // The events of a pool, which has no namespace, live in `default`.
     for (namespace, rules) in

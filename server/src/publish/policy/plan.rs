@@ -22,6 +22,8 @@ pub struct Plan {
     pub hosts: Arc<[Arc<Host>]>,
     /// Why a Host that is not among those may exist all the same.
     pub may_lack_hosts: Option<Finding>,
+    /// The pools that have the annotation of `rollback`.
+    pub rolled_back: BTreeSet<String>,
     /// What a cluster's leader points each pool at, unless a secret is missing.
     pub desired: Desired,
     /// Those of every render that is to be served, or that a cluster's pool is to name.
@@ -98,6 +100,11 @@ impl Policy {
             inputs,
             hosts: accepted.contents.objects.hosts().cloned().collect(),
             may_lack_hosts: self.may_lack_hosts(accepted),
+            rolled_back: objects
+                .pools()
+                .filter(|pool| pool.rollback().is_some() && self.kind.renders_pools())
+                .map(|pool| pool.name.clone())
+                .collect(),
             desired: if self.kind == SourceKind::Standalone { desired.clone() } else { Desired::new() },
             secrets: desired.values().flatten().flat_map(Rendered::secrets).collect(),
         };

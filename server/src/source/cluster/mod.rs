@@ -209,7 +209,13 @@ fn are_same(a: &Inputs, b: &Inputs) -> bool {
     Arc::ptr_eq(&a.configs, &b.configs)
         && Arc::ptr_eq(&a.pools, &b.pools)
         && Arc::ptr_eq(&a.controllers, &b.controllers)
-        && Arc::ptr_eq(&a.hosts, &b.hosts)
+        && a.hides_hosts == b.hides_hosts
+        && (Arc::ptr_eq(&a.hosts, &b.hosts) || specs_of(a).eq(specs_of(b)))
+}
+
+/// A Host's status changes with every boot, and changes nothing that is served.
+fn specs_of(inputs: &Inputs) -> impl Iterator<Item = impl PartialEq> {
+    inputs.hosts.values().map(|host| (&host.object.metadata.uid, host.object.metadata.generation))
 }
 
 fn input_digests(objects: &Snapshot) -> impl Iterator<Item = &[u8; 32]> {

@@ -1,0 +1,146 @@
+//! `fleet`: which machines are up, which are not, and why.
+
+mod reader;
+mod ui;
+mod wait;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::input::{InputFlags, parse_name};
+use super::offline::counted;
+use super::output::{self, LiveView, OutputFlag};
+use crate::fleet::{Detail, Row, State};
+use reader::Reader;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    /// Only the hosts of this pool
+    #[arg(long, value_parser = parse_name)]
+    pool: Option<String>,
+
+    /// Only the hosts in these states
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<State>,
+
+    /// Keep the view current, until interrupted
+    #[arg(long, short)]
+    watch: bool,
+
+    #[command(flatten)]
+    input: InputFlags,
+
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show one host's timeline
+    Show {
+        /// A host's name or, if it came with a pool's pointer, its address
+        name: String,
+
+        #[command(flatten)]
+        input: InputFlags,
+
+        #[command(flatten)]
+        output: OutputFlag,
+    },
+    /// Wait until hosts are up, and exit 1 if they are not in time
+    Wait(wait::Args),
+    /// Show the fleet in a browser, on this machine only
+    Ui(ui::Args),
+}
+
+pub async fn run(mut args: Args) -> Result<()> {
+    match args.command.take() {
+        None => list(&args).await,
+        Some(Command::Show { name, input, output }) => {
+            let detail = Reader::new(input.open().await?).detail(&name).await?;
+            output.show(&detail.with_context(|| format!("there is no host {name}; `fleet` lists them"))?, describe)
+        }
+        Some(Command::Wait(args)) => wait::run(args).await,
+        Some(Command::Ui(args)) => ui::run(args).await,
+    }
+}
+
+async fn list(args: &Args) -> Result<()> {
+    let (mut reader, mut view) = (Reader::new(args.input.open().await?), LiveView::new(&args.output));
+    loop {
+        let rows = reader.rows().await.map(|mut rows| {
+            rows.retain(|row| {
+                (args.pool.is_none() || row.pool == args.pool)
+                    && (args.state.is_empty() || args.state.contains(&row.state))
+            });
+            rows
+        });
+        if !args.watch {
+            return args.output.show(rows?.as_slice(), as_text);
+        }
+        view.show(
+            rows.and_then(|rows| {
+                Ok(if args.output.is_json() { serde_json::to_string(&rows)? } else { as_text(&rows) })
+            }),
+        )?;
+        tokio::time::sleep(reader.pause()).await;
+    }
+}
+
+fn as_text(rows: &[Row]) -> String {
+    let older = rows.iter().filter(|row| row.outdated).count();
+    let remark = if older > 0 { format!("; {older} with an older render than today's (*)") } else { String::new() };
+    format!("{}\n{}{remark}", table(rows), tally(rows))
+}
+
+fn table(rows: &[Row]) -> String {
+    let cells = |row: &Row| {
+        let [pool, since, rendered, reason] =
+            [&row.pool, &row.since, &row.rendered, &row.reason].map(|it| it.clone().unwrap_or_default());
+        let address = row.address.map(|address| address.to_string()).unwrap_or_default();
+        [
+            row.name.clone(),
+            pool,
+            row.state.to_string(),
+            since,
+            address,
+            rendered + if row.outdated { "*" } else { "" },
+            reason,
+        ]
+    };
+    output::table(["NAME", "POOL", "STATE", "SINCE", "ADDRESS", "RENDERED", "REASON"], rows.iter().map(cells))
+}
+
+fn tally(rows: &[Row]) -> String {
+    let mut counts = BTreeMap::<State, usize>::new();
+    rows.iter().for_each(|row| *counts.entry(row.state).or_default() += 1);
+    let counts = Vec::from_iter(counts.iter().map(|(state, count)| format!("{count} {state}"))).join(", ");
+    format!("{}: {counts}", counted(rows.len(), "host")).trim_end_matches(": ").to_owned()
+}
+
+fn describe(Detail { row, failed_units, timeline }: &Detail) -> String {
+    let older = if row.outdated { ", and it would get another config today" } else { "" };
+    let head = output::labelled([
+        ("Host", Some(row.name.clone())),
+        ("Pool", row.pool.clone()),
+        (
+            "State",
+            Some(row.since.as_ref().map_or(row.state.to_string(), |since| format!("{} since {since}", row.state))),
+        ),
+        ("Reason", row.reason.clone()),
+        ("Failed units", Some(failed_units.join(" ")).filter(|units| !units.is_empty())),
+        ("Address", row.address.map(|address| address.to_string())),
+        ("System", row.os.clone()),
+        ("Booted with", row.rendered.as_ref().map(|rendered| format!("{rendered}{older}"))),
+    ]);
+    if timeline.is_empty() {
+        return format!("{head}\nIt has not asked for its config. Boot it with `pointer --host {}`.", row.name);
+    }
+    let steps = timeline.iter().map(|step| [step.time.clone(), step.address.to_string(), step.event.clone()]);
+    format!("{head}\n{}", output::table(["TIME", "FROM", "EVENT"], steps))
+}

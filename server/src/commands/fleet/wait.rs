@@ -1,0 +1,86 @@
+//! `fleet wait`: what a Terraform or Ansible run waits on.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use super::reader::Reader;
+use crate::commands::input::{InputFlags, parse_name};
+use crate::commands::offline::counted;
+use crate::commands::output;
+use crate::fleet::{Row, State};
+use crate::platform::clock;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The hosts to wait for [default: every declared Host, or those of --pool]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+
+    /// Wait for the declared Hosts of this pool
+    #[arg(long, value_parser = parse_name)]
+    pool: Option<String>,
+
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = clock::parse_duration)]
+    timeout: Duration,
+
+    /// Count only a boot that ended at most this long before the wait began, as when a machine is replaced
+    #[arg(long, value_name = "DURATION", value_parser = clock::parse_duration)]
+    since: Option<Duration>,
+
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (mut reader, deadline) = (Reader::new(args.input.open().await?), Instant::now() + args.timeout);
+    let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
+    let (mut rows, mut shown) = (args.select(reader.rows().await?), String::new());
+    ensure!(!rows.is_empty(), "there is no declared Host to wait for; `fleet` lists the hosts and their pools");
+    loop {
+        let awaited = Vec::from_iter(rows.iter().filter_map(|row| unless_done(row, earliest.as_ref())));
+        let progress = super::tally(&rows);
+        if awaited.is_empty() && !rows.is_empty() {
+            return output::text(progress);
+        }
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            output::text(super::table(&awaited))?;
+            bail!("{} of {} not up in time", awaited.len(), counted(rows.len(), "host"));
+        };
+        if std::mem::replace(&mut shown, progress) != shown {
+            output::note(format!("waiting for {} of {shown}", awaited.len()));
+        }
+        tokio::time::sleep(reader.pause().min(left)).await;
+        // The wait outlasts a restart of the server.
+        match reader.rows().await {
+            Ok(all) => rows = args.select(all),
+            Err(error) => output::note(format!("warning: {error:#}")),
+        }
+    }
+}
+
+impl Args {
+    fn select(&self, mut rows: Vec<Row>) -> Vec<Row> {
+        let is_taken =
+            |row: &Row| row.declared && if self.pool.is_some() { row.pool == self.pool } else { self.names.is_empty() };
+        rows.retain(|row| is_taken(row) || self.names.contains(&row.name));
+        let unknown = self.names.iter().filter(|name| rows.iter().all(|row| row.name != **name));
+        let reason = Some("there is no such host; check the name against `fleet`".to_owned());
+        let unknown =
+            Vec::from_iter(unknown.map(|name| Row { name: name.clone(), reason: reason.clone(), ..Row::default() }));
+        [rows, unknown].concat()
+    }
+}
+
+/// The row, with a reason. A host that has no check-in is done once it has its config.
+fn unless_done(row: &Row, earliest: Option<&String>) -> Option<Row> {
+    let reason = match row.state {
+        State::Up | State::Fetched if row.since.as_ref() < earliest => "that is from before --since",
+        State::Up => return None,
+        State::Fetched if !row.checks_in => return None,
+        State::Fetched => "it has its config, and has not checked in yet; look at its console",
+        _ => "it has not asked for its config; check that it is on, and has its pointer",
+    };
+    Some(Row { reason: row.reason.clone().or_else(|| Some(reason.to_owned())), ..row.clone() })
+}

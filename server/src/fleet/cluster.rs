@@ -1,0 +1,230 @@
+//! The fleet's state in a cluster: a Host's timeline is in its status, and all else is spread over some ConfigMaps.
+//!
+//! Every write names the version that it was merged with, so no server can overwrite what another has added.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+
+use super::{Fleet, Notes, Row, Timeline, TokenNote};
+use crate::kubernetes::names::{FLEET_LABEL, FLEET_MAPS, fleet_map};
+use crate::kubernetes::resources::{Host, HostStatus};
+use crate::kubernetes::{Cluster, Manifest, Watch, named, unless_forbidden};
+use crate::platform::health::Check;
+
+const ROUND: Duration = Duration::from_millis(500);
+/// A host becomes overdue without any event.
+const ROUND_WITHOUT_NEWS: Duration = Duration::from_secs(10);
+const WRITES_AT_ONCE: usize = 16;
+const DATA_KEY: &str = "notes.json";
+
+/// One ConfigMap's contents.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Share {
+    hosts: BTreeMap<String, Timeline>,
+    tokens: BTreeMap<String, TokenNote>,
+}
+
+impl Share {
+    fn of(map: &ConfigMap) -> Self {
+        map.data.as_ref().and_then(|data| serde_json::from_str(data.get(DATA_KEY)?).ok()).unwrap_or_default()
+    }
+
+    /// Returns false if another writer was quicker.
+    async fn write(&self, cluster: &Cluster, name: &str, version: Option<String>) -> Result<bool> {
+        let labels = Some([(FLEET_LABEL.to_owned(), "true".to_owned())].into());
+        let metadata = ObjectMeta { labels, resource_version: version, ..named(name) };
+        let data = Some([(DATA_KEY.to_owned(), serde_json::to_string(self)?)].into());
+        let (map, maps) = (ConfigMap { metadata, data, ..ConfigMap::default() }, cluster.own());
+        if map.resource_version().is_some() { maps.replace(&map).await } else { maps.create(&map).await }
+    }
+}
+
+fn map_of(key: &str) -> String {
+    fleet_map(key.bytes().fold(0, |sum, byte| (sum * 7 + usize::from(byte)) % 65_521) % FLEET_MAPS)
+}
+
+fn timeline_of(host: &Host) -> Timeline {
+    let events = host.status.events.iter().filter_map(|event| Deserialize::deserialize(event).ok());
+    Timeline { host: Some(host.uid().unwrap_or_default()), events: events.collect() }
+}
+
+fn status_of(timeline: &Timeline, now: Timestamp) -> HostStatus {
+    let row = Row::of_events("", &timeline.events, now);
+    let [since, address, rendered, reason] =
+        [row.since, row.address.map(|it| it.to_string()), row.rendered, row.reason].map(Option::unwrap_or_default);
+    let events = timeline.events.iter().filter_map(|event| serde_json::to_value(event).ok()).collect();
+    HostStatus { state: row.state.to_string(), since, address, rendered, reason, events }
+}
+
+/// What the cluster was last seen to hold, each with its resource version.
+#[derive(Default)]
+pub struct ClusterFleet {
+    hosts: HashMap<String, (Option<String>, Timeline, String)>,
+    shares: HashMap<String, (Option<String>, Share)>,
+}
+
+impl ClusterFleet {
+    /// Parses only what has changed, and gives that to `fleet`.
+    fn observe<'a>(
+        &mut self,
+        hosts: impl Iterator<Item = &'a Host>,
+        maps: impl Iterator<Item = &'a ConfigMap>,
+        fleet: Option<&Fleet>,
+    ) {
+        let Self { hosts: mut old_hosts, shares: mut old_shares } = std::mem::take(self);
+        for host in hosts {
+            let (name, version) = (host.name_any(), host.resource_version());
+            let known = old_hosts.remove(&name).filter(|known| known.0 == version).unwrap_or_else(|| {
+                let timeline = timeline_of(host);
+                fleet.filter(|_| !timeline.events.is_empty()).inspect(|fleet| fleet.merge(&name, &timeline));
+                (version, timeline, host.status.state.clone())
+            });
+            self.hosts.insert(name, known);
+        }
+        for map in maps {
+            let (name, version) = (map.name_any(), map.resource_version());
+            let known = old_shares.remove(&name).filter(|known| known.0 == version).unwrap_or_else(|| {
+                let share = Share::of(map);
+                if let Some(fleet) = fleet {
+                    share.hosts.iter().for_each(|(name, timeline)| fleet.merge(name, timeline));
+                    share.tokens.values().for_each(|note| fleet.lock().merge_token(note));
+                }
+                (version, share)
+            });
+            self.shares.insert(name, known);
+        }
+    }
+
+    /// The Hosts and the ConfigMaps that lack something, as they should be.
+    fn changes(&self, notes: &Notes, now: Timestamp) -> (Vec<Host>, Vec<(String, Share)>) {
+        let (mut hosts, mut shares) = (Vec::new(), BTreeMap::<String, Share>::new());
+        for (name, (version, known, state)) in &self.hosts {
+            // What a bootstrap server has noted is for whichever Host has the name.
+            let is_its_own = |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == known.host;
+            let (own, mut merged) = (notes.hosts.get(name).filter(is_its_own), None);
+            if let Some(own) = own.filter(|own| own.events != known.events) {
+                let mut both = known.clone();
+                merged = both.merge(&own.events).then_some(both);
+            }
+            let has_changed =
+                || !known.events.is_empty() && Row::of_events("", &known.events, now).state.to_string() != *state;
+            if merged.is_some() || has_changed() {
+                let metadata = ObjectMeta { resource_version: version.clone(), ..named(name) };
+                hosts.push(Host {
+                    metadata,
+                    status: status_of(merged.as_ref().unwrap_or(known), now),
+                    ..Host::default()
+                });
+            }
+        }
+        let known = |key: &str| self.shares.get(&map_of(key)).map(|(_, share)| share);
+        let mut edit = |key: &str, change: &dyn Fn(&mut Share)| {
+            change(shares.entry(map_of(key)).or_insert_with(|| known(key).cloned().unwrap_or_default()));
+        };
+        for (name, own) in notes.hosts.iter().filter(|(_, own)| own.host.is_none()) {
+            if known(name).and_then(|share| share.hosts.get(name)) != Some(own) {
+                edit(name, &|share| _ = share.hosts.entry(name.clone()).or_default().merge(&own.events));
+            }
+        }
+        for (id, own) in &notes.tokens {
+            if known(id).and_then(|share| share.tokens.get(id)) != Some(own) {
+                edit(id, &|share| _ = share.tokens.entry(id.clone()).or_insert_with(|| own.clone()).merge(own));
+            }
+        }
+        for share in shares.values_mut() {
+            share.hosts.retain(|name, timeline| !timeline.has_lapsed(now) && !self.hosts.contains_key(name));
+            share.tokens.retain(|_, note| !note.has_lapsed(now.as_second()));
+        }
+        let differs =
+            |(name, share): &(String, Share)| self.shares.get(name).map_or(&Share::default(), |it| &it.1) != share;
+        (hosts, shares.into_iter().filter(differs).collect())
+    }
+
+    /// Returns whether the cluster now has it all.
+    async fn write(&self, cluster: &Cluster, fleet: &Fleet) -> Result<bool> {
+        let (hosts, shares) = block_in_place(|| self.changes(&fleet.lock().notes, Timestamp::now()));
+        let patch = |host: Host| {
+            let objects = cluster.objects::<Host>();
+            async move { objects.patch_subresource("status", &host).await }
+        };
+        let mut results: Vec<_> = stream::iter(hosts).map(patch).buffer_unordered(WRITES_AT_ONCE).collect().await;
+        for (name, share) in shares {
+            results.push(share.write(cluster, &name, self.shares.get(&name).and_then(|it| it.0.clone())).await);
+        }
+        results.into_iter().try_fold(true, |all, written| Ok(written? && all))
+    }
+
+    /// For the hand-off. Returns whether the cluster now has it all.
+    pub async fn carry_over(cluster: &Cluster, fleet: &Fleet) -> Result<bool> {
+        let (hosts, mut known) = (unless_forbidden(cluster.objects::<Host>().list("").await)?, Self::default());
+        known.observe(hosts.iter(), cluster.own::<ConfigMap>().list(FLEET_LABEL).await?.iter(), None);
+        known.write(cluster, fleet).await
+    }
+}
+
+/// Takes up what the other replicas have noted, and gives them what this one has.
+pub async fn share_with_replicas(
+    cluster: Cluster,
+    fleet: Arc<Fleet>,
+    mut hosts: Watch<Manifest<Host>>,
+    mut maps: Watch<ConfigMap>,
+    check: Check,
+) -> Result<()> {
+    let (mut known, mut settled) = (ClusterFleet::default(), None);
+    loop {
+        tokio::time::sleep(ROUND).await;
+        // Without the rights of this version, each replica keeps its own.
+        let (Some(hosts), Some((maps, false))) = (hosts.current(), maps.current_or_absent()) else { continue };
+        let version = fleet.lock().version;
+        if settled.as_ref().is_some_and(|(old_hosts, old_maps, old_version, time): &(_, _, u64, Instant)| {
+            Arc::ptr_eq(old_hosts, &hosts)
+                && Arc::ptr_eq(old_maps, &maps)
+                && *old_version == version
+                && time.elapsed() < ROUND_WITHOUT_NEWS
+        }) {
+            continue;
+        }
+        block_in_place(|| {
+            known.observe(hosts.values().map(|it| &it.object), maps.values().map(Arc::as_ref), Some(&fleet))
+        });
+        let is_whole = check.report(known.write(&cluster, &fleet).await);
+        settled = (is_whole != Some(false)).then(|| (hosts, maps, version, Instant::now()));
+    }
+}
+
+/// For commands.
+pub async fn read_cluster<'a>(cluster: &Cluster, hosts: impl Iterator<Item = &'a Host>) -> Result<Notes> {
+    let (mut notes, maps) = (Notes::default(), cluster.own::<ConfigMap>().list(FLEET_LABEL).await?);
+    for Share { mut hosts, mut tokens } in maps.iter().map(Share::of) {
+        notes.hosts.append(&mut hosts);
+        notes.tokens.append(&mut tokens);
+    }
+    notes.hosts.extend(hosts.map(|host| (host.name_any(), timeline_of(host))));
+    Ok(notes)
+}
+
+/// For a token that was made outside any replica.
+pub async fn note_token(cluster: &Cluster, note: &TokenNote) -> Result<()> {
+    const ATTEMPTS: usize = 5;
+    let name = map_of(&note.claims.id);
+    for _ in 0..ATTEMPTS {
+        let map = cluster.own::<ConfigMap>().get(&name).await?;
+        let mut share = map.as_ref().map(Share::of).unwrap_or_default();
+        share.tokens.insert(note.claims.id.clone(), note.clone());
+        if share.write(cluster, &name, map.and_then(|map| map.resource_version())).await? {
+            return Ok(());
+        }
+    }
+    bail!("the ConfigMap {name} keeps changing")
+}

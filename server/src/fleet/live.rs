@@ -1,0 +1,201 @@
+//! A running server's timelines and token notes. They change in memory, so that no request waits for a disk or a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use mcs_store::Store;
+
+use super::{Event, Timeline, TokenNote, What};
+use crate::identity::Claims;
+use crate::pki::Revocations;
+use crate::platform::health::{Check, Health, Part};
+use crate::platform::lock;
+use crate::publish::{Catalog, Published};
+
+const HOSTS: &str = "host";
+const TOKENS: &str = "token";
+/// Past these, new ones are not noted until old ones lapse. Declared Hosts do not count.
+const MOST_UNDECLARED: usize = 20_000;
+const MOST_STRANGERS: usize = 200;
+const MOST_TOKENS: usize = 50_000;
+
+#[derive(Default)]
+pub struct Notes {
+    /// By name, or by address.
+    pub hosts: BTreeMap<String, Timeline>,
+    /// By id.
+    pub tokens: BTreeMap<String, TokenNote>,
+}
+
+impl Notes {
+    pub fn load(store: &Store) -> Result<Self> {
+        Ok(Self { hosts: store.notes(HOSTS)?, tokens: store.notes(TOKENS)? })
+    }
+}
+
+#[derive(Default)]
+pub struct Shared {
+    pub notes: Notes,
+    /// Grows with every change.
+    pub version: u64,
+    unsaved_hosts: BTreeSet<String>,
+    unsaved_tokens: BTreeSet<String>,
+    /// How many timelines there are of strangers, and of others that are not declared.
+    counts: [usize; 2],
+}
+
+pub struct Fleet {
+    store: Arc<Store>,
+    published: Arc<Published>,
+    revocations: Arc<Revocations>,
+    shared: Mutex<Shared>,
+    /// The catalog and the hour that the notes were last pruned for. It is held while writing.
+    pruned_for: Mutex<Option<(Arc<Catalog>, i64)>>,
+    writing: Check,
+}
+
+impl Fleet {
+    pub fn load(
+        store: Arc<Store>,
+        published: Arc<Published>,
+        revocations: Arc<Revocations>,
+        health: &Health,
+    ) -> Result<Self> {
+        let shared = Mutex::new(Shared { notes: Notes::load(&store)?, ..Shared::default() });
+        let writing = health.check(Part::Store, "the fleet's state");
+        Ok(Self { store, published, revocations, shared, pruned_for: Mutex::default(), writing })
+    }
+
+    /// Requests wait while this is held.
+    pub fn lock(&self) -> MutexGuard<'_, Shared> {
+        lock(&self.shared)
+    }
+
+    /// `claims` are those of a token that we signed.
+    pub fn note(&self, claims: Option<&Claims>, event: Event) {
+        let name = claims.and_then(|claims| claims.host.clone()).unwrap_or_else(|| event.address.to_string());
+        let host = uid_of(&name, &self.published.catalog());
+        self.end_tokens(std::slice::from_ref(&event));
+        let (mut shared, now) = (self.lock(), event.time.as_second());
+        if let Some(claims) = claims.filter(|claims| !claims.is_for_check_in)
+            && shared.notes.tokens.get(&claims.id).is_none_or(|note| note.is_outdated_by(now))
+        {
+            shared.merge_token(&TokenNote { claims: claims.clone(), made: None, last_used: Some(now) });
+        }
+        let is_stranger = matches!(event.what, What::Refused { is_stranger: true, .. });
+        if shared.timeline(&name, host, is_stranger).is_some_and(|timeline| timeline.add(event)) {
+            shared.mark(name);
+        }
+    }
+
+    /// Takes what another server has noted.
+    pub fn merge(&self, name: &str, other: &Timeline) {
+        self.end_tokens(&other.events);
+        let mut shared = self.lock();
+        if shared.timeline(name, other.host.clone(), other.is_a_strangers()).is_some_and(|own| own.merge(&other.events))
+        {
+            shared.mark(name.to_owned());
+        }
+    }
+
+    fn end_tokens(&self, events: &[Event]) {
+        for event in events {
+            if let What::CheckedIn { ends_token: Some(id), .. } = &event.what {
+                self.revocations.add(&[id.clone()].into());
+            }
+        }
+    }
+
+    /// Blocks. What the store does not take waits for the next call.
+    pub fn flush(&self) {
+        let (mut pruned_for, catalog, now) = (lock(&self.pruned_for), self.published.catalog(), Timestamp::now());
+        let (hour, mut shared) = (now.as_second() / 3600, self.lock());
+        if pruned_for
+            .replace((catalog.clone(), hour))
+            .is_none_or(|last| !Arc::ptr_eq(&last.0, &catalog) || last.1 != hour)
+        {
+            shared.prune(&catalog, now);
+        }
+        let Shared { notes, unsaved_hosts, unsaved_tokens, .. } = &mut *shared;
+        let (hosts, tokens) = (take_unsaved(unsaved_hosts, &notes.hosts), take_unsaved(unsaved_tokens, &notes.tokens));
+        drop(shared);
+        if hosts.is_empty() && tokens.is_empty() {
+            return;
+        }
+        let stored = self.store.set_notes(HOSTS, &hosts).and_then(|()| self.store.set_notes(TOKENS, &tokens));
+        if self.writing.report(stored.context("cannot write to the store; hosts are still served")).is_none() {
+            let mut shared = self.lock();
+            shared.unsaved_hosts.extend(hosts.into_iter().map(|(name, _)| name));
+            shared.unsaved_tokens.extend(tokens.into_iter().map(|(id, _)| id));
+        }
+    }
+}
+
+fn take_unsaved<T: Clone>(names: &mut BTreeSet<String>, all: &BTreeMap<String, T>) -> Vec<(String, Option<T>)> {
+    std::mem::take(names)
+        .into_iter()
+        .map(|name| (all.get(&name).cloned(), name))
+        .map(|(note, name)| (name, note))
+        .collect()
+}
+
+/// As [`Timeline::host`] has it.
+fn uid_of(name: &str, catalog: &Catalog) -> Option<String> {
+    let served = || Some(catalog.overlay(name)?.declared()?.uid.clone());
+    catalog.host(name).map(|host| host.uid.clone()).or_else(served).map(Option::unwrap_or_default)
+}
+
+impl Shared {
+    fn timeline(&mut self, name: &str, host: Option<String>, is_stranger: bool) -> Option<&mut Timeline> {
+        if host.is_none() && !self.notes.hosts.contains_key(name) {
+            let (count, most) = if is_stranger {
+                (&mut self.counts[0], MOST_STRANGERS)
+            } else {
+                (&mut self.counts[1], MOST_UNDECLARED)
+            };
+            (*count < most).then(|| *count += 1)?;
+        }
+        let timeline = self.notes.hosts.entry(name.to_owned()).or_default();
+        if host.is_some() && std::mem::replace(&mut timeline.host, host.clone()).is_some_and(|old| Some(old) != host) {
+            timeline.events.clear();
+        }
+        Some(timeline)
+    }
+
+    fn mark(&mut self, name: String) {
+        self.unsaved_hosts.insert(name);
+        self.version += 1;
+    }
+
+    pub fn merge_token(&mut self, note: &TokenNote) {
+        let (id, has_room) = (&note.claims.id, self.notes.tokens.len() < MOST_TOKENS);
+        let is_news = match self.notes.tokens.get_mut(id) {
+            Some(own) => own.merge(note),
+            None => has_room && self.notes.tokens.insert(id.clone(), note.clone()).is_none(),
+        };
+        if is_news {
+            self.unsaved_tokens.insert(id.clone());
+            self.version += 1;
+        }
+    }
+
+    /// Forgets deleted Hosts and what has lapsed, and gives a new Host what was noted under its name.
+    fn prune(&mut self, catalog: &Catalog, now: Timestamp) {
+        let Self { notes, unsaved_hosts, unsaved_tokens, counts, .. } = self;
+        *counts = [0, 0];
+        notes.hosts.retain(|name, timeline| {
+            let uid = uid_of(name, catalog);
+            let is_deleted = timeline.host.is_some() && uid.is_none() && catalog.is_synced && !catalog.all_held;
+            let is_newly_declared = timeline.host.is_none() && uid.is_some();
+            timeline.host = timeline.host.take().or(uid);
+            let is_kept = !is_deleted && !timeline.has_lapsed(now);
+            counts[usize::from(!timeline.is_a_strangers())] += usize::from(is_kept && timeline.host.is_none());
+            unsaved_hosts.extend((!is_kept || is_newly_declared).then(|| name.clone()));
+            is_kept
+        });
+        unsaved_tokens
+            .extend(notes.tokens.extract_if(.., |_, note| note.has_lapsed(now.as_second())).map(|(id, _)| id));
+    }
+}

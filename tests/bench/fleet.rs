@@ -1,0 +1,65 @@
+//! A large fleet: listing it, its page, and thousands of hosts that boot at once.
+
+use std::time::Instant;
+
+use crate::Workload;
+use crate::hosts::Hosts;
+use crate::measure::{against, median};
+use crate::peers::browser::Browser;
+use crate::support::client::Pointer;
+use crate::support::server::start_page;
+use crate::support::site::Site;
+use crate::support::wait_until;
+use crate::table::write_fleet;
+
+const DECLARED: u32 = 10_000;
+const BOOTING: usize = 5000;
+
+pub fn seconds_of(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
+}
+
+/// Of that many hosts. `assets` makes them all in one run.
+pub fn pointers(site: &Site, count: usize, port: u16) -> Vec<Pointer> {
+    let flags = format!("--manifest-dir manifests --dest-dir out --secrets-dir secrets --advertise 127.0.0.1:{port}");
+    site.run(&format!("assets {flags} --image localhost/none:1")).ok();
+    (0..count).map(|index| Pointer::parse(&site.read(&format!("out/node-{index}.ign")))).collect()
+}
+
+pub fn run(workload: &Workload) {
+    let (site, port) = (workload.site(), crate::support::free_port());
+    write_fleet(&site, DECLARED, &workload.pool);
+    let pointers = pointers(&site, BOOTING, port);
+    let _server = site.serve(&format!("--secrets-dir secrets --secure-port {port}"));
+    let hosts = Hosts::new(&pointers[0], &site.read("state/pki/ca.crt"), "");
+    let mut failed = 0;
+    let seconds = seconds_of(|| {
+        failed = hosts.boot_declared(&pointers);
+        let up = || site.run("fleet --state up -o json").json().as_array().unwrap().len();
+        wait_until("all to be up", || up() == BOOTING - failed);
+    });
+    println!(
+        "{BOOTING} hosts fetch and check in at once; {failed} failed; seconds until all are up: {}",
+        against(seconds, 10.0)
+    );
+    for words in ["fleet", "fleet -o json", "fleet show node-1", "token list"] {
+        let seconds = median((0..9).map(|_| seconds_of(|| drop(site.run(words).ok()))));
+        println!("`{words}` with {DECLARED} hosts, seconds: {}", against(seconds, 0.3));
+    }
+    if crate::peers::find("chromedriver").is_some() {
+        page(&site, &pointers[0]);
+    }
+}
+
+fn page(site: &Site, host: &Pointer) {
+    let ((_page, url), browser) = (start_page(site, ""), Browser::start(site));
+    let await_tiles =
+        |count: u32| wait_until("the tiles", || browser.value_of("document.querySelectorAll('.tile').length") == count);
+    let load = median((0..5).map(|_| seconds_of(|| (browser.open(&url), await_tiles(DECLARED)).1)));
+    let change = seconds_of(|| (host.boot("a.service"), browser.await_text("#counts", "failed")).1);
+    browser.tab_to("q");
+    let search = seconds_of(|| (browser.press("node-999"), await_tiles(11)).1);
+    println!("the page: loads in {load:.2} s, shows a change in {change:.2} s, and a search in {search:.2} s");
+}
