@@ -64,6 +64,11 @@ fn the_check_ins_token_does_nothing_else_and_what_it_sends_is_bounded() {
     check_in.report(&format!("{}+", "x".repeat(200)).repeat(60));
     assert_eq!(site.run("fleet show a -o json").json()["failed_units"], json!(vec!["x".repeat(128); 20]));
 
+    let check_in = site.mint("--host b").for_check_in();
+    site.run("token revoke --host b").ok();
+    check_in.report("").refused(403, "revoked");
+    assert_eq!(site.states("--state refused"), "b:refused");
+
     c.fetch();
     assert!(!c.overlay().text().contains("check-in"));
     site.run("fleet wait c --timeout 1s").ok();

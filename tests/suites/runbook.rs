@@ -38,6 +38,10 @@ fn the_state_directory_leaked() {
     assert!(site.shell(&step).lines().count() < 25);
     let new = new_pointer(&site);
     assert_eq!([new.fetch().status, new.with_token(old.token.as_deref()).fetch().status], [200, 511]);
+    assert_eq!(
+        site.run("token list").ok().lines().filter(|line| line.contains("node-1") && line.ends_with("yes")).count(),
+        1
+    );
     assert!(old.try_send("GET /healthz", &[]).is_err());
     assert!(ca != site.read("state/pki/ca.key") && !site.read("state/pki/token.key").contains(key.trim()));
 }

@@ -14,11 +14,13 @@ use crate::support::{assert_has, wait_for, wait_until};
 #[test]
 fn the_list_follows_use_and_revocation_and_shows_no_token() {
     let site = fleet();
-    let server = site.serve("");
+    let mut server = site.serve("");
     let [once, first, second] = ["a --once", "b", "b --ttl 1h"].map(|words| site.mint(&format!("--host {words}")));
     site.run("pointer worker --host stranger --once").fails(1, &["--once needs a declared Host"]);
     let check_in = once.for_check_in();
     assert_eq!([once.fetch().status, once.fetch().status, check_in.report("").status], [200; 3]);
+    server.kill();
+    let server = site.serve(&format!("--secure-port {}", once.port));
     assert_eq!(site.states("--state up"), "a:up");
     once.fetch().refused(403, "revoked");
 

@@ -125,6 +125,7 @@ impl Server {
             published: published.clone(),
             keys: keys.clone(),
             revocations: revocations.clone(),
+            fleet: fleet.clone(),
             readiness: readiness.clone(),
             anonymous: flags.allow_anonymous.clone().unwrap_or_default(),
             proxies: flags.proxy_protocol.clone().unwrap_or_default(),

@@ -150,6 +150,8 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         let aside = StateDir::at(&tempfile::Builder::new().prefix(&prefix).tempdir_in(state.path())?.keep())?;
         move_parts(&state, &aside)?;
         output::note(format!("the state that was there is now in {}", aside.path().display()));
+    } else {
+        output::note("warning: any token that was revoked since the backup works again; see `token list`");
     }
     move_parts(&draft, &state)?;
     state.leave_to_owner()?;

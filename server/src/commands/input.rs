@@ -16,7 +16,6 @@ use crate::handoff::{Phase, Report};
 use crate::identity::{Claims, Issued};
 use crate::kubernetes::{Cluster, is_not_found, names, unless_forbidden};
 use crate::pki::{Certificate, KeyDir, Keys};
-use crate::platform::clock;
 use crate::platform::state_dir::{StateDir, StateFlag};
 
 #[derive(clap::Args)]
@@ -168,7 +167,7 @@ impl Input {
     pub async fn note_token(&self, keys: &Keys, claims: &Claims) -> Result<()> {
         match self {
             Self::Cluster(cluster) => {
-                let note = TokenNote { claims: claims.clone(), made: Some(clock::now()), last_used: None };
+                let note = Issued::now(keys, claims)?.into();
                 // Beside OpenShift's operator there is no namespace of ours.
                 fleet::note_token(cluster, &note)
                     .await

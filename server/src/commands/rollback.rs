@@ -63,10 +63,15 @@ async fn outcome(input: &Input, pool: &str, wanted: Option<&String>) -> Result<S
             status.pools.iter().find(|own| own.name == pool).with_context(|| format!("there is no pool {pool}"))?;
         let served = own.rendered.as_deref().unwrap_or("nothing");
         match wanted {
-            _ if status.mode == "stopped" => return Ok("no server is running; this holds once it starts".to_owned()),
+            _ if status.mode == "stopped" => {
+                return Ok(format!(
+                    "no server is running; once it starts, pool {pool} serves {}",
+                    wanted.map_or("its files", |it| it)
+                ));
+            }
             Some(name) if own.rolled_back && served == name => {
                 return Ok(format!(
-                    "pool {pool} serves {name} until `rollback {pool} --undo`; hosts that have booted are unchanged"
+                    "pool {pool} serves {name} until `rollback {pool} --undo`; hosts that have booted, and what templates give, are unchanged"
                 ));
             }
             None if !own.rolled_back && own.errors.is_empty() => {

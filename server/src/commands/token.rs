@@ -13,7 +13,7 @@ use super::output::{self, OutputFlag};
 use crate::app::control::Presence;
 use crate::fleet::TokenNote;
 use crate::identity::{Claims, PointerFile, Reference, Token, has_valid_check_digits, is_token_id};
-use crate::pki::HostTokens;
+use crate::pki::{HostTokens, TokenKeys};
 use crate::platform::{clock, files};
 
 #[derive(clap::Subcommand)]
@@ -56,8 +56,11 @@ pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::List { input, output } => {
             let input = input.open().await?;
-            let revoked = input.revoked().await?;
-            let mut rows = Vec::from_iter(input.tokens().await?.into_values().map(|note| Listed::of(note, &revoked)));
+            let (revoked, keys) =
+                (input.revoked().await?, input.keys(None).await.ok().flatten().and_then(|keys| keys.tokens));
+            let mut rows = Vec::from_iter(
+                input.tokens().await?.into_values().map(|note| Listed::of(note, &revoked, keys.as_ref())),
+            );
             rows.sort_by(|a, b| (&a.host, &a.pool, &a.made).cmp(&(&b.host, &b.pool, &b.made)));
             output.show(rows.as_slice(), as_text)
         }
@@ -106,13 +109,20 @@ struct Listed {
     expires: Option<String>,
     once: bool,
     last_used: Option<String>,
+    /// Also by the end of its key.
     revoked: bool,
 }
 
 impl Listed {
-    fn of(TokenNote { claims, made, last_used }: TokenNote, revoked: &BTreeSet<String>) -> Self {
-        let ([made, expires, last_used], revoked) =
-            ([made, claims.expires, last_used].map(|time| time.map(clock::show)), claims.is_revoked(revoked));
+    fn of(
+        TokenNote { claims, made, last_used, signer }: TokenNote,
+        revoked: &BTreeSet<String>,
+        keys: Option<&TokenKeys>,
+    ) -> Self {
+        let key_life = keys.zip(signer).map_or(Some(None), |(keys, signer)| keys.life_of(&signer, clock::now()));
+        let expires = claims.expires.into_iter().chain(key_life.flatten()).min();
+        let [made, expires, last_used] = [made, expires, last_used].map(|time| time.map(clock::show));
+        let revoked = claims.is_revoked(revoked) || key_life.is_none();
         Self {
             id: claims.id,
             pool: claims.pool,
@@ -170,7 +180,10 @@ fn tokens_in(given: &str) -> Result<Vec<String>> {
     };
     tokens.retain(|token| is_token_id(&id_of(token)));
     // It is not repeated, as it may be most of a token.
-    ensure!(!tokens.is_empty(), "that is not a token id of 16 hex digits, a token, or a pointer file with a token");
+    ensure!(
+        !tokens.is_empty(),
+        "that is not a token id of 16 hex digits, a token, or a pointer file with a token; for a host's, give --host NAME"
+    );
     Ok(tokens)
 }
 

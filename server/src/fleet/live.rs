@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use mcs_store::Store;
+use tokio::sync::watch;
 
 use super::{Event, Timeline, TokenNote, What};
 use crate::identity::Claims;
@@ -14,6 +16,7 @@ use crate::platform::health::{Check, Health, Part};
 use crate::platform::lock;
 use crate::publish::{Catalog, Published};
 
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const HOSTS: &str = "host";
 const TOKENS: &str = "token";
 /// Past these, new ones are not noted until old ones lapse. Declared Hosts do not count.
@@ -53,6 +56,8 @@ pub struct Fleet {
     shared: Mutex<Shared>,
     /// The catalog and the hour that the notes were last pruned for. It is held while writing.
     pruned_for: Mutex<Option<(Arc<Catalog>, i64)>>,
+    /// The version that was last given to the store.
+    flushed: watch::Sender<u64>,
     writing: Check,
 }
 
@@ -63,9 +68,20 @@ impl Fleet {
         revocations: Arc<Revocations>,
         health: &Health,
     ) -> Result<Self> {
-        let shared = Mutex::new(Shared { notes: Notes::load(&store)?, ..Shared::default() });
+        let notes = Notes::load(&store)?;
+        // A crash may have come between the check-in and the saving of its revocation.
+        revocations.add(&ended_tokens(notes.hosts.values().flat_map(|timeline| &timeline.events)));
+        let shared = Mutex::new(Shared { notes, ..Shared::default() });
         let writing = health.check(Part::Store, "the fleet's state");
-        Ok(Self { store, published, revocations, shared, pruned_for: Mutex::default(), writing })
+        Ok(Self {
+            store,
+            published,
+            revocations,
+            shared,
+            pruned_for: Mutex::default(),
+            flushed: watch::Sender::default(),
+            writing,
+        })
     }
 
     /// Requests wait while this is held.
@@ -77,12 +93,12 @@ impl Fleet {
     pub fn note(&self, claims: Option<&Claims>, event: Event) {
         let name = claims.and_then(|claims| claims.host.clone()).unwrap_or_else(|| event.address.to_string());
         let host = uid_of(&name, &self.published.catalog());
-        self.end_tokens(std::slice::from_ref(&event));
+        self.revocations.add(&ended_tokens([&event]));
         let (mut shared, now) = (self.lock(), event.time.as_second());
         if let Some(claims) = claims.filter(|claims| !claims.is_for_check_in)
             && shared.notes.tokens.get(&claims.id).is_none_or(|note| note.is_outdated_by(now))
         {
-            shared.merge_token(&TokenNote { claims: claims.clone(), made: None, last_used: Some(now) });
+            shared.merge_token(&TokenNote { claims: claims.clone(), made: None, last_used: Some(now), signer: None });
         }
         let is_stranger = matches!(event.what, What::Refused { is_stranger: true, .. });
         if shared.timeline(&name, host, is_stranger).is_some_and(|timeline| timeline.add(event)) {
@@ -92,7 +108,7 @@ impl Fleet {
 
     /// Takes what another server has noted.
     pub fn merge(&self, name: &str, other: &Timeline) {
-        self.end_tokens(&other.events);
+        self.revocations.add(&ended_tokens(&other.events));
         let mut shared = self.lock();
         if shared.timeline(name, other.host.clone(), other.is_a_strangers()).is_some_and(|own| own.merge(&other.events))
         {
@@ -100,12 +116,10 @@ impl Fleet {
         }
     }
 
-    fn end_tokens(&self, events: &[Event]) {
-        for event in events {
-            if let What::CheckedIn { ends_token: Some(id), .. } = &event.what {
-                self.revocations.add(&[id.clone()].into());
-            }
-        }
+    /// Returns once all that has been noted is stored, or the disk has had its chance.
+    pub async fn until_flushed(&self) {
+        let (version, mut flushed) = (self.lock().version, self.flushed.subscribe());
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, flushed.wait_for(|flushed| *flushed >= version)).await;
     }
 
     /// Blocks. What the store does not take waits for the next call.
@@ -120,10 +134,15 @@ impl Fleet {
         }
         let Shared { notes, unsaved_hosts, unsaved_tokens, .. } = &mut *shared;
         let (hosts, tokens) = (take_unsaved(unsaved_hosts, &notes.hosts), take_unsaved(unsaved_tokens, &notes.tokens));
+        let version = shared.version;
         drop(shared);
-        if hosts.is_empty() && tokens.is_empty() {
-            return;
+        if !hosts.is_empty() || !tokens.is_empty() {
+            self.save(hosts, tokens);
         }
+        self.flushed.send_replace(version);
+    }
+
+    fn save(&self, hosts: Vec<(String, Option<Timeline>)>, tokens: Vec<(String, Option<TokenNote>)>) {
         let stored = self.store.set_notes(HOSTS, &hosts).and_then(|()| self.store.set_notes(TOKENS, &tokens));
         if self.writing.report(stored.context("cannot write to the store; hosts are still served")).is_none() {
             let mut shared = self.lock();
@@ -131,6 +150,12 @@ impl Fleet {
             shared.unsaved_tokens.extend(tokens.into_iter().map(|(id, _)| id));
         }
     }
+}
+
+fn ended_tokens<'a>(events: impl IntoIterator<Item = &'a Event>) -> BTreeSet<String> {
+    let ended =
+        |event: &Event| if let What::CheckedIn { ends_token, .. } = &event.what { ends_token.clone() } else { None };
+    events.into_iter().filter_map(ended).collect()
 }
 
 fn take_unsaved<T: Clone>(names: &mut BTreeSet<String>, all: &BTreeMap<String, T>) -> Vec<(String, Option<T>)> {

@@ -145,6 +145,11 @@ fn events_of<'a>(name: &str, timelines: &'a BTreeMap<String, Timeline>, today: &
     timelines.get(name).filter(is_its_own).map_or(&[], |timeline| &timeline.events)
 }
 
+/// So that node-2 comes before node-10.
+fn order(row: &Row) -> impl Ord {
+    (&row.pool, row.name.trim_end_matches(|letter: char| letter.is_ascii_digit()), row.name.len(), &row.name)
+}
+
 /// By pool, and then by name.
 pub fn rows(timelines: &BTreeMap<String, Timeline>, today: &Today, now: Timestamp) -> Vec<Row> {
     let mut last_served = HashMap::new();
@@ -166,7 +171,7 @@ pub fn rows(timelines: &BTreeMap<String, Timeline>, today: &Today, now: Timestam
     let names = today.hosts.keys().chain(others.map(|(name, _)| name));
     let mut rows = Vec::from_iter(names.map(|name| Row::of(name, events_of(name, timelines, today), today, now)));
     rows.retain(|row| row.declared || row.state != State::Declared);
-    rows.sort_by(|a, b| (&a.pool, &a.name).cmp(&(&b.pool, &b.name)));
+    rows.sort_by(|a, b| order(a).cmp(&order(b)));
     rows
 }
 

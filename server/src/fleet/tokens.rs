@@ -14,6 +14,9 @@ pub struct TokenNote {
     /// Unix seconds.
     pub made: Option<i64>,
     pub last_used: Option<i64>,
+    /// The id of the key that signed it, if it was made here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
 }
 
 impl TokenNote {
@@ -22,6 +25,7 @@ impl TokenNote {
         let merged = (self.made.max(other.made), self.last_used.max(other.last_used));
         let is_news = merged != (self.made, self.last_used);
         (self.made, self.last_used) = merged;
+        self.signer = self.signer.take().or_else(|| other.signer.clone());
         is_news
     }
 
@@ -36,6 +40,6 @@ impl TokenNote {
 
 impl From<Issued> for TokenNote {
     fn from(issued: Issued) -> Self {
-        Self { claims: issued.claims, made: Some(issued.made), last_used: None }
+        Self { claims: issued.claims, made: Some(issued.made), last_used: None, signer: issued.signer }
     }
 }

@@ -1,7 +1,7 @@
 //! The config ports, and the life of one connection on them.
 
 use std::convert::Infallible;
-use std::future::{pending, ready};
+use std::future::pending;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -149,7 +149,7 @@ async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWr
     let head_bytes = AtomicUsize::new(0);
     let service = service_fn(|request| {
         head_bytes.store(0, Relaxed);
-        ready(Ok::<_, Infallible>(router.answer(permit, &request)))
+        async move { Ok::<_, Infallible>(router.answer(permit, &request).await) }
     });
     let ended = {
         let mut builder = http1::Builder::new();

@@ -13,7 +13,7 @@ use super::access_log::Exchange;
 use super::limiter::Permit;
 use super::response::{Refused, Reply, probe_reply, reply_shared, text_reply};
 use super::{AccessLog, Networks, Readiness};
-use crate::fleet::check_in;
+use crate::fleet::{Fleet, check_in};
 use crate::identity::Token;
 use crate::pki::{Address, KeyManager, Keys, Revocations};
 use crate::platform::clock;
@@ -32,6 +32,7 @@ pub struct Router {
     pub published: Arc<Published>,
     pub keys: Arc<KeyManager>,
     pub revocations: Arc<Revocations>,
+    pub fleet: Arc<Fleet>,
     pub readiness: Arc<Readiness>,
     pub anonymous: Networks,
     /// The load balancers whose PROXY protocol headers are believed.
@@ -41,11 +42,16 @@ pub struct Router {
 }
 
 impl Router {
-    pub(super) fn answer<B>(&self, permit: &Permit, request: &Request<B>) -> Reply {
+    pub(super) async fn answer<B>(&self, permit: &Permit, request: &Request<B>) -> Reply {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let mut response = match Route::parse(request.uri().path()) {
             Some(Route::CheckIn(host)) if request.method() == Method::POST => {
-                self.logged(permit, request, |exchange| self.check_in(request, host, exchange))
+                let reply = self.logged(permit, request, |exchange| self.check_in(request, host, exchange));
+                // The host reports only once.
+                if reply.status().is_success() {
+                    Box::pin(self.fleet.until_flushed()).await;
+                }
+                reply
             }
             _ if !is_read => self.logged(permit, request, |_| Err(Refusal::BadMethod.into())),
             None | Some(Route::CheckIn(_)) => self.logged(permit, request, |_| Err(Refusal::BadPath.into())),
@@ -174,6 +180,7 @@ impl Router {
     fn check_in<B>(&self, request: &Request<B>, host: String, exchange: &mut Exchange) -> Result<Reply, Refused> {
         let (credentials, catalog, now) = (self.keys.current(), self.published.catalog(), clock::now());
         let token = verify_token(request, &credentials.keys, now)?;
+        exchange.target = Some(Target::Host(host.clone()));
         let claims = exchange.claims.insert(token.claims.clone());
         token.check(&self.revocations.all(), now)?;
         if !claims.is_for_check_in || claims.host != Some(host) {

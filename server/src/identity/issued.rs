@@ -22,12 +22,19 @@ pub struct Issued {
     pub made: i64,
     /// The key ids of the CAs in it.
     pub trusts: Vec<String>,
+    /// The id of the key that signed it.
+    #[serde(default)]
+    pub signer: Option<String>,
 }
 
 impl Issued {
-    pub fn record(state: &StateDir, keys: &Keys, claims: &Claims) -> Result<()> {
+    pub fn now(keys: &Keys, claims: &Claims) -> Result<Self> {
         let trusts = keys.trusted()?.into_iter().map(|ca| ca.key_id).collect();
-        let line = serde_json::to_string(&Self { claims: claims.clone(), made: clock::now(), trusts })? + "\n";
+        Ok(Self { claims: claims.clone(), made: clock::now(), trusts, signer: Some(keys.token_keys()?.current_id()) })
+    }
+
+    pub fn record(state: &StateDir, keys: &Keys, claims: &Claims) -> Result<()> {
+        let line = serde_json::to_string(&Self::now(keys, claims)?)? + "\n";
         let path = state.pointers().join(ISSUED_FILE);
         let file = OpenOptions::new().append(true).create(true).mode(files::SECRET).open(&path);
         file.and_then(|mut file| file.write_all(line.as_bytes()))

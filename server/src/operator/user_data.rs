@@ -13,8 +13,8 @@ use serde_json::Value;
 use tracing::info;
 
 use super::Leadership;
-use crate::fleet::{Fleet, TokenNote};
-use crate::identity::{Claims, Token, pointer};
+use crate::fleet::Fleet;
+use crate::identity::{Claims, Issued, Token, pointer};
 use crate::kubernetes::names::{APP, APP_LABEL};
 use crate::kubernetes::resources::MachineConfigPool;
 use crate::kubernetes::{Cluster, Manifest, Watch, named};
@@ -82,7 +82,7 @@ impl UserData {
             Secret { metadata, type_: Some(SECRET_TYPE.to_owned()), data: Some(data.into()), ..Secret::default() };
         if if old.is_some() { secrets.replace(&secret).await? } else { secrets.create(&secret).await? } {
             info!(token_id = claims.id, "renewed the Secret {name}");
-            self.fleet.lock().merge_token(&TokenNote { claims, made: Some(clock::now()), last_used: None });
+            self.fleet.lock().merge_token(&Issued::now(keys, &claims)?.into());
         }
         Ok(())
     }

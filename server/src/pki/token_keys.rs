@@ -105,11 +105,25 @@ impl TokenKeys {
         hex::encode(hmac::sign(&hmac_key(self.current.trim_ascii()), purpose.as_bytes()))
     }
 
+    /// Names the current key, and tells nothing of it.
+    pub fn current_id(&self) -> String {
+        id_of(self.current.trim_ascii())
+    }
+
+    /// `None` if the key of that id has ended, and otherwise the end of its overlap if it has one.
+    pub fn life_of(&self, id: &str, now: i64) -> Option<Option<i64>> {
+        self.live(now).find(|(key, _)| id_of(key) == id).map(|(_, until)| until)
+    }
+
     /// In constant time, and also for a secret of a key that still verifies.
     pub fn is_derived_secret(&self, purpose: &str, secret: &str, now: i64) -> bool {
         let secret = hex::decode(secret).unwrap_or_default();
         self.live(now).any(|(key, _)| hmac::verify(&hmac_key(key), purpose.as_bytes(), &secret).is_ok())
     }
+}
+
+fn id_of(key: &[u8]) -> String {
+    hex::encode(&hmac::sign(&hmac_key(key), b"key id").as_ref()[..4])
 }
 
 fn hmac_key(key: &[u8]) -> hmac::Key {

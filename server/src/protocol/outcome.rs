@@ -103,7 +103,9 @@ impl Refusal {
                  this one"
             }
             Self::Expired => "the token has expired; make a new pointer",
-            Self::Revoked => "the token was revoked, or its Host was deleted; make a new pointer",
+            Self::Revoked => {
+                "the token was revoked, its Host was deleted, or --once ended it at the check-in; make a new pointer"
+            }
             Self::WrongPool => "the token is for another pool; make a pointer for this one",
             Self::WrongHost => "the token is not this host's; make one with `pointer POOL --host NAME`",
             Self::WrongUse => "a pointer's token fetches, and the check-in's only checks in; use the other",

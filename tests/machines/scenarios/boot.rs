@@ -35,7 +35,7 @@ fn two_hosts_of_the_table_get_their_own_names_and_check_in_across_a_restart() {
     let _server = lab.serve("deploy/example");
     eventually("both to check in", || lab.site.states("--pool worker") == "node-1:up node-2:failed");
     assert_has(&lab.site.run("fleet show node-2").ok(), &["Failed units: broken.service\n", "debian 12"]);
-    lab.site.run("probe node-1.ign").fails(1, &["revoked"]);
+    lab.site.run(&format!("probe node-1.ign --connect-to {}", crate::lab::HOST)).fails(1, &["revoked"]);
     for (name, machine, mut host) in hosts {
         host.until("! test -e /etc/machine-config-server-check-in/curlrc");
         assert_eq!(host.run("uname -n; cat /etc/motd.d/role.motd"), format!("{name}\nKubernetes node"));

@@ -1,7 +1,7 @@
 //! The Unix socket in the state directory: a JSON request in, a JSON answer out.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
@@ -135,5 +135,7 @@ fn ask_server(mut stream: UnixStream, request: &Request) -> Result<Result<Value,
     stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     stream.write_all(&serde_json::to_vec(request)?)?;
     stream.shutdown(Shutdown::Write)?;
-    Ok(serde_json::from_reader(BufReader::new(stream))?)
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer)?;
+    serde_json::from_slice(&answer).ok().context("it closed the connection, as when it stops")
 }

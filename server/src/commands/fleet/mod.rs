@@ -72,6 +72,15 @@ pub async fn run(mut args: Args) -> Result<()> {
 
 async fn list(args: &Args) -> Result<()> {
     let (mut reader, mut view) = (Reader::new(args.input.open().await?), LiveView::new(&args.output));
+    if let Some(pool) = &args.pool {
+        let pools = reader.input.status().await?.pools;
+        if pools.iter().all(|known| known.name != *pool) {
+            output::note(format!(
+                "warning: there is no pool {pool}; the pools are {}",
+                mcs_config::listed(pools.iter().map(|it| &*it.name))
+            ));
+        }
+    }
     loop {
         let rows = reader.rows().await.map(|mut rows| {
             rows.retain(|row| {

@@ -40,7 +40,7 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(!rows.is_empty(), "there is no declared Host to wait for; `fleet` lists the hosts and their pools");
     loop {
         let awaited = Vec::from_iter(rows.iter().filter_map(|row| unless_done(row, earliest.as_ref())));
-        let progress = super::tally(&rows);
+        let mut progress = super::tally(&rows);
         if awaited.is_empty() && !rows.is_empty() {
             return output::text(progress);
         }
@@ -48,6 +48,11 @@ pub async fn run(args: Args) -> Result<()> {
             output::text(super::table(&awaited))?;
             bail!("{} of {} not up in time", awaited.len(), counted(rows.len(), "host"));
         };
+        progress.extend(
+            awaited
+                .first()
+                .and_then(|row| Some(format!("; {}: {}", row.name, mcs_config::printable(row.reason.as_ref()?)))),
+        );
         if std::mem::replace(&mut shown, progress) != shown {
             output::note(format!("waiting for {} of {shown}", awaited.len()));
         }
@@ -66,7 +71,7 @@ impl Args {
             |row: &Row| row.declared && if self.pool.is_some() { row.pool == self.pool } else { self.names.is_empty() };
         rows.retain(|row| is_taken(row) || self.names.contains(&row.name));
         let unknown = self.names.iter().filter(|name| rows.iter().all(|row| row.name != **name));
-        let reason = Some("there is no such host; check the name against `fleet`".to_owned());
+        let reason = Some("there is no such host; check the name against `fleet`, or give --pool".to_owned());
         let unknown =
             Vec::from_iter(unknown.map(|name| Row { name: name.clone(), reason: reason.clone(), ..Row::default() }));
         [rows, unknown].concat()
