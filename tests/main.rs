@@ -6,6 +6,7 @@ mod peers;
 mod support;
 
 mod suites {
+    mod arming;
     mod assets;
     mod backup;
     mod boot;
@@ -21,12 +22,14 @@ mod suites {
     mod hazards;
     mod hosts;
     mod http;
+    mod images;
     mod joining;
     mod keys;
     mod layers;
     mod limits;
     mod load_balancer;
     mod monitoring;
+    mod netboot;
     mod offline;
     mod operate;
     mod overload;

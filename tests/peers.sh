@@ -3,16 +3,17 @@
 
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/machine-config-server
 dracut_module=usr/lib/dracut/modules.d/30ignition
-PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/$dracut_module:$peers/conda/bin
+PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/$dracut_module:$peers/conda/bin:$peers/cargo/bin
 libraries=$peers/debian/usr/lib/$HOSTTYPE-linux-gnu
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$libraries:$libraries/pulseaudio:$peers/debian/lib/$HOSTTYPE-linux-gnu
 
-# Here and below, each argument is PROGRAM:PACKAGE.
+# Here and below, each argument is PROGRAM:PACKAGE, or /FILE:PACKAGE.
 find_missing() {
     local pair
     missing=()
     for pair in "$@"; do
-        command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+        command -v "${pair%:*}" >/dev/null || [[ $pair == /* && (-e ${pair%:*} || -e $peers/debian${pair%:*}) ]] ||
+            missing+=("${pair#*:}")
     done
 }
 
@@ -43,4 +44,13 @@ provide_conda_peers() {
 
 provide_kubernetes() {
     provide_conda_peers etcd:etcd kube-apiserver:kubernetes-server kubectl:kubernetes-client
+}
+
+# Its makers publish it only as a crate.
+provide_coreos_installer() {
+    command -v coreos-installer >/dev/null && return 0
+    provide_debian_peers /usr/include/zstd.h:libzstd-dev
+    echo "Installing coreos-installer into $peers"
+    PKG_CONFIG_PATH=$libraries/pkgconfig CPATH=$peers/debian/usr/include LIBRARY_PATH=$libraries CARGO_PROFILE_DEV_DEBUG=false \
+        env -u CARGO_TARGET_DIR cargo install --quiet --locked --debug --root "$peers/cargo" coreos-installer@0.27.0 || true
 }

@@ -5,6 +5,7 @@
 //! the bytes for one [`Spec`].
 
 mod accept;
+mod boot;
 mod butane;
 mod butane_spec;
 mod directory;
@@ -27,6 +28,7 @@ mod target;
 mod template;
 
 pub use accept::{Accepted, negotiate};
+pub use boot::BootSettings;
 pub use butane::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, Translation, TreeNode, translate};
 pub use directory::{
     EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane, set_with_hosts,
@@ -40,7 +42,10 @@ pub use inspect::{
     check, check_files, check_merge, diff, diff_hosts, explain, explain_entry,
 };
 pub use limits::{MAX_FILE_BYTES, MAX_SECRET_BYTES};
-pub use manifest::{ControllerConfig, Host, HostSpec, Object, Pool, Snapshot, is_rendered, mark_as_set};
+pub use manifest::{
+    ARCHITECTURES, BootImages, ControllerConfig, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec, Object,
+    Pool, Snapshot, is_rendered, mark_as_set, parse_mac, parse_uuid,
+};
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, NEEDS_CONTROLLER_ANNOTATION,
     OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL,

@@ -18,6 +18,8 @@ pub const POOL_ANNOTATION: &str = "machine-config-server/pool";
 pub const PIN_ANNOTATION: &str = "machine-config-server/pin";
 /// The same, as `rollback` sets it in a cluster. It wins over a pin, and no manifest has it for an apply to undo.
 pub const ROLLBACK_ANNOTATION: &str = "machine-config-server/rollback";
+/// On a pool: the BootImage of those of its Hosts that name none.
+pub(crate) const IMAGE_ANNOTATION: &str = "machine-config-server/image";
 /// On a pool: how long the token in its user-data Secret lasts.
 pub const USER_DATA_TTL_ANNOTATION: &str = "machine-config-server/user-data-ttl";
 /// On a pool: the comma-separated MachineConfigs without which it does not render.

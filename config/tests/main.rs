@@ -1,6 +1,7 @@
 //! Tests of the public API, one module for each subject.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod boot_images;
 mod butane;
 mod caching;
 mod documents;

@@ -44,7 +44,8 @@ spec:
                 description: Whether it reports its first boot; true by default.
                 type: boolean
               disk:
-                description: A device's path.
+                description: The device that network boot installs to. Without one
+                  it runs from memory.
                 type: string
               image:
                 description: The name of a boot image.
@@ -82,3 +83,52 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: machine-config-server
+  name: bootimages.machine-config-server.internal
+spec:
+  group: machine-config-server.internal
+  names:
+    kind: BootImage
+    listKind: BootImageList
+    plural: bootimages
+    shortNames: []
+    singular: bootimage
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.os
+      name: OS
+      type: string
+    - jsonPath: .spec.version
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              architectures:
+                description: 'For x86_64 and aarch64: the source and hash of each
+                  file.'
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              os:
+                description: fedora-coreos, which is also for RHCOS and SCOS, or flatcar.
+                type: string
+              version:
+                description: The release.
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true

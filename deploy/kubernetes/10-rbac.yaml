@@ -60,6 +60,14 @@ rules:
 - apiGroups:
   - machine-config-server.internal
   resources:
+  - bootimages
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - machine-config-server.internal
+  resources:
   - hosts/status
   verbs:
   - patch

@@ -171,3 +171,15 @@ tests:
           - exp_labels: {severity: critical, pool: worker}
             exp_annotations:
               summary: No config went to 3 host(s) of pool worker. Run `fleet --state refused`.
+  - interval: 1m
+    input_series:
+      - {series: 'mcs_requests_total{outcome="ticket-taken"}', values: _x5 1x5}
+      - {series: 'mcs_requests_total{outcome="install"}', values: 1+1x10}
+    alert_rule_test:
+      - {alertname: MachineConfigTicketTaken, eval_time: 4m}
+      - alertname: MachineConfigTicketTaken
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Two addresses used one boot ticket, so someone may have taken a host's place. Run `hosts --refused`.

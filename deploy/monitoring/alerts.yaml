@@ -35,8 +35,8 @@ groups:
       - alert: MachineConfigHostsRefused
         expr: >-
           sum by (outcome) (
-            increase(mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|wrong-use|unsupported-spec"}[30m]) > 0
-            or (mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|wrong-use|unsupported-spec"} > 0
+            increase(mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|wrong-use|not-armed|unsupported-spec"}[30m]) > 0
+            or (mcs_requests_total{outcome=~"expired|revoked|wrong-pool|wrong-host|wrong-use|not-armed|unsupported-spec"} > 0
               unless mcs_requests_total offset 30m)
           )
         labels: {severity: critical}
@@ -46,12 +46,21 @@ groups:
       - alert: MachineConfigHostsRefused
         expr: >-
           sum by (outcome) (rate(mcs_requests_total{
-            outcome!~"served|checked-in|head|probe|bad-path|bad-method|malformed|expired|revoked|wrong-pool|wrong-host|wrong-use|unsupported-spec"
+            outcome!~"served|checked-in|install|ticket-taken|head|probe|bad-path|bad-method|malformed|expired|revoked|wrong-pool|wrong-host|wrong-use|not-armed|unsupported-spec"
           }[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Hosts keep being refused ({{ $labels.outcome }}). Run `hosts --refused`.
+      - alert: MachineConfigTicketTaken
+        expr: >-
+          sum(
+            increase(mcs_requests_total{outcome="ticket-taken"}[2h]) > 0
+            or (mcs_requests_total{outcome="ticket-taken"} > 0 unless mcs_requests_total offset 2h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Two addresses used one boot ticket, so someone may have taken a host's place. Run `hosts --refused`.
       # Every replica counts the same hosts.
       - alert: MachineConfigHostFailed
         expr: max by (pool) (mcs_hosts{state="failed"}) > 0

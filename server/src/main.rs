@@ -9,6 +9,7 @@ mod assets;
 
 mod handoff;
 mod http;
+mod netboot;
 mod operator;
 
 mod client;

@@ -3,6 +3,7 @@
 //! `docs/state.md` describes the format.
 
 mod archive;
+mod armings;
 mod batch;
 mod blob;
 mod database;

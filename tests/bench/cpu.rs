@@ -1,15 +1,13 @@
 //! The server's processor time for one host, beside nginx's for the same bytes and key.
 
-use std::os::unix::fs::PermissionsExt;
-
 use rcgen::KeyPair;
 
 use crate::Workload;
 use crate::hosts::{Fingerprint, Hosts, SPEC, fingerprint};
 use crate::measure::{against, cpu_seconds, median};
+use crate::nginx::Nginx;
 use crate::peers::issuer::Issuer;
 use crate::support::client::{Pointer, accept, gunzip};
-use crate::support::process::Process;
 use crate::support::site::Site;
 use crate::support::{free_port, wait_until};
 
@@ -33,31 +31,12 @@ impl Subject {
     }
 }
 
-/// Its workers outlive a killed master, so it is asked to stop.
-struct Nginx(Process);
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        self.0.terminate();
-        self.0.finish();
-    }
-}
-
 fn nginx(site: &Site, port: u16, pool: &str, body: &[u8]) -> Nginx {
-    for path in [site.write(&format!("www/config/{pool}"), body), site.root().to_owned()] {
-        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
-    }
-    let scratch =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path scratch;")).concat();
-    let config = format!(
-        "daemon off; worker_processes auto; pid nginx.pid; events {{ worker_connections 1024; }}
-         http {{ {scratch} access_log access.log; open_file_cache max=10; default_type application/json;
-           server {{ listen 127.0.0.1:{port} ssl; root www; ssl_certificate tls.crt; ssl_certificate_key tls.key;
-             ssl_protocols TLSv1.2 TLSv1.3; ssl_session_tickets off; ssl_session_cache off; }} }}"
+    let server = format!(
+        "listen 127.0.0.1:{port} ssl; ssl_certificate tls.crt; ssl_certificate_key tls.key;
+         ssl_protocols TLSv1.2 TLSv1.3; ssl_session_tickets off; ssl_session_cache off;"
     );
-    site.write("nginx.conf", config);
-    let flags = format!("-p {} -c nginx.conf -e stderr", site.root().display());
-    Nginx(site.spawn(&mut site.program(crate::peers::find("nginx").expect("nginx is missing"), &flags)))
+    Nginx::start(site, &format!("config/{pool}"), body, &server)
 }
 
 pub fn run(workload: &Workload) {

@@ -8,7 +8,9 @@ mod cpu;
 mod fleet;
 mod growth;
 mod hosts;
+mod initrd;
 mod measure;
+mod nginx;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../peers/mod.rs"]
 mod peers;
@@ -53,7 +55,7 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 10] = [
+    let parts: [(&str, Part); 11] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
@@ -61,6 +63,7 @@ fn main() {
         ("edit", growth::edits),
         ("table", table::run),
         ("fleet", fleet::run),
+        ("initrd", initrd::run),
         ("butane", butane::run),
         ("store", store::run),
         ("cluster", cluster::run),

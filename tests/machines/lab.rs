@@ -19,12 +19,18 @@ const MACHINES: [&str; 5] = ["bootstrap", "master-0", "master-1", "worker-0", "w
 pub struct Lab {
     /// With a copy of `deploy/`.
     pub site: Site,
-    _dnsmasq: Process,
+    dnsmasq: Process,
 }
 
 /// A folder that `tests/machines/run` has prepared.
 pub fn prepared(variable: &str) -> PathBuf {
     std::env::var_os(variable).expect("these tests are started by tests/machines/run").into()
+}
+
+/// Installed, or unpacked among the peers.
+pub fn peer_file(path: &str) -> String {
+    let places = [prepared("MCS_TEST_PEERS").join(path), PathBuf::from("/").join(path)];
+    places.iter().find(|place| place.exists()).unwrap().display().to_string()
 }
 
 fn number_of(machine: &str) -> usize {
@@ -56,13 +62,12 @@ impl Lab {
         }
         // With no route on, a packet for anywhere else is refused at once and not dropped.
         std::fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
-        let leases = MACHINES.map(|name| format!("--dhcp-host={},{},{name}", mac_of(name), address_of(name))).join(" ");
-        let flags = format!(
-            "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --leasefile-ro --dhcp-ignore-clid --local=/#/ \
-             --dhcp-range=192.0.2.0,static --host-record=api.example.test,{HOST} {leases}"
-        );
-        let dnsmasq = site.spawn(&mut site.program("dnsmasq", &flags));
-        Self { site, _dnsmasq: dnsmasq }
+        Self { dnsmasq: start_dnsmasq(&site, ""), site }
+    }
+
+    pub fn add_to_dnsmasq(&mut self, lines: &str) {
+        self.dnsmasq.kill();
+        self.dnsmasq = start_dnsmasq(&self.site, lines);
     }
 
     /// Runs it on the test's host, with the binary on `PATH`.
@@ -105,4 +110,14 @@ impl Lab {
         }
         self.site.write(&format!("deploy/kubeadm/manifests/90-lab-{role}.json"), object.to_string());
     }
+}
+
+fn start_dnsmasq(site: &Site, lines: &str) -> Process {
+    site.write("dnsmasq.conf", lines);
+    let leases = MACHINES.map(|name| format!("--dhcp-host={},{},{name}", mac_of(name), address_of(name))).join(" ");
+    let flags = format!(
+        "--no-daemon --conf-file=dnsmasq.conf --no-resolv --no-hosts --leasefile-ro --dhcp-ignore-clid --local=/#/ \
+             --dhcp-range=192.0.2.0,static --host-record=api.example.test,{HOST} {leases}"
+    );
+    site.spawn(&mut site.program("dnsmasq", &flags))
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
-use crate::lab::{address_of, mac_of, prepared};
+use crate::lab::{address_of, mac_of, peer_file, prepared};
 use crate::support::process::{Process, run};
 use crate::support::site::Site;
 use crate::support::wait_at_most;
@@ -29,18 +29,14 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 impl Machine {
     /// `size` is QEMU's flags for memory and processors.
     pub fn start(site: &Site, name: &str, config: &str, size: &str) -> Self {
-        run(&mut site.program("ip", &format!("tuntap add {name} mode tap"))).ok();
-        run(&mut site.program("ip", &format!("link set {name} up master lab"))).ok();
-        let [guest, image, peers] =
-            ["MCS_TEST_GUEST", "MCS_TEST_IMAGE", "MCS_TEST_PEERS"].map(|name| prepared(name).display().to_string());
-        let flags = format!(
-            "-accel tcg -M q35 {size} -nodefaults -display none -serial stdio -no-reboot -device virtio-rng-pci \
-             -L {peers}/usr/share/qemu -L {peers}/usr/share/seabios -kernel {guest}/vmlinuz -initrd {guest}/initrd \
-             -drive if=virtio,format=raw,snapshot=on,file={guest}/disk.img -drive if=virtio,format=raw,readonly=on,file={image}/image.tar \
-             -netdev tap,id=lab,ifname={name},script=no,downscript=no -device virtio-net-pci,netdev=lab,romfile=,mac={} \
-             -fw_cfg name=opt/com.coreos/config,file={config} -append",
-            mac_of(name)
+        let [guest, image] = ["MCS_TEST_GUEST", "MCS_TEST_IMAGE"].map(|name| prepared(name).display().to_string());
+        let mut flags = format!(
+            "{size} -no-reboot -kernel {guest}/vmlinuz -initrd {guest}/initrd -fw_cfg name=opt/com.coreos/config,file={config} \
+             -drive if=virtio,format=raw,snapshot=on,file={guest}/disk.img"
         );
+        if prepared("MCS_TEST_IMAGE").join("image.tar").exists() {
+            flags += &format!(" -drive if=virtio,format=raw,readonly=on,file={image}/image.tar");
+        }
         // It would win over /etc/hostname.
         let is_declared = site.read(config).contains("/pool?");
         let hostname = if is_declared { String::new() } else { format!("systemd.hostname={name}") };
@@ -48,8 +44,47 @@ impl Machine {
             "console=ttyS0 quiet root=LABEL=root rw ignition.firstboot ignition.platform.id=qemu ip=dhcp rd.neednet=1 \
              systemd.journald.forward_to_console=1 {hostname} mitigations=off cryptomgr.notests"
         );
+        Self::power_on(site, name, "romfile=", &flags, &["-append", &kernel_arguments])
+    }
+
+    /// With the network first in its boot order, and then the site's file `disk`. The stand-in's two roots follow that.
+    pub fn start_from_network(site: &Site, name: &str, is_uefi: bool) -> Self {
+        let guest = prepared("MCS_TEST_GUEST").display().to_string();
+        let mut flags =
+            "-m 1024 -uuid 00112233-4455-6677-8899-aabbccddeeff -drive if=none,id=target,format=raw,file=disk \
+                         -device virtio-blk-pci,drive=target,bootindex=2"
+                .to_owned();
+        for root in ["live", "installed"] {
+            flags += &format!(
+                " -drive if=none,id={root},format=raw,snapshot=on,file={guest}/disk.img -device virtio-blk-pci,drive={root}"
+            );
+        }
+        // Each of the firmware's own ways to boot from the network would take a minute to give up.
+        flags += &match is_uefi {
+            true => format!(
+                " -drive if=pflash,format=raw,readonly=on,file={} -drive if=pflash,format=raw,snapshot=on,file={} \
+                 -fw_cfg name=opt/org.tianocore/IPv4PXESupport,string=n -fw_cfg name=opt/org.tianocore/IPv6PXESupport,string=n",
+                peer_file("usr/share/OVMF/OVMF_CODE.fd"),
+                peer_file("usr/share/OVMF/OVMF_VARS.fd"),
+            ),
+            false => " -M graphics=off".to_owned(),
+        };
+        let card = format!("bootindex=1,romfile={}", peer_file("usr/lib/ipxe/qemu/efi-virtio.rom"));
+        Self::power_on(site, name, &card, &flags, &["-smbios", "type=1,serial=SN #1&2"])
+    }
+
+    fn power_on(site: &Site, name: &str, card: &str, flags: &str, more: &[&str]) -> Self {
+        run(&mut site.program("ip", &format!("tuntap add {name} mode tap"))).ok();
+        run(&mut site.program("ip", &format!("link set {name} up master lab"))).ok();
+        let peers = prepared("MCS_TEST_PEERS").display().to_string();
+        let flags = format!(
+            "-accel tcg -M q35 -nodefaults -display none -serial stdio -device virtio-rng-pci \
+             -L {peers}/usr/share/qemu -L {peers}/usr/share/seabios \
+             -netdev tap,id=lab,ifname={name},script=no,downscript=no -device virtio-net-pci,netdev=lab,{card},mac={} {flags}",
+            mac_of(name)
+        );
         let mut qemu = site.program("qemu-system-x86_64", &flags);
-        qemu.arg(kernel_arguments).env("QEMU_MODULE_DIR", format!("{peers}/usr/lib/x86_64-linux-gnu/qemu"));
+        qemu.args(more).env("QEMU_MODULE_DIR", format!("{peers}/usr/lib/x86_64-linux-gnu/qemu"));
         Self { name: name.to_owned(), qemu: site.spawn(&mut qemu) }
     }
 
@@ -65,6 +100,13 @@ impl Machine {
         });
     }
 
+    #[track_caller]
+    pub fn assert_is_alive(&mut self) {
+        let has_failed =
+            ["Ignition failed", "Kernel panic", "Emergency Mode"].iter().any(|text| self.console().contains(text));
+        assert!(self.qemu.is_running() && !has_failed, "{} failed to boot", self.name);
+    }
+
     /// Runs a bash script as root, once the machine is up, and returns what it printed. It must succeed.
     #[track_caller]
     pub fn run(&mut self, script: &str) -> String {
@@ -74,11 +116,7 @@ impl Machine {
     #[track_caller]
     pub fn run_with_input(&mut self, script: &str, input: &[u8]) -> String {
         let mut shell = wait_at_most(DEADLINE, Duration::from_secs(1), &format!("{} to boot", self.name), || {
-            assert!(
-                self.qemu.is_running() && !self.console().contains("Ignition failed"),
-                "{} failed to boot",
-                self.name
-            );
+            self.assert_is_alive();
             TcpStream::connect((address_of(&self.name), SHELL_PORT)).ok()
         });
         shell.set_read_timeout(Some(DEADLINE)).unwrap();

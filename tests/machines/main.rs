@@ -12,5 +12,6 @@ mod support;
 mod scenarios {
     mod boot;
     mod cluster;
+    mod netboot;
     mod service;
 }

@@ -6,12 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use serde_json::{Value, json};
 
 use super::assets::ASSETS;
+use super::netboot::A;
 use super::secrets::labelled_secret;
 use crate::peers::ignition::Host;
 use crate::peers::kubernetes::{Kubernetes, await_ready};
 use crate::peers::{haproxy, needs};
 use crate::support::client::Pointer;
 use crate::support::manifests::{fcos, host, motd, overlay};
+use crate::support::mirror::Mirror;
+use crate::support::netboot::{BootPort, await_image, installed_by, small_image};
 use crate::support::server::Server;
 use crate::support::site::Site;
 use crate::support::{assert_has, free_port, wait_until};
@@ -409,4 +412,32 @@ fn hosts_their_states_and_secrets_reach_the_cluster_and_a_successor_that_lacks_o
     cluster.kubectl("delete host a").ok();
     cluster.apply(&[host("a", "worker", "")]);
     wait_until("the token to be revoked", || a.fetch().status == 403);
+}
+
+#[test]
+fn an_install_that_spans_the_hand_off_happens_once() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (site, replica_site) = (super::netboot::fleet("fedora-coreos"), Site::empty());
+    let mirror = Mirror::start(site.path("manifests"));
+    site.put("image", &small_image(&site, "fedora-coreos", "1", &format!("{}/", mirror.url)));
+    let install = Install::of(site, "--control-plane-hosts 0 --boot-port 8080");
+    assert_has(&install.site.read("out/manifests/30-workload.yaml"), &["--boot-port=8080", "containerPort: 8080"]);
+    let bootstrap = install.bootstrap("--boot-port 0 --drain 10m");
+    await_image(&install.site, "1");
+    let first = BootPort::of(&install.site, &bootstrap);
+    install.site.run("fleet arm a b").ok();
+    let script = first.ask(A);
+
+    install.cluster_comes_up();
+    let flags = format!("--no-new-pki --secure-port {} --boot-port 0", install.replica_port);
+    let replica = install.cluster.replica(&replica_site, &flags);
+    install.await_phase("draining");
+    await_image(&replica_site, "1");
+    let second = BootPort::of(&replica_site, &replica);
+    let (_, report) = installed_by(&second.pointer(&script, "config.ign").at(install.replica_port));
+    assert_eq!(report.report("").status, 200);
+    wait_until("both to know", || install.site.states("") == "a:installed b:armed m:declared");
+    [first, second].iter().for_each(|port| port.ask(A).goes_to_disk("not armed"));
+    install.site.run("fleet disarm b").ok();
+    wait_until("the cluster to know", || install.site.states(&install.cluster.admin()).contains("b:declared"));
 }

@@ -236,7 +236,7 @@ impl Response {
     }
 }
 
-fn decode(resource: &Value) -> String {
+pub fn decode(resource: &Value) -> String {
     match resource["source"].as_str().unwrap_or("data:,").split_once(',').unwrap() {
         (kind, data) if kind.ends_with("base64") => String::from_utf8(BASE64_STANDARD.decode(data).unwrap()).unwrap(),
         (_, data) => {

@@ -3,6 +3,8 @@
 pub mod client;
 pub mod disk;
 pub mod manifests;
+pub mod mirror;
+pub mod netboot;
 pub mod process;
 pub mod server;
 pub mod site;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::manifest::{CONTROLLER_CONFIG, MACHINE_CONFIG, Object, POOL, Snapshot, mark_as_set};
+use crate::manifest::{Object, POOL, Snapshot, mark_as_set};
 use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION, SET_LABEL};
 use crate::render::Renders;
 use crate::schema::remove;
@@ -26,7 +26,7 @@ pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
     // The bootstrap host's own stay out, unless a pool takes them too.
     let selected: HashSet<_> = renders.pools.values().flatten().flat_map(|rendered| rendered.sources()).collect();
     let is_wanted = |object: &&Object| {
-        [CONTROLLER_CONFIG, MACHINE_CONFIG].contains(&&*object.kind)
+        object.kind != POOL
             && object.is_input()
             && snapshot.is_in_force(object)
             && (!object.is_for_bootstrap_host() || selected.contains(&object.name))

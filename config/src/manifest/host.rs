@@ -80,7 +80,7 @@ impl Host {
             Self { name, uid: None, spec, file: file.clone(), line: Some(line), labels, annotations, findings };
         for (field, rule, cause) in mistakes {
             let column = if field == "macs" { "mac" } else { field };
-            host.findings.push(host.error(rule, &format!("{column}: {cause}")));
+            host.findings.push(host.error(rule, &if field == "vars" { cause } else { format!("{column}: {cause}") }));
         }
         host
     }
@@ -240,6 +240,8 @@ fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
     spec.uuid = parsed("uuid", &spec.uuid, parse_uuid).unwrap_or_default();
     spec.serial = parsed("serial", &spec.serial, parse_serial).unwrap_or_default();
     spec.disk = parsed("disk", &spec.disk, parse_disk).unwrap_or_default();
+    let variable = |name: &str| spec.vars.get(name).map(String::as_str).filter(|value| !value.is_empty());
+    mistakes.extend(crate::boot::static_address(name, variable).err().map(|cause| ("vars", Rule::HostField, cause)));
     let is_binary = |letter: char| letter.is_control() && !"\n\r\t".contains(letter);
     for (variable, _) in spec.vars.iter().filter(|(_, value)| value.contains(is_binary)) {
         mistakes.push(("vars", Rule::HostField, format!("{} holds a control character", quoted_word(variable))));

@@ -1,13 +1,17 @@
 //! A snapshot's objects in order and by name, with what only the whole set shows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::boot_image::BootImage;
 use super::host_index::HostIndex;
 use super::snapshot::Meaning;
-use super::{Acceptances, CONTROLLER_CONFIG, ControllerConfig, MachineConfig, Object, Pool, SetCounts, Snapshot};
+use super::{
+    Acceptances, BootImages, CONTROLLER_CONFIG, ControllerConfig, Host, MachineConfig, Object, Pool, SetCounts,
+    Snapshot,
+};
 use crate::finding::{Finding, Severity};
-use crate::names::is_valid_name;
+use crate::names::{IMAGE_ANNOTATION, is_valid_name};
 use crate::rule::Rule;
 
 const CONTROLLER_NAME: &str = "machine-config-controller";
@@ -22,6 +26,7 @@ pub(crate) struct Index {
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub controller: Option<Arc<ControllerConfig>>,
     pub hosts: HostIndex,
+    pub images: Arc<BootImages>,
     pub findings: Vec<Finding>,
     /// The errors that hold every pool.
     pub blocking: Vec<Finding>,
@@ -42,7 +47,7 @@ impl Index {
         let mut ordered: Vec<_> = snapshot.objects.iter().collect();
         ordered.sort_by_key(|(object, _)| (&object.file, object.line(), &object.kind, &object.name));
         let mut first_by_name = HashMap::new();
-        let mut controllers = Vec::new();
+        let (mut controllers, mut images) = (Vec::new(), Vec::new());
         for (object, meaning) in ordered {
             index.objects.push(object.clone());
             match meaning {
@@ -58,6 +63,10 @@ impl Index {
                         index.pools.entry(pool.name.clone()).or_insert_with(|| pool.clone());
                     }
                 }
+                Meaning::Image(image) => {
+                    index.report(&image.findings, false);
+                    images.push((&**object, &**image));
+                }
                 Meaning::Controller(controller) => {
                     controllers.extend(index.sets.is_in_force(object).then_some(controller))
                 }
@@ -72,6 +81,7 @@ impl Index {
             }
         }
         index.choose_controller(&controllers);
+        index.gather_images(&images);
         index
     }
 
@@ -102,6 +112,32 @@ impl Index {
         let finding = second.finding(Severity::Error, &["metadata", "name"], &cause).with_id(Rule::DuplicateName);
         self.report(std::slice::from_ref(&finding), second.kind == CONTROLLER_CONFIG);
         self.clashes.insert((second.kind.clone(), second.name.clone()), finding);
+    }
+
+    fn gather_images(&mut self, all: &[(&Object, &BootImage)]) {
+        let mut images = BootImages::default();
+        for (object, image) in all.iter().filter(|(object, _)| is_valid_name(&object.name)) {
+            let own = image.findings.iter().find(|finding| finding.is_error());
+            let error = own.or(self.clash(&object.kind, &object.name)).cloned().or_else(|| self.sets.wait_for(object));
+            let unreadable = || object.finding(Severity::Error, &["spec"], "it cannot be read");
+            images
+                .by_name
+                .insert(object.name.clone(), error.map_or_else(|| image.spec.clone().ok_or_else(unreadable), Err));
+        }
+        let named =
+            |pool: &Arc<Pool>| Some((pool.name.clone(), pool.annotations.get(IMAGE_ANNOTATION)?.trim().to_owned()));
+        images.of_pools = self.pools.values().filter_map(named).collect();
+        // Only network boot needs an image, so this holds nothing. Each cause is given for its first host.
+        let (mut seen, booting) = (HashSet::new(), self.hosts.by_name.values().filter(|_| !images.by_name.is_empty()));
+        let warn = |host: &Arc<Host>| {
+            let cause = images
+                .name_for(host)
+                .err()
+                .filter(|cause| host.identities().next().is_some() && seen.insert(cause.clone()))?;
+            Some(Finding { severity: Severity::Warning, ..host.error(Rule::HostField, &format!("image: {cause}")) })
+        };
+        self.findings.extend(booting.filter_map(warn));
+        self.images = images.into();
     }
 
     fn choose_controller(&mut self, controllers: &[&Arc<ControllerConfig>]) {

@@ -1,6 +1,7 @@
 //! Kubernetes objects: the kinds that rendering reads, and the snapshot that holds them with all others.
 
 mod acceptance;
+mod boot_image;
 mod controller;
 mod hardware;
 mod host;
@@ -15,8 +16,10 @@ mod skipped;
 mod snapshot;
 
 pub(crate) use acceptance::Acceptances;
+pub use boot_image::{ARCHITECTURES, BootImages, ImageFile, ImageFiles, ImageOs, ImageSpec};
 pub use controller::ControllerConfig;
 pub(crate) use hardware::split_macs;
+pub use hardware::{parse_mac, parse_uuid};
 pub(crate) use host::variable_name;
 pub use host::{Host, HostSpec};
 pub use machine_config::is_rendered;
@@ -34,6 +37,7 @@ pub(crate) const MACHINE_CONFIG: &str = "MachineConfig";
 pub(crate) const POOL: &str = "MachineConfigPool";
 pub(crate) const CONTROLLER_CONFIG: &str = "ControllerConfig";
 pub(crate) const HOST: &str = "Host";
+pub(crate) const BOOT_IMAGE: &str = "BootImage";
 /// Those of OpenShift's group.
 pub(crate) const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
 

@@ -119,12 +119,16 @@ impl Object {
         self.value["metadata"]["labels"][SET_LABEL].as_str()
     }
 
-    /// Whether renders are made from it: a pool, a ControllerConfig, or a MachineConfig that is not itself a render.
+    /// Whether it decides what hosts get: a pool, a ControllerConfig, a BootImage, or a MachineConfig that is not itself a render.
     pub fn is_input(&self) -> bool {
         match self.kind.as_str() {
             MACHINE_CONFIG => !is_rendered(&self.value),
-            kind => kind == POOL || kind == CONTROLLER_CONFIG,
+            kind => kind == POOL || kind == CONTROLLER_CONFIG || self.is_boot_image(),
         }
+    }
+
+    pub fn is_boot_image(&self) -> bool {
+        self.kind == super::BOOT_IMAGE && self.value["apiVersion"] == crate::names::HOST_API_VERSION
     }
 
     /// The host whose overlay it is.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{CONTROLLER_CONFIG, HOST, KINDS, MACHINE_CONFIG, Object};
+use super::{BOOT_IMAGE, CONTROLLER_CONFIG, HOST, KINDS, MACHINE_CONFIG, Object};
 use crate::finding::{Finding, Severity, listed};
 use crate::names::{API_GROUP, API_VERSION, HOST_API_VERSION, HOST_LABEL, ROLE_LABEL};
 use crate::rule::Rule;
@@ -50,9 +50,10 @@ fn misspelling(object: &Object) -> Option<Finding> {
     let api_version = text_of(&object.value["apiVersion"]);
     // Other programs have a kind Host too.
     if api_version.starts_with("machine-config-server")
-        || (object.kind == HOST && ["", API_VERSION].contains(&api_version))
+        || ([HOST, BOOT_IMAGE].contains(&&*object.kind) && ["", API_VERSION].contains(&api_version))
     {
-        let cause = format!("it is not read; a Host has the kind {HOST} and the apiVersion {HOST_API_VERSION}");
+        let cause =
+            format!("it is not read; our kinds are {HOST} and {BOOT_IMAGE}, with the apiVersion {HOST_API_VERSION}");
         return Some(object.finding(Severity::Error, &["kind"], &cause));
     }
     let Some(meant) = closest(&object.kind, KINDS) else {

@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use super::boot_image::BootImage;
 use super::index::Index;
 use super::{
-    Acceptances, CONTROLLER_CONFIG, ControllerConfig, HOST, Host, MACHINE_CONFIG, MachineConfig, Object, POOL, Pool,
-    SetCounts, is_rendered, skipped,
+    Acceptances, BootImages, CONTROLLER_CONFIG, ControllerConfig, HOST, Host, MACHINE_CONFIG, MachineConfig, Object,
+    POOL, Pool, SetCounts, is_rendered, skipped,
 };
 use crate::document::{self, Document, Lines, Parsed};
 use crate::finding::{Finding, Severity, in_reading_order, shortened};
@@ -24,6 +25,7 @@ pub(super) enum Meaning {
     Rendered,
     Pool(Arc<Pool>),
     Controller(Arc<ControllerConfig>),
+    Image(Arc<BootImage>),
     Unrelated,
 }
 
@@ -127,6 +129,7 @@ impl Snapshot {
         self.objects.iter().flat_map(|(_, meaning)| match meaning {
             Meaning::MachineConfig(config) => &config.findings[..],
             Meaning::Pool(pool) => &pool.findings,
+            Meaning::Image(image) => &image.findings,
             _ => &[],
         })
     }
@@ -218,6 +221,10 @@ impl Snapshot {
         self.index().hosts.by_name.get(name)
     }
 
+    pub fn boot_images(&self) -> &Arc<BootImages> {
+        &self.index().images
+    }
+
     /// Whether a Host's name is unusable. It may be a slip in that of one which seems to be gone.
     pub fn has_unnamed_host(&self) -> bool {
         self.index().hosts.has_unnamed
@@ -290,6 +297,7 @@ impl Snapshot {
             MACHINE_CONFIG if ours => Meaning::MachineConfig(MachineConfig::read(object.clone()).into()),
             POOL if ours => Meaning::Pool(Pool::read(object.clone()).into()),
             CONTROLLER_CONFIG if ours => Meaning::Controller(ControllerConfig::read(object.clone()).into()),
+            _ if object.is_boot_image() => Meaning::Image(BootImage::read(&object).into()),
             _ => {
                 self.loose_findings.extend(skipped::near_miss(&object));
                 Meaning::Unrelated

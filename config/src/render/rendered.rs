@@ -109,6 +109,16 @@ impl Rendered {
         Self { origins: origins.into(), ..self }
     }
 
+    /// For a host that runs from memory, which has them on its command line already. `None` if it has none.
+    pub fn without_kernel_arguments(&self) -> Option<Self> {
+        super::stated_arguments(self.config(), self.settings()).next()?;
+        let (mut config, mut settings) = (self.config().clone(), self.settings().clone());
+        remove(&mut config, "kernelArguments");
+        settings.kernel_arguments.clear();
+        let object = json!({"metadata": {"name": self.name()}, "spec": {"config": config}});
+        Some(Self::new(object, self.native_spec(), settings, self.origins()))
+    }
+
     /// Each once, in order.
     pub fn secrets(&self) -> Vec<SecretName> {
         Vec::from_iter(BTreeSet::from_iter(secret::references(self.config()).map(|(_, name)| name)))

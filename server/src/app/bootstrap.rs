@@ -106,6 +106,8 @@ impl BootstrapFlags {
             webhook_name: None,
             leadership: None,
             standby_port: None,
+            cluster: None,
+            files_dir: Some(directory.files_dir.as_ref().unwrap_or(&directory.path).clone()),
         })
     }
 }

@@ -38,6 +38,10 @@ pub struct ServerFlags {
     #[arg(long, env = "MCS_INSECURE_PORT", value_name = "PORT")]
     insecure_port: Option<u16>,
 
+    /// Also boot machines from the network, by plain HTTP on this port; 0 picks a free one
+    #[arg(long, env = "MCS_BOOT_PORT", value_name = "PORT")]
+    pub boot_port: Option<u16>,
+
     /// A name that hosts reach this server by; repeatable. The first goes into pointers, all into the certificate
     /// [default: as last given, else this machine's name]
     #[arg(long, env = "MCS_ADVERTISE", value_name = "HOST[:PORT]", value_delimiter = ',')]
@@ -106,7 +110,7 @@ impl ServerFlags {
     }
 
     pub fn bind(&self, secure_port: u16) -> Result<Ports> {
-        Ports::bind(self.listen, secure_port, self.insecure_port())
+        Ports::bind(self.listen, secure_port, self.insecure_port(), self.boot_port)
     }
 
     pub fn tls_profile(&self, api_server: Option<&Value>) -> Result<TlsProfile> {

@@ -144,7 +144,7 @@ impl Gauges {
         for pool in today.pools.keys() {
             State::iter().for_each(|state| self.hosts.with_label_values(&[pool, &state.to_string()]).set(0));
         }
-        let rows = fleet::rows(&self.fleet.lock().notes.hosts, today, jiff::Timestamp::now());
+        let rows = fleet::rows(&self.fleet.lock().notes, today, jiff::Timestamp::now());
         for row in rows {
             let pool = row.pool.filter(|pool| row.declared || today.pools.contains_key(pool)).unwrap_or_default();
             self.hosts.with_label_values(&[pool, row.state.to_string()]).inc();

@@ -25,6 +25,7 @@ pub(super) struct ConfigPorts {
     /// `None` while they are taken, or a finished hand-off keeps them closed.
     bound: Option<Ports>,
     pub secure_port: u16,
+    pub boot_port: Option<u16>,
 }
 
 impl ConfigPorts {
@@ -36,7 +37,9 @@ impl ConfigPorts {
             bound => bound?,
         };
         let secure_port = bound.as_ref().map_or(Ok(flags.secure_port), Ports::secure_port)?;
-        Ok(Self { flags: flags.clone(), progress, standby_port, bound, secure_port })
+        let (mut flags, boot_port) = (flags.clone(), bound.as_ref().map_or(flags.boot_port, Ports::boot_port));
+        flags.boot_port = boot_port;
+        Ok(Self { flags, progress, standby_port, bound, secure_port, boot_port })
     }
 
     pub fn are_bound(&self) -> bool {
@@ -58,7 +61,7 @@ impl ConfigPorts {
             };
             let Some(ports) = bound else { continue };
             self.progress.set_listening(true);
-            info!(port = ports.secure_port()?, "listening");
+            info!(port = ports.secure_port()?, boot_port = ports.boot_port(), "listening");
             server.serve(ports, self.closing(stop)).await;
             self.progress.set_listening(false);
         }
@@ -105,7 +108,7 @@ impl ConfigPorts {
     }
 
     fn bind_standby(&self) -> Option<Ports> {
-        let bound = Ports::bind(Some(Ipv4Addr::LOCALHOST.into()), self.standby_port?, None);
+        let bound = Ports::bind(Some(Ipv4Addr::LOCALHOST.into()), self.standby_port?, None, None);
         info!("the config port is taken, as by a bootstrap server before its hand-off; waiting for it");
         bound
             .inspect_err(|error| warn!("--standby-port: no hand-off can verify this replica: {}", error.root_cause()))

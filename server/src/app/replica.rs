@@ -98,6 +98,11 @@ pub async fn start(flags: &ReplicaFlags, dropped_log_lines: ErrorCounter) -> Res
     if flags.server.pki == Some(Placement::HostFiles) && flags.server.pki_dir.is_none() {
         return Err(UsageError("--pki host-files needs --pki-dir, where this host received the keys").into());
     }
+    if flags.server.boot_port.is_some() && !flags.standalone {
+        return Err(
+            UsageError("--boot-port needs --standalone, as only then can a replica write a Host's status").into()
+        );
+    }
     let (kind, keys, namespace) = match flags.standalone {
         true => (SourceKind::Standalone, KeySource::Cluster, names::NAMESPACE),
         false => (SourceKind::ReadOnly, KeySource::Own, names::OPENSHIFT_NAMESPACE),
@@ -117,6 +122,8 @@ pub async fn start(flags: &ReplicaFlags, dropped_log_lines: ErrorCounter) -> Res
         profile: flags.server.tls_profile(None)?,
         webhook_name: flags.standalone.then(|| operator::webhook_host(flags.webhook_url.as_ref(), &cluster.namespace)),
         standby_port: flags.standalone.then_some(flags.standby_port),
+        cluster: Some(cluster.clone()),
+        files_dir: None,
         leadership: election.as_ref().map(Election::leadership),
     };
     let (server, mut publisher) = Server::start(&flags.server, mode, dropped_log_lines).context("cannot start")?;

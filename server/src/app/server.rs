@@ -1,5 +1,6 @@
 //! The parts that every mode has. Only `app` sees them together: each part gets just the handles that it uses.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use anyhow::Result;
 use hyper::header::HeaderValue;
 use mcs_store::Store;
 use tempfile::TempDir;
+use tokio::runtime::{Builder, Handle};
 use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 
@@ -15,10 +17,11 @@ use super::gauges::Gauges;
 use super::ports::ConfigPorts;
 use super::status::StatusReporter;
 use super::{ServerFlags, admin, signals, storage};
-use crate::fleet::{Fleet, Recorder};
+use crate::fleet::{Armings, Fleet, Recorder};
 use crate::handoff::Progress;
 use crate::http::{self, AccessLog, ConfigServer, Readiness, Router};
-use crate::kubernetes::names;
+use crate::kubernetes::{Cluster, names};
+use crate::netboot::{Images, NetBoot};
 use crate::operator::Leadership;
 use crate::pki::{self, GivenFiles, KeyDir, KeyManager, KeySettings, KeySource, Revocations, TlsProfile};
 use crate::platform::clock;
@@ -45,6 +48,10 @@ pub(super) struct Mode {
     pub leadership: Option<Leadership>,
     /// For a replica that waits for its config port.
     pub standby_port: Option<u16>,
+    /// A replica's.
+    pub cluster: Option<Cluster>,
+    /// Where the local files of images are.
+    pub files_dir: Option<PathBuf>,
 }
 
 pub struct Server {
@@ -53,6 +60,7 @@ pub struct Server {
     pub published: Arc<Published>,
     pub progress: Arc<Progress>,
     pub port: u16,
+    pub boot_port: Option<u16>,
     pub(super) tasks: Tasks,
     pub(super) health: Health,
     pub(super) store: Arc<Store>,
@@ -79,7 +87,7 @@ impl Server {
 
         let progress = Arc::new(Progress::resume(store.clone())?);
         let ports = ConfigPorts::bind(flags, mode.standby_port, progress.clone())?;
-        let port = ports.secure_port;
+        let (port, boot_port) = (ports.secure_port, ports.boot_port);
         let admin_listener = admin::Listener::bind(flags.metrics_listen, &health)?;
 
         let given_keys = flags.pki_dir.iter().chain(mode.given.as_ref().map(|given| &given.key)).cloned();
@@ -121,24 +129,42 @@ impl Server {
             is_ready_without_pools: mode.kind == SourceKind::Standalone,
         });
         let instance_id = HeaderValue::from_str(&hex::encode(pki::random_bytes::<8>()?))?;
-        let router = Router {
+        let images = Arc::new(Images::new(state.images(), mode.files_dir));
+        let boot_runtime = if boot_port.is_some() { other_threads()? } else { Handle::current() };
+        if boot_port.is_some() {
+            let _there = boot_runtime.enter();
+            tasks.spawn("images", images.clone().follow(published.clone(), health.check(Part::Jobs, "images")));
+        }
+        let netboot = NetBoot {
             published: published.clone(),
             keys: keys.clone(),
             revocations: revocations.clone(),
             fleet: fleet.clone(),
+            armings: Armings::new(fleet.clone(), mode.cluster),
+            images: images.clone(),
+            arming_check: health.check(Part::Jobs, "armings"),
+            scripts: metrics.counters("mcs_boot_scripts_total", "Answers to boot loaders.", &["decision"])?,
+        };
+        let router = Router {
+            published: published.clone(),
+            keys: keys.clone(),
+            revocations: revocations.clone(),
+            netboot: netboot.into(),
             readiness: readiness.clone(),
             anonymous: flags.allow_anonymous.clone().unwrap_or_default(),
             proxies: flags.proxy_protocol.clone().unwrap_or_default(),
             instance_id: instance_id.clone(),
             log: AccessLog::new(recorder.clone(), fleet.clone(), !mode.kind.renders_pools(), &metrics)?,
         };
-        let config_server = ConfigServer::new(router, descriptors, &metrics)?;
+        let config_server = ConfigServer::new(router, descriptors, boot_runtime, &metrics)?;
         let status = Arc::new(StatusReporter {
             kind: mode.kind,
             readiness: readiness.clone(),
             revocations: revocations.clone(),
             progress: progress.clone(),
             leadership: mode.leadership,
+            images,
+            boot_port,
             health: health.clone(),
         });
         let gauges = Gauges::new(
@@ -186,6 +212,7 @@ impl Server {
             published,
             progress,
             port,
+            boot_port,
             tasks,
             health,
             store,
@@ -241,4 +268,11 @@ impl Server {
             warn!("not listening, because the hand-off to the cluster is done; `handoff reset` serves again");
         }
     }
+}
+
+/// They last until the process exits.
+fn other_threads() -> Result<Handle> {
+    Ok(Box::leak(Box::new(Builder::new_multi_thread().thread_name("network boot").enable_all().build()?))
+        .handle()
+        .clone())
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::handoff::{Progress, Report};
 use crate::http::Readiness;
+use crate::netboot::{ImageStatus, Images};
 use crate::operator::Leadership;
 use crate::pki::{Certificate, KeyDir, Keys, Revocations, Rotation};
 use crate::platform::clock;
@@ -25,6 +26,8 @@ pub struct Status {
     /// Why `/healthz` fails.
     pub unable_to_serve: Option<String>,
     pub address: Option<String>,
+    pub boot_port: Option<u16>,
+    pub images: Vec<ImageStatus>,
     pub source: String,
     pub source_stale_seconds: Option<u64>,
     pub pools: Vec<PoolSummary>,
@@ -146,6 +149,8 @@ pub(super) struct StatusReporter {
     pub revocations: Arc<Revocations>,
     pub progress: Arc<Progress>,
     pub leadership: Option<Leadership>,
+    pub images: Arc<Images>,
+    pub boot_port: Option<u16>,
     pub health: Health,
 }
 
@@ -177,6 +182,8 @@ impl StatusReporter {
         Ok(Status {
             mode: self.mode().to_owned(),
             leader: self.is_leader(),
+            boot_port: self.boot_port,
+            images: self.images.statuses(),
             unable_to_serve: self.readiness.unable_to_serve().map(str::to_owned),
             source: published.location.clone(),
             source_stale_seconds: published.stale_for().map(|time| time.as_secs()),

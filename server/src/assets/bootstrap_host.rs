@@ -42,6 +42,7 @@ fn arguments(install: &Install) -> Vec<String> {
     arguments.extend((!install.secrets.is_empty()).then(|| format!("--secrets-dir={SECRETS_DIR}")));
     arguments.extend(flags.handoff_to.iter().map(|url| format!("--handoff-to={url}")));
     arguments.extend(flags.proxy_protocol.iter().map(|networks| format!("--proxy-protocol={networks}")));
+    arguments.extend(flags.boot_port.map(|port| format!("--boot-port={port}")));
     arguments.extend(flags.bootstrap_kubeconfig.iter().map(|path| format!("--bootstrap-kubeconfig={path}")));
     arguments.extend((flags.pki == Placement::HostFiles).then(|| "--pki=host-files".to_owned()));
     arguments

@@ -57,6 +57,10 @@ pub struct InstallFlags {
     #[arg(long, env = "MCS_PROXY_PROTOCOL", value_name = "CIDR,...")]
     pub proxy_protocol: Option<Networks>,
 
+    /// Have every server boot machines from the network, on this port
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1024..))]
+    pub boot_port: Option<u16>,
+
     /// A kubeconfig on the bootstrap host that its server gives to hosts
     #[arg(long, value_name = "PATH", value_parser = parse_host_path)]
     pub bootstrap_kubeconfig: Option<String>,
@@ -142,6 +146,9 @@ impl<'a> Install<'a> {
             )
             .into());
         }
+        let has_local_files =
+            snapshot.boot_images().by_name.values().flatten().any(mcs_config::ImageSpec::has_local_files);
+        ensure!(!has_local_files, "a BootImage names local files, which the servers will not have; give URLs");
         let needed = if install.is_external() { "worker" } else { CONTROL_PLANE_POOL };
         let has_hosts = !install.control_plane_hosts().is_empty() || flags.pki == Placement::HostFiles;
         ensure!(

@@ -55,6 +55,7 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
             .then(|| flags.advertise.first().and_then(|name| name.port).unwrap_or(SECURE_PORT)),
         keys: Some(flags.pki),
         apiserver_url: flags.apiserver_url.as_deref(),
+        boot_port: flags.boot_port,
         proxies: flags.proxy_protocol.as_ref(),
     };
     let mut files = kubernetes::server(&shape);
@@ -70,8 +71,10 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
     labelled_secrets(&install.secrets).for_each(|secret| add(&mut files, 21, &json!(secret)));
     files.extend(for_bootstrap(install));
     let ours = ["ControllerConfig", "MachineConfig", "MachineConfigPool"];
-    for object in
-        install.snapshot.objects().filter(|object| !ours.contains(&object.kind.as_str()) && !object.name.is_empty())
+    for object in install
+        .snapshot
+        .objects()
+        .filter(|object| !ours.contains(&object.kind.as_str()) && !object.is_boot_image() && !object.name.is_empty())
     {
         let order = if matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition") { 5 } else { 70 };
         add(&mut files, order, &object.value);

@@ -46,6 +46,9 @@ type Stream = Box<dyn Io>;
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum FetchStep {
+    Host,
+    BootScript,
+    Image,
     Pointer,
     Proxy,
     Name,

@@ -43,6 +43,7 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
         let hosts = counted(catalog.hosts.len(), "host");
         text += &format!("\n{hosts} declared; `pointer --host {}` prints one's pointer.\n", first.name);
     }
+    text.extend(server.boot_port.map(|port| for_dnsmasq(&Address { port: Some(port), ..address.clone() })));
     let ca = match keys.trust()? {
         None => {
             text += "\nThe pointers hold no CA, so hosts must already trust the issuer of --cert; --ca adds one.\n";
@@ -71,6 +72,17 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
         + &format!(
             "\nFetch one as a host would:\n  curl --noproxy '*'{ca} --connect-to {near} -H {token} -H {accept} {url}\n"
         ))
+}
+
+fn for_dnsmasq(boot: &Address) -> String {
+    format!(
+        "\nNetwork boot is on http://{boot}/boot.ipxe, and installs only what `fleet arm` allows. For a dnsmasq that is your DHCP server,\n\
+         with iPXE's files in /srv/tftp:\n  \
+         enable-tftp\n  tftp-root=/srv/tftp\n  dhcp-userclass=set:ipxe,iPXE\n  dhcp-match=set:bios,option:client-arch,0\n  \
+         dhcp-match=set:efi,option:client-arch,7\n  dhcp-match=set:efi,option:client-arch,9\n  dhcp-match=set:arm,option:client-arch,11\n  \
+         dhcp-boot=tag:!ipxe,tag:bios,undionly.kpxe\n  dhcp-boot=tag:!ipxe,tag:efi,ipxe.efi\n  dhcp-boot=tag:!ipxe,tag:arm,ipxe-arm64.efi\n  \
+         dhcp-boot=tag:ipxe,http://{boot}/boot.ipxe\n"
+    )
 }
 
 /// As one word of a shell's.

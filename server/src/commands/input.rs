@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use futures_util::{StreamExt, stream};
 use mcs_config::{Declared, Rendered, Target};
 use mcs_store::{Record, Store};
 
@@ -11,7 +12,7 @@ use super::{cluster, output};
 use crate::app::control::{Presence, Request, ask, is_running};
 use crate::app::status::{HistoryEntry, Status};
 use crate::assets::Installed;
-use crate::fleet::{self, TokenNote};
+use crate::fleet::{self, Arming, TokenNote};
 use crate::handoff::{Phase, Report};
 use crate::identity::{Claims, Issued};
 use crate::kubernetes::{Cluster, is_not_found, names, unless_forbidden};
@@ -143,6 +144,20 @@ impl Input {
                 ask(changeable(state)?, Request::Rollback(pool.to_owned(), render.map(str::to_owned)))
             }
         }
+    }
+
+    /// By host. With none it is disarmed.
+    pub async fn set_armings(&self, armings: BTreeMap<String, Option<Arming>>) -> Result<()> {
+        const WRITES_AT_ONCE: usize = 16;
+        let cluster = match self {
+            Self::Cluster(cluster) => cluster,
+            Self::State(state) => return ask(changeable(state)?, Request::Arm(armings)),
+        };
+        let set = |(name, new): (String, Option<Arming>)| async move {
+            fleet::change_in_cluster(cluster, &name, |old| Arming::replace(old, new.as_ref(), jiff::Timestamp::now()))
+                .await
+        };
+        stream::iter(armings).map(set).buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
     }
 
     /// Those that were made here or have been used here, by id.

@@ -12,12 +12,14 @@ mod fleet;
 mod handoff;
 mod history;
 mod hosts;
+mod images;
 mod input;
 mod offline;
 mod output;
 mod own_state;
 mod pointer;
 mod probe;
+mod probe_boot;
 #[cfg(test)]
 mod reference;
 mod render;
@@ -70,6 +72,8 @@ enum Command {
     Status(status::Args),
     /// List the machines: which are up, which are not, and why
     Fleet(fleet::Args),
+    /// List the images for network boot, or write one
+    Images(images::Args),
     /// List who fetched a config or was refused
     Hosts(hosts::Args),
     /// List a pool's stored renders
@@ -117,6 +121,7 @@ impl Command {
             Self::Assets(args) => assets::run(&args),
             Self::Status(args) => status::run(args).await,
             Self::Fleet(args) => fleet::run(args).await,
+            Self::Images(args) => images::run(args).await,
             Self::Rollback(args) => rollback::run(args).await,
             Self::Hosts(args) => hosts::run(&args),
             Self::History(args) => history::run(args).await,

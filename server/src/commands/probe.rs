@@ -9,7 +9,9 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 
+use super::input::{InputFlags, parse_name};
 use super::output::OutputFlag;
+use super::probe_boot::BootWalk;
 use crate::client::{Client, FetchFailure, FetchStep, Fetched};
 use crate::identity::{Claims, PointerFile, Reference};
 use crate::pki::Address;
@@ -21,7 +23,19 @@ const NEW_POINTER: &str = "make a new one with `machine-config-server pointer PO
 #[derive(clap::Args)]
 pub struct Args {
     /// The file that the host boots with
-    pointer: PathBuf,
+    #[arg(required_unless_present = "host")]
+    pointer: Option<PathBuf>,
+
+    /// In place of that: walk this Host's network boot, without using up an attempt
+    #[arg(long, value_name = "NAME", value_parser = parse_name, conflicts_with = "pointer")]
+    host: Option<String>,
+
+    /// With --host: the boot port [default: the server's own, at its advertised name]
+    #[arg(long, value_name = "HOST:PORT", requires = "host")]
+    boot_address: Option<Address>,
+
+    #[command(flatten)]
+    input: InputFlags,
 
     /// The newest spec that the host's Ignition reads [default: 3.6.0, or 2.2.0 for a spec 2 pointer]
     #[arg(long, value_name = "VERSION", value_parser = parse_spec)]
@@ -42,6 +56,9 @@ fn parse_spec(text: &str) -> Result<Spec, &'static str> {
 
 #[derive(Default, Serialize)]
 struct ProbeResult {
+    /// The steps of a network boot, before those below.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    network_boot: Vec<String>,
     fetched: Vec<Success>,
     failure: Option<FetchFailure>,
 }
@@ -57,10 +74,10 @@ struct Success {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut result = ProbeResult::default();
-    result.failure = args.probe(&mut result.fetched).await.err();
+    result.failure = args.probe_all(&mut result).await.err();
     let shown = args.output.show(&result, as_text);
     if result.failure.is_some() {
-        bail!("a host with this pointer would not boot");
+        bail!("{} would not boot", args.host.as_deref().unwrap_or("a host with this pointer"));
     }
     shown
 }
@@ -74,14 +91,29 @@ fn as_text(result: &ProbeResult) -> String {
         .failure
         .iter()
         .map(|FetchFailure { step, problem, remedy }| format!("failed at {step}: {problem}\nremedy: {remedy}\n"));
-    fetched.chain(failure).collect()
+    result.network_boot.iter().map(|step| format!("ok: {step}\n")).chain(fetched).chain(failure).collect()
 }
 
 impl Args {
-    async fn probe(&self, successes: &mut Vec<Success>) -> Result<(), FetchFailure> {
+    async fn probe_all(&self, result: &mut ProbeResult) -> Result<(), FetchFailure> {
         let unusable = |problem: anyhow::Error| FetchFailure::new(FetchStep::Pointer, problem, NEW_POINTER);
-        let pointer = PointerFile::read(&self.pointer).map_err(unusable)?;
-        first_error(&self.pointer.to_string_lossy(), pointer.text().to_vec()).map_err(unusable)?;
+        let pointers = match (&self.host, &self.pointer) {
+            (Some(host), _) => {
+                let walk =
+                    BootWalk { host, boot_address: self.boot_address.clone(), connect_to: self.connect_to.as_ref() };
+                walk.pointers(&self.input, &mut result.network_boot).await?
+            }
+            (_, path) => vec![PointerFile::read(&path.clone().unwrap_or_default()).map_err(unusable)?],
+        };
+        for pointer in pointers {
+            let name = self.pointer.as_ref().map_or("the pointer".into(), |path| path.to_string_lossy());
+            first_error(&name, pointer.text().to_vec()).map_err(unusable)?;
+            self.probe(&pointer, &mut result.fetched).await?;
+        }
+        Ok(())
+    }
+
+    async fn probe(&self, pointer: &PointerFile, successes: &mut Vec<Success>) -> Result<(), FetchFailure> {
         let spec = self.spec.unwrap_or(if pointer.version().starts_with("2.") { Spec::V2_2 } else { Spec::V3_6 });
         let authorities =
             pointer.authorities().and_then(|pems| pems.into_iter().map(strict_pem).collect::<Result<Vec<_>>>());
@@ -93,7 +125,7 @@ impl Args {
             .fold(client.map_err(|error| FetchFailure::new(FetchStep::Ca, error, NEW_POINTER))?, Client::connecting_to);
         let references = pointer.references();
         if references.is_empty() {
-            return Err(unusable(anyhow::anyhow!("it fetches no config over HTTP or HTTPS")));
+            return Err(FetchFailure::new(FetchStep::Pointer, "it fetches no config over HTTP or HTTPS", NEW_POINTER));
         }
         let mut configs = vec![Bytes::copy_from_slice(pointer.text())];
         for reference in references {

@@ -11,6 +11,7 @@ use super::input::{Input, InputFlags};
 use super::output::{self, LiveView, OutputFlag};
 use crate::app::control::{Request, ask};
 use crate::app::status::Status;
+use crate::netboot::ImageStatus;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const RECENT_HOSTS: usize = 12;
@@ -81,6 +82,11 @@ fn as_text(status: &Status) -> String {
         ("Overlays", (status.overlays > 0 && status.overlays != status.hosts).then(|| status.overlays.to_string())),
         ("Held hosts", (!status.held_hosts.is_empty()).then(|| listed(status.held_hosts.iter().map(String::as_str)))),
     ];
+    lines.push(("Boot port", status.boot_port.map(|port| port.to_string())));
+    let image = |it: &ImageStatus| {
+        format!("{} {} for {}: {}", it.name, it.version, it.architecture, super::images::progress(it))
+    };
+    lines.extend(status.images.iter().map(|it| ("Image", Some(image(it)))));
     lines.extend(status.errors.iter().map(|error| ("Trouble", Some(error.clone()))));
     if let Some(report) = &status.handoff {
         let waived = if report.forced { " (forced)" } else { report.accepted.as_ref().map_or("", |_| " (accepted)") };

@@ -46,6 +46,9 @@ fn directory(path: &Path, files_dir: Option<&Path>) -> Result<()> {
     offline::report(&renders.findings)?;
     let objects = mcs_config::set_with_hosts(mcs_config::cluster_objects(&snapshot, &renders), &snapshot);
     ensure!(!objects.is_empty(), "{} has no pool, host or MachineConfig", path.display());
+    if snapshot.boot_images().by_name.values().flatten().any(mcs_config::ImageSpec::has_local_files) {
+        anyhow::bail!("a BootImage names local files, which a cluster does not have; give URLs");
+    }
     let others = snapshot.objects().filter(|object| !object.is_input() && object.kind != "MachineConfig").count();
     if others > 0 {
         output::note(format!("{} of other kinds left out", counted(others, "object")));

@@ -16,22 +16,24 @@ const LONGEST_WORD_CHARS: usize = 128;
 
 /// `claims` are those that the host fetches with, and `address` is where it found us.
 pub fn add_to(additions: &Additions, keys: &Keys, address: &Address, claims: &Claims) -> Result<Additions> {
-    let (mut additions, token) = (additions.clone(), keys.token_keys()?.sign(&claims.for_check_in())?);
-    let mut add = |name: &str, contents: &str, mode| {
-        additions.files.push(AddedFile { path: format!("{DIR}/{name}"), contents: contents.into(), mode, owner: None });
-    };
-    // In a file, so that the token is not in the list of processes.
-    let path = Route::CheckIn(claims.host.clone().unwrap_or_default()).path();
-    let mut options =
-        format!("url = \"https://{address}{path}\"\nheader = \"Authorization: Bearer {token}\"\ngloboff\n");
-    if let Some(pem) = keys.trust()? {
-        options += &format!("cacert = \"{DIR}/ca.crt\"\n");
-        add("ca.crt", &pem, PUBLIC);
-    }
-    add("curlrc", &options, SECRET);
-    add("report", include_str!("check-in.sh"), PUBLIC);
+    let (mut additions, route) = (additions.clone(), Route::CheckIn(claims.host.clone().unwrap_or_default()));
+    additions.files.extend(curl_files(DIR, keys, &format!("https://{address}{}", route.path()), claims)?);
+    additions.files.push(added_file(DIR, "report", include_str!("check-in.sh"), PUBLIC));
     additions.units.push(AddedUnit { name: UNIT_NAME.into(), contents: include_str!("check-in.service").into() });
     Ok(additions)
+}
+
+pub fn added_file(dir: &str, name: &str, contents: &str, mode: u32) -> AddedFile {
+    AddedFile { path: format!("{dir}/{name}"), contents: contents.into(), mode, owner: None }
+}
+
+/// `DIR/curlrc` and the CA, for a report to that URL. In a file, the token is not in the list of processes.
+pub fn curl_files(dir: &str, keys: &Keys, url: &str, claims: &Claims) -> Result<Vec<AddedFile>> {
+    let (token, ca) = (keys.token_keys()?.sign(&claims.for_check_in())?, keys.trust()?);
+    let mut options = format!("url = \"{url}\"\nheader = \"Authorization: Bearer {token}\"\ngloboff\n");
+    options.extend(ca.as_ref().map(|_| format!("cacert = \"{dir}/ca.crt\"\n")));
+    let ca = ca.map(|pem| added_file(dir, "ca.crt", &pem, PUBLIC));
+    Ok(ca.into_iter().chain([added_file(dir, "curlrc", &options, SECRET)]).collect())
 }
 
 /// From the query of the request, cut to size.

@@ -15,7 +15,8 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
-use super::{Fleet, Notes, Row, Timeline, TokenNote};
+use super::armings::{arming_of, exchange_with};
+use super::{Arming, Fleet, Notes, Row, Timeline, TokenNote};
 use crate::kubernetes::names::{FLEET_LABEL, FLEET_MAPS, fleet_map};
 use crate::kubernetes::resources::{Host, HostStatus};
 use crate::kubernetes::{Cluster, Manifest, Watch, named, unless_forbidden};
@@ -59,18 +60,26 @@ fn timeline_of(host: &Host) -> Timeline {
     Timeline { host: Some(host.uid().unwrap_or_default()), events: events.collect() }
 }
 
-fn status_of(timeline: &Timeline, now: Timestamp) -> HostStatus {
-    let row = Row::of_events("", &timeline.events, now);
+/// The patch that gives it that arming.
+pub(super) fn with_status(host: &Host, arming: Option<&Arming>) -> Result<Host> {
+    let metadata = ObjectMeta { resource_version: host.resource_version(), ..named(&host.name_any()) };
+    let status =
+        HostStatus { arming: serde_json::to_value(arming)?, ..status_of(&timeline_of(host), arming, Timestamp::now()) };
+    Ok(Host { metadata, status, ..Host::default() })
+}
+
+fn status_of(timeline: &Timeline, arming: Option<&Arming>, now: Timestamp) -> HostStatus {
+    let row = Row::of_events("", &timeline.events, arming, now);
     let [since, address, rendered, reason] =
         [row.since, row.address.map(|it| it.to_string()), row.rendered, row.reason].map(Option::unwrap_or_default);
     let events = timeline.events.iter().filter_map(|event| serde_json::to_value(event).ok()).collect();
-    HostStatus { state: row.state.to_string(), since, address, rendered, reason, events }
+    HostStatus { state: row.state.to_string(), since, address, rendered, reason, events, ..HostStatus::default() }
 }
 
 /// What the cluster was last seen to hold, each with its resource version.
 #[derive(Default)]
 pub struct ClusterFleet {
-    hosts: HashMap<String, (Option<String>, Timeline, String)>,
+    hosts: HashMap<String, (Option<String>, Timeline, Option<Arming>, String)>,
     shares: HashMap<String, (Option<String>, Share)>,
 }
 
@@ -88,7 +97,8 @@ impl ClusterFleet {
             let known = old_hosts.remove(&name).filter(|known| known.0 == version).unwrap_or_else(|| {
                 let timeline = timeline_of(host);
                 fleet.filter(|_| !timeline.events.is_empty()).inspect(|fleet| fleet.merge(&name, &timeline));
-                (version, timeline, host.status.state.clone())
+                fleet.inspect(|fleet| fleet.lock().set_arming(&name, arming_of(host)));
+                (version, timeline, arming_of(host), host.status.state.clone())
             });
             self.hosts.insert(name, known);
         }
@@ -109,7 +119,7 @@ impl ClusterFleet {
     /// The Hosts and the ConfigMaps that lack something, as they should be.
     fn changes(&self, notes: &Notes, now: Timestamp) -> (Vec<Host>, Vec<(String, Share)>) {
         let (mut hosts, mut shares) = (Vec::new(), BTreeMap::<String, Share>::new());
-        for (name, (version, known, state)) in &self.hosts {
+        for (name, (version, known, arming, state)) in &self.hosts {
             // What a bootstrap server has noted is for whichever Host has the name.
             let is_its_own = |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == known.host;
             let (own, mut merged) = (notes.hosts.get(name).filter(is_its_own), None);
@@ -117,13 +127,15 @@ impl ClusterFleet {
                 let mut both = known.clone();
                 merged = both.merge(&own.events).then_some(both);
             }
-            let has_changed =
-                || !known.events.is_empty() && Row::of_events("", &known.events, now).state.to_string() != *state;
+            let has_changed = || {
+                (arming.is_some() || !known.events.is_empty())
+                    && Row::of_events("", &known.events, arming.as_ref(), now).state.to_string() != *state
+            };
             if merged.is_some() || has_changed() {
                 let metadata = ObjectMeta { resource_version: version.clone(), ..named(name) };
                 hosts.push(Host {
                     metadata,
-                    status: status_of(merged.as_ref().unwrap_or(known), now),
+                    status: status_of(merged.as_ref().unwrap_or(known), arming.as_ref(), now),
                     ..Host::default()
                 });
             }
@@ -168,6 +180,7 @@ impl ClusterFleet {
     /// For the hand-off. Returns whether the cluster now has it all.
     pub async fn carry_over(cluster: &Cluster, fleet: &Fleet) -> Result<bool> {
         let (hosts, mut known) = (unless_forbidden(cluster.objects::<Host>().list("").await)?, Self::default());
+        exchange_with(cluster, &hosts, fleet).await?;
         known.observe(hosts.iter(), cluster.own::<ConfigMap>().list(FLEET_LABEL).await?.iter(), None);
         known.write(cluster, fleet).await
     }
@@ -210,7 +223,10 @@ pub async fn read_cluster<'a>(cluster: &Cluster, hosts: impl Iterator<Item = &'a
         notes.hosts.append(&mut hosts);
         notes.tokens.append(&mut tokens);
     }
-    notes.hosts.extend(hosts.map(|host| (host.name_any(), timeline_of(host))));
+    for host in hosts {
+        notes.hosts.insert(host.name_any(), timeline_of(host));
+        notes.armings.extend(arming_of(host).map(|arming| (host.name_any(), arming)));
+    }
     Ok(notes)
 }
 

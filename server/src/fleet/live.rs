@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use mcs_store::Store;
 use tokio::sync::watch;
 
-use super::{Event, Timeline, TokenNote, What};
+use super::{Arming, Event, Timeline, TokenNote, What};
 use crate::identity::Claims;
 use crate::pki::Revocations;
 use crate::platform::health::{Check, Health, Part};
@@ -21,7 +21,7 @@ const HOSTS: &str = "host";
 const TOKENS: &str = "token";
 /// Past these, new ones are not noted until old ones lapse. Declared Hosts do not count.
 const MOST_UNDECLARED: usize = 20_000;
-const MOST_STRANGERS: usize = 200;
+const MOST_STRANGERS: usize = 1000;
 const MOST_TOKENS: usize = 50_000;
 
 #[derive(Default)]
@@ -30,11 +30,18 @@ pub struct Notes {
     pub hosts: BTreeMap<String, Timeline>,
     /// By id.
     pub tokens: BTreeMap<String, TokenNote>,
+    /// By name. It is a copy, for showing.
+    pub armings: BTreeMap<String, Arming>,
 }
 
 impl Notes {
+    /// A copy to work on at length, without the tokens.
+    pub fn of_hosts(&self) -> Self {
+        Self { hosts: self.hosts.clone(), armings: self.armings.clone(), ..Self::default() }
+    }
+
     pub fn load(store: &Store) -> Result<Self> {
-        Ok(Self { hosts: store.notes(HOSTS)?, tokens: store.notes(TOKENS)? })
+        Ok(Self { hosts: store.notes(HOSTS)?, tokens: store.notes(TOKENS)?, armings: store.armings()? })
     }
 }
 
@@ -56,6 +63,7 @@ pub struct Fleet {
     shared: Mutex<Shared>,
     /// The catalog and the hour that the notes were last pruned for. It is held while writing.
     pruned_for: Mutex<Option<(Arc<Catalog>, i64)>>,
+    changing_armings: Mutex<()>,
     /// The version that was last given to the store.
     flushed: watch::Sender<u64>,
     writing: Check,
@@ -79,6 +87,7 @@ impl Fleet {
             revocations,
             shared,
             pruned_for: Mutex::default(),
+            changing_armings: Mutex::default(),
             flushed: watch::Sender::default(),
             writing,
         })
@@ -92,15 +101,19 @@ impl Fleet {
     /// `claims` are those of a token that we signed.
     pub fn note(&self, claims: Option<&Claims>, event: Event) {
         let name = claims.and_then(|claims| claims.host.clone()).unwrap_or_else(|| event.address.to_string());
+        self.note_as(name, claims, event);
+    }
+
+    pub fn note_as(&self, name: String, claims: Option<&Claims>, event: Event) {
         let host = uid_of(&name, &self.published.catalog());
         self.revocations.add(&ended_tokens([&event]));
         let (mut shared, now) = (self.lock(), event.time.as_second());
-        if let Some(claims) = claims.filter(|claims| !claims.is_for_check_in)
+        if let Some(claims) = claims.filter(|claims| !claims.is_for_check_in && claims.ticket.is_none())
             && shared.notes.tokens.get(&claims.id).is_none_or(|note| note.is_outdated_by(now))
         {
             shared.merge_token(&TokenNote { claims: claims.clone(), made: None, last_used: Some(now), signer: None });
         }
-        let is_stranger = matches!(event.what, What::Refused { is_stranger: true, .. });
+        let is_stranger = event.is_a_strangers();
         if shared.timeline(&name, host, is_stranger).is_some_and(|timeline| timeline.add(event)) {
             shared.mark(name);
         }
@@ -116,6 +129,15 @@ impl Fleet {
         }
     }
 
+    /// Those in the store. Blocks.
+    pub fn change_armings(&self, hosts: &[&str], change: impl FnMut(&str, &mut Option<Arming>)) -> Result<()> {
+        let _in_order = lock(&self.changing_armings);
+        for (name, arming) in self.store.change_armings(hosts, change)? {
+            self.lock().set_arming(&name, arming);
+        }
+        Ok(())
+    }
+
     /// Returns once all that has been noted is stored, or the disk has had its chance.
     pub async fn until_flushed(&self) {
         let (version, mut flushed) = (self.lock().version, self.flushed.subscribe());
@@ -125,17 +147,27 @@ impl Fleet {
     /// Blocks. What the store does not take waits for the next call.
     pub fn flush(&self) {
         let (mut pruned_for, catalog, now) = (lock(&self.pruned_for), self.published.catalog(), Timestamp::now());
-        let (hour, mut shared) = (now.as_second() / 3600, self.lock());
+        let (hour, mut shared, mut deleted) = (now.as_second() / 3600, self.lock(), Vec::new());
         if pruned_for
             .replace((catalog.clone(), hour))
             .is_none_or(|last| !Arc::ptr_eq(&last.0, &catalog) || last.1 != hour)
         {
             shared.prune(&catalog, now);
+            let is_deleted =
+                |name: &&String| uid_of(name, &catalog).is_none() && catalog.is_synced && !catalog.all_held;
+            deleted.extend(shared.notes.armings.keys().filter(is_deleted).cloned());
         }
         let Shared { notes, unsaved_hosts, unsaved_tokens, .. } = &mut *shared;
         let (hosts, tokens) = (take_unsaved(unsaved_hosts, &notes.hosts), take_unsaved(unsaved_tokens, &notes.tokens));
         let version = shared.version;
         drop(shared);
+        if !deleted.is_empty() {
+            // A later Host of the name is not armed.
+            let forgotten =
+                self.change_armings(&Vec::from_iter(deleted.iter().map(String::as_str)), |_, arming| *arming = None);
+            pruned_for.take_if(|_| self.writing.report(forgotten).is_none());
+            deleted.iter().for_each(|name| self.lock().set_arming(name, None));
+        }
         if !hosts.is_empty() || !tokens.is_empty() {
             self.save(hosts, tokens);
         }
@@ -192,6 +224,13 @@ impl Shared {
     fn mark(&mut self, name: String) {
         self.unsaved_hosts.insert(name);
         self.version += 1;
+    }
+
+    pub(super) fn set_arming(&mut self, name: &str, arming: Option<Arming>) {
+        match arming {
+            Some(arming) => self.notes.armings.insert(name.to_owned(), arming),
+            None => self.notes.armings.remove(name),
+        };
     }
 
     pub fn merge_token(&mut self, note: &TokenNote) {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 const EVENTS_KEPT: usize = 12;
 /// Ignition may fetch twice in one boot.
 const SAME_BOOT: SignedDuration = SignedDuration::from_mins(1);
+const STILL_ASKING: SignedDuration = SignedDuration::from_hours(12);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Event {
@@ -22,6 +23,16 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum What {
+    /// An unknown machine asked to boot from the network.
+    Discovered {
+        mac: Option<String>,
+        uuid: Option<String>,
+        serial: Option<String>,
+    },
+    /// A Host did, and was not booted.
+    NotBooted {
+        reason: String,
+    },
     Refused {
         reason: String,
         /// Whether it showed no token of ours, and so may be anyone.
@@ -51,8 +62,14 @@ impl Event {
         Self { time: Timestamp::now(), address, pool, what }
     }
 
-    pub fn is_refusal(&self) -> bool {
-        matches!(self.what, What::Refused { .. })
+    /// Whether a host got a config, or checked in.
+    pub fn is_boot(&self) -> bool {
+        matches!(self.what, What::FetchedPool { .. } | What::FetchedOverlay { .. } | What::CheckedIn { .. })
+    }
+
+    /// Whether anyone at all can have caused it.
+    pub fn is_a_strangers(&self) -> bool {
+        matches!(self.what, What::Refused { is_stranger: true, .. } | What::Discovered { .. })
     }
 
     pub fn is_check_in(&self) -> bool {
@@ -61,6 +78,8 @@ impl Event {
 
     pub fn describe(&self) -> String {
         match &self.what {
+            What::Discovered { .. } => "asked to boot from the network, and is not declared".to_owned(),
+            What::NotBooted { reason } => format!("asked to boot from the network: {reason}"),
             What::Refused { reason, .. } => format!("refused: {reason}"),
             What::FetchedPool { rendered, .. } | What::FetchedOverlay { rendered, .. } => format!("fetched {rendered}"),
             What::CheckedIn { os, version, failed_units, .. } => match &failed_units[..] {
@@ -84,10 +103,15 @@ impl Timeline {
     /// Returns whether it is news. A host that retries every few seconds makes one event, and so one write.
     pub fn add(&mut self, mut event: Event) -> bool {
         let is_same = |old: &Event| (&old.what, old.address) == (&event.what, event.address);
-        let recent = self.events.iter().rev().take(2).take_while(|old| !old.is_refusal() && !old.is_check_in());
+        let recent = self.events.iter().rev().take(2).take_while(|old| old.is_boot() && !old.is_check_in());
         let is_repeat = match event.what {
-            What::Refused { .. } | What::CheckedIn { .. } => self.events.last().is_some_and(is_same),
-            _ => recent.filter(|old| event.time.duration_since(old.time) < SAME_BOOT).any(is_same),
+            What::FetchedPool { .. } | What::FetchedOverlay { .. } => {
+                recent.filter(|old| event.time.duration_since(old.time) < SAME_BOOT).any(is_same)
+            }
+            // So that a machine which keeps asking does not lapse.
+            _ => self.events.last().is_some_and(|last| {
+                is_same(last) && (last.is_boot() || event.time.duration_since(last.time) < STILL_ASKING)
+            }),
         };
         // A clock that is behind, or was set back, must not put it before what it follows.
         if let Some(last) = self.events.last().filter(|last| last.time >= event.time) {
@@ -103,13 +127,13 @@ impl Timeline {
         all.dedup();
         // Refusals go first, so that whoever has a dead token cannot push a boot out.
         while all.len() > EVENTS_KEPT {
-            all.remove(all[..all.len() - 2].iter().position(Event::is_refusal).unwrap_or(0));
+            all.remove(all[..all.len() - 2].iter().position(|event| !event.is_boot()).unwrap_or(0));
         }
         std::mem::replace(&mut self.events, all) != self.events
     }
 
     pub fn is_a_strangers(&self) -> bool {
-        self.events.iter().all(|event| matches!(event.what, What::Refused { is_stranger: true, .. }))
+        self.events.iter().all(Event::is_a_strangers)
     }
 
     /// A Host's lasts as long as the Host.

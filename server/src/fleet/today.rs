@@ -1,6 +1,7 @@
 //! The hosts that are expected, and what they would get if they booted now.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use mcs_config::{Declared, Finding, Host, Overlay, Packer, Renders, Snapshot, Target};
@@ -18,6 +19,8 @@ pub struct Today {
 pub struct Expected {
     pub pool: String,
     pub declared: Declared,
+    /// A stopped server has only its overlay.
+    pub host: Option<Arc<Host>>,
     pub overlay: Option<String>,
     /// Why it is held.
     pub error: Option<String>,
@@ -25,11 +28,18 @@ pub struct Expected {
 
 impl Expected {
     /// What is served counts for more than what errors keep out of service.
-    fn of(host: Option<&Host>, served: Option<&Overlay>, errors: Option<&Vec<Finding>>) -> Option<Self> {
+    fn of(host: Option<&Arc<Host>>, served: Option<&Overlay>, errors: Option<&Vec<Finding>>) -> Option<Self> {
         let of_overlay = served.and_then(|overlay| Some((overlay.pool()?.to_owned(), overlay.declared()?.clone())));
-        let (pool, declared) = of_overlay.or_else(|| host.map(|host| (host.spec.pool.clone(), host.into())))?;
+        let (pool, declared) =
+            of_overlay.or_else(|| host.map(|host| (host.spec.pool.clone(), Declared::from(&**host))))?;
         let error = errors.and_then(|errors| errors.first()).map(Finding::to_string);
-        Some(Self { pool, declared, overlay: served.map(|overlay| overlay.name().to_owned()), error })
+        Some(Self {
+            pool,
+            declared,
+            host: host.cloned(),
+            overlay: served.map(|overlay| overlay.name().to_owned()),
+            error,
+        })
     }
 }
 
@@ -60,11 +70,11 @@ impl Today {
     }
 
     pub fn of_cluster(objects: &Snapshot, renders: &Renders) -> Self {
-        let expected = |host: &Host| {
+        let expected = |host: &Arc<Host>| {
             let overlay = renders.overlays.get(&host.name)?.as_ref();
             Some((host.name.clone(), Expected::of(Some(host), overlay.ok(), overlay.err())?))
         };
         let pools = objects.pools().filter_map(|pool| Some((pool.name.clone(), pool.named_render()?.to_owned())));
-        Self { hosts: objects.hosts().filter_map(|host| expected(host)).collect(), pools: pools.collect() }
+        Self { hosts: objects.hosts().filter_map(expected).collect(), pools: pools.collect() }
     }
 }

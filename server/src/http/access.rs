@@ -15,6 +15,9 @@ pub enum Wanted {
 
 pub fn grant(claims: &Claims, wanted: &Wanted, catalog: &Catalog) -> Result<Target, Refusal> {
     match wanted {
+        _ if claims.ticket.as_ref().is_some_and(|ticket| ticket.installs || claims.arming.is_none()) => {
+            Err(Refusal::WrongUse)
+        }
         _ if claims.is_for_check_in => Err(Refusal::WrongUse),
         Wanted::Target(Target::Host(host)) | Wanted::PoolOf(host) if claims.host.as_ref() != Some(host) => {
             Err(Refusal::WrongHost)

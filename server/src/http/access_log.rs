@@ -162,6 +162,7 @@ impl AccessLog {
             _ if exchange.agent.is_some_and(|agent| agent.starts_with(PROBE_AGENT.as_bytes())) => Outcome::Probe,
             Some(refused) => Outcome::Refused(refused.refusal),
             None if exchange.report.is_some() => Outcome::CheckedIn,
+            None if bytes.is_none() => Outcome::Install,
             None if bytes == Some(0) => Outcome::Head,
             None => Outcome::Served,
         };
@@ -176,6 +177,9 @@ impl AccessLog {
             self.fleet.note(exchange.claims.as_ref(), event);
         }
         let record = exchange.into_record(outcome, refused.map(Refused::reason));
+        if outcome == Outcome::Install {
+            info!(peer = %record.address, host = record.host, token_id = record.token_id, "answered an installer");
+        }
         if refused.is_none() && ready.is_none() {
             return self.recorder.add(record);
         }

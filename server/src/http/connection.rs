@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::{IntCounter, IntGauge};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::debug;
@@ -24,7 +25,7 @@ use super::bounded_stream::BoundedStream;
 use super::limiter::{ConnectionLimiter, Permit};
 use super::listener::{accept, bind, canonical};
 use super::response::Refused;
-use super::{Router, handshake, proxy_protocol};
+use super::{Router, boot_port, handshake, proxy_protocol};
 use crate::platform::metrics::Metrics;
 use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 
@@ -39,16 +40,22 @@ const RESERVED_DESCRIPTORS: usize = 128;
 pub struct Ports {
     secure: TcpListener,
     insecure: Option<TcpListener>,
+    boot: Option<TcpListener>,
 }
 
 impl Ports {
-    pub fn bind(address: Option<IpAddr>, secure: u16, insecure: Option<u16>) -> Result<Self> {
+    pub fn bind(address: Option<IpAddr>, secure: u16, insecure: Option<u16>, boot: Option<u16>) -> Result<Self> {
         let secure = bind(address, secure, "--secure-port")?;
-        Ok(Self { secure, insecure: insecure.map(|port| bind(address, port, "--insecure-port")).transpose()? })
+        let optional = |port: Option<u16>, flag| port.map(|port| bind(address, port, flag)).transpose();
+        Ok(Self { secure, insecure: optional(insecure, "--insecure-port")?, boot: optional(boot, "--boot-port")? })
     }
 
     pub fn secure_port(&self) -> Result<u16> {
         Ok(self.secure.local_addr()?.port())
+    }
+
+    pub fn boot_port(&self) -> Option<u16> {
+        Some(self.boot.as_ref()?.local_addr().ok()?.port())
     }
 }
 
@@ -56,14 +63,16 @@ pub struct ConfigServer {
     router: Arc<Router>,
     capacity: usize,
     gauges: (IntGauge, IntCounter),
+    /// Other threads than ours, so that no config waits for a disk or a large file.
+    boot_runtime: Handle,
 }
 
 impl ConfigServer {
-    pub fn new(router: Router, descriptors: usize, metrics: &Metrics) -> Result<Self> {
+    pub fn new(router: Router, descriptors: usize, boot_runtime: Handle, metrics: &Metrics) -> Result<Self> {
         let capacity = descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 4).min(MAX_CONNECTIONS);
         let open = metrics.gauge("mcs_open_connections", "Connections open on the config ports.")?;
         let evicted = metrics.counter("mcs_evicted_connections_total", "Idle connections closed to make room.")?;
-        Ok(Self { router: router.into(), capacity, gauges: (open, evicted) })
+        Ok(Self { router: router.into(), capacity, gauges: (open, evicted), boot_runtime })
     }
 
     /// Serves until `closing`, then closes the ports and finishes every response that it has begun.
@@ -82,8 +91,17 @@ impl ConfigServer {
                 tasks.spawn(serve_plain(self.router.clone(), stream, permit));
             }
         };
+        let boot_limiter = ConnectionLimiter::new((self.capacity / 4).max(8), None);
+        let boot = async {
+            let Some(listener) = &ports.boot else { return pending().await };
+            loop {
+                let (stream, permit) = accept(listener, &boot_limiter).await;
+                self.boot_runtime.spawn(serve_boot(self.router.clone(), stream, permit));
+            }
+        };
         tokio::select! {
             _ = closing => {}
+            () = boot => {}
             () = secure => {}
             () = insecure => {}
         }
@@ -140,6 +158,20 @@ async fn serve_tls(router: Arc<Router>, mut stream: TcpStream, mut permit: Permi
 async fn serve_plain(router: Arc<Router>, mut stream: TcpStream, mut permit: Permit) {
     permit.is_plain = true;
     if find_peer(&router, &mut stream, &mut permit).await && answer_requests(&router, &mut stream, &permit).await {
+        linger(stream, &permit).await;
+    }
+}
+
+/// A transfer outlasts the closing of the port, but a stop does not wait for it.
+async fn serve_boot(router: Arc<Router>, mut stream: TcpStream, mut permit: Permit) {
+    if !find_peer(&router, &mut stream, &mut permit).await {
+        return;
+    }
+    let answered = tokio::select! {
+        answered = boot_port::answer(&router, &mut stream, &permit) => answered,
+        () = permit.closing() => return,
+    };
+    if answered.is_ok() && stream.shutdown().await.is_ok() {
         linger(stream, &permit).await;
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod access_log;
 pub mod auxiliary;
+mod boot_port;
 mod bounded_stream;
 mod connection;
 mod handshake;
@@ -11,6 +12,7 @@ mod listener;
 mod networks;
 mod proxy_protocol;
 mod readiness;
+mod reports;
 mod response;
 mod router;
 

@@ -6,22 +6,23 @@ use std::time::Instant;
 
 use hyper::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONNECTION, HOST, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, StatusCode};
-use mcs_config::{Accepted, Spec, Target};
+use mcs_config::{Accepted, Rendered, Spec, Target};
 
 use super::access::{self, Wanted};
 use super::access_log::Exchange;
 use super::limiter::Permit;
-use super::response::{Refused, Reply, probe_reply, reply_shared, text_reply};
+use super::response::{Refused, Reply, probe_reply, reply_shared};
 use super::{AccessLog, Networks, Readiness};
-use crate::fleet::{Fleet, check_in};
+use crate::fleet::check_in;
 use crate::identity::Token;
+use crate::netboot::NetBoot;
 use crate::pki::{Address, KeyManager, Keys, Revocations};
 use crate::platform::clock;
 use crate::protocol::{
     INSTANCE_HEADER, POOL_HEADER, RENDERED_HEADER, Refusal, Route, SPEC_HEADER, TOKEN_EXPIRES_HEADER,
 };
 use crate::publish::host_files::HostFiles;
-use crate::publish::{CatalogEntry, Published, Sent, overlay_body};
+use crate::publish::{CatalogEntry, Published, Render, Sent, body_for_one, overlay_body};
 
 /// Making the bytes of a larger one would keep other hosts waiting.
 const QUICK_OVERLAY_BYTES: usize = 64 << 10;
@@ -32,7 +33,7 @@ pub struct Router {
     pub published: Arc<Published>,
     pub keys: Arc<KeyManager>,
     pub revocations: Arc<Revocations>,
-    pub fleet: Arc<Fleet>,
+    pub netboot: Arc<NetBoot>,
     pub readiness: Arc<Readiness>,
     pub anonymous: Networks,
     /// The load balancers whose PROXY protocol headers are believed.
@@ -45,16 +46,21 @@ impl Router {
     pub(super) async fn answer<B>(&self, permit: &Permit, request: &Request<B>) -> Reply {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let mut response = match Route::parse(request.uri().path()) {
-            Some(Route::CheckIn(host)) if request.method() == Method::POST => {
-                let reply = self.logged(permit, request, |exchange| self.check_in(request, host, exchange));
+            Some(route @ (Route::CheckIn(_) | Route::Installed(_))) if request.method() == Method::POST => {
+                let reply = self.logged(permit, request, |exchange| self.report(permit, request, &route, exchange));
                 // The host reports only once.
                 if reply.status().is_success() {
-                    Box::pin(self.fleet.until_flushed()).await;
+                    Box::pin(self.netboot.fleet.until_flushed()).await;
                 }
                 reply
             }
             _ if !is_read => self.logged(permit, request, |_| Err(Refusal::BadMethod.into())),
-            None | Some(Route::CheckIn(_)) => self.logged(permit, request, |_| Err(Refusal::BadPath.into())),
+            None | Some(Route::CheckIn(_) | Route::Installed(_)) => {
+                self.logged(permit, request, |_| Err(Refusal::BadPath.into()))
+            }
+            Some(Route::Install(host)) => {
+                self.logged(permit, request, |exchange| self.installer(permit, request, host, exchange))
+            }
             Some(Route::Health) => probe_reply(self.readiness.unhealthy()),
             Some(Route::Config(target)) => {
                 self.logged(permit, request, |exchange| self.config(permit, request, &Wanted::Target(target), exchange))
@@ -130,6 +136,9 @@ impl Router {
             return Err(Refusal::NeedsTls.into());
         }
         let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
+        // Flatcar cannot apply kernel arguments without a disk, and the boot script has given them.
+        let from_memory = token.as_ref().is_some_and(|token| token.claims.ticket.is_some());
+        let for_memory = |rendered: &Rendered| from_memory.then(|| rendered.without_kernel_arguments()).flatten();
         let (spec, payload) = match (entry.candidate.render.overlay(), &token) {
             (Some(overlay), Some(token)) => {
                 let pool = access::pool_of(&token.claims, &catalog)?;
@@ -141,7 +150,8 @@ impl Router {
                 let with_check_in = with_check_in.transpose().map_err(|_| Refusal::NoKeys)?;
                 let additions = with_check_in.as_ref().unwrap_or(&entry.candidate.additions);
                 let make = || {
-                    Ok(overlay_body(&access::fitting_overlay(&catalog, entry, pool)?, additions, exchange.spec, gzip))
+                    let rendered = access::fitting_overlay(&catalog, entry, pool)?;
+                    Ok(overlay_body(&for_memory(&rendered).unwrap_or(rendered), additions, exchange.spec, gzip))
                 };
                 let made: Result<Sent, Refused> = if overlay.stored_bytes() > QUICK_OVERLAY_BYTES {
                     tokio::task::block_in_place(make)
@@ -149,6 +159,14 @@ impl Router {
                     make()
                 };
                 made?
+            }
+            _ if let Render::Pool(rendered) = &entry.candidate.render
+                && !entry.candidate.additions.daemon
+                && let Some(rendered) = for_memory(rendered) =>
+            {
+                tokio::task::block_in_place(|| {
+                    body_for_one(mcs_config::compose(&rendered, &entry.candidate.additions), exchange.spec, gzip)
+                })
             }
             _ => {
                 let opens_keys =
@@ -162,6 +180,7 @@ impl Router {
         if !permit.start_serving() {
             return Err(Refusal::Overload.into());
         }
+        token.iter().try_for_each(|token| self.admit(permit, &token.claims))?;
 
         let content_type = if gzip { "application/gzip" } else { "application/json" };
         exchange.sent = Some((entry.ready.clone(), if request.method() == Method::GET { payload.len } else { 0 }));
@@ -177,27 +196,13 @@ impl Router {
         Ok(response)
     }
 
-    fn check_in<B>(&self, request: &Request<B>, host: String, exchange: &mut Exchange) -> Result<Reply, Refused> {
-        let (credentials, catalog, now) = (self.keys.current(), self.published.catalog(), clock::now());
-        let token = verify_token(request, &credentials.keys, now)?;
-        exchange.target = Some(Target::Host(host.clone()));
-        let claims = exchange.claims.insert(token.claims.clone());
-        token.check(&self.revocations.all(), now)?;
-        if !claims.is_for_check_in || claims.host != Some(host) {
-            return Err(if claims.is_for_check_in { Refusal::WrongHost } else { Refusal::WrongUse }.into());
-        }
-        exchange.pool = Some(access::pool_of(claims, &catalog)?.to_owned());
-        exchange.report = Some(check_in::report_in(request.uri().query().unwrap_or_default(), claims));
-        Ok(text_reply(StatusCode::OK, "noted"))
-    }
-
     fn allows_anonymous(&self, permit: &Permit) -> bool {
         if permit.hides_source { self.anonymous.has_everyone() } else { self.anonymous.contains(permit.peer.ip()) }
     }
 }
 
 /// Where the host found us, which behind a load balancer only it knows.
-fn address_used<B>(permit: &Permit, request: &Request<B>, keys: &Keys) -> anyhow::Result<Address> {
+pub(super) fn address_used<B>(permit: &Permit, request: &Request<B>, keys: &Keys) -> anyhow::Result<Address> {
     let advertised = keys.pointer_address()?;
     let used = request.headers().get(HOST).and_then(|host| host.to_str().ok()?.parse::<Address>().ok());
     Ok(match used.filter(|_| !permit.is_plain) {
@@ -206,7 +211,7 @@ fn address_used<B>(permit: &Permit, request: &Request<B>, keys: &Keys) -> anyhow
     })
 }
 
-fn verify_token<B>(request: &Request<B>, keys: &Keys, now: i64) -> Result<Token, Refusal> {
+pub(super) fn verify_token<B>(request: &Request<B>, keys: &Keys, now: i64) -> Result<Token, Refusal> {
     let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let bearer =
         header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim().into());
@@ -214,7 +219,7 @@ fn verify_token<B>(request: &Request<B>, keys: &Keys, now: i64) -> Result<Token,
     Token::verify(keys.tokens.as_ref().ok_or(Refusal::NoKeys)?, &token, now).ok_or(Refusal::ForeignToken)
 }
 
-fn parameter<'a, B>(request: &'a Request<B>, name: &str) -> Option<Cow<'a, str>> {
+pub(super) fn parameter<'a, B>(request: &'a Request<B>, name: &str) -> Option<Cow<'a, str>> {
     url::form_urlencoded::parse(request.uri().query()?.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value)
 }
 

@@ -51,6 +51,10 @@ impl Reference {
 impl PointerFile {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = files::read_input(path).map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+        Self::parse(path, bytes)
+    }
+
+    pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self> {
         let documents = mcs_config::parse_documents(&path.to_string_lossy(), &bytes);
         match documents.as_deref() {
             Ok([pointer]) if pointer.pointer("/ignition/version").is_some_and(Value::is_string) => {

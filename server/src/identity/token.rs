@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use mcs_config::{CONTROL_PLANE_POOL, Declared, Target};
+use mcs_config::{CONTROL_PLANE_POOL, Declared, ImageOs, Target};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -42,6 +42,24 @@ pub struct Claims {
     /// Whether it is good for the check-in, and then for nothing else.
     #[serde(rename = "checkIn", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_for_check_in: bool,
+    /// The arming that it was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arming: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Box<Ticket>>,
+}
+
+/// Marks a token that crosses the boot network in the clear. One with no arming is `probe`'s, and opens nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// When its host was armed, in Unix milliseconds.
+    pub armed: i64,
+    /// Whether it opens the installer, and then no config.
+    pub installs: bool,
+    pub os: ImageOs,
+    pub arch: String,
+    /// Where the machine reached the boot port.
+    pub origin: String,
 }
 
 impl Claims {
@@ -62,7 +80,15 @@ impl Claims {
 
     /// It is revoked with this one. It does not expire, as a boot may end after a short token does.
     pub fn for_check_in(&self) -> Self {
-        Self { pool: None, expires: None, opens_keys: false, is_for_check_in: true, ..self.clone() }
+        Self {
+            pool: None,
+            expires: None,
+            opens_keys: false,
+            is_for_check_in: true,
+            ticket: None,
+            arming: self.arming.clone().filter(|_| self.ticket.is_none()),
+            ..self.clone()
+        }
     }
 
     fn host_tokens(&self) -> Option<HostTokens<'_>> {

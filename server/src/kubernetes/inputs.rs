@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::api::{Kind, unless_forbidden};
 use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
-use super::resources::{ControllerConfig, Host, MachineConfig, MachineConfigPool};
+use super::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
 use super::{Cluster, Watch, Watched};
 use crate::platform::tasks::Tasks;
 
@@ -83,6 +83,7 @@ pub struct Inputs {
     pub configs: Arc<Watched<Manifest<MachineConfig>>>,
     pub pools: Arc<Watched<Manifest<MachineConfigPool>>>,
     pub controllers: Arc<Watched<Manifest<ControllerConfig>>>,
+    pub images: Arc<Watched<Manifest<BootImage>>>,
     pub hosts: Arc<Watched<Manifest<Host>>>,
     /// Whether there are none only because their kind is missing or forbidden.
     pub hides_hosts: bool,
@@ -98,7 +99,7 @@ impl Inputs {
             .collect()
     }
 
-    /// The pools, the ControllerConfigs, the renders in use, and the other MachineConfigs and the Hosts that are wanted.
+    /// The pools, the ControllerConfigs, the BootImages, the renders in use, and the other MachineConfigs and the Hosts that are wanted.
     pub fn snapshot(
         &self,
         is_wanted: impl Fn(&MachineConfig) -> bool,
@@ -114,6 +115,7 @@ impl Inputs {
         }
         self.pools.values().for_each(|pool| snapshot.extend(pool.parsed()));
         self.controllers.values().for_each(|controller| snapshot.extend(controller.parsed()));
+        self.images.values().for_each(|image| snapshot.extend(image.parsed()));
         let hosts = self.hosts.values().map(|host| host.parsed());
         hosts
             .filter(|one| one.unordered_hosts().iter().any(|host| is_host_wanted(host)))
@@ -127,6 +129,7 @@ pub struct InputWatches {
     pub configs: Watch<Manifest<MachineConfig>>,
     pub pools: Watch<Manifest<MachineConfigPool>>,
     pub controllers: Watch<Manifest<ControllerConfig>>,
+    pub images: Watch<Manifest<BootImage>>,
     pub hosts: Watch<Manifest<Host>>,
 }
 
@@ -134,8 +137,15 @@ impl InputWatches {
     /// `None` unless all are being followed now.
     pub fn current(&mut self) -> Option<Inputs> {
         let (configs, pools, controllers) = (self.configs.current(), self.pools.current(), self.controllers.current());
-        let (hosts, hides_hosts) = self.hosts.current_or_absent()?;
-        Some(Inputs { configs: configs?, pools: pools?, controllers: controllers?, hosts, hides_hosts })
+        let (images, (hosts, hides_hosts)) = (self.images.current(), self.hosts.current_or_absent()?);
+        Some(Inputs {
+            configs: configs?,
+            pools: pools?,
+            controllers: controllers?,
+            images: images?,
+            hosts,
+            hides_hosts,
+        })
     }
 }
 
@@ -145,6 +155,7 @@ impl Cluster {
             configs: self.objects::<MachineConfig>().watch_all(tasks),
             pools: self.objects::<MachineConfigPool>().watch_all(tasks),
             controllers: self.objects::<ControllerConfig>().watch_if_installed(tasks),
+            images: self.objects::<BootImage>().watch_if_allowed(tasks),
             hosts: self.objects::<Host>().watch_if_allowed(tasks),
         }
     }
@@ -158,6 +169,7 @@ impl Cluster {
             configs: by_name(self.objects().list("").await?),
             pools: by_name(self.objects().list("").await?),
             controllers: by_name(self.objects().list("").await?),
+            images: by_name(unless_forbidden(self.objects().list("").await)?),
             hosts: by_name(unless_forbidden(self.objects().list("").await)?),
             hides_hosts: false,
         })

@@ -80,6 +80,15 @@ custom_resource!(
     HostStatus
 );
 custom_resource!(
+    BootImage,
+    "bootimages",
+    OWN_API_GROUP,
+    "machine-config-server.internal/v1",
+    ClusterResourceScope,
+    Value,
+    Unread
+);
+custom_resource!(
     Route,
     "routes",
     "route.openshift.io",
@@ -140,7 +149,7 @@ pub struct PoolStatus {
     pub updated_machine_count: Option<u64>,
 }
 
-/// The other fields follow from the events. An empty one is written too, as a patch would otherwise keep the old.
+/// The other fields follow from the events and the arming. An empty one is written too, as a patch would otherwise keep the old.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostStatus {
@@ -150,6 +159,9 @@ pub struct HostStatus {
     pub rendered: String,
     pub reason: String,
     pub events: Vec<Value>,
+    /// Written only by those who change it.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub arming: Value,
 }
 
 /// A rendered MachineConfig, and those that it was made from.

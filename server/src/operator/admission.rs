@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use mcs_config::{Finding, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Rule, Snapshot, Target};
+use mcs_config::{Finding, ImageSpec, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Rule, Snapshot, Target};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::pools::describe;
 use super::webhook::SECRET_PURPOSE;
-use crate::kubernetes::resources::{Host, MachineConfig, MachineConfigPool};
+use crate::kubernetes::resources::{BootImage, Host, MachineConfig, MachineConfigPool};
 use crate::kubernetes::{Cluster, InputWatches, Inputs, Manifest};
 use crate::pki::KeyManager;
 use crate::platform::clock;
@@ -38,6 +38,7 @@ enum Reviewed {
     MachineConfig(MachineConfig),
     MachineConfigPool(MachineConfigPool),
     Host(Host),
+    BootImage(BootImage),
     #[serde(other)]
     Other,
 }
@@ -120,6 +121,7 @@ impl ObjectChange {
         let parse = |reviewed| match reviewed {
             Some(Reviewed::MachineConfig(config)) => Manifest::from(config).parsed().clone(),
             Some(Reviewed::MachineConfigPool(pool)) => Manifest::from(pool).parsed().clone(),
+            Some(Reviewed::BootImage(image)) => Manifest::from(image).parsed().clone(),
             Some(Reviewed::Host(host)) if host.metadata.deletion_timestamp.is_none() => {
                 Manifest::from(host).parsed().clone()
             }
@@ -141,6 +143,14 @@ impl ObjectChange {
         // Until its last object has come, a new set renders nothing. `translate` has checked the whole.
         if object.and_then(Object::set).is_some_and(|set| Some(set) != old_object.and_then(Object::set)) {
             let findings = self.new.findings();
+            return Verdict::of(&findings, &findings);
+        }
+        if object.is_some_and(Object::is_boot_image) {
+            let mut findings = self.new.findings();
+            let has_local_files = self.new.boot_images().by_name.values().flatten().any(ImageSpec::has_local_files);
+            findings.extend(
+                has_local_files.then(|| Finding::error("BootImage", "in a cluster, each source must be a URL")),
+            );
             return Verdict::of(&findings, &findings);
         }
         let host = self.new.unordered_hosts().first();

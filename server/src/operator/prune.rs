@@ -106,6 +106,7 @@ mod tests {
             pools: watched([pool]),
             controllers: watched([]),
             hosts: watched([]),
+            images: Arc::default(),
             hides_hosts: false,
         };
         assert_eq!(Vec::from_iter(surplus(&inputs, now).into_iter().map(ResourceExt::name_any)), [name(5), name(3)]);

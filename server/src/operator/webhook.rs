@@ -104,7 +104,7 @@ impl WebhookRegistration {
             object_selector: Some(Default::default()),
             rules: Some(vec![
                 rule(API_GROUP, &["machineconfigs", "machineconfigpools"]),
-                rule(OWN_API_GROUP, &["hosts"]),
+                rule(OWN_API_GROUP, &["hosts", "bootimages"]),
             ]),
             side_effects: "None".to_owned(),
             timeout_seconds: Some(10),

@@ -60,6 +60,10 @@ impl StateDir {
         self.0.join("pointers")
     }
 
+    pub fn images(&self) -> PathBuf {
+        self.0.join("images")
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join("store")
     }

@@ -37,14 +37,25 @@ pub enum Route {
     /// The config of whichever pool this Host has.
     PoolOf(String),
     CheckIn(String),
+    /// The config that runs a host's installer.
+    Install(String),
+    /// That installer's report of success.
+    Installed(String),
 }
 
 impl Route {
+    /// What a declared Host's pointer merges.
+    pub fn of_host(name: &str) -> [Self; 2] {
+        [Self::PoolOf(name.to_owned()), Self::Config(Target::Host(name.to_owned()))]
+    }
+
     pub fn parse(path: &str) -> Option<Self> {
         match path.trim_end_matches('/') {
             "/healthz" => Some(Self::Health),
             path if let Some(host) = host_in(path, "/pool") => Some(Self::PoolOf(host)),
             path if let Some(host) = host_in(path, "/check-in") => Some(Self::CheckIn(host)),
+            path if let Some(host) = host_in(path, "/install") => Some(Self::Install(host)),
+            path if let Some(host) = host_in(path, "/installed") => Some(Self::Installed(host)),
             _ => Target::from_path(path).map(Self::Config),
         }
     }
@@ -54,6 +65,8 @@ impl Route {
             Self::Health => "/healthz".to_owned(),
             Self::Config(target) => target.path(),
             Self::PoolOf(host) => format!("{}/pool", Target::Host(host.clone()).path()),
+            Self::Install(host) => format!("{}/install", Target::Host(host.clone()).path()),
+            Self::Installed(host) => format!("{}/installed", Target::Host(host.clone()).path()),
             Self::CheckIn(host) => format!("{}/check-in", Target::Host(host.clone()).path()),
         }
     }

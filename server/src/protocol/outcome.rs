@@ -13,6 +13,8 @@ pub enum Outcome {
     /// From `probe` or a hand-off, whatever the answer.
     Probe,
     CheckedIn,
+    /// An installer's config, or its report.
+    Install,
     Refused(Refusal),
     HandshakeFailed(HandshakeFault),
 }
@@ -24,6 +26,7 @@ impl Outcome {
             Self::Head => "head",
             Self::Probe => "probe",
             Self::CheckedIn => "checked-in",
+            Self::Install => "install",
             Self::Refused(refusal) => refusal.into(),
             Self::HandshakeFailed(fault) => fault.into(),
         }
@@ -56,6 +59,9 @@ pub enum Refusal {
     WrongPool,
     WrongHost,
     WrongUse,
+    NotArmed,
+    TicketTaken,
+    ArmingUnknown,
     NoKeys,
     ClockWrong,
     UnknownPool,
@@ -80,7 +86,13 @@ impl Refusal {
             Self::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::BadPath => StatusCode::NOT_FOUND,
             Self::NoToken | Self::ForeignToken => StatusCode::NETWORK_AUTHENTICATION_REQUIRED,
-            Self::Expired | Self::Revoked | Self::WrongPool | Self::WrongHost | Self::WrongUse => StatusCode::FORBIDDEN,
+            Self::Expired
+            | Self::Revoked
+            | Self::WrongPool
+            | Self::WrongHost
+            | Self::WrongUse
+            | Self::NotArmed
+            | Self::TicketTaken => StatusCode::FORBIDDEN,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
@@ -108,7 +120,17 @@ impl Refusal {
             }
             Self::WrongPool => "the token is for another pool; make a pointer for this one",
             Self::WrongHost => "the token is not this host's; make one with `pointer POOL --host NAME`",
-            Self::WrongUse => "a pointer's token fetches, and the check-in's only checks in; use the other",
+            Self::WrongUse => {
+                "the token is not for this: a pointer's fetches, a ticket boots, and the check-in's only checks in"
+            }
+            Self::NotArmed => {
+                "the host was disarmed or changed after this boot began; run `fleet arm`, and boot it again"
+            }
+            Self::TicketTaken => {
+                "another address has used this ticket, so someone may have taken the host's place; run `token revoke --host`, \
+                 and replace its secrets"
+            }
+            Self::ArmingUnknown => "this server cannot read or store the host's arming; `status` says why",
             Self::NoKeys => "this server does not have its keys yet; `status` says why",
             Self::ClockWrong => "the server's clock is too early to check the token's expiry; set it",
             Self::UnknownPool => "there is no such pool; add a MachineConfigPool of that name",

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use mcs_config::{Declared, Finding, Host, Overlay, Target};
+use mcs_config::{BootImages, Declared, Finding, Host, Overlay, Target};
 use mcs_store::Served;
 
 use super::{CatalogEntry, PoolFilter, secrets};
@@ -62,6 +62,8 @@ pub struct Catalog {
     pub entries: BTreeMap<Target, CatalogEntry>,
     /// The Hosts of the source, by name, also those that errors hold. There are none until it has been read.
     pub hosts: Arc<[Arc<Host>]>,
+    /// `None` until the source has been understood.
+    pub images: Option<Arc<BootImages>>,
     /// The errors that keep a target's newest inputs out of service.
     pub held: BTreeMap<Target, Vec<Finding>>,
     /// The pools that `rollback` keeps at an earlier render.
@@ -95,7 +97,7 @@ impl Catalog {
         self.entries.get(&Target::Host(host.to_owned()))?.candidate.render.overlay()
     }
 
-    pub fn host(&self, name: &str) -> Option<&Host> {
+    pub fn host(&self, name: &str) -> Option<&Arc<Host>> {
         host_named(&self.hosts, name)
     }
 
@@ -121,6 +123,6 @@ impl Catalog {
     }
 }
 
-pub(super) fn host_named<'a>(by_name: &'a [Arc<Host>], name: &str) -> Option<&'a Host> {
-    by_name.get(by_name.binary_search_by_key(&name, |host| &host.name).ok()?).map(Arc::as_ref)
+pub(super) fn host_named<'a>(by_name: &'a [Arc<Host>], name: &str) -> Option<&'a Arc<Host>> {
+    by_name.get(by_name.binary_search_by_key(&name, |host| &host.name).ok()?)
 }

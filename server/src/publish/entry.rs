@@ -92,7 +92,11 @@ impl Ready {
 
 /// From what an overlay's text gave.
 pub fn overlay_body(rendered: &Rendered, additions: &Additions, asked: Option<Spec>, gzip: bool) -> Sent {
-    let config = mcs_config::compose_overlay(rendered, additions).map_err(Findings);
+    body_for_one(mcs_config::compose_overlay(rendered, additions), asked, gzip)
+}
+
+pub fn body_for_one(config: Result<HostConfig, Vec<Finding>>, asked: Option<Spec>, gzip: bool) -> Sent {
+    let config = config.map_err(Findings);
     choose(asked, config.as_ref().map_or(Spec::V3_5, HostConfig::native_spec), |spec| {
         let parts = config.as_ref().map_err(Findings::to_string)?.at(spec).map_err(|why| why.to_string())?;
         body::for_one_request(parts.concat(), gzip).map_err(|error| error.to_string())

@@ -17,10 +17,10 @@ mod secrets;
 mod snapshot;
 pub mod stored;
 
-pub use body::Payload;
+pub use body::{Payload, for_one_request};
 pub use catalog::{Catalog, Published};
 pub use choice::{Candidate, Desired, Render, desired};
-pub use entry::{CatalogEntry, Ready, Sent, overlay_body};
+pub use entry::{CatalogEntry, Ready, Sent, body_for_one, overlay_body};
 pub use filter::PoolFilter;
 pub use policy::{REMOVAL_WAIT, SETTLE};
 pub use publisher::Publisher;

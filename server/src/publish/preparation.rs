@@ -38,6 +38,7 @@ impl<'a> Preparation<'a> {
     pub fn carry_out(mut self, plan: &Plan, old: &Catalog) -> Catalog {
         let mut catalog =
             Catalog { hosts: plan.hosts.clone(), held: plan.held.clone(), is_synced: true, ..Catalog::default() };
+        catalog.images = Some(plan.images.clone());
         catalog.rolled_back.clone_from(&plan.rolled_back);
         for (pool, rendered) in &plan.desired {
             let errors = rendered.as_ref().ok().and_then(|rendered| self.secrets.check(rendered).err());
@@ -70,6 +71,7 @@ impl<'a> Preparation<'a> {
         let held = old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect();
         let (hosts, findings) = (old.hosts.clone(), findings.to_vec());
         let mut catalog = Catalog { hosts, held, findings, all_held: true, is_synced: true, ..Catalog::default() };
+        catalog.images.clone_from(&old.images);
         old.entries.iter().for_each(|(target, current)| self.add(target, None, Some(current), &mut catalog));
         catalog
     }

@@ -2,11 +2,11 @@
 
 mod socket;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use mcs_config::{Declared, Host, Overlay, Packer, Target};
 use mcs_store::Store;
@@ -17,8 +17,9 @@ pub(super) use socket::serve;
 pub use socket::{ask, is_running};
 
 use super::status::{HistoryEntry, Status, StatusReporter};
-use crate::fleet::{self, Fleet, Notes, Recorder, Today};
+use crate::fleet::{self, Arming, Fleet, Notes, Recorder, Today};
 use crate::handoff::Progress;
+use crate::netboot::Selection;
 use crate::pki::{KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::state_dir::StateDir;
@@ -37,6 +38,9 @@ pub enum Request {
     Fleet,
     /// One host's timeline.
     FleetHost(String),
+    Candidates(Selection),
+    /// By host. With none it is disarmed.
+    Arm(BTreeMap<String, Option<Arming>>),
     Tokens,
     /// To that render, or with none an end to it. It answers with the one that it replaces.
     Rollback(String, Option<String>),
@@ -122,11 +126,30 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
             to_value(stored.as_ref().map_or(Presence::Absent, Presence::of))?
         }
         (Request::Fleet, _) => {
-            to_value(with_fleet(store, running, |notes, today| fleet::rows(&notes.hosts, today, Timestamp::now()))?)?
+            to_value(with_fleet(store, running, |notes, today| fleet::rows(notes, today, Timestamp::now()))?)?
         }
-        (Request::FleetHost(name), _) => to_value(with_fleet(store, running, |notes, today| {
-            fleet::detail(&name, &notes.hosts, today, Timestamp::now())
-        })?)?,
+        (Request::FleetHost(name), _) => {
+            to_value(with_fleet(store, running, |notes, today| fleet::detail(&name, notes, today, Timestamp::now()))?)?
+        }
+        (Request::Candidates(selection), Some(server)) => {
+            server.await_source();
+            let notes = server.fleet.lock().notes.of_hosts();
+            to_value(selection.in_catalog(&server.published.catalog(), &notes)?)?
+        }
+        (Request::Candidates(_), None) => {
+            bail!("no server is running, and only it knows the hosts' disks; start it first")
+        }
+        (Request::Arm(armings), _) => {
+            let names = Vec::from_iter(armings.keys().map(String::as_str));
+            let change = |name: &str, old: &mut _| {
+                Arming::replace(old, armings.get(name).and_then(Option::as_ref), Timestamp::now())
+            };
+            match running {
+                Some(server) => server.fleet.change_armings(&names, change)?,
+                None => drop(store.change_armings(&names, change)?),
+            }
+            Value::Null
+        }
         (Request::Tokens, _) => to_value(with_fleet(store, running, |notes, _| notes.tokens.clone())?)?,
         (Request::Rollback(pool, render), _) => to_value(store.set_rollback(&pool, render.as_deref())?)?,
         (Request::Export, _) => to_value(store.export()?)?,
@@ -157,15 +180,19 @@ fn with_fleet<T>(
 }
 
 impl RunningServer {
-    /// A script may ask just after writing the manifest, so the answer waits for the directory's next read.
-    fn presence(&self, target: &Target) -> Presence {
+    /// A script may ask just after writing the manifest, so this waits for the directory's next read. Returns whether that came.
+    fn await_source(&self) -> bool {
         let asked = Instant::now();
         let is_current = || self.status.kind.is_cluster() || self.published.is_current_since(asked);
-        let is_known_pool = target.pool().is_some() && self.published.catalog().knows(target);
-        while !is_known_pool && !is_current() && asked.elapsed() < 2 * REMOVAL_WAIT {
+        while !is_current() && asked.elapsed() < 2 * REMOVAL_WAIT {
             std::thread::sleep(Duration::from_millis(10));
         }
-        let (is_current, catalog) = (is_current(), self.published.catalog());
+        is_current()
+    }
+
+    fn presence(&self, target: &Target) -> Presence {
+        let is_known_pool = target.pool().is_some() && self.published.catalog().knows(target);
+        let (is_current, catalog) = (is_known_pool || self.await_source(), self.published.catalog());
         let host = Some(target.name()).filter(|_| target.pool().is_none());
         if let Some(overlay) = host.and_then(|host| catalog.overlay(host)).filter(|it| it.declared().is_some()) {
             Presence::of(overlay)

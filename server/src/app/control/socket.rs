@@ -23,7 +23,7 @@ use crate::platform::health::Check;
 use crate::platform::state_dir::StateDir;
 
 const SOCKET: &str = "control.sock";
-const MAX_REQUEST_BYTES: u64 = 64 * 1024;
+const MAX_REQUEST_BYTES: u64 = 64 << 20;
 /// A server that is starting or stopping has the store's lock and no socket.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);

@@ -11,7 +11,7 @@ pub fn own() -> Vec<Value> {
         "macs": {"type": "array", "nullable": true, "items": {"type": "string"}},
         "uuid": text("The machine's SMBIOS UUID."),
         "serial": text("The machine's serial number."),
-        "disk": text("A device's path."),
+        "disk": text("The device that network boot installs to. Without one it runs from memory."),
         "image": text("The name of a boot image."),
         "checkIn": described(json!({"type": "boolean"}), "Whether it reports its first boot; true by default."),
         "vars": described(open(json!({})), "What templates see, each by its name."),
@@ -27,7 +27,16 @@ pub fn own() -> Vec<Value> {
     ];
     let (properties, columns) =
         (json!({"spec": spec, "status": status}), columns.map(|(name, path)| (name, path.to_owned())));
-    vec![crd(OWN_API_GROUP, "Host", &[], properties, &columns)]
+    let image = open(json!({
+        "os": text("fedora-coreos, which is also for RHCOS and SCOS, or flatcar."),
+        "version": text("The release."),
+        "architectures": described(open(json!({})), "For x86_64 and aarch64: the source and hash of each file."),
+    }));
+    let image_columns = [("OS", ".spec.os".to_owned()), ("Version", ".spec.version".to_owned())];
+    vec![
+        crd(OWN_API_GROUP, "Host", &[], properties, &columns),
+        crd(OWN_API_GROUP, "BootImage", &[], json!({"spec": image}), &image_columns),
+    ]
 }
 
 pub fn of_openshift() -> Vec<Value> {

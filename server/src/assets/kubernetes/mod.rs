@@ -21,6 +21,7 @@ pub struct Shape<'a> {
     /// Where `assets` put the keys. `None` lets the replicas make their own.
     pub keys: Option<Placement>,
     pub apiserver_url: Option<&'a str>,
+    pub boot_port: Option<u16>,
     pub proxies: Option<&'a Networks>,
 }
 
@@ -75,7 +76,14 @@ mod tests {
     #[test]
     fn generated_kubernetes_manifests_have_not_drifted() {
         let image = format!("localhost/{APP}:{}", env!("CARGO_PKG_VERSION"));
-        let shape = Shape { image: &image, external_port: None, keys: None, apiserver_url: None, proxies: None };
+        let shape = Shape {
+            image: &image,
+            external_port: None,
+            keys: None,
+            apiserver_url: None,
+            boot_port: None,
+            proxies: None,
+        };
         assert_folder_is_current("deploy/kubernetes", &server(&shape));
 
         let mut crds = crds::of_openshift();

@@ -42,6 +42,7 @@ pub fn for_server() -> Vec<Value> {
         rule(API_GROUP, "machineconfigpools/status", &[], "patch"),
         rule(API_GROUP, "controllerconfigs", &[], "get list watch"),
         rule(OWN_API_GROUP, "hosts", &[], "get list watch"),
+        rule(OWN_API_GROUP, "bootimages", &[], "get list watch"),
         rule(OWN_API_GROUP, "hosts/status", &[], "patch"),
         rule(admission, "validatingwebhookconfigurations", &[], "create"),
         rule(admission, "validatingwebhookconfigurations", &[APP], "list watch update"),

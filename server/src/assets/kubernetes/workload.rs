@@ -12,6 +12,7 @@ use crate::protocol::{METRICS_PORT, SECURE_PORT, STANDBY_PORT, WEBHOOK_PORT};
 use crate::publish::host_files::{HOST_PKI_DIR, POD_USER};
 
 const STATE_DIR: &str = "/var/lib/machine-config-server";
+const BOOT_PORT_NAME: &str = "boot";
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 pub fn workload(shape: &Shape) -> Value {
@@ -61,6 +62,7 @@ fn pod(shape: &Shape) -> Value {
         arguments.extend([format!("--apiserver-url={url}"), format!("--join-service-account={BOOTSTRAPPER}")]);
     }
     arguments.extend(shape.proxies.map(|networks| format!("--proxy-protocol={networks}")));
+    arguments.extend(shape.boot_port.map(|port| format!("--boot-port={port}")));
     let confined =
         json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     // The kubelet makes a host directory root's, and `fsGroup` does not apply to one.
@@ -74,6 +76,7 @@ fn pod(shape: &Shape) -> Value {
         ("webhook", WEBHOOK_PORT),
         (STANDBY_PORT_NAME, STANDBY_PORT),
     ];
+    let ports = ports.into_iter().chain(shape.boot_port.map(|port| (BOOT_PORT_NAME, port)));
     json!({
         "serviceAccountName": APP,
         "priorityClassName": "system-cluster-critical",
@@ -100,7 +103,7 @@ fn pod(shape: &Shape) -> Value {
             "args": arguments,
             // A variable, so that `kubectl exec … status` finds it too.
             "env": [{"name": "MCS_STATE_DIR", "value": STATE_DIR}],
-            "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port})),
+            "ports": Vec::from_iter(ports.map(|(name, port)| json!({"name": name, "containerPort": port}))),
             "readinessProbe": {"httpGet": {"port": "metrics", "path": "/readyz"}, "periodSeconds": 5},
             "livenessProbe": {
                 "httpGet": {"port": "metrics", "path": "/livez"},
@@ -119,10 +122,15 @@ fn pod(shape: &Shape) -> Value {
 /// The webhook has its own, so that a load balancer never exposes it.
 pub fn services(shape: &Shape) -> Vec<Value> {
     let service = |name: &str, kind: &str, port: u16, target: &str| {
+        let boot = shape.boot_port.filter(|_| name == APP).map(|port| (BOOT_PORT_NAME, port));
+        let ports = [(target, port)]
+            .into_iter()
+            .chain(boot)
+            .map(|(name, port)| json!({"name": name, "port": port, "targetPort": name}));
         let spec = json!({
             "type": kind,
             "selector": {APP_LABEL: APP},
-            "ports": [{"name": target, "port": port, "targetPort": target}],
+            "ports": Vec::from_iter(ports),
         });
         object("v1", "Service", Some(NAMESPACE), name, json!({"spec": spec}))
     };

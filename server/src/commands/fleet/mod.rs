@@ -1,6 +1,7 @@
 //! `fleet`: which machines are up, which are not, and why.
 
-mod reader;
+mod arm;
+pub(super) mod reader;
 mod ui;
 mod wait;
 
@@ -52,6 +53,10 @@ enum Command {
         #[command(flatten)]
         output: OutputFlag,
     },
+    /// Allow hosts to boot from the network, which overwrites their disks
+    Arm(arm::Args),
+    /// Take that back
+    Disarm(arm::Hosts),
     /// Wait until hosts are up, and exit 1 if they are not in time
     Wait(wait::Args),
     /// Show the fleet in a browser, on this machine only
@@ -65,6 +70,8 @@ pub async fn run(mut args: Args) -> Result<()> {
             let detail = Reader::new(input.open().await?).detail(&name).await?;
             output.show(&detail.with_context(|| format!("there is no host {name}; `fleet` lists them"))?, describe)
         }
+        Some(Command::Arm(args)) => arm::arm(args).await,
+        Some(Command::Disarm(hosts)) => arm::disarm(hosts).await,
         Some(Command::Wait(args)) => wait::run(args).await,
         Some(Command::Ui(args)) => ui::run(args).await,
     }
@@ -132,7 +139,7 @@ fn tally(rows: &[Row]) -> String {
     format!("{}: {counts}", counted(rows.len(), "host")).trim_end_matches(": ").to_owned()
 }
 
-fn describe(Detail { row, failed_units, timeline }: &Detail) -> String {
+fn describe(Detail { row, failed_units, timeline, .. }: &Detail) -> String {
     let older = if row.outdated { ", and it would get another config today" } else { "" };
     let head = output::labelled([
         ("Host", Some(row.name.clone())),
@@ -144,12 +151,20 @@ fn describe(Detail { row, failed_units, timeline }: &Detail) -> String {
         ("Reason", row.reason.clone()),
         ("Failed units", Some(failed_units.join(" ")).filter(|units| !units.is_empty())),
         ("Address", row.address.map(|address| address.to_string())),
+        ("MAC", row.mac.clone()),
+        ("UUID", row.uuid.clone()),
+        ("Serial", row.serial.clone()),
         ("System", row.os.clone()),
         ("Booted with", row.rendered.as_ref().map(|rendered| format!("{rendered}{older}"))),
     ]);
     if timeline.is_empty() {
-        return format!("{head}\nIt has not asked for its config. Boot it with `pointer --host {}`.", row.name);
+        return format!(
+            "{head}\nIt has not asked for its config. Boot it with `pointer --host {0}`, or `fleet arm {0}`.",
+            row.name
+        );
     }
-    let steps = timeline.iter().map(|step| [step.time.clone(), step.address.to_string(), step.event.clone()]);
+    let steps = timeline
+        .iter()
+        .map(|step| [step.time.clone(), step.address.map(|it| it.to_string()).unwrap_or_default(), step.event.clone()]);
     format!("{head}\n{}", output::table(["TIME", "FROM", "EVENT"], steps))
 }

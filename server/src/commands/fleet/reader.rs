@@ -1,15 +1,17 @@
 //! Reads the fleet from a state directory or a cluster, as often as a live view needs.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use mcs_config::RenderCache;
+use mcs_config::{Purpose, RenderCache};
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
 use crate::fleet::{self, Detail, Notes, Row, Today};
 use crate::kubernetes::Cluster;
+use crate::netboot::{Candidate, Selection};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -31,7 +33,7 @@ impl Reader {
             Input::State(state) => ask(state, Request::Fleet),
             Input::Cluster(cluster) => {
                 let (notes, today) = read(cluster, None, &mut self.cache).await?;
-                Ok(fleet::rows(&notes.hosts, &today, Timestamp::now()))
+                Ok(fleet::rows(&notes, &today, Timestamp::now()))
             }
         };
         self.took = started.elapsed();
@@ -43,9 +45,39 @@ impl Reader {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
                 let (notes, today) = read(cluster, Some(name), &mut RenderCache::default()).await?;
-                Ok(fleet::detail(name, &notes.hosts, &today, Timestamp::now()))
+                Ok(fleet::detail(name, &notes, &today, Timestamp::now()))
             }
         }
+    }
+
+    pub async fn candidates(&self, selection: &Selection) -> Result<Vec<Candidate>> {
+        let cluster = match &self.input {
+            Input::State(state) => return ask(state, Request::Candidates(selection.clone())),
+            Input::Cluster(cluster) => cluster,
+        };
+        let inputs = cluster.list_inputs().await?;
+        let objects = inputs.snapshot(|_| true, |_| true);
+        let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
+        selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &notes)
+    }
+
+    pub async fn arm(&self, candidates: &[Candidate], life: Option<Duration>) -> Result<()> {
+        let arming = |candidate: &Candidate| Ok((candidate.name.clone(), Some(candidate.arming(life)?)));
+        self.input.set_armings(candidates.iter().map(arming).collect::<Result<_>>()?).await
+    }
+
+    /// Returns how many hosts it concerned. It needs no running server, and no good config.
+    pub async fn disarm(&mut self, selection: &Selection) -> Result<usize> {
+        let rows =
+            self.rows().await?.into_iter().filter(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
+        let armings = BTreeMap::from_iter(rows.map(|row| (row.name, None)));
+        let (count, unknown) = (armings.len(), selection.names.iter().find(|name| !armings.contains_key(*name)));
+        self.input.set_armings(armings.clone()).await?;
+        ensure!(
+            unknown.is_none() && count > 0,
+            "there is no such Host or pool; `fleet` lists them. The other {count} are disarmed"
+        );
+        Ok(count)
     }
 
     /// Before the next read. A large fleet is asked for less often.

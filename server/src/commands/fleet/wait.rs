@@ -1,5 +1,6 @@
 //! `fleet wait`: what a Terraform or Ansible run waits on.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -36,10 +37,15 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let (mut reader, deadline) = (Reader::new(args.input.open().await?), Instant::now() + args.timeout);
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
-    let (mut rows, mut shown) = (args.select(reader.rows().await?), String::new());
+    let (mut rows, mut shown, mut armed_since) = (args.select(reader.rows().await?), String::new(), HashMap::new());
     ensure!(!rows.is_empty(), "there is no declared Host to wait for; `fleet` lists the hosts and their pools");
     loop {
-        let awaited = Vec::from_iter(rows.iter().filter_map(|row| unless_done(row, earliest.as_ref())));
+        // If an arming lapses, the boot before it is not the one that is waited for.
+        let armed = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing));
+        armed_since.extend(armed.filter_map(|row| Some((row.name.clone(), row.since.clone()?))));
+        let awaited = Vec::from_iter(
+            rows.iter().filter_map(|row| unless_done(row, earliest.as_ref().max(armed_since.get(&row.name)))),
+        );
         let mut progress = super::tally(&rows);
         if awaited.is_empty() && !rows.is_empty() {
             return output::text(progress);
@@ -81,10 +87,15 @@ impl Args {
 /// The row, with a reason. A host that has no check-in is done once it has its config.
 fn unless_done(row: &Row, earliest: Option<&String>) -> Option<Row> {
     let reason = match row.state {
-        State::Up | State::Fetched if row.since.as_ref() < earliest => "that is from before --since",
+        State::Up | State::Fetched if row.since.as_ref() < earliest => {
+            "that is from before --since, or before it was armed"
+        }
         State::Up => return None,
         State::Fetched if !row.checks_in => return None,
         State::Fetched => "it has its config, and has not checked in yet; look at its console",
+        State::Armed => "it has not booted from the network; check that it is on, and its boot order",
+        State::Installing => "its installer is running",
+        State::Installed => "it is starting from its disk",
         _ => "it has not asked for its config; check that it is on, and has its pointer",
     };
     Some(Row { reason: row.reason.clone().or_else(|| Some(reason.to_owned())), ..row.clone() })

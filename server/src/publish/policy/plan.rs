@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mcs_config::{Additions, Finding, Host, Rendered, Renders, SecretName, Severity, Snapshot, Target};
+use mcs_config::{Additions, BootImages, Finding, Host, Rendered, Renders, SecretName, Severity, Snapshot, Target};
 
 use super::{Policy, Settled};
 use crate::publish::catalog::host_named;
@@ -20,6 +20,7 @@ pub struct Plan {
     pub inputs: Arc<BTreeSet<String>>,
     /// By name.
     pub hosts: Arc<[Arc<Host>]>,
+    pub images: Arc<BootImages>,
     /// Why a Host that is not among those may exist all the same.
     pub may_lack_hosts: Option<Finding>,
     /// The pools that have the annotation of `rollback`.
@@ -37,7 +38,7 @@ pub enum Choice {
 }
 
 impl Plan {
-    pub fn host(&self, name: &str) -> Option<&Host> {
+    pub fn host(&self, name: &str) -> Option<&Arc<Host>> {
         host_named(&self.hosts, name)
     }
 
@@ -99,6 +100,7 @@ impl Policy {
             findings,
             inputs,
             hosts: accepted.contents.objects.hosts().cloned().collect(),
+            images: accepted.contents.objects.boot_images().clone(),
             may_lack_hosts: self.may_lack_hosts(accepted),
             rolled_back: objects
                 .pools()

@@ -103,6 +103,7 @@ impl ClusterSource {
             () = self.inputs.configs.changed() => {}
             () = self.inputs.pools.changed() => {}
             () = self.inputs.controllers.changed() => {}
+            () = self.inputs.images.changed() => {}
             () = self.inputs.hosts.changed() => {}
             Some(()) = OptionFuture::from(self.secrets.as_mut().map(Watch::changed)) => {}
             () = self.revoked.changed() => {}
@@ -114,13 +115,13 @@ impl ClusterSource {
 
     /// Why the cluster cannot be followed now.
     pub fn error(&self) -> Option<String> {
-        let InputWatches { configs, pools, controllers, hosts } = &self.inputs;
+        let InputWatches { configs, pools, controllers, images, hosts } = &self.inputs;
         let optional = [
             self.secrets.as_ref().and_then(Watch::error),
             self.layered.as_ref().and_then(LayeredImages::error),
             self.credential.as_ref().and_then(HostCredential::error),
         ];
-        [configs.error(), pools.error(), controllers.error(), hosts.error(), self.revoked.error()]
+        [configs.error(), pools.error(), controllers.error(), images.error(), hosts.error(), self.revoked.error()]
             .into_iter()
             .chain(optional)
             .flatten()
@@ -209,6 +210,7 @@ fn are_same(a: &Inputs, b: &Inputs) -> bool {
     Arc::ptr_eq(&a.configs, &b.configs)
         && Arc::ptr_eq(&a.pools, &b.pools)
         && Arc::ptr_eq(&a.controllers, &b.controllers)
+        && Arc::ptr_eq(&a.images, &b.images)
         && a.hides_hosts == b.hides_hosts
         && (Arc::ptr_eq(&a.hosts, &b.hosts) || specs_of(a).eq(specs_of(b)))
 }

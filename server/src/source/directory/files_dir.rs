@@ -30,7 +30,7 @@ pub struct FilesDir<'a> {
 
 impl FilesDir<'_> {
     /// With every link followed.
-    fn real_path(&self, path: &str) -> Result<PathBuf, String> {
+    pub fn real_path(&self, path: &str) -> Result<PathBuf, String> {
         let top = self.path.canonicalize().map_err(|error| format!("{}: {error}", self.path.display()))?;
         match top.join(path).canonicalize() {
             Ok(real) if real.starts_with(&top) => Ok(real),

@@ -59,7 +59,7 @@ function filter(event) {
 document.addEventListener("input", filter);
 document.addEventListener("submit", filter);
 
-for (;;) {
+while (document.getElementById("page")) {
   const { signal } = (round = new AbortController());
   const isLost = document.hidden ? false : await refresh(signal).then(() => false, () => true);
   if (signal.aborted) continue;

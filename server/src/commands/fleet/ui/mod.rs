@@ -1,5 +1,6 @@
 //! `fleet ui`: the fleet in a browser. Only whoever knows the printed address can see it, and only from this machine.
 
+mod arming;
 mod pages;
 
 use std::collections::HashMap;
@@ -98,15 +99,20 @@ impl Ui {
         if !is_from_our_page(request) || verify_slices_are_equal(key.as_bytes(), self.key.as_bytes()).is_err() {
             return text_reply(StatusCode::FORBIDDEN, "open the whole address that `fleet ui` printed");
         }
-        if request.method() != Method::GET {
-            return text_reply(StatusCode::METHOD_NOT_ALLOWED, "this address is only for reading");
-        }
         let query = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let query: Query = query.into_owned().filter(|(_, value)| !value.trim().is_empty()).collect();
+        if request.method() != Method::GET {
+            // Every browser sends it with a form, and it was compared above.
+            let is_ours = request.method() == Method::POST && request.headers().contains_key(header::ORIGIN);
+            if !is_ours || !["arm", "disarm"].contains(&page) {
+                return text_reply(StatusCode::FORBIDDEN, "only the page's own forms change anything");
+            }
+            return self.latest.lock().await.act(page, &query).await;
+        }
         let html = match page {
             "live.js" => return reply(StatusCode::OK, "text/javascript", include_str!("live.js")),
             "style.css" => return reply(StatusCode::OK, "text/css", include_str!("style.css")),
-            "" | "host" | "pool" => self.latest.lock().await.page(page, &query).await.into_string(),
+            "" | "host" | "pool" | "arm" => self.latest.lock().await.page(page, &query).await.into_string(),
             _ => return text_reply(StatusCode::NOT_FOUND, "there is no such page"),
         };
         let tag = format!("\"{}\"", hex::encode(Sha256::digest(&html)));
@@ -134,6 +140,7 @@ impl Latest {
         let (title, body) = match page {
             "host" => (name, self.host(name).await),
             "pool" => (name, self.pool(name, query).await),
+            "arm" => ("Arm", self.confirmation(query).await),
             _ => ("Fleet", Ok(pages::fleet(&self.rows, &self.status, query))),
         };
         let body = body.unwrap_or_else(|error| pages::failure(&format!("{error:#}")));

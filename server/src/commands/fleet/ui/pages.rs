@@ -7,13 +7,15 @@ use mcs_config::Difference;
 
 use super::Query;
 use crate::app::status::{HistoryEntry, Status};
+use crate::commands::fleet::arm::overwritten;
 use crate::fleet::{Detail, Row, State};
+use crate::netboot::Candidate;
 
 /// A browser lays out only the groups that are in sight. It divides evenly into any number of columns up to six.
 const TILES_IN_A_GROUP: usize = 240;
 const MOST_TROUBLES_SHOWN: usize = 20;
 
-fn link(page: &str, field: &str, value: &str) -> String {
+pub fn link(page: &str, field: &str, value: &str) -> String {
     format!("{page}?{field}={}", String::from_iter(url::form_urlencoded::byte_serialize(value.as_bytes())))
 }
 
@@ -22,6 +24,10 @@ fn badge(state: State) -> Markup {
     let sign = match state {
         State::Up => "✓",
         State::Fetched => "↓",
+        State::Installed => "■",
+        State::Installing => "▶",
+        State::Armed => "!",
+        State::Discovered => "+",
         State::Declared => "○",
         State::Refused => "⊘",
         State::Overdue => "?",
@@ -72,8 +78,13 @@ fn troubles(status: &Status) -> Vec<String> {
     unable.chain(stale).chain(status.errors.clone()).chain(handoff).chain(status.all_findings()).collect()
 }
 
+/// It stays as it is.
+pub fn refusal(cause: &str) -> Markup {
+    html! { p #cause .alert { (cause) } }
+}
+
 pub fn failure(cause: &str) -> Markup {
-    html! { div #page data-live { p #cause .alert { (cause) } } }
+    html! { div #page data-live { (refusal(cause)) } }
 }
 
 pub fn fleet(rows: &[Row], status: &Status, query: &Query) -> Markup {
@@ -163,7 +174,7 @@ fn tile(row: &Row) -> Markup {
     }
 }
 
-pub fn host(Detail { row, failed_units, timeline }: &Detail) -> Markup {
+pub fn host(Detail { row, failed_units, armed, timeline }: &Detail) -> Markup {
     html! {
         h1 { (row.name) }
         div #page data-live {
@@ -172,19 +183,46 @@ pub fn host(Detail { row, failed_units, timeline }: &Detail) -> Markup {
             dl #facts {
                 @if let Some(pool) = &row.pool { dt { "Pool" } dd { a #pool href=(link("pool", "name", pool)) { (pool) } } }
                 @if let Some(address) = row.address { dt { "Address" } dd { (address) } }
+                @for (label, value) in [("MAC", &row.mac), ("UUID", &row.uuid), ("Serial", &row.serial)] {
+                    @if let Some(value) = value { dt { (label) } dd { (value) } }
+                }
                 @if let Some(os) = &row.os { dt { "System" } dd { (os) } }
                 @if let Some(rendered) = &row.rendered {
                     dt { "Booted with" } dd { code { (rendered) } @if row.outdated { ", and it would get another config today" } }
                 }
                 @if !failed_units.is_empty() { dt { "Failed units" } dd { (failed_units.join(", ")) } }
             }
+            @if *armed {
+                form #disarming method="post" action=(link("disarm", "name", &row.name)) { button #disarm { "Disarm" } }
+            } @else if row.declared {
+                p #arming { a #arm href=(link("arm", "name", &row.name)) { "Arm for network boot…" } }
+            }
             h2 #timeline-title { "Timeline" }
             @if timeline.is_empty() {
                 p #empty { "It has not asked for its config. Boot it with " code { "pointer --host " (row.name) } "." }
             }
             ol #timeline .timeline {
-                @for step in timeline { li { span.quiet { (step.time) " from " (step.address) } (step.event) } }
+                @for step in timeline { li { span.quiet { (step.time) @if let Some(address) = step.address { " from " (address) } } (step.event) } }
             }
+        }
+    }
+}
+
+/// It does not change by itself, and `action` holds a hash of what it shows.
+pub fn confirmation(candidates: &[Candidate], action: &str) -> Markup {
+    html! {
+        h1 { "Arm for network boot" }
+        table #disks {
+            tr { th { "Host" } th { "Will overwrite" } th { "Has been up" } }
+            @for candidate in candidates {
+                tr { td { (candidate.name) } td { (overwritten(candidate)) } td { @if candidate.has_been_up { b { "yes" } } @else { "no" } } }
+            }
+        }
+        form method="post" action=(action) {
+            @if candidates.iter().any(|candidate| candidate.has_been_up) {
+                label.agreement { input #sure type="checkbox" required; "Hosts that have been up will lose what they hold" }
+            }
+            button #confirm { "Arm for one hour" }
         }
     }
 }
@@ -200,6 +238,10 @@ pub fn pool(
         h1 { "Pool " (name) }
         div #page data-live {
             p #state { (state_of_pool(name, status).unwrap_or_default()) " · " a #hosts href=(link("./", "pool", name)) { "its hosts" } }
+            form #disarming method="post" action=(link("disarm", "pool", name)) {
+                a #arm href=(link("arm", "pool", name)) { "Arm its hosts for network boot…" }
+                button #disarm { "Disarm its hosts" }
+            }
             h2 #history-title { "History" }
             ol #history .timeline {
                 @for entry in history {

@@ -1,0 +1,156 @@
+//! `probe --host`: the plain half of a network boot, from the first script to the pointer in the initrd.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hyper::header::RANGE;
+use mcs_config::{ImageOs, Target};
+
+use super::fleet::reader::Reader;
+use super::input::InputFlags;
+use crate::app::control::Presence;
+use crate::client::{FetchFailure, FetchStep};
+use crate::identity::{Claims, PointerFile, Ticket, pointer};
+use crate::netboot::{Selection, archive, http_client};
+use crate::pki::Address;
+use crate::protocol::Route;
+
+const TOKEN_LIFE: Duration = Duration::from_mins(2);
+/// Enough for a pointer with many CAs.
+const TAIL_BYTES: u64 = 256 << 10;
+
+pub struct BootWalk<'a> {
+    pub host: &'a str,
+    pub boot_address: Option<Address>,
+    pub connect_to: Option<&'a Address>,
+}
+
+struct Start {
+    origin: Address,
+    /// The query of a machine that is this Host, with a ticket that opens nothing.
+    query: String,
+    installs: bool,
+    /// For its configs, which that ticket does not open.
+    own_pointer: PointerFile,
+}
+
+impl BootWalk<'_> {
+    /// Returns the pointers to try next, and adds a line for each step that passes.
+    pub async fn pointers(
+        &self,
+        input: &InputFlags,
+        steps: &mut Vec<String>,
+    ) -> Result<Vec<PointerFile>, FetchFailure> {
+        let failure = |step, remedy| move |problem: anyhow::Error| FetchFailure::new(step, problem, remedy);
+        let start = self
+            .start(input, steps)
+            .await
+            .map_err(failure(FetchStep::Host, "correct its row, or the server's flags"))?;
+        let remedy = "do as the script says, or check that the boot port is open";
+        let script = self.script(&start, steps).await.map_err(failure(FetchStep::BootScript, remedy))?;
+        let in_initrd =
+            self.files(&script, steps).await.map_err(failure(FetchStep::Image, "`images` shows each file's state"))?;
+        Ok(start.installs.then_some(in_initrd).into_iter().chain([start.own_pointer]).collect())
+    }
+
+    async fn start(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<Start> {
+        let reader = Reader::new(input.open().await?);
+        let selection = Selection { names: vec![self.host.to_owned()], pool: None };
+        let candidate = reader.candidates(&selection).await?.pop().context("there is no such Host")?;
+        candidate.problem.map_or(Ok(()), |problem| Err(anyhow!(problem)))?;
+        let keys = reader.input.keys(None).await?.context("the cluster does not hold its servers' keys")?;
+        let Presence::Declared(pool, declared) = reader.input.presence(&Target::Host(self.host.to_owned())).await?
+        else {
+            return Err(anyhow!("there is no such Host"));
+        };
+        let address = keys.pointer_address()?;
+        let own_port = reader
+            .input
+            .status()
+            .await?
+            .boot_port
+            .map(|port| Address { port: Some(port), ..self.connect_to.unwrap_or(&address).clone() });
+        let origin = self
+            .boot_address
+            .clone()
+            .or(own_port)
+            .context("no --boot-port is known; for a cluster, give --boot-address")?;
+
+        let claims = Claims { opens_keys: false, ..Claims::new(&keys, &pool, Some(self.host), Some(TOKEN_LIFE))? };
+        let claims = claims.for_host(Some(&declared), &reader.input.revoked().await?);
+        let text = pointer::build(&keys, &address, &Route::of_host(self.host), &keys.token_keys()?.sign(&claims)?)?;
+        let ticket =
+            Ticket { armed: 0, installs: false, os: ImageOs::FedoraCoreos, arch: String::new(), origin: String::new() };
+        let ticket = keys.token_keys()?.sign(&Claims { ticket: Some(ticket.into()), ..claims })?;
+        let is_armed = reader.detail(self.host).await?.is_some_and(|detail| detail.armed);
+        steps.push(format!(
+            "{} is declared, and {}",
+            self.host,
+            if is_armed { "armed" } else { "would need `fleet arm`" }
+        ));
+        let own_pointer = PointerFile::parse("its pointer".as_ref(), text.into())?;
+        Ok(Start {
+            origin,
+            query: format!("{}&probe={ticket}", candidate.query),
+            installs: candidate.disk.is_some(),
+            own_pointer,
+        })
+    }
+
+    /// For the first architecture that has one.
+    async fn script(&self, start: &Start, steps: &mut Vec<String>) -> Result<String> {
+        let first = format!("http://{}/boot.ipxe", start.origin);
+        ensure!(
+            send(|client| client.get(&first)).await?.text().await?.starts_with("#!ipxe"),
+            "{first} is not an iPXE script"
+        );
+        steps.push(format!("{first} gives a script"));
+        let mut refusals = Vec::new();
+        for arch in mcs_config::ARCHITECTURES {
+            let url = format!("http://{}/ipxe?{}&arch={arch}", start.origin, start.query);
+            let script = send(|client| client.get(url)).await?.text().await?;
+            let said =
+                script.lines().find_map(|line| line.strip_prefix("echo machine-config-server: ")).unwrap_or_default();
+            let said = mcs_config::printable(&format!("for {arch} the script says: {said}")).into_owned();
+            if script.contains("\nkernel ") {
+                steps.push(said);
+                return Ok(script);
+            }
+            refusals.push(said);
+        }
+        Err(anyhow!(refusals.join("; ")))
+    }
+
+    /// The server has verified them, so only the end of the initrd is fetched.
+    async fn files(&self, script: &str, steps: &mut Vec<String>) -> Result<PointerFile> {
+        let mut pointer = None;
+        for line in script.lines().filter(|line| line.starts_with("kernel ") || line.starts_with("initrd ")) {
+            let words = line.split(' ').map(|word| word.strip_prefix("coreos.live.rootfs_url=").unwrap_or(word));
+            for url in words.filter(|word| word.starts_with("http://")) {
+                let head = send(|client| client.head(url)).await?;
+                let length: u64 =
+                    head.headers().get("content-length").context("a file has no length")?.to_str()?.parse()?;
+                if line.starts_with("initrd ") {
+                    let range = format!("bytes={}-", length.saturating_sub(TAIL_BYTES));
+                    pointer =
+                        archive::pointer_in(&send(|client| client.get(url).header(RANGE, range)).await?.bytes().await?);
+                }
+                steps.push(format!(
+                    "{} has {length} bytes",
+                    mcs_config::printable(url.split('?').next().unwrap_or_default())
+                ));
+            }
+        }
+        PointerFile::parse("the initrd's pointer".as_ref(), pointer.context("the initrd does not end in a pointer")?)
+    }
+}
+
+/// No boot loader uses a proxy. The error has no query, and so no ticket.
+async fn send(request: impl FnOnce(reqwest::Client) -> reqwest::RequestBuilder) -> Result<reqwest::Response> {
+    let response =
+        request(http_client().no_proxy().build()?).send().await.and_then(reqwest::Response::error_for_status);
+    response.map_err(|mut error| {
+        error.url_mut().into_iter().for_each(|url| url.set_query(None));
+        error.into()
+    })
+}

@@ -1,0 +1,143 @@
+//! The boot port: one plain request on each connection. Files go from the page cache to the socket, which hyper cannot do.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::Router;
+use super::connection::IDLE_TIMEOUT;
+use super::limiter::Permit;
+use crate::netboot::{Answer, VerifiedFile};
+use crate::pki::Address;
+use crate::protocol::{MAX_HEAD_BYTES, Refusal};
+
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Then another machine has its turn.
+const TURN_BYTES: u64 = 2 << 20;
+
+struct Request {
+    is_head: bool,
+    target: String,
+    host: Option<Address>,
+    range: Option<String>,
+    is_from_grub: bool,
+}
+
+pub(super) async fn answer(router: &Router, stream: &mut TcpStream, permit: &Permit) -> io::Result<()> {
+    let request = match timeout(IDLE_TIMEOUT, read_request(stream)).await?? {
+        Ok(request) => request,
+        Err(refusal) => return send(stream, refusal.into(), false, None).await,
+    };
+    // Its own address is right only for a machine that reaches us directly, and an older GRUB leaves the port out.
+    let local = stream.local_addr()?;
+    let origin = match request.host {
+        Some(host) if request.is_from_grub => host.or_port(local.port()),
+        Some(host) => host,
+        None => Address { host: local.ip().to_canonical().to_string(), port: Some(local.port()) },
+    };
+    let answer =
+        match router.netboot.answer(&request.target, request.is_head, permit.peer.ip(), &origin.to_string()).await {
+            Answer::File(..) if !permit.start_serving() => Refusal::Overload.into(),
+            answer => answer,
+        };
+    send(stream, answer, request.is_head, request.range.as_deref()).await
+}
+
+async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Refusal>> {
+    let mut head = Vec::with_capacity(1024);
+    while head.len() < MAX_HEAD_BYTES {
+        if stream.read_buf(&mut head).await? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut parsed = httparse::Request::new(&mut headers);
+        match parsed.parse(&head) {
+            Ok(httparse::Status::Partial) => continue,
+            Ok(_) if matches!(parsed.method, Some("GET" | "HEAD")) => {}
+            Ok(_) => return Ok(Err(Refusal::BadMethod)),
+            Err(_) => return Ok(Err(Refusal::Malformed)),
+        }
+        let header = |name: &str| {
+            parsed
+                .headers
+                .iter()
+                .find(|it| it.name.eq_ignore_ascii_case(name))
+                .and_then(|it| str::from_utf8(it.value).ok())
+        };
+        return Ok(Ok(Request {
+            is_head: parsed.method == Some("HEAD"),
+            target: parsed.path.unwrap_or_default().to_owned(),
+            host: header("host").and_then(|host| host.parse().ok()),
+            range: header("range").map(str::to_owned),
+            is_from_grub: header("user-agent").is_some_and(|agent| agent.starts_with("GRUB")),
+        }));
+    }
+    Ok(Err(Refusal::HeadersTooLarge))
+}
+
+fn head(status: StatusCode, kind: &str, length: u64, more: &str) -> String {
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nCache-Control: no-store\r\n\
+         Connection: close\r\n{more}\r\n"
+    )
+}
+
+/// `None` for the whole, as also for several ranges or a malformed one.
+fn wanted_range(header: &str, length: u64) -> Option<Result<Range<u64>, ()>> {
+    let parsed = http_range_header::parse_range_header(header).ok().filter(|_| !header.contains(','))?;
+    let valid =
+        parsed.validate(length).ok().and_then(|mut ranges| ranges.pop()).filter(|range| *range.start() < length);
+    Some(valid.map(|range| *range.start()..range.end() + 1).ok_or(()))
+}
+
+async fn send(stream: &mut TcpStream, answer: Answer, is_head: bool, range: Option<&str>) -> io::Result<()> {
+    let (file, appended) = match answer {
+        Answer::File(file, appended) => (file, appended),
+        Answer::Text(status, text) => {
+            let retry = if status == StatusCode::SERVICE_UNAVAILABLE { "Retry-After: 5\r\n" } else { "" };
+            let head = head(status, "text/plain; charset=utf-8", text.len() as u64, retry);
+            return write(stream, (head + if is_head { "" } else { &text }).as_bytes()).await;
+        }
+    };
+    let length = file.len + appended.len() as u64;
+    let (status, part, more) = match range.and_then(|range| wanted_range(range, length)) {
+        None => (StatusCode::OK, 0..length, "Accept-Ranges: bytes\r\n".to_owned()),
+        Some(Ok(part)) => {
+            let stated = format!("Content-Range: bytes {}-{}/{length}\r\n", part.start, part.end - 1);
+            (StatusCode::PARTIAL_CONTENT, part, stated)
+        }
+        Some(Err(())) => (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, format!("Content-Range: bytes */{length}\r\n")),
+    };
+    write(stream, head(status, "application/octet-stream", part.end - part.start, &more).as_bytes()).await?;
+    if is_head {
+        return Ok(());
+    }
+    send_file(stream, &file, part.start..part.end.min(file.len)).await?;
+    let [start, end] = [part.start, part.end].map(|offset| offset.saturating_sub(file.len) as usize);
+    write(stream, appended.get(start..end).unwrap_or_default()).await
+}
+
+async fn write(stream: &mut TcpStream, bytes: &[u8]) -> io::Result<()> {
+    timeout(STALL_TIMEOUT, stream.write_all(bytes)).await?
+}
+
+async fn send_file(
+    stream: &TcpStream,
+    file: &VerifiedFile,
+    Range { start: mut offset, end }: Range<u64>,
+) -> io::Result<()> {
+    while offset < end {
+        let count = (end - offset).min(TURN_BYTES) as usize;
+        let send = || Ok(rustix::fs::sendfile(stream, &file.file, Some(&mut offset), count)?);
+        if timeout(STALL_TIMEOUT, stream.async_io(Interest::WRITABLE, send)).await?? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}

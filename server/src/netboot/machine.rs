@@ -1,0 +1,110 @@
+//! What a machine says of itself, and which Host that makes it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use mcs_config::{Host, listed, parse_mac, parse_uuid, printable};
+
+const LONGEST_SERIAL_CHARS: usize = 128;
+/// What makers leave in many machines alike.
+const PLACEHOLDER_SERIALS: [&str; 8] = [
+    "to be filled by o.e.m.",
+    "default string",
+    "system serial number",
+    "not specified",
+    "none",
+    "0",
+    "0123456789",
+    "123456789",
+];
+const PLACEHOLDER_UUIDS: [&str; 3] = [
+    "00000000-0000-0000-0000-000000000000",
+    "ffffffff-ffff-ffff-ffff-ffffffffffff",
+    "03000200-0400-0500-0006-000700080009",
+];
+
+pub struct Machine {
+    pub mac: Option<String>,
+    pub uuid: Option<String>,
+    pub serial: Option<String>,
+    /// As a BootImage names it.
+    pub arch: &'static str,
+}
+
+pub enum Match<'a> {
+    None,
+    One(&'a Host),
+    /// It may be any of these, for that reason.
+    Doubtful(Vec<&'a Host>, String),
+}
+
+impl Machine {
+    pub fn from_query(query: &HashMap<String, String>) -> Self {
+        let field = |name: &str| query.get(name).map_or("", |value| value.trim());
+        // No escaping of iPXE's is safe in a query, so our own script sends it in hex.
+        let decoded = hex::decode(field("serial")).ok().filter(|_| field("encoding") == "hex");
+        let serial = String::from_utf8_lossy(decoded.as_deref().unwrap_or(field("serial").as_bytes()));
+        let serial = String::from_iter(printable(serial.trim_matches([' ', '\0'])).chars().take(LONGEST_SERIAL_CHARS));
+        Self {
+            mac: parse_mac(field("mac")).ok(),
+            uuid: parse_uuid(field("uuid")).ok().filter(|uuid| !is_placeholder(uuid)),
+            serial: Some(serial)
+                .filter(|it| !it.is_empty() && !PLACEHOLDER_SERIALS.contains(&&*it.to_ascii_lowercase())),
+            arch: match field("arch") {
+                // On BIOS the boot loader is 32-bit on any machine.
+                "" | "i386" | "x86_64" => "x86_64",
+                "arm64" | "aarch64" => "aarch64",
+                _ => "its architecture",
+            },
+        }
+    }
+
+    /// What `fleet` lists it as while it is unknown.
+    pub fn name(&self) -> Option<String> {
+        self.mac.clone().or_else(|| self.uuid.clone()).or_else(|| Some(format!("serial:{}", self.serial.as_ref()?)))
+    }
+
+    pub fn find<'a>(&self, hosts: &'a [Arc<Host>]) -> Match<'a> {
+        let uuids = self.uuid.as_ref().map(|uuid| [uuid.clone(), in_other_byte_order(uuid)]);
+        // Each is `None` unless both have one.
+        let agrees = |host: &Host| {
+            let uuid =
+                uuids.as_ref().filter(|_| !host.spec.uuid.is_empty()).map(|uuids| uuids.contains(&host.spec.uuid));
+            let serial = self.serial.as_ref().filter(|_| !host.spec.serial.is_empty());
+            [("UUID", uuid), ("serial", serial.map(|serial| serial.eq_ignore_ascii_case(&host.spec.serial)))]
+        };
+        let is_like = |host: &&Host| {
+            self.mac.as_ref().is_some_and(|mac| host.spec.macs.contains(mac))
+                || agrees(host).iter().any(|(_, it)| *it == Some(true))
+        };
+        let found = Vec::from_iter(hosts.iter().map(Arc::as_ref).filter(is_like));
+        let reason = match found[..] {
+            [] => return Match::None,
+            // A network card may have moved to another machine.
+            [host] => match agrees(host).iter().find(|(_, agrees)| *agrees == Some(false)) {
+                None => return Match::One(host),
+                Some((noun, _)) => {
+                    format!("a machine is like it but has another {noun}, so it is never installed; correct the row")
+                }
+            },
+            _ => format!(
+                "one machine matches {}, so it is never installed; correct the rows",
+                listed(found.iter().map(|it| &*it.name))
+            ),
+        };
+        Match::Doubtful(found, reason)
+    }
+}
+
+fn is_placeholder(uuid: &str) -> bool {
+    [uuid, &in_other_byte_order(uuid)].iter().any(|spelling| PLACEHOLDER_UUIDS.contains(spelling))
+}
+
+/// SMBIOS 2.6 reversed the first three fields, and tools differ on older firmware.
+fn in_other_byte_order(uuid: &str) -> String {
+    let field = |(position, digits): (usize, &str)| match hex::decode(digits) {
+        Ok(bytes) if position < 3 => hex::encode(Vec::from_iter(bytes.into_iter().rev())),
+        _ => digits.to_owned(),
+    };
+    Vec::from_iter(uuid.split('-').enumerate().map(field)).join("-")
+}

@@ -1,0 +1,43 @@
+//! Network boot: which machine may start from which image, and what it is then given.
+//!
+//! The boot port is plain HTTP, so all that it gives is scripts, images and a ticket. When in doubt, a machine boots from
+//! its disk.
+
+pub mod archive;
+mod candidate;
+mod decision;
+mod download;
+mod images;
+mod installer;
+mod machine;
+mod plan;
+pub mod releases;
+mod requests;
+mod script;
+mod tickets;
+
+use std::sync::Arc;
+
+use prometheus::IntCounterVec;
+
+pub use candidate::{Candidate, Selection};
+pub use download::http_client;
+pub use images::{ImageStatus, Images, VerifiedFile};
+pub use requests::Answer;
+
+use crate::fleet::{Armings, Fleet};
+use crate::pki::{KeyManager, Revocations};
+use crate::platform::health::Check;
+use crate::publish::Published;
+
+pub struct NetBoot {
+    pub published: Arc<Published>,
+    pub keys: Arc<KeyManager>,
+    pub revocations: Arc<Revocations>,
+    pub fleet: Arc<Fleet>,
+    pub armings: Armings,
+    pub images: Arc<Images>,
+    pub arming_check: Check,
+    /// By decision.
+    pub scripts: IntCounterVec,
+}

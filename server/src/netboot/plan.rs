@@ -1,0 +1,41 @@
+//! What a Host would be booted with, or why it cannot be.
+
+use mcs_config::{BootImages, BootSettings, Host, Overlay, Rendered, Target};
+
+use crate::publish::{Catalog, Render};
+
+/// What its plan is made from.
+pub struct Ingredients<'a> {
+    pub pool: Option<&'a Rendered>,
+    /// None while errors hold it, as its row may then lack its disk.
+    pub overlay: Option<&'a Overlay>,
+    pub has_daemon: bool,
+    pub images: Option<&'a BootImages>,
+}
+
+pub struct Plan {
+    pub image: String,
+    pub settings: BootSettings,
+}
+
+impl<'a> Ingredients<'a> {
+    pub fn in_catalog(catalog: &'a Catalog, host: &Host) -> Self {
+        let pool = catalog.entries.get(&Target::Pool(host.spec.pool.clone())).map(|entry| &entry.candidate);
+        let is_held = catalog.all_held || catalog.held.contains_key(&Target::Host(host.name.clone()));
+        Self {
+            pool: pool.and_then(|pool| if let Render::Pool(rendered) = &pool.render { Some(rendered) } else { None }),
+            overlay: catalog.overlay(&host.name).filter(|_| !is_held),
+            has_daemon: pool.is_some_and(|pool| pool.additions.daemon),
+            images: catalog.images.as_deref(),
+        }
+    }
+
+    /// No reason quotes a config, as the machine's console shows it.
+    pub fn plan(&self, host: &Host) -> Result<Plan, String> {
+        let overlay = self.overlay.and_then(|overlay| overlay.rendered().ok());
+        let (overlay, images) = overlay.zip(self.images).ok_or("errors hold its config; `status` shows them")?;
+        let pool = self.pool.ok_or_else(|| format!("its pool {} is not served; `status` says why", host.spec.pool))?;
+        let settings = BootSettings::of(host, pool, &overlay, self.has_daemon)?;
+        Ok(Plan { image: images.name_for(host)?.to_owned(), settings })
+    }
+}

@@ -1,0 +1,81 @@
+//! Decisions as iPXE and GRUB read them.
+
+use super::decision::{Boot, Decision};
+
+const PAUSE_SECS: u8 = 10;
+/// Under UEFI, only an iPXE from 2024 on can start a disk. An older one leaves that to the firmware's next entry.
+const IPXE_FROM_DISK: &str = "iseq ${platform} pcbios && sanboot --no-describe --drive 0x80 ||\n\
+                              iseq ${platform} efi && sanboot --no-describe --drive 0 ||\n\
+                              iseq ${platform} efi && exit 1 ||";
+const GRUB_FROM_DISK: &str = "if [ \"$grub_platform\" = efi ]; then\n  exit 1\nfi\n\
+                              if chainloader '(hd0)+1'; then\n  set root=hd0\n  boot\nfi";
+
+#[derive(Clone, Copy)]
+pub enum Loader {
+    Ipxe,
+    Grub,
+}
+
+/// iPXE has no quoting, so nothing is kept that either loader would interpret.
+fn plain(text: &str) -> String {
+    text.replace(';', ",")
+        .chars()
+        .filter(|letter| letter.is_ascii_alphanumeric() || " ,.:/_=%-".contains(*letter))
+        .collect()
+}
+
+fn ipxe_question(origin: &str) -> String {
+    let identity = "mac=${netX/mac:hexhyp}&uuid=${uuid}&serial=${serial:hexraw}&arch=${buildarch}&platform=${platform}";
+    format!("http://{origin}/ipxe?{identity}&encoding=hex")
+}
+
+impl Loader {
+    /// Asks with the machine's identity. Whatever fails leads to the disk, and then to asking again.
+    pub fn first_script(self, origin: &str) -> String {
+        match self {
+            Self::Ipxe => {
+                let question = ipxe_question(origin);
+                format!(
+                    "#!ipxe\n:ask\nchain --autofree {question} ||\n{IPXE_FROM_DISK}\nsleep {PAUSE_SECS}\ngoto ask\n"
+                )
+            }
+            // A serial may hold a space, which GRUB would send as it is.
+            Self::Grub => format!(
+                "insmod smbios\nsmbios --type 1 --get-uuid 8 --set uuid\nwhile true; do\nset waits=\n\
+                 source \"(http,{origin})/grub.cfg?mac=$net_default_mac&uuid=$uuid&arch=$grub_cpu&platform=$grub_platform\"\n\
+                 if [ -z \"$waits\" ]; then\n{GRUB_FROM_DISK}\nfi\nsleep {PAUSE_SECS}\ndone\n"
+            ),
+        }
+    }
+
+    pub fn script(self, decision: &Decision, origin: &str) -> String {
+        let (Decision::Disk(text) | Decision::Wait(text) | Decision::Boot(Boot { purpose: text, .. })) = decision;
+        let waits = if matches!(decision, Decision::Wait(_)) { "waiting: " } else { "" };
+        let said = format!("machine-config-server: {waits}{}", plain(text));
+        let again = || format!("sleep {PAUSE_SECS}\nchain --replace --autofree {}", ipxe_question(origin));
+        let commands = match (self, decision) {
+            (Self::Ipxe, Decision::Disk(_)) => format!("{IPXE_FROM_DISK}\n{}", again()),
+            (Self::Ipxe, Decision::Wait(_)) => again(),
+            (Self::Ipxe, Decision::Boot(Boot { kernel, initrd, arguments, .. })) => format!(
+                "imgfree\nkernel http://{origin}{kernel} initrd=main {}\ninitrd --name main http://{origin}{initrd}\nboot",
+                arguments.join(" ")
+            ),
+            (Self::Grub, Decision::Disk(_)) => format!("{GRUB_FROM_DISK}\nset waits=yes"),
+            (Self::Grub, Decision::Wait(_)) => "set waits=yes".to_owned(),
+            // Without its initrd a kernel would only panic.
+            (Self::Grub, Decision::Boot(Boot { kernel, initrd, arguments, .. })) => format!(
+                "linux (http,{origin}){kernel} {}\ninitrd (http,{origin}){initrd}\nif [ $? = 0 ]; then\n  boot\nfi",
+                Vec::from_iter(arguments.iter().map(|argument| grub_word(argument))).join(" ")
+            ),
+        };
+        match self {
+            Self::Ipxe => format!("#!ipxe\necho {said}\n{commands}\n"),
+            Self::Grub => format!("echo '{said}'\n{commands}\n"),
+        }
+    }
+}
+
+/// No argument has a quote.
+fn grub_word(argument: &str) -> String {
+    if plain(argument) == argument { argument.to_owned() } else { format!("'{argument}'") }
+}
