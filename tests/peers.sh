@@ -3,7 +3,7 @@
 
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/machine-config-server
 dracut_module=usr/lib/dracut/modules.d/30ignition
-PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/$dracut_module:$peers/conda/bin:$peers/cargo/bin
+PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/bin:$peers/debian/sbin:$peers/debian/$dracut_module:$peers/conda/bin:$peers/cargo/bin
 libraries=$peers/debian/usr/lib/$HOSTTYPE-linux-gnu
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$libraries:$libraries/pulseaudio:$peers/debian/lib/$HOSTTYPE-linux-gnu
 

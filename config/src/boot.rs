@@ -11,9 +11,8 @@ use crate::schema::{items, text_of};
 
 /// A kernel takes 2,048, and ours need the rest.
 const MOST_ARGUMENT_BYTES: usize = 1400;
-/// They would replace the pointer, or install to a disk that nobody has armed.
-const RESERVED: [&str; 5] =
-    ["initrd=", "ignition.config.url=", "flatcar.config.url=", "coreos.config.url=", "coreos.inst.install_dev="];
+/// They would replace the pointer.
+const RESERVED: [&str; 4] = ["initrd=", "ignition.config.url=", "flatcar.config.url=", "coreos.config.url="];
 
 #[derive(Debug, Default)]
 pub struct BootSettings {
@@ -71,12 +70,14 @@ fn check_argument(argument: &str) -> Result<(), String> {
     let cause = if !argument.starts_with(|first: char| first.is_ascii_alphanumeric()) || !argument.bytes().all(is_plain)
     {
         "is not one plain word, which is all that a boot loader can pass on"
+    } else if argument.starts_with("coreos.inst.install_dev=") {
+        "would install without `fleet arm`; give the disk in the Host's column disk"
     } else if RESERVED.iter().any(|start| argument.starts_with(start)) {
         "is network boot's own to set"
     } else {
         return Ok(());
     };
-    Err(format!("the kernel argument {} {cause}", shown(argument)))
+    Err(format!("among its kernel arguments, {} {cause}", shown(argument)))
 }
 
 fn wiped_devices(storage: &Value) -> Vec<String> {

@@ -47,6 +47,7 @@ pub enum Rule {
     DuplicateHardware,
     Template,
     Secret,
+    NetworkBoot,
 
     // Ignition's and Butane's own warnings
     Mode,

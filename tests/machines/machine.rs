@@ -69,8 +69,9 @@ impl Machine {
             ),
             false => " -M graphics=off".to_owned(),
         };
-        let card = format!("bootindex=1,romfile={}", peer_file("usr/lib/ipxe/qemu/efi-virtio.rom"));
-        Self::power_on(site, name, &card, &flags, &["-smbios", "type=1,serial=SN #1&2"])
+        // QEMU fits a ROM's device id to the card only if it finds the ROM by itself.
+        flags += &format!(" -L {}", peer_file("usr/lib/ipxe/qemu"));
+        Self::power_on(site, name, "bootindex=1", &flags, &["-smbios", "type=1,serial=SN #1&2"])
     }
 
     fn power_on(site: &Site, name: &str, card: &str, flags: &str, more: &[&str]) -> Self {

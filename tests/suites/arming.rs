@@ -25,7 +25,7 @@ fn three_attempts_count_across_crashes_and_a_backup_arms_nothing() {
         (server, port) = serve(&site, &flags);
         assert_eq!(port.pointer(&script, "config.ign").fetch().status, 200);
     }
-    port.ask(A).goes_to_disk("not armed");
+    port.ask(A).goes_to_disk("three attempts");
     assert_has(&site.run("fleet --state failed").ok(), &["3 of 3 boots from the network did not finish"]);
 
     // The report is lost, and the installed system's first fetch stands in for it.
@@ -68,6 +68,66 @@ fn arming_names_what_it_overwrites_and_asks_for_a_host_that_has_been_up() {
 }
 
 #[test]
+fn arming_again_neither_strands_a_boot_nor_outlasts_its_install() {
+    let site = fleet("fedora-coreos");
+    let (_server, port) = serve(&site, "");
+    for between in ["", "fleet disarm a"] {
+        site.run("fleet arm a --yes").ok();
+        let ticket = port.pointer(&port.ask(A), "config.ign");
+        site.run("fleet arm a --yes --for 8h").ok();
+        let (own, report) = installed_by(&ticket);
+        assert_eq!(site.states("--state installing"), "a:installing");
+        if !between.is_empty() {
+            assert_has(&site.run(between).ok(), &["disarmed 1 host"]);
+        }
+        site.run("fleet arm a --yes").ok();
+        assert_eq!(ticket.fetch().status, if between.is_empty() { 200 } else { 403 });
+        assert_eq!(report.report("").status, 200);
+        port.ask(A).goes_to_disk("not armed");
+        own.boot("");
+        assert_eq!(site.states("--state up"), "a:up");
+    }
+    assert_has(&site.run("fleet disarm --pool worker").ok(), &["disarmed 0 hosts"]);
+}
+
+#[test]
+fn an_arming_covers_only_the_devices_that_it_named_and_no_row_that_is_gone() {
+    let site = fleet("fedora-coreos");
+    let (server, port) = serve(&site, "");
+    site.run("fleet arm a b").ok();
+    let ticket = port.pointer(&port.ask(A), "config.ign");
+    site.write("manifests/hosts/a/data.bu", fcos("storage: {disks: [{device: /dev/data, wipe_table: true}]}"));
+    site.run("pointer --host a").ok();
+    ticket.fetch().refused(403, "changed");
+    port.ask(A).goes_to_disk("wipes a device that fleet arm did not show");
+
+    site.write("manifests/hosts.csv", TABLE.replace("b,worker", "#b,worker"));
+    server.wait_for_log("gone from the source");
+    assert!(!port.ask("mac=52-54-00-00-00-0b").boots());
+}
+
+#[test]
+fn a_machine_has_been_up_whatever_its_row_is_called() {
+    let site = fleet("fedora-coreos");
+    let (server, _port) = serve(&site, "");
+    site.mint("--host a").boot("");
+    server.stop();
+    site.write("manifests/hosts.csv", TABLE.replace("\na,", "\nsecond,"));
+    let (_server, _port) = serve(&site, "");
+    site.run("fleet arm second").fails(1, &["second has been up"]);
+    site.write("manifests/hosts.csv", TABLE.replace("\na,", "\nthird,"));
+    site.run("fleet arm third").fails(1, &["third has been up"]);
+    assert_has(&site.run("fleet show third").ok(), &["its hardware has been up as second"]);
+    assert_eq!(site.states(""), "b:declared m:declared third:declared");
+
+    site.write(
+        "manifests/pools/worker/old.bu",
+        fcos("kernel_arguments: {should_exist: [coreos.inst.install_dev=/dev/sdz]}"),
+    );
+    assert_has(&site.run("check manifests").ok(), &["nor can 2 more", "column disk", "network-boot"]);
+}
+
+#[test]
 fn an_arming_ends_with_its_time_its_disk_or_its_host() {
     needs!("faketime");
     let site = fleet("fedora-coreos");
@@ -79,7 +139,7 @@ fn an_arming_ends_with_its_time_its_disk_or_its_host() {
     site.run("fleet arm a b").ok();
     let ticket = port.pointer(&port.ask(A), "config.ign");
     site.write("manifests/hosts.csv", TABLE.replace("nonesuch", "other"));
-    wait_until("the edit", || site.run("fleet").ok().contains("no longer armed"));
+    wait_until("the edit", || site.run("fleet").ok().contains("not armed while"));
     ticket.fetch().refused(403, "changed");
     port.ask(A).goes_to_disk("not armed");
 

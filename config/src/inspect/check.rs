@@ -1,15 +1,19 @@
 //! Checks manifests, Butane and Ignition together, as the servers would.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::repository::{self, Group, GroupKind};
+use crate::boot::BootSettings;
 use crate::butane::NoFiles;
 use crate::directory::{FileKind, SourceFile, assemble, read_ignition};
 use crate::document;
-use crate::finding::{Finding, in_reading_order};
+use crate::finding::{Finding, Severity, in_reading_order};
 use crate::host::{Additions, compose};
 use crate::ignition::{self, Container};
-use crate::render::{Options, Purpose, Rendered, kernel_arguments, render_or_read_as};
+use crate::manifest::{Host, Snapshot};
+use crate::render::{Options, Purpose, Rendered, Renders, kernel_arguments, render_or_read_as};
 use crate::rule::Rule;
 use crate::schema::Problems;
 use crate::secret::{SecretLookup, SecretName, SecretValue};
@@ -83,6 +87,7 @@ impl Report {
         let purpose = if *kind == GroupKind::OpenShift { Purpose::AddToOpenShift } else { Purpose::Check };
         let renders = render_or_read_as(&snapshot, Options { secrets, ..Options::new(purpose) });
         self.hosts += snapshot.hosts().len();
+        self.findings.extend(unbootable_hosts(&snapshot, &renders));
         self.findings.extend(renders.findings.into_iter().filter(|finding| match finding.id {
             Rule::NotServed => *kind == GroupKind::Served,
             Rule::Unselected | Rule::EmptyPool | Rule::UnknownPool => !is_partial,
@@ -118,6 +123,26 @@ impl Report {
         let composed = compose(rendered, &additions).map_err(|errors| self.findings.extend(errors));
         composed.map(|config| config.specs().collect()).unwrap_or_default()
     }
+}
+
+/// Where there is a BootImage, each cause that keeps `fleet arm` from arming a Host, once.
+fn unbootable_hosts(snapshot: &Snapshot, renders: &Renders) -> Vec<Finding> {
+    let (images, mut by_cause) = (snapshot.boot_images(), BTreeMap::<String, Vec<&Host>>::new());
+    for host in snapshot.hosts().filter(|host| !images.by_name.is_empty() && host.identities().next().is_some()) {
+        let overlay = renders.overlays.get(&host.name).and_then(|overlay| overlay.as_ref().ok()?.rendered().ok());
+        let (Some(Ok(pool)), Some(overlay)) = (renders.pools.get(&host.spec.pool), overlay) else { continue };
+        let settings = BootSettings::of(host, pool, &overlay, snapshot.controller_config().is_some());
+        if let Err(cause) = settings.and_then(|_| images.name_for(host)) {
+            by_cause.entry(cause).or_default().push(host);
+        }
+    }
+    let finding = |(cause, hosts): (String, Vec<&Host>)| {
+        let others = if hosts.len() > 1 { format!(", nor can {} more", hosts.len() - 1) } else { String::new() };
+        let error =
+            hosts.first()?.error(Rule::NetworkBoot, &format!("it cannot boot from the network{others}: {cause}"));
+        Some(Finding { severity: Severity::Warning, ..error })
+    };
+    by_cause.into_iter().filter_map(finding).collect()
 }
 
 /// What fails on a host that merges these Ignition configs in order, each of which is valid alone.

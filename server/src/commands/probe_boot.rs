@@ -45,7 +45,7 @@ impl BootWalk<'_> {
         let start = self
             .start(input, steps)
             .await
-            .map_err(failure(FetchStep::Host, "correct its row, or the server's flags"))?;
+            .map_err(failure(FetchStep::Host, "`check` and `status` show what is wrong with a Host or the server"))?;
         let remedy = "do as the script says, or check that the boot port is open";
         let script = self.script(&start, steps).await.map_err(failure(FetchStep::BootScript, remedy))?;
         let in_initrd =

@@ -14,9 +14,10 @@ pub const TICKET_LIFE: SignedDuration = SignedDuration::from_mins(30);
 pub const MOST_ATTEMPTS: usize = 3;
 /// Of a host that is always armed, within the life of a ticket.
 const MOST_BOOTS: usize = 32;
+const MOST_EARLIER: usize = 16;
 
 /// No field is left out when it is empty, as a patch would then keep the old one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Arming {
     /// Also that of the token which the installed host gets.
     pub id: String,
@@ -26,6 +27,12 @@ pub struct Arming {
     /// See [`fingerprint`].
     pub machine: String,
     pub disk: Option<String>,
+    /// The devices that were shown to whoever armed it. It allows no other to be wiped.
+    pub overwrites: Vec<String>,
+    /// The ids of the armings that it replaced unfinished, newest first. Their installers may still be running.
+    pub earlier: Vec<String>,
+    /// How many of those it took over without a gap, so that their tickets hold.
+    pub continued: usize,
     pub attempts: Vec<Attempt>,
     pub ended: Option<(End, Timestamp)>,
 }
@@ -39,6 +46,8 @@ pub struct Attempt {
     pub from: IpAddr,
     /// Who got a config with the ticket.
     pub holder: Option<IpAddr>,
+    /// Whether it began under an earlier arming, and so does not count.
+    pub is_earlier: bool,
 }
 
 /// Of two that servers noted apart, the later here wins.
@@ -66,12 +75,37 @@ impl Arming {
         self.ended.is_none() && self.until.is_none_or(|until| now < until && is_plausible)
     }
 
+    /// Why it does not apply to the host as that is now. `wiped` is by its config.
+    pub fn mismatch(&self, host: &Host, wiped: &[String]) -> Option<&'static str> {
+        if self.machine != fingerprint(host) {
+            Some("it is not armed while its hardware or disk differs from what `fleet arm` showed")
+        } else if wiped.iter().any(|device| !self.overwrites.contains(device)) {
+            Some("it is not armed while its config wipes a device that `fleet arm` did not show")
+        } else {
+            None
+        }
+    }
+
+    pub fn takes_tickets_of(&self, id: &str) -> bool {
+        self.id == id || self.earlier.iter().take(self.continued).any(|earlier| earlier == id)
+    }
+
+    pub fn ends_with_install_of(&self, id: &str) -> bool {
+        self.id == id || self.earlier.iter().any(|earlier| earlier == id)
+    }
+
+    pub fn attempts_used(&self) -> usize {
+        self.attempts.iter().filter(|attempt| !attempt.is_earlier).count()
+    }
+
     /// Returns false, and ends it, if the attempts are used up.
     pub fn begin(&mut self, id: &str, from: IpAddr, now: Timestamp) -> bool {
         match self.until {
             None => {}
-            Some(_) if self.attempts.len() >= MOST_ATTEMPTS => self.end(End::Exhausted, now),
-            Some(_) => self.attempts.push(Attempt { id: id.to_owned(), at: now, from, holder: None }),
+            Some(_) if self.attempts_used() >= MOST_ATTEMPTS => self.end(End::Exhausted, now),
+            Some(_) => {
+                self.attempts.push(Attempt { id: id.to_owned(), at: now, from, holder: None, is_earlier: false })
+            }
         }
         self.ended.is_none()
     }
@@ -89,9 +123,13 @@ impl Arming {
         let has_room = self.attempts.len() < MOST_BOOTS;
         match self.attempts.iter_mut().find(|attempt| attempt.id == id) {
             Some(attempt) => attempt.holder = Some(address),
-            None if has_room => {
-                self.attempts.push(Attempt { id: id.to_owned(), at: now, from: address, holder: Some(address) })
-            }
+            None if has_room => self.attempts.push(Attempt {
+                id: id.to_owned(),
+                at: now,
+                from: address,
+                holder: Some(address),
+                is_earlier: false,
+            }),
             None => return Err(Refusal::Overload),
         }
         if self.disk.is_none() && self.until.is_some() {
@@ -109,14 +147,28 @@ impl Arming {
     /// As a command does it: with a new arming, or to disarm with none.
     pub fn replace(old: &mut Option<Self>, new: Option<&Self>, now: Timestamp) {
         match (old, new) {
-            (old, Some(new)) => {
-                // It must win every merge, whatever the clocks say.
-                let after = old.as_ref().and_then(|old| old.at.checked_add(SignedDuration::from_millis(1)).ok());
-                *old = Some(Self { at: after.map_or(new.at, |after| after.max(new.at)), ..new.clone() });
-            }
+            (old @ None, Some(new)) => *old = Some(new.clone()),
+            (Some(old), Some(new)) => *old = new.clone().after(old, now),
             (Some(old), None) if old.ended.is_none_or(|(end, _)| end == End::Booted) => old.end(End::Disarmed, now),
             _ => {}
         }
+    }
+
+    /// Arming twice must neither strand a boot that is under way, nor outlast its install.
+    fn after(mut self, old: &Self, now: Timestamp) -> Self {
+        // It must win every merge, whatever the clocks say.
+        self.at = self.at.max(old.at.checked_add(SignedDuration::from_millis(1)).unwrap_or(old.at));
+        if !matches!(old.ended, Some((End::Installed, _))) {
+            self.earlier = [&old.id].into_iter().chain(&old.earlier).take(MOST_EARLIER).cloned().collect();
+        }
+        if old.is_open(now) && old.machine == self.machine {
+            let under_way = old.attempts.iter().rev().filter(|attempt| now.duration_since(attempt.at) < TICKET_LIFE);
+            let carried = under_way.map(|attempt| Attempt { is_earlier: true, ..attempt.clone() });
+            self.attempts = carried.take(MOST_BOOTS - MOST_ATTEMPTS).collect();
+            self.attempts.reverse();
+            self.continued = old.continued + 1;
+        }
+        self
     }
 
     /// Takes what another server knows.
@@ -133,8 +185,17 @@ impl Arming {
                 own.attempts.drain(..own.attempts.len().saturating_sub(MOST_BOOTS));
                 own.ended = own.ended.max(other.ended);
             }
-            Some(own) if own.at > other.at => {}
-            _ => *own = Some(other.clone()),
+            Some(own) if own.at > other.at => own.end_if_installed(other),
+            _ => {
+                let older = own.replace(other.clone());
+                own.iter_mut().zip(&older).for_each(|(own, older)| own.end_if_installed(older));
+            }
+        }
+    }
+
+    fn end_if_installed(&mut self, older: &Self) {
+        if let Some((End::Installed, time)) = older.ended.filter(|_| self.ends_with_install_of(&older.id)) {
+            self.end(End::Installed, time);
         }
     }
 
@@ -168,16 +229,19 @@ mod tests {
     fn arming(id: &str, at: i64) -> Arming {
         let [at, until] = [at, at + 3600].map(|second| Timestamp::from_second(second).unwrap());
         let (id, disk) = (id.to_owned(), Some("/dev/a".to_owned()));
-        Arming { id, at, until: Some(until), machine: String::new(), disk, attempts: Vec::new(), ended: None }
+        Arming { id, at, until: Some(until), disk, ..Arming::default() }
     }
 
     #[test]
     fn an_end_and_a_newer_arming_win_a_merge_in_either_order() {
-        let (open, mut installed, mut newer) = (arming("a", 9000), arming("a", 9000), Some(arming("a", 9000)));
+        let (open, mut installed, mut newer) = (arming("a", 9000), arming("a", 9000), arming("b", 0));
         installed.end(End::Installed, open.at);
-        Arming::replace(&mut newer, Some(&arming("b", 0)), open.at);
-        let newer = newer.unwrap();
-        for (a, b, winner) in [(&open, &installed, &installed), (&installed, &newer, &newer)] {
+        let repeated = newer.clone().after(&open, open.at);
+        let ended = Arming { ended: installed.ended, ..repeated.clone() };
+        newer = newer.after(&installed, open.at);
+        for (a, b, winner) in
+            [(&open, &installed, &installed), (&installed, &newer, &newer), (&installed, &repeated, &ended)]
+        {
             for (mut own, other) in [(Some(a.clone()), b), (Some(b.clone()), a)] {
                 Arming::merge(&mut own, other);
                 assert_eq!(own.as_ref(), Some(winner));

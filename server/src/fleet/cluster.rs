@@ -57,7 +57,7 @@ fn map_of(key: &str) -> String {
 
 fn timeline_of(host: &Host) -> Timeline {
     let events = host.status.events.iter().filter_map(|event| Deserialize::deserialize(event).ok());
-    Timeline { host: Some(host.uid().unwrap_or_default()), events: events.collect() }
+    Timeline { host: Some(host.uid().unwrap_or_default()), events: events.collect(), hardware: Vec::new() }
 }
 
 /// The patch that gives it that arming.

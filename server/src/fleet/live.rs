@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use mcs_store::Store;
 use tokio::sync::watch;
 
+use super::hardware::keys_of;
 use super::{Arming, Event, Timeline, TokenNote, What};
 use crate::identity::Claims;
 use crate::pki::Revocations;
@@ -115,7 +116,7 @@ impl Fleet {
         }
         let is_stranger = event.is_a_strangers();
         if shared.timeline(&name, host, is_stranger).is_some_and(|timeline| timeline.add(event)) {
-            shared.mark(name);
+            shared.mark(name, &self.published.catalog());
         }
     }
 
@@ -125,7 +126,7 @@ impl Fleet {
         let mut shared = self.lock();
         if shared.timeline(name, other.host.clone(), other.is_a_strangers()).is_some_and(|own| own.merge(&other.events))
         {
-            shared.mark(name.to_owned());
+            shared.mark(name.to_owned(), &self.published.catalog());
         }
     }
 
@@ -221,7 +222,11 @@ impl Shared {
         Some(timeline)
     }
 
-    fn mark(&mut self, name: String) {
+    fn mark(&mut self, name: String, catalog: &Catalog) {
+        let is_new_in_use = |own: &&mut Timeline| own.hardware.is_empty() && own.events.iter().any(Event::shows_use);
+        if let Some((timeline, host)) = self.notes.hosts.get_mut(&name).filter(is_new_in_use).zip(catalog.host(&name)) {
+            timeline.hardware = keys_of(host);
+        }
         self.unsaved_hosts.insert(name);
         self.version += 1;
     }
@@ -245,8 +250,30 @@ impl Shared {
         }
     }
 
+    fn follow_hardware(&mut self, catalog: &Catalog, now: Timestamp) {
+        let mut given_up = Vec::new();
+        for (name, timeline) in self.notes.hosts.iter_mut().filter(|(_, timeline)| timeline.host.is_some()) {
+            let (host, before) = (catalog.host(name).map(Arc::as_ref), timeline.hardware.clone());
+            given_up.extend(timeline.follow_hardware(name, host, now));
+            self.unsaved_hosts.extend((timeline.hardware != before).then(|| name.clone()));
+        }
+        self.version += u64::from(!given_up.is_empty());
+        self.unsaved_hosts.extend(given_up.iter().map(|(key, _)| key.clone()));
+        self.notes.hosts.extend(given_up);
+        for host in catalog.hosts.iter() {
+            let Some(event) = self.notes.earlier_use(host).cloned() else { continue };
+            let own = self.timeline(&host.name, uid_of(&host.name, catalog), false);
+            if own.is_some_and(|own| !own.events.iter().any(Event::shows_use) && own.merge(&[event])) {
+                self.mark(host.name.clone(), catalog);
+            }
+        }
+    }
+
     /// Forgets deleted Hosts and what has lapsed, and gives a new Host what was noted under its name.
     fn prune(&mut self, catalog: &Catalog, now: Timestamp) {
+        if catalog.is_synced && !catalog.all_held {
+            self.follow_hardware(catalog, now);
+        }
         let Self { notes, unsaved_hosts, unsaved_tokens, counts, .. } = self;
         *counts = [0, 0];
         notes.hosts.retain(|name, timeline| {

@@ -6,6 +6,7 @@ mod arming;
 mod armings;
 pub mod check_in;
 mod cluster;
+mod hardware;
 mod live;
 mod recorder;
 mod rows;

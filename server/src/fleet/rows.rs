@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::state::deciding;
-use super::{Event, Notes, State, Timeline, Today, What, fingerprint};
+use super::{Event, Notes, State, Timeline, Today, What};
 use crate::platform::clock;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,11 +60,10 @@ impl Row {
         let (events, expected) = (events_of(name, &notes.hosts, today), today.hosts.get(name));
         let host = expected.and_then(|expected| expected.host.as_ref());
         let arming = notes.armings.get(name).filter(|_| expected.is_some());
-        let is_void =
-            arming.zip(host).is_some_and(|(arming, host)| arming.is_open(now) && arming.machine != fingerprint(host));
-        let mut row = Self::of_events(name, events, arming.filter(|_| !is_void), now);
-        if is_void {
-            row.add_reason("its hardware or disk was edited, so it is no longer armed");
+        let mismatch = arming.filter(|it| it.is_open(now)).zip(host).and_then(|(it, host)| it.mismatch(host, &[]));
+        let mut row = Self::of_events(name, events, arming.filter(|_| mismatch.is_none()), now);
+        if let Some(mismatch) = mismatch.filter(|mismatch| row.reason.as_deref() != Some(mismatch)) {
+            row.add_reason(mismatch);
         }
         let overlay = events.iter().rev().find_map(|event| match &event.what {
             What::FetchedOverlay { rendered, .. } => Some(rendered),

@@ -51,7 +51,7 @@ pub(super) fn deciding(events: &[Event]) -> Option<&Event> {
     events.iter().rfind(|event| match event.what {
         What::FetchedPool { has_more, .. } => !has_more,
         What::Refused { .. } => !is_anothers(event),
-        What::NotBooted { .. } => false,
+        What::NotBooted { .. } | What::WasUpAs { .. } => false,
         _ => true,
     })
 }
@@ -66,7 +66,7 @@ impl Row {
             row.address = arming.and_then(|arming| arming.attempts.last()).map(|attempt| attempt.from).or(row.address);
         }
         let asked = events.last().filter(|last| {
-            arming.is_none_or(|arming| last.time > arming.attempts.last().map_or(arming.at, |it| it.at))
+            arming.is_none_or(|arming| last.time > arming.attempts.last().map_or(arming.at, |it| it.at.max(arming.at)))
         });
         if let (State::Declared | State::Armed, Some(What::NotBooted { reason })) =
             (row.state, asked.map(|it| &it.what))
@@ -94,6 +94,7 @@ impl Row {
                 (State::Discovered, Some(row_to_paste([mac, uuid, serial])))
             }
             What::Refused { reason, .. } | What::NotBooted { reason } => (State::Refused, Some(reason.clone())),
+            What::WasUpAs { .. } => (State::Declared, None),
             What::FetchedOverlay { has_check_in: true, .. } if now.duration_since(since) >= OVERDUE_AFTER => {
                 since = since.saturating_add(OVERDUE_AFTER).unwrap_or(since);
                 let reason = "it got its config and has not checked in for 15 minutes; look at its console, and at whether it \
@@ -120,7 +121,7 @@ impl Row {
 
 /// `None` where the timeline has the last word. `last` is the time of that.
 fn of_arming(arming: &Arming, last: Option<Timestamp>, now: Timestamp) -> Option<(State, Timestamp, Option<String>)> {
-    let (attempt, count) = (arming.attempts.last(), arming.attempts.len());
+    let (attempt, count) = (arming.attempts.last(), arming.attempts_used());
     let is_under_way = attempt.is_some_and(|attempt| now.duration_since(attempt.at) < TICKET_LIFE);
     let began = attempt.map_or(arming.at, |attempt| attempt.at);
     let failed = |since| {

@@ -33,6 +33,10 @@ pub enum What {
     NotBooted {
         reason: String,
     },
+    /// Its hardware was that Host's, and may hold what that stored.
+    WasUpAs {
+        name: String,
+    },
     Refused {
         reason: String,
         /// Whether it showed no token of ours, and so may be anyone.
@@ -67,6 +71,11 @@ impl Event {
         matches!(self.what, What::FetchedPool { .. } | What::FetchedOverlay { .. } | What::CheckedIn { .. })
     }
 
+    /// Whether the machine may since hold something.
+    pub fn shows_use(&self) -> bool {
+        self.is_boot() || matches!(self.what, What::WasUpAs { .. })
+    }
+
     /// Whether anyone at all can have caused it.
     pub fn is_a_strangers(&self) -> bool {
         matches!(self.what, What::Refused { is_stranger: true, .. } | What::Discovered { .. })
@@ -80,6 +89,7 @@ impl Event {
         match &self.what {
             What::Discovered { .. } => "asked to boot from the network, and is not declared".to_owned(),
             What::NotBooted { reason } => format!("asked to boot from the network: {reason}"),
+            What::WasUpAs { name } => format!("its hardware has been up as {name}"),
             What::Refused { reason, .. } => format!("refused: {reason}"),
             What::FetchedPool { rendered, .. } | What::FetchedOverlay { rendered, .. } => format!("fetched {rendered}"),
             What::CheckedIn { os, version, failed_units, .. } => match &failed_units[..] {
@@ -97,6 +107,9 @@ pub struct Timeline {
     pub host: Option<String>,
     /// Oldest first.
     pub events: Vec<Event>,
+    /// For a declared Host that has booted: what its hardware is known by, which outlives an edit of its row.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hardware: Vec<String>,
 }
 
 impl Timeline {
@@ -127,7 +140,7 @@ impl Timeline {
         all.dedup();
         // Refusals go first, so that whoever has a dead token cannot push a boot out.
         while all.len() > EVENTS_KEPT {
-            all.remove(all[..all.len() - 2].iter().position(|event| !event.is_boot()).unwrap_or(0));
+            all.remove(all[..all.len() - 2].iter().position(|event| !event.shows_use()).unwrap_or(0));
         }
         std::mem::replace(&mut self.events, all) != self.events
     }
@@ -156,8 +169,8 @@ mod tests {
     #[test]
     fn two_timelines_merge_alike_in_either_order_and_refusals_push_no_boot_out() {
         let boot = Event { what: What::FetchedPool { rendered: "r".into(), has_more: false }, ..refusal(0) };
-        let [mut a, mut b] =
-            [1, 2].map(|first| Timeline { host: None, events: (first..24).step_by(2).map(refusal).collect() });
+        let [mut a, mut b] = [1, 2]
+            .map(|first| Timeline { events: (first..24).step_by(2).map(refusal).collect(), ..Timeline::default() });
         a.events[0] = boot.clone();
         let before = a.clone();
         assert!(a.merge(&b.events) && b.merge(&before.events) && !a.merge(&b.events));

@@ -85,7 +85,8 @@ impl Candidate {
         let events = notes.hosts.get(&host.name).map_or(&[][..], |timeline| &timeline.events);
         let was_installed =
             notes.armings.get(&host.name).is_some_and(|it| matches!(it.ended, Some((End::Installed, _))));
-        let was_given_a_config = was_installed || events.iter().any(Event::is_boot);
+        let was_given_a_config =
+            was_installed || events.iter().any(Event::is_boot) || notes.earlier_use(host).is_some();
         let fields = [
             ("mac", host.spec.macs.first().map_or("", |mac| mac)),
             ("uuid", &host.spec.uuid),
@@ -111,15 +112,7 @@ impl Candidate {
             "{name} has a disk, and --always would install it anew at every boot"
         );
         let until = life.map(|life| Timestamp::from_second(clock::after(clock::now(), life))).transpose()?;
-        let (machine, disk) = (self.machine.clone(), self.disk.clone());
-        Ok(Arming {
-            id: new_token_id()?,
-            at: Timestamp::now(),
-            until,
-            machine,
-            disk,
-            attempts: Vec::new(),
-            ended: None,
-        })
+        let (machine, disk, overwrites) = (self.machine.clone(), self.disk.clone(), self.overwrites.clone());
+        Ok(Arming { id: new_token_id()?, at: Timestamp::now(), until, machine, disk, overwrites, ..Arming::default() })
     }
 }

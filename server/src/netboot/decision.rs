@@ -11,12 +11,13 @@ use super::NetBoot;
 use super::images::Release;
 use super::machine::{Machine, Match};
 use super::plan::Ingredients;
-use crate::fleet::{Arming, Event, TICKET_LIFE, What, fingerprint};
+use crate::fleet::{Arming, End, Event, TICKET_LIFE, What};
 use crate::identity::{Claims, Ticket, new_token_id};
 use crate::platform::clock;
 use crate::publish::Catalog;
 
 const NOT_ARMED: &str = "it is not armed; `fleet arm` allows it to boot from the network";
+const EXHAUSTED: &str = "it is not armed, as three attempts did not finish; `fleet arm` allows three more";
 
 pub enum Decision {
     /// Or, where there is none, it asks again.
@@ -46,6 +47,7 @@ pub struct Asker<'a> {
 struct Prepared {
     release: Release,
     arguments: Vec<String>,
+    wiped: Vec<String>,
 }
 
 impl NetBoot {
@@ -88,16 +90,23 @@ impl NetBoot {
         let (prepared, id, now) = (self.prepare(host, catalog, asker), new_token_id()?, Timestamp::now());
         let mut arming = None;
         if asker.probed.as_ref() != Some(&host.name) {
+            let wiped = prepared.as_ref().map_or(&[][..], |prepared| &prepared.wiped);
             let begin = |arming: &mut Option<Arming>| {
-                let own = arming.as_mut().filter(|it| it.is_open(now) && it.machine == fingerprint(host))?;
-                (prepared.is_err() || own.begin(&id, asker.address, now)).then(|| own.clone())
+                let own = arming.as_mut().ok_or(NOT_ARMED)?;
+                if own.is_open(now) {
+                    own.mismatch(host, wiped).map_or(Ok(()), Err)?;
+                    if prepared.is_err() || own.begin(&id, asker.address, now) {
+                        return Ok(own.clone());
+                    }
+                }
+                Err(if matches!(own.ended, Some((End::Exhausted, _))) { EXHAUSTED } else { NOT_ARMED })
             };
-            arming = if asker.probed.is_none() { self.armings.change(&host.name, begin).await? } else { None };
-            if arming.is_none() {
-                return Ok(Decision::Disk(NOT_ARMED.to_owned()));
+            match if asker.probed.is_none() { self.armings.change(&host.name, begin).await? } else { Err(NOT_ARMED) } {
+                Ok(own) => arming = Some(own),
+                Err(reason) => return Ok(Decision::Disk(reason.to_owned())),
             }
         }
-        let Prepared { release, arguments } = match prepared {
+        let Prepared { release, arguments, .. } = match prepared {
             Ok(prepared) => prepared,
             Err(reason) => return Ok(Decision::Wait(reason)),
         };
@@ -129,6 +138,9 @@ impl NetBoot {
     }
 
     fn prepare(&self, host: &Host, catalog: &Catalog, asker: &Asker<'_>) -> Result<Prepared, String> {
+        if self.published.is_removal_pending() {
+            return Err("something was removed from the source, and that change is about to be published".to_owned());
+        }
         let plan = Ingredients::in_catalog(catalog, host).plan(host)?;
         let release = self.images.release(&plan.image, asker.machine.arch)?;
         self.keys.current().keys.token_keys().map_err(|_| "the server does not have its keys yet")?;
@@ -144,7 +156,7 @@ impl NetBoot {
         let interface = asker.machine.mac.as_ref().filter(|_| !plan.settings.network.is_empty());
         arguments.extend(interface.map(|mac| format!("BOOTIF=01-{}", mac.replace(':', "-"))));
         arguments.extend(plan.settings.network.into_iter().chain(plan.settings.arguments));
-        Ok(Prepared { release, arguments })
+        Ok(Prepared { release, arguments, wiped: plan.settings.wiped })
     }
 }
 

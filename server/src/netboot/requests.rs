@@ -36,10 +36,10 @@ impl NetBoot {
         let script = |text| Answer::Text(StatusCode::OK, text);
         let loader = match path.rsplit_once('/').unwrap_or_default() {
             ("", "boot.ipxe") => return script(Loader::Ipxe.first_script(origin)),
-            ("", "grub.cfg") if query.is_empty() => return script(Loader::Grub.first_script(origin)),
-            ("", "ipxe" | "grub.cfg") if is_head => return script(String::new()),
+            ("", "grub" | "grub.cfg") if query.is_empty() => return script(Loader::Grub.first_script(origin)),
+            ("", "ipxe" | "grub" | "grub.cfg") if is_head => return script(String::new()),
             ("", "ipxe") => Loader::Ipxe,
-            ("", "grub.cfg") => Loader::Grub,
+            ("", "grub" | "grub.cfg") => Loader::Grub,
             ("/images", hash) => return self.file(hash).map_or_else(|it| it, |file| Answer::File(file, Vec::new())),
             ("/initrd", hash) => return self.initrd(hash, query.get("ticket")).unwrap_or_else(|answer| answer),
             _ => return Answer::Text(StatusCode::NOT_FOUND, format!("{NO_SUCH_PATH}\n")),

@@ -10,7 +10,7 @@ use super::NetBoot;
 use super::decision::file_path;
 use super::installer::Installer;
 use super::plan::Ingredients;
-use crate::fleet::{Arming, End, fingerprint};
+use crate::fleet::{Arming, End};
 use crate::identity::{Claims, Issued, pointer};
 use crate::pki::{Address, Keys};
 use crate::protocol::{Refusal, Route};
@@ -25,18 +25,30 @@ impl NetBoot {
         let (Some(name), Some(id)) = (&claims.host, &claims.arming) else { return Ok(()) };
         let now = Timestamp::now();
         let Some(ticket) = &claims.ticket else {
-            let is_over = |arming: &Arming| arming.id == *id && matches!(arming.ended, Some((End::Installed, _)));
+            let is_over =
+                |arming: &Arming| arming.ends_with_install_of(id) && matches!(arming.ended, Some((End::Installed, _)));
             if self.fleet.lock().notes.armings.get(name).is_some_and(is_over) {
                 return Ok(());
             }
             let end = |arming: &mut Option<Arming>| {
-                arming.iter_mut().filter(|it| it.id == *id).for_each(|arming| arming.end(End::Installed, now));
+                arming
+                    .iter_mut()
+                    .filter(|it| it.ends_with_install_of(id))
+                    .for_each(|arming| arming.end(End::Installed, now));
             };
             return self.arming_check.report(self.armings.change(name, end).await).ok_or(Refusal::ArmingUnknown);
         };
-        let machine = self.published.catalog().host(name).map(|host| fingerprint(host)).ok_or(Refusal::UnknownHost)?;
+        let catalog = self.published.catalog();
+        let host = catalog.host(name).ok_or(Refusal::UnknownHost)?;
+        // Either may hide an edit that voids the arming.
+        let plan =
+            Ingredients::in_catalog(&catalog, host).plan(host).ok().filter(|_| !self.published.is_removal_pending());
         let redeem = |arming: &mut Option<Arming>| match arming {
-            Some(own) if own.id == *id && own.machine == machine => own.redeem(&claims.id, address, now),
+            Some(own) if own.takes_tickets_of(id) && own.mismatch(host, &[]).is_none() => {
+                let wiped = &plan.as_ref().ok_or(Refusal::NotRendered)?.settings.wiped;
+                own.mismatch(host, wiped).map_or(Ok(()), |_| Err(Refusal::NotArmed))?;
+                own.redeem(&claims.id, address, now)
+            }
             Some(own) if own.at.as_millisecond() >= ticket.armed => Err(Refusal::NotArmed),
             // During a hand-off, the other server may be a moment ahead.
             _ => Err(Refusal::ArmingUnknown),

@@ -140,7 +140,7 @@ impl Refusal {
                 "this host has no overlay; add a MachineConfig labelled machine-config-server/host: NAME"
             }
             Self::UnknownHost => {
-                "the token's Host is not declared here; add it, or make a new pointer if it was replaced"
+                "the token's Host is not declared here; add it or, if it was replaced or renamed, make a new pointer or install it again"
             }
             Self::NoSecret => "a secret that the config needs is missing; `status` says which",
             Self::NeedsTls => "the config holds a secret, and so is served only over HTTPS; make a new pointer",

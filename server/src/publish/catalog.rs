@@ -1,6 +1,7 @@
 //! The bytes in service. A catalog never changes: a publish swaps in a new one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -20,13 +21,21 @@ pub struct Published {
     stale_since: Mutex<Option<Instant>>,
     /// When the source was last read and found to be as published.
     current_at: Mutex<Option<Instant>>,
+    is_removal_pending: AtomicBool,
 }
 
 impl Published {
     /// The source counts as unreadable until it has been read.
     pub fn new(location: String, filter: PoolFilter) -> Self {
         let (stale_since, current_at) = (Mutex::new(Some(Instant::now())), Mutex::default());
-        Self { location, filter, catalog: ArcSwap::default(), stale_since, current_at }
+        Self {
+            location,
+            filter,
+            catalog: ArcSwap::default(),
+            stale_since,
+            current_at,
+            is_removal_pending: false.into(),
+        }
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -45,6 +54,15 @@ impl Published {
     /// How long the source has been unreadable.
     pub fn stale_for(&self) -> Option<Duration> {
         lock(&self.stale_since).map(|since| since.elapsed())
+    }
+
+    pub(super) fn set_removal_pending(&self, is_pending: bool) {
+        self.is_removal_pending.store(is_pending, Ordering::SeqCst);
+    }
+
+    /// Whether the catalog has something that the source has lost, and lacks whatever else has changed since.
+    pub fn is_removal_pending(&self) -> bool {
+        self.is_removal_pending.load(Ordering::SeqCst)
     }
 
     pub fn set_current_at(&self, time: Instant) {

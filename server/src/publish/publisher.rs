@@ -165,6 +165,7 @@ impl Publisher {
     /// Also takes up what an earlier call could not store, and follows the keys that hosts receive.
     pub fn apply(&mut self, step: Step) {
         if !step.missing.is_empty() {
+            self.published.set_removal_pending(true);
             let (names, wait) = (mcs_config::listed(step.missing.iter().map(String::as_str)), super::REMOVAL_WAIT);
             tracing::warn!(
                 "gone from the source: {names}; the whole change is published in {wait:?}, unless that is undone"
@@ -183,6 +184,7 @@ impl Publisher {
                 }
             }
         }
+        self.published.set_removal_pending(self.policy.missing_count() > 0);
         self.refresh_host_files();
     }
 

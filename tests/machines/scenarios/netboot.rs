@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
-use crate::lab::{HOST, Lab, REPOSITORY, mac_of};
+use crate::lab::{HOST, Lab, REPOSITORY, mac_of, peer_file, prepared};
 use crate::machine::{Machine, eventually};
 use crate::support::manifests::{butane_motd, fcos};
 use crate::support::netboot::{await_image, boot_image};
@@ -25,9 +25,10 @@ enum Firmware {
 
 fn write_fleet(lab: &Lab) {
     let live = format!("{REPOSITORY}/tests/machines/live");
+    let (guest, grub) = (prepared("MCS_TEST_GUEST").display().to_string(), peer_file("usr/lib/grub/i386-pc"));
     lab.shell(&format!(
         "mkdir -p manifests/images && machine-config-server translate {live}/base.bu --files-dir {live} >base.ign && \
-         {live}/../build-live manifests/images base.ign"
+         {live}/../build-live manifests/images base.ign {guest} {grub}/.."
     ));
     lab.site.put("image", &boot_image(&lab.site, "fedora-coreos", "1", ""));
     lab.site.write("manifests/pools/worker/motd.bu", butane_motd("source: 'secret://site/motd'"));
@@ -64,6 +65,7 @@ fn install(firmware: Firmware) {
     lab.add_to_dnsmasq(&if firmware == Firmware::BiosWithGrub {
         let serial = "serial\nterminal_output serial\n";
         lab.site.write("manifests/images/grub.cfg", format!("{serial}configfile (http,{HOST}:8080)/grub.cfg\n"));
+        lab.shell("chmod a+r manifests/images/grub.cfg");
         format!("enable-tftp\ntftp-root={tftp}\ndhcp-boot=grub.0\n")
     } else {
         let printed = server.stdout().replace("/srv/tftp", &tftp);

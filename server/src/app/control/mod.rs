@@ -133,6 +133,7 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
         }
         (Request::Candidates(selection), Some(server)) => {
             server.await_source();
+            server.fleet.flush();
             let notes = server.fleet.lock().notes.of_hosts();
             to_value(selection.in_catalog(&server.published.catalog(), &notes)?)?
         }

@@ -18,7 +18,7 @@ pub const USUAL_LIFE: Duration = Duration::from_hours(1);
 #[derive(clap::Args)]
 pub struct Hosts {
     /// Declared Hosts
-    #[arg(value_name = "NAME", required_unless_present = "pool")]
+    #[arg(value_name = "NAME")]
     names: Vec<String>,
 
     /// Every declared Host of this pool
@@ -49,6 +49,10 @@ pub struct Args {
 
 impl Hosts {
     async fn open(self) -> Result<(Reader, Selection)> {
+        ensure!(
+            self.pool.is_some() || !self.names.is_empty(),
+            "name the hosts, or give --pool POOL; `fleet` lists them"
+        );
         Ok((Reader::new(self.input.open().await?), Selection { names: self.names, pool: self.pool }))
     }
 }

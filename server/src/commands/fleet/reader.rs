@@ -9,7 +9,7 @@ use mcs_config::{Purpose, RenderCache};
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
-use crate::fleet::{self, Detail, Notes, Row, Today};
+use crate::fleet::{self, Detail, Notes, Row, State, Today};
 use crate::kubernetes::Cluster;
 use crate::netboot::{Candidate, Selection};
 
@@ -66,17 +66,15 @@ impl Reader {
         self.input.set_armings(candidates.iter().map(arming).collect::<Result<_>>()?).await
     }
 
-    /// Returns how many hosts it concerned. It needs no running server, and no good config.
+    /// Returns how many were armed. It needs no running server, and no good config.
     pub async fn disarm(&mut self, selection: &Selection) -> Result<usize> {
-        let rows =
-            self.rows().await?.into_iter().filter(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
-        let armings = BTreeMap::from_iter(rows.map(|row| (row.name, None)));
-        let (count, unknown) = (armings.len(), selection.names.iter().find(|name| !armings.contains_key(*name)));
-        self.input.set_armings(armings.clone()).await?;
-        ensure!(
-            unknown.is_none() && count > 0,
-            "there is no such Host or pool; `fleet` lists them. The other {count} are disarmed"
-        );
+        let mut rows = self.rows().await?;
+        rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
+        let count = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing)).count();
+        let armings = BTreeMap::from_iter(rows.into_iter().map(|row| (row.name, None)));
+        let is_known = !armings.is_empty() && selection.names.iter().all(|name| armings.contains_key(name));
+        self.input.set_armings(armings).await?;
+        ensure!(is_known, "there is no such Host or pool; `fleet` lists them. The others are disarmed");
         Ok(count)
     }
 

@@ -75,7 +75,7 @@ impl Policy {
         self.inputs.difference(inputs).filter(|input| !input.starts_with('/'))
     }
 
-    pub(super) fn missing_count(&self) -> usize {
+    pub fn missing_count(&self) -> usize {
         self.pending.as_ref().map_or(0, |pending| pending.missing)
     }
 
