@@ -131,8 +131,7 @@ fn unbootable_hosts(snapshot: &Snapshot, renders: &Renders) -> Vec<Finding> {
     for host in snapshot.hosts().filter(|host| !images.by_name.is_empty() && host.identities().next().is_some()) {
         let overlay = renders.overlays.get(&host.name).and_then(|overlay| overlay.as_ref().ok()?.rendered().ok());
         let (Some(Ok(pool)), Some(overlay)) = (renders.pools.get(&host.spec.pool), overlay) else { continue };
-        let settings = BootSettings::of(host, pool, &overlay, snapshot.controller_config().is_some());
-        if let Err(cause) = settings.and_then(|_| images.name_for(host)) {
+        if let Err(cause) = BootSettings::of(host, pool, &overlay, snapshot.controller_config().is_some()) {
             by_cause.entry(cause).or_default().push(host);
         }
     }
