@@ -27,7 +27,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let translation = translate("a.bu", bytes, &mut Everything);
     translation.findings.iter().for_each(assert_printable);
     assert_eq!(translation.output.is_none(), translation.findings.iter().any(Finding::is_error));
-    if let Some(config) = translation.output.as_ref().filter(|output| output.get("kind").is_none() && !output.to_string().to_lowercase().contains("secret:")) {
+    if let Some(config) = translation
+        .output
+        .as_ref()
+        .filter(|output| output.get("kind").is_none() && !output.to_string().to_lowercase().contains("secret:"))
+    {
         assert!(Comparable::from_ignition("a.ign", config.to_string().as_bytes()).is_ok(), "{config}");
     }
 

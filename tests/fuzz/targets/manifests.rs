@@ -15,9 +15,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let pools: Vec<_> = renders.pools.into_values().chain(by_role).flatten().collect();
     pools.iter().for_each(exercise);
 
-    let overlays: Vec<_> = renders.overlays.into_values().flatten().map(|overlay| overlay.rendered().unwrap()).collect();
+    let overlays: Vec<_> =
+        renders.overlays.into_values().flatten().map(|overlay| overlay.rendered().unwrap()).collect();
     for overlay in overlays.iter().filter(|overlay| overlay.secrets().is_empty()) {
-        serve_every_spec(&compose_overlay(overlay, &Additions::default()).expect("an overlay that renders can be served"));
+        serve_every_spec(
+            &compose_overlay(overlay, &Additions::default()).expect("an overlay that renders can be served"),
+        );
     }
     let sides: Vec<_> = pools.iter().chain(&overlays).map(Comparable::from_rendered).collect();
     sides.windows(2).for_each(|pair| compare(&pair[0], &pair[1]));
