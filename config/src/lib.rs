@@ -18,6 +18,7 @@ mod inspect;
 mod limits;
 mod manifest;
 mod names;
+mod packing;
 mod render;
 mod rule;
 mod schema;
@@ -47,12 +48,14 @@ pub use manifest::{
     Pool, Snapshot, is_rendered, mark_as_set, parse_mac, parse_uuid,
 };
 pub use names::{
-    API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, NEEDS_CONTROLLER_ANNOTATION,
-    OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, ROLE_LABEL, ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL,
-    TEMPLATE_ANNOTATION, USER_DATA_TTL_ANNOTATION, is_valid_name, pool_of_render,
+    API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, LAST_APPLIED,
+    NEEDS_CONTROLLER_ANNOTATION, OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL,
+    ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION, USER_DATA_TTL_ANNOTATION, is_valid_name,
+    pool_of_render,
 };
+pub use packing::Packer;
 pub use render::{
-    Declared, Origins, Overlay, Packer, Purpose, RenderCache, Rendered, Renders, Unreadable, render, render_or_read,
+    Declared, Origins, Overlay, Purpose, RenderCache, Rendered, Renders, Unreadable, render, render_or_read,
     render_role, rendered_pool,
 };
 pub use rule::Rule;

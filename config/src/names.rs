@@ -45,7 +45,7 @@ pub(crate) const OPENSHIFT_POOLS: [&str; 2] = [CONTROL_PLANE_POOL, "worker"];
 pub const CONTROL_PLANE_POOL: &str = "master";
 
 /// A pool's render is named this, the pool, a hyphen and a hash.
-pub(crate) const RENDER_PREFIX: &str = "rendered-";
+pub const RENDER_PREFIX: &str = "rendered-";
 pub(crate) const API_VERSION: &str = "machineconfiguration.openshift.io/v1";
 pub(crate) const HOST_API_VERSION: &str = "machine-config-server.internal/v1";
 pub(crate) const GENERATED_BY_ANNOTATION: &str = "machineconfiguration.openshift.io/generated-by-controller-version";
@@ -67,3 +67,6 @@ pub fn is_valid_name(name: &str) -> bool {
 pub fn pool_of_render(name: &str) -> Option<&str> {
     Some(name.strip_prefix(RENDER_PREFIX)?.rsplit_once('-')?.0)
 }
+
+/// kubectl's copy of an object, which would go stale.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

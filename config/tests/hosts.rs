@@ -1,7 +1,5 @@
 //! What is added to a render on its way to a host.
 
-use std::collections::HashSet;
-
 use mcs_config::*;
 use serde_json::{Value, json};
 
@@ -21,7 +19,7 @@ fn with_daemon() -> Additions {
 }
 
 fn written(host: &HostConfig, spec: Spec, path: &str) -> Vec<u8> {
-    Comparable::from_ignition("served", &host.at(spec).unwrap().concat()).unwrap().file_contents(path).unwrap()
+    Comparable::from_ignition("served", &host.at(spec).unwrap()).unwrap().file_contents(path).unwrap()
 }
 
 fn written_json(host: &HostConfig, spec: Spec, path: &str) -> Value {
@@ -154,14 +152,4 @@ fn what_only_the_daemon_can_apply_is_an_error_to_serve_and_a_warning_offline() {
         assert!(!offline.has_errors() && offline.findings.len() == 1);
         assert_eq!(renders(&[machine_config, controller()]).findings, []);
     }
-}
-
-#[test]
-fn the_bulky_parts_are_the_same_bytes_in_every_spec_3() {
-    let mut config = storage("files", json!([file("/a", &"x".repeat(50_000))]));
-    config["systemd"] = json!({"units": [{"name": "a.service", "contents": "#\n".repeat(10_000)}]});
-    config["kernelArguments"] = json!({"shouldExist": ["a"]});
-    let host = compose(&rendered(&[worker("a", "3.3.0", config)]), &with_daemon()).unwrap();
-    let distinct: HashSet<_> = Spec::ALL[1..].iter().flat_map(|spec| host.at(*spec).unwrap()).collect();
-    assert!(distinct.iter().map(Vec::len).sum::<usize>() < host.at(Spec::V3_5).unwrap().concat().len() * 11 / 10);
 }

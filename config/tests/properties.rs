@@ -139,7 +139,7 @@ fn a_downgrade_and_an_upgrade_lose_nothing() {
         let host = compose(&rendered, &Additions::default()).unwrap();
         prop_assert!(host.at(host.native_spec()).is_ok());
         for spec in host.specs() {
-            let upgraded = Comparable::from_ignition("served", &host.at(spec).unwrap().concat()).unwrap();
+            let upgraded = Comparable::from_ignition("served", &host.at(spec).unwrap()).unwrap();
             prop_assert_eq!(diff(&Comparable::from_rendered(&rendered), &upgraded, true), [], "at {}", spec);
             reached_2_2.set(reached_2_2.get() + u32::from(spec == Spec::V2_2));
         }
@@ -159,4 +159,46 @@ fn the_order_of_files_never_changes_a_name() {
         Ok(())
     };
     runner().run(&two_orders, property).unwrap();
+}
+
+#[test]
+fn a_shrunk_snapshot_renders_and_reports_as_a_whole_one() {
+    let outcomes = |snapshot: &Snapshot| {
+        let Renders { pools, overlays, findings } = render(snapshot, Purpose::Serve);
+        let overlays = overlays.into_values().map(|overlay| overlay.map(|it| it.rendered().unwrap()));
+        let described = |rendered: Rendered| (rendered.object().clone(), rendered.origins());
+        (Vec::from_iter(pools.into_values().chain(overlays).map(|it| it.map(described))), said(&findings))
+    };
+    let property = |(of_pool, of_host): (Vec<Value>, Vec<Value>)| {
+        let overlay = |config: Value| {
+            let name = format!("own-{}", config["metadata"]["name"].as_str().unwrap());
+            let own = labelled(object("MachineConfig", &name, config["spec"].clone()), HOST_LABEL, "node");
+            annotated(own, POOL_ANNOTATION, "worker")
+        };
+        let fixed = vec![pool("worker"), files("long", &[file("/etc/long", &"long".repeat(17_000))])];
+        let objects = [fixed, of_pool, of_host.into_iter().map(overlay).collect()].concat();
+        let mut shrunk = snapshot(&objects);
+        shrunk.shrink(&mut Packer::default());
+        prop_assert!(shrunk.objects().all(|object| object.value.to_string().len() < 60_000));
+        prop_assert!(outcomes(&shrunk) == outcomes(&snapshot(&objects)));
+        Ok(())
+    };
+    TestRunner::new(Config { cases: 40, ..runner().config().clone() })
+        .run(&(machine_configs(), machine_configs()), property)
+        .unwrap();
+}
+
+#[test]
+fn each_of_many_pools_renders_as_it_would_alone() {
+    let names = Vec::from_iter((0..12).map(|index| format!("pool-{index}")));
+    let long = String::from_iter((0..30_000).map(|number| format!("{number}é")));
+    let objects = |name: &String| {
+        let config = ignition("3.2.0", storage("files", json!([file("/etc/long", &long), file("/etc/name", name)])));
+        [pool(name), of_role(name, name, json!({"config": config}))]
+    };
+    let together = render(&snapshot(&Vec::from_iter(names.iter().flat_map(objects))), Purpose::Serve).pools;
+    for name in &names {
+        let alone = render(&snapshot(&objects(name)), Purpose::Serve).pools.remove(name).unwrap().unwrap();
+        assert!(together[name].as_ref().unwrap().object() == alone.object(), "{name}");
+    }
 }

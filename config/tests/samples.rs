@@ -107,7 +107,7 @@ pub fn plain_host(objects: &[Value]) -> HostConfig {
 }
 
 pub fn body(config: &HostConfig, spec: Spec) -> Value {
-    serde_json::from_slice(&config.at(spec).unwrap().concat()).unwrap()
+    serde_json::from_slice(&config.at(spec).unwrap()).unwrap()
 }
 
 pub fn check_ignition(config: &Value) -> Report {

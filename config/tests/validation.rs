@@ -207,3 +207,16 @@ fn a_data_url_decodes_to_the_bytes_it_was_made_from() {
     assert_eq!(decode_data_url(&data_url(&bytes)).unwrap(), bytes);
     assert_eq!(decode_data_url("data:,a+b%20%ff").unwrap(), b"a+b \xff");
 }
+
+#[test]
+fn long_base64_is_checked_all_through() {
+    let has_errors = |data: String| {
+        let file = json!({"path": "/etc/a", "contents": {"source": format!("data:;base64,{data}")}});
+        check_ignition(&ignition("3.2.0", storage("files", json!([file])))).has_errors()
+    };
+    for groups in [0, 254, 255, 256, 257, 511] {
+        let start = "YWFh".repeat(groups);
+        assert_eq!(["YWFh", "YQ=="].map(|end| has_errors(format!("{start}{end}"))), [false; 2], "{groups}");
+        assert_eq!(["YQ==YWFh", "Y", "Y_FhYWFh"].map(|end| has_errors(format!("{start}{end}"))), [true; 3], "{groups}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
@@ -12,7 +13,12 @@ use crate::{Digest, Error, HANDOFF_KEY, Record, Revision, Served, Source, Store}
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
     ledger: Listing,
+    /// Backup format 1 has the texts themselves.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     values: BTreeMap<Digest, String>,
+    /// As they are stored, in base64.
+    #[serde(default)]
+    blobs: BTreeMap<Digest, String>,
     records: Vec<Record>,
     fetched: BTreeMap<String, i64>,
     handoff: Option<String>,
@@ -61,10 +67,12 @@ impl Store {
     /// A consistent copy: no write lands while it is taken.
     pub fn export(&self) -> Result<Archive, Error> {
         self.in_memory_if_need_be(|contents| {
-            let values = contents.index.digests().map(|digest| Ok((digest.clone(), contents.table.get_blob(digest)?)));
+            let blob =
+                |digest: &Digest| Ok((digest.clone(), BASE64_STANDARD.encode(contents.table.chunks_of(digest)?)));
             Ok(Archive {
                 ledger: Listing::of(&contents.index),
-                values: values.collect::<Result<_, Error>>()?,
+                values: BTreeMap::new(),
+                blobs: contents.index.blobs.digests().map(blob).collect::<Result<_, Error>>()?,
                 records: contents.all_records()?,
                 fetched: contents.index.fetched.clone(),
                 handoff: contents.table.get(HANDOFF_KEY)?,
@@ -75,18 +83,16 @@ impl Store {
 
     /// Fills a new store.
     pub fn import(&self, archive: Archive) -> Result<(), Error> {
-        let (mut batch, index) = archive.ledger.into_keys()?;
-        let intact = |digest: &Digest| archive.values.get(digest).is_some_and(|value| Digest::of(value) == *digest);
-        if !index.digests().all(intact) {
-            return Err(Error::Damaged("a render is missing or fails its checksum".into()));
-        }
+        let (mut batch, mut index) = archive.ledger.into_keys()?;
         archive.handoff.iter().try_for_each(|state| batch.put(HANDOFF_KEY.to_owned(), state))?;
         archive.notes.iter().try_for_each(|(key, note)| batch.put(format!("{NOTE}{key}"), note))?;
         self.with(|contents| {
             contents.prepare_commit(&self.directory)?;
-            let mut named = index.digests().filter_map(|digest| archive.values.get_key_value(digest));
-            named.try_for_each(|(digest, value)| contents.table.put_blob(digest, value))?;
-            drop(named);
+            archive.values.iter().try_for_each(|(digest, value)| contents.table.put_blob(digest, value))?;
+            for (digest, blob) in &archive.blobs {
+                contents.table.put_chunks(digest, &BASE64_STANDARD.decode(blob).unwrap_or_default())?;
+            }
+            index.blobs.verify(&contents.table)?;
             contents.index = index;
             contents.add_records(&archive.records, &archive.fetched)?;
             contents.commit(batch, &self.directory)

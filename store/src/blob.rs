@@ -5,6 +5,7 @@
 use std::collections::hash_map::Entry;
 use std::io::{Read, Write};
 
+use fastcdc::v2020::FastCDC;
 use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
@@ -18,8 +19,10 @@ use crate::table::Table;
 
 const PREFIX: &str = "blob/";
 const CHUNK_BYTES: usize = 4096;
-/// No deflate stream starts so.
+/// No deflate stream starts with either.
 const DIFFERENCE_MARK: u8 = 0xff;
+const PIECES_MARK: u8 = 0xfe;
+pub(crate) const LARGEST_PIECE_BYTES: usize = 64 << 10;
 const BASES_KEPT: usize = 256;
 
 /// The SHA-256 of a value. It is stored in hex.
@@ -56,20 +59,46 @@ impl Table {
         self.put_chunks(digest, &[&[DIFFERENCE_MARK][..], &base.0.0, &difference].concat())
     }
 
-    fn put_chunks(&mut self, digest: &Digest, bytes: &[u8]) -> Result<(), Error> {
+    /// As other blobs one after another, which must be kept. Pools and their renders share most of their files.
+    pub fn put_pieces(&mut self, digest: &Digest, pieces: &[Digest]) -> Result<(), Error> {
+        self.put_chunks(
+            digest,
+            &Vec::from_iter([PIECES_MARK].into_iter().chain(pieces.iter().flat_map(|piece| piece.0))),
+        )
+    }
+
+    pub fn put_chunks(&mut self, digest: &Digest, bytes: &[u8]) -> Result<(), Error> {
         let (prefix, mut chunks) = (digest.prefix(), bytes.chunks(CHUNK_BYTES).enumerate());
         chunks.try_for_each(|(index, chunk)| self.set(format!("{prefix}{index:08x}"), Some(chunk.to_vec())))
     }
 
     pub fn get_blob(&self, digest: &Digest) -> Result<String, Error> {
-        self.get_blob_and_base(digest).map(|(value, _)| value)
+        let stored = self.chunks_of(digest)?;
+        let Some(pieces) = pieces_in(&stored) else { return Ok(self.decode(digest, &stored)?.0) };
+        let mut value = String::new();
+        for piece in pieces {
+            value += &inflated(&self.chunks_of(&piece)?).unwrap_or_default();
+        }
+        verified(digest, Some(value))
     }
 
-    pub fn get_blob_and_base(&self, digest: &Digest) -> Result<(String, Option<Digest>), Error> {
+    /// Returns the blobs that it is made from, which must be verified too.
+    pub fn verify_blob(&self, digest: &Digest) -> Result<Vec<Digest>, Error> {
         let stored = self.chunks_of(digest)?;
+        pieces_in(&stored).map_or_else(|| Ok(Vec::from_iter(self.decode(digest, &stored)?.1)), Ok)
+    }
+
+    pub fn parts_of(&self, digest: &Digest) -> Result<Vec<Digest>, Error> {
+        let stored = self.chunks_of(digest)?;
+        let base = || stored.strip_prefix(&[DIFFERENCE_MARK])?.first_chunk().copied().map(Digest);
+        Ok(pieces_in(&stored).unwrap_or_else(|| Vec::from_iter(base())))
+    }
+
+    /// With its base.
+    fn decode(&self, digest: &Digest, stored: &[u8]) -> Result<(String, Option<Digest>), Error> {
         let Some((base, difference)) = stored.strip_prefix(&[DIFFERENCE_MARK]).and_then(<[u8]>::split_first_chunk)
         else {
-            return Ok((verified(digest, inflated(&stored))?, None));
+            return Ok((verified(digest, inflated(stored))?, None));
         };
         let (base, mut known) = (Digest(*base), self.bases.borrow_mut());
         if known.len() >= BASES_KEPT {
@@ -86,7 +115,7 @@ impl Table {
         Ok((verified(digest, bytes.and_then(|bytes| String::from_utf8(bytes).ok()))?, Some(base)))
     }
 
-    fn chunks_of(&self, digest: &Digest) -> Result<Vec<u8>, Error> {
+    pub fn chunks_of(&self, digest: &Digest) -> Result<Vec<u8>, Error> {
         let mut stored = Vec::new();
         self.scan(&digest.prefix(), |_, chunk| {
             stored.extend_from_slice(chunk);
@@ -105,6 +134,17 @@ impl Table {
         };
         self.keys(PREFIX)?.into_iter().filter(is_unused).try_for_each(|key| self.set(key, None))
     }
+}
+
+/// Where its contents decide, so that an edit changes only the pieces that it touches.
+pub(crate) fn cut_into_pieces(value: &str) -> Vec<&str> {
+    let (cuts, mut start) = (FastCDC::new(value.as_bytes(), 4 << 10, 16 << 10, LARGEST_PIECE_BYTES as _), 0);
+    let ends = cuts.map(|cut| value.floor_char_boundary(cut.offset + cut.length));
+    ends.map(|end| &value[std::mem::replace(&mut start, end)..end]).collect()
+}
+
+fn pieces_in(stored: &[u8]) -> Option<Vec<Digest>> {
+    Some(stored.strip_prefix(&[PIECES_MARK])?.as_chunks().0.iter().copied().map(Digest).collect())
 }
 
 fn inflated(stored: &[u8]) -> Option<String> {

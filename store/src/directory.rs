@@ -11,7 +11,7 @@ use crate::Error;
 use crate::table::Table;
 
 /// The format that this version writes.
-pub const FORMAT: u64 = 2;
+pub const FORMAT: u64 = 3;
 
 /// A plain file, because opening sled writes to it and a newer store must stay untouched.
 const FORMAT_FILE: &str = "format";

@@ -12,6 +12,7 @@ mod error;
 mod format_1;
 mod notes;
 mod records;
+mod references;
 mod renders;
 mod table;
 

@@ -1,12 +1,12 @@
 //! What is served and what was. Each pool and host has its own keys, so a publish writes only what changed.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
 use crate::database::Database;
+use crate::references::References;
 use crate::table::Table;
 use crate::{Digest, Error, Store};
 
@@ -71,10 +71,7 @@ pub(crate) struct Index {
     pub history: BTreeMap<String, BTreeMap<u64, Revision>>,
     /// When a host last fetched each render, by name, in Unix seconds.
     pub fetched: BTreeMap<String, i64>,
-    /// How many keys name each blob, and blobs have it as their base.
-    references: HashMap<Digest, usize>,
-    /// For each blob that is stored as a difference.
-    bases: HashMap<Digest, Digest>,
+    pub blobs: References,
 }
 
 impl Store {
@@ -108,6 +105,15 @@ impl Store {
         self.with(|contents| Ok(contents.index.fetched.clone()))
     }
 
+    /// The same for the names that start so.
+    pub fn fetched_with_prefix(&self, prefix: &str) -> Result<BTreeMap<String, i64>, Error> {
+        self.with(|contents| {
+            let those =
+                contents.index.fetched.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
+            Ok(those.map(|(name, time)| (name.clone(), *time)).collect())
+        })
+    }
+
     /// A value that a [`Served`] or a [`Revision`] names.
     pub fn read(&self, digest: &Digest) -> Result<String, Error> {
         self.in_memory_if_need_be(|contents| contents.table.get_blob(digest))
@@ -127,11 +133,11 @@ impl Store {
             // The blobs are durable before a key names them, and go only after none does.
             for (path, served) in &changed {
                 let digests = [&served.config, &served.additions];
-                if digests.iter().any(|digest| !contents.index.references.contains_key(digest)) {
+                if digests.iter().any(|digest| !contents.index.blobs.has(digest)) {
                     let ([config, additions], Database { index, table, .. }) =
                         ((publication.values)(path), &mut *contents);
-                    index.add_blob(table, &served.config, &config, (publication.base)(path))?;
-                    index.add_blob(table, &served.additions, &additions, None)?;
+                    index.blobs.add(table, &served.config, &config, (publication.base)(path))?;
+                    index.blobs.add(table, &served.additions, &additions, None)?;
                 }
             }
             contents.table.flush()?;
@@ -144,8 +150,7 @@ impl Store {
             let Edit { batch, released, .. } = edit;
             contents.commit(batch, &self.directory)?;
             // The publish is durable. If this fails, the next start removes what is left.
-            let unused = contents.index.release(released);
-            let _ = unused.iter().try_for_each(|digest| contents.table.remove_blob(digest));
+            let _ = contents.index.blobs.release(&mut contents.table, released);
             Ok(true)
         })
     }
@@ -167,57 +172,11 @@ impl Index {
             index.history.entry(path.to_owned()).or_default().insert(number, revision);
         }
         let in_service = index.served.values().flat_map(|served| [&served.config, &served.additions]);
-        for digest in in_service.chain(index.history.values().flat_map(BTreeMap::values).map(|old| &old.config)) {
-            *index.references.entry(digest.clone()).or_default() += 1;
-        }
-        for digest in Vec::from_iter(index.digests().cloned()) {
-            if let (_, Some(base)) = table.get_blob_and_base(&digest)? {
-                index.note_base(digest, base);
-            }
-        }
-        table.remove_blobs_except(|digest| index.references.contains_key(digest))?;
+        let of_history = index.history.values().flat_map(BTreeMap::values).map(|old| &old.config);
+        in_service.chain(of_history).for_each(|digest| index.blobs.refer_to(digest));
+        index.blobs.verify(table)?;
+        table.remove_blobs_except(|digest| index.blobs.has(digest))?;
         Ok(index)
-    }
-
-    pub fn digests(&self) -> impl Iterator<Item = &Digest> {
-        self.references.keys()
-    }
-
-    /// Unless it is there already. No key names it yet.
-    fn add_blob(&mut self, table: &mut Table, digest: &Digest, value: &str, base: Option<&str>) -> Result<(), Error> {
-        if self.references.contains_key(digest) {
-            return Ok(());
-        }
-        let base = base.filter(|base| value.len() <= 2 * base.len()).map(|base| (Digest::of(base), base));
-        match base.filter(|(base, _)| base != digest && !self.bases.contains_key(base)) {
-            Some((base, text)) => {
-                self.add_blob(table, &base, text, None)?;
-                table.put_difference(digest, value, (&base, text))?;
-                self.note_base(digest.clone(), base);
-            }
-            None => table.put_blob(digest, value)?,
-        }
-        self.references.insert(digest.clone(), 0);
-        Ok(())
-    }
-
-    fn note_base(&mut self, digest: Digest, base: Digest) {
-        *self.references.entry(base.clone()).or_default() += 1;
-        self.bases.insert(digest, base);
-    }
-
-    /// Returns the blobs that nothing names any more.
-    fn release(&mut self, mut digests: Vec<Digest>) -> Vec<Digest> {
-        digests.retain(|digest| {
-            let Entry::Occupied(mut count) = self.references.entry(digest.clone()) else { return false };
-            *count.get_mut() -= 1;
-            *count.get() == 0 && count.remove() == 0
-        });
-        let bases = Vec::from_iter(digests.iter().filter_map(|digest| self.bases.remove(digest)));
-        if !bases.is_empty() {
-            digests.extend(self.release(bases));
-        }
-        digests
     }
 }
 
@@ -243,7 +202,7 @@ impl Edit<'_> {
 
     pub fn set_served(&mut self, path: &str, served: &Served) -> Result<(), Error> {
         self.batch.put(format!("{SERVED}{path}"), served)?;
-        [&served.config, &served.additions].into_iter().for_each(|digest| self.refer_to(digest));
+        [&served.config, &served.additions].into_iter().for_each(|digest| self.index.blobs.refer_to(digest));
         let old = self.index.served.insert(path.to_owned(), served.clone());
         self.released.extend(old.into_iter().flat_map(|old| [old.config, old.additions]));
         Ok(())
@@ -251,14 +210,10 @@ impl Edit<'_> {
 
     pub fn set_revision(&mut self, path: &str, number: u64, revision: Revision) -> Result<(), Error> {
         self.batch.put(format!("{HISTORY}{path}/{number}"), &revision)?;
-        self.refer_to(&revision.config);
+        self.index.blobs.refer_to(&revision.config);
         let old = self.index.history.entry(path.to_owned()).or_default().insert(number, revision);
         self.released.extend(old.map(|old| old.config));
         Ok(())
-    }
-
-    fn refer_to(&mut self, digest: &Digest) {
-        *self.index.references.entry(digest.clone()).or_default() += 1;
     }
 
     fn serve(&mut self, path: &str, served: &Served, now: i64) -> Result<(), Error> {

@@ -14,10 +14,16 @@ use mcs_store::{
 
 const WORKER: &str = "/config/worker";
 
+/// Those whose names start with `long` are much alike.
+fn text_of(name: &str) -> String {
+    let lines = (0..if name.starts_with("long") { 5000 } else { 0 }).map(|line: u32| Digest::of(&line.to_string()));
+    String::from_iter(lines.map(|digest| format!("é{}", serde_json::json!(digest)))) + "config of " + name
+}
+
 /// Each path serves the render of that name. Returns the paths whose values the store asked for, if it wrote.
 fn publish_all(store: &Store, names: &[(&str, &str)], pinned: bool, now: i64) -> Option<Vec<String>> {
     let (names, asked) = (BTreeMap::from_iter(names.iter().copied()), RefCell::new(Vec::new()));
-    let texts = |path: &str| [format!("config of {}", names[path]), "{}".to_owned()];
+    let texts = |path: &str| [text_of(names[path]), "{}".to_owned()];
     let served = Vec::from_iter(names.iter().map(|(path, name)| {
         let [config, additions] = texts(path).map(|text| Digest::of(&text));
         (path.to_string(), Served { name: name.to_string(), config, additions, pinned })
@@ -179,10 +185,33 @@ fn a_publish_stores_only_what_changed_and_keeps_what_two_paths_share() {
 }
 
 #[test]
+fn long_renders_share_their_pieces_through_a_restart_and_a_backup_until_none_needs_them() {
+    let (dir, later) = (tempfile::tempdir().unwrap(), 2 * KEPT_AFTER_FETCH_SECS);
+    let size = |store: &Store| serde_json::to_value(store.export().unwrap()).unwrap()["blobs"].to_string().len();
+    let has = |store: &Store, name| store.read(&Digest::of(&text_of(name))).is_ok_and(|read| read == text_of(name));
+    let store = Store::open(dir.path()).unwrap();
+    publish_all(&store, &[("/config/a", "long-a")], false, 0);
+    let alone = size(&store);
+    publish_all(&store, &[("/config/a", "long-a"), ("/config/b", "long-b")], false, 0);
+    assert!(size(&store) < alone * 5 / 4, "{} after {alone}", size(&store));
+
+    let (copy, empty) = (copy_of(dir.path()), tempfile::tempdir().unwrap());
+    let [restarted, restored] = [&copy, &empty].map(|dir| Store::open(dir.path()).unwrap());
+    restored.import(store.export().unwrap()).unwrap();
+    for store in [restarted, restored] {
+        assert!(has(&store, "long-a") && has(&store, "long-b"));
+        publish_all(&store, &[("/config/b", "long-b")], false, later);
+        assert!(!has(&store, "long-a") && has(&store, "long-b"));
+        publish(&store, "short", false, later);
+        assert!(size(&store) < 300, "{}", size(&store));
+    }
+}
+
+#[test]
 fn an_overlay_outlasts_the_one_that_it_is_stored_as_a_difference_from() {
     let (dir, later) = (tempfile::tempdir().unwrap(), 2 * KEPT_AFTER_FETCH_SECS);
     let blobs =
-        |store: &Store| serde_json::to_value(store.export().unwrap()).unwrap()["values"].as_object().unwrap().len();
+        |store: &Store| serde_json::to_value(store.export().unwrap()).unwrap()["blobs"].as_object().unwrap().len();
     let store = Store::open(dir.path()).unwrap();
     publish_all(&store, &[("/hosts/a", "a"), ("/hosts/b", "the first host")], false, 0);
     publish_all(&store, &[("/hosts/a", "a")], false, later);
@@ -192,10 +221,10 @@ fn an_overlay_outlasts_the_one_that_it_is_stored_as_a_difference_from() {
     let restored_dir = tempfile::tempdir().unwrap();
     let restored = Store::open(restored_dir.path()).unwrap();
     restored.import(store.export().unwrap()).unwrap();
-    for (store, count) in [(&store, 3), (&restored, 2)] {
+    for store in [&store, &restored] {
         assert_eq!(
             (store.read(&store.served().unwrap()["/hosts/a"].config).unwrap(), blobs(store)),
-            ("config of a".into(), count)
+            ("config of a".into(), 3)
         );
         publish(store, "pool", false, later);
         assert_eq!(blobs(store), 2);

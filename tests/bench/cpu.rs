@@ -3,11 +3,11 @@
 use rcgen::KeyPair;
 
 use crate::Workload;
-use crate::hosts::{Fingerprint, Hosts, SPEC, fingerprint};
+use crate::hosts::{Fingerprint, Go, Hosts, fingerprint};
 use crate::measure::{against, cpu_seconds, median};
 use crate::nginx::Nginx;
 use crate::peers::issuer::Issuer;
-use crate::support::client::{Pointer, accept, gunzip};
+use crate::support::server::Server;
 use crate::support::site::Site;
 use crate::support::{free_port, wait_until};
 
@@ -31,53 +31,37 @@ impl Subject {
     }
 }
 
-fn nginx(site: &Site, port: u16, pool: &str, body: &[u8]) -> Nginx {
+/// `query` says whether the body is compressed. `keys` is the folder of the server's `ca.crt`, `tls.crt` and `tls.key`.
+fn compare(name: &str, site: &Site, ours: &Server, (pool, query): (&str, &str), keys: &str, target: f64) {
+    let (pointer, port, path) = (site.pool_pointer(pool), free_port(), format!("/config/{pool}{query}"));
+    let (body, ca) = (pointer.get(&path).body, site.read(&format!("{keys}/ca.crt")));
     let server = format!(
-        "listen 127.0.0.1:{port} ssl; ssl_certificate tls.crt; ssl_certificate_key tls.key;
+        "listen 127.0.0.1:{port} ssl; ssl_certificate {keys}/tls.crt; ssl_certificate_key {keys}/tls.key;
          ssl_protocols TLSv1.2 TLSv1.3; ssl_session_tickets off; ssl_session_cache off;"
     );
-    Nginx::start(site, &format!("config/{pool}"), body, &server)
+    let theirs = Nginx::start(site, &format!("config/{pool}"), &body, &server);
+    wait_until("nginx", || pointer.at(port).try_send("GET /", &[]).is_ok());
+    for go in [Go::Current, Go::Older] {
+        let subjects = [(theirs.0.id(), port), (ours.id(), ours.port)].map(|(process, port)| Subject {
+            process,
+            hosts: Hosts::built_with(go, &pointer.at(port), &ca, &path),
+            body: fingerprint(&body),
+        });
+        let group = subjects[0].hosts.group();
+        assert_eq!(group, subjects[1].hosts.group());
+        // In turns, so that a noisy moment falls on both alike.
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| subjects.each_ref().map(Subject::milliseconds_a_host)).collect();
+        let [nginx, own] = [0, 1].map(|subject| median(rounds.iter().map(|round| round[subject])));
+        let ratio = against(median(rounds.iter().map(|[nginx, own]| own / nginx)), target);
+        println!("{name}, {} bytes, {group}: nginx {nginx:.3} ms, ours {own:.3} ms; ratio {ratio}", body.len());
+    }
 }
 
 pub fn run(workload: &Workload) {
-    let (pool, plain_site) = (&workload.pool, workload.site());
-    let (defaults, path) = (plain_site.serve(""), format!("/config/{pool}"));
-    let (pointer, packed_path) = (plain_site.pool_pointer(pool), format!("{path}?compression=gzip"));
-    let [body, packed] = [&path, &packed_path].map(|path| pointer.send(&format!("GET {path}"), &[&accept(SPEC)]).body);
-    assert!(gunzip(&packed) == body);
-    println!(
-        "pool {pool}: {} bytes, {} compressed; medians of {ROUNDS} rounds of {HOSTS_A_ROUND} hosts",
-        body.len(),
-        packed.len()
-    );
-    for (name, algorithm) in [("RSA 2048", &rcgen::PKCS_RSA_SHA256), ("ECDSA P-256", &rcgen::PKCS_ECDSA_P256_SHA256)] {
-        let (site, issuer, port) = (workload.site(), Issuer::new(), free_port());
-        issuer.issue_for(&site, 2100, &KeyPair::generate_for(algorithm).unwrap());
-        let (ours, theirs) = (site.serve("--cert tls.crt --key tls.key --ca ca.crt"), nginx(&site, port, pool, &body));
-        let static_file = Pointer::bare(&issuer.pem(), port, &path);
-        wait_until("nginx", || static_file.try_send("GET /", &[]).is_ok());
-        let subjects = [
-            Subject {
-                process: theirs.0.id(),
-                hosts: Hosts::new(&static_file, &issuer.pem(), &path),
-                body: fingerprint(&body),
-            },
-            Subject {
-                process: ours.id(),
-                hosts: Hosts::new(&site.pool_pointer(pool), &issuer.pem(), &path),
-                body: fingerprint(&body),
-            },
-            Subject {
-                process: defaults.id(),
-                hosts: Hosts::new(&pointer, &plain_site.read("state/pki/ca.crt"), &packed_path),
-                body: fingerprint(&packed),
-            },
-        ];
-        // In turns, so that a noisy moment falls on all alike.
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| subjects.each_ref().map(Subject::milliseconds_a_host)).collect();
-        let [nginx, same, default] = [0, 1, 2].map(|subject| median(rounds.iter().map(|round| round[subject])));
-        println!("nginx, {name}: {nginx:.3} ms a host");
-        println!("  ours, same bytes and key: {same:.3} ms; ratio {}", against(same / nginx, 0.95));
-        println!("  ours, defaults: {default:.3} ms; ratio {}", against(default / nginx, 0.6));
-    }
+    let site = workload.site();
+    compare("ECDSA, gzip", &site, &site.serve(""), (&workload.pool, "?compression=gzip"), "state/pki", 0.5);
+    let (site, issuer) = (workload.site(), Issuer::new());
+    issuer.issue_for(&site, 2100, &KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap());
+    let server = site.serve("--cert tls.crt --key tls.key --ca ca.crt");
+    compare("RSA 2048, plain", &site, &server, (&workload.pool, ""), ".", 0.8);
 }

@@ -1,11 +1,10 @@
 //! A large fleet: listing it, its page, and thousands of hosts that boot at once.
 
-use std::time::Instant;
-
 use crate::Workload;
 use crate::hosts::Hosts;
-use crate::measure::{against, median};
+use crate::measure::{against, median, seconds_of};
 use crate::peers::browser::Browser;
+use crate::pointers::pointers_like;
 use crate::support::client::Pointer;
 use crate::support::server::start_page;
 use crate::support::site::Site;
@@ -15,28 +14,15 @@ use crate::table::write_fleet;
 const DECLARED: u32 = 10_000;
 const BOOTING: usize = 5000;
 
-pub fn seconds_of(work: impl FnOnce()) -> f64 {
-    let started = Instant::now();
-    work();
-    started.elapsed().as_secs_f64()
-}
-
-/// Of that many hosts. `assets` makes them all in one run.
-pub fn pointers(site: &Site, count: usize, port: u16) -> Vec<Pointer> {
-    let flags = format!("--manifest-dir manifests --dest-dir out --secrets-dir secrets --advertise 127.0.0.1:{port}");
-    site.run(&format!("assets {flags} --image localhost/none:1")).ok();
-    (0..count).map(|index| Pointer::parse(&site.read(&format!("out/node-{index}.ign")))).collect()
-}
-
 pub fn run(workload: &Workload) {
-    let (site, port) = (workload.site(), crate::support::free_port());
+    let site = workload.site();
     write_fleet(&site, DECLARED, &workload.pool);
-    let pointers = pointers(&site, BOOTING, port);
-    let _server = site.serve(&format!("--secrets-dir secrets --secure-port {port}"));
+    let _server = site.serve("--secrets-dir secrets");
+    let pointers = pointers_like(&site.mint("--host node-0"), &site.read("state/pki/token.key"), BOOTING, |_| None);
     let hosts = Hosts::new(&pointers[0], &site.read("state/pki/ca.crt"), "");
     let mut failed = 0;
     let seconds = seconds_of(|| {
-        failed = hosts.boot_declared(&pointers);
+        failed = hosts.boot_named(&pointers, BOOTING);
         let up = || site.run("fleet --state up -o json").json().as_array().unwrap().len();
         wait_until("all to be up", || up() == BOOTING - failed);
     });
@@ -44,10 +30,6 @@ pub fn run(workload: &Workload) {
         "{BOOTING} hosts fetch and check in at once; {failed} failed; seconds until all are up: {}",
         against(seconds, 10.0)
     );
-    for words in ["fleet", "fleet -o json", "fleet show node-1", "token list"] {
-        let seconds = median((0..9).map(|_| seconds_of(|| drop(site.run(words).ok()))));
-        println!("`{words}` with {DECLARED} hosts, seconds: {}", against(seconds, 0.3));
-    }
     if crate::peers::find("chromedriver").is_some() {
         page(&site, &pointers[0]);
     }

@@ -1,6 +1,4 @@
-//! What ten times the input costs: from start to a first 200, and for one edit.
-
-use std::time::Instant;
+//! What ten times the input costs: from start to a first 200.
 
 use serde_json::Value;
 
@@ -9,7 +7,6 @@ use crate::measure::{against, median, megabytes};
 use crate::start::{let_settle, to_first_config};
 use crate::support::manifests::{config, file, motd, noise, overlay, pool};
 use crate::support::site::Site;
-use crate::support::wait_until;
 
 const ROUNDS: usize = 5;
 
@@ -49,36 +46,5 @@ pub fn run(_: &Workload) {
         });
         println!("{what}, 1,000 to 10,000: {small_time:.2} to {time:.2} s, times {}", against(time / small_time, 12.0));
         println!("  peak {small_memory:.0} to {memory:.0} MB, times {}", against(memory / small_memory, 12.0));
-    }
-}
-
-/// From saving a file until a host gets the change, among many overlays.
-pub fn edits(_: &Workload) {
-    for count in [10, 1000, 10_000] {
-        let site = Site::new();
-        fill(&site, "overlays", count);
-        let (_server, host) = (site.serve(""), site.mint("worker --host h0"));
-        let mut edited = overlay("h0", "worker");
-        let rounds = (0..ROUNDS).map(|round| {
-            let text = round.to_string();
-            edited["spec"]["config"]["storage"]["files"][0] = file("/etc/hostname", &text);
-            [
-                ("h0", &edited, "/hosts/h0", "/etc/hostname"),
-                ("worker", &motd("worker", &text), "/config/worker", "/etc/motd"),
-            ]
-            .map(|(name, object, url, path)| {
-                let_settle();
-                let started = Instant::now();
-                site.put(name, object);
-                wait_until("the edit", || host.get(url).file(path).as_ref() == Some(&text));
-                started.elapsed().as_secs_f64()
-            })
-        });
-        let (own, shared): (Vec<_>, Vec<_>) = rounds.map(Into::into).unzip();
-        println!(
-            "{count} overlays: an edit of one is served in {:.2} s, of their pool in {:.2} s",
-            median(own),
-            median(shared)
-        );
     }
 }

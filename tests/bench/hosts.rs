@@ -4,6 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flate2::Crc;
+use futures_util::{StreamExt, stream};
+use rustls::crypto::aws_lc_rs::cipher_suite::{
+    TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256,
+};
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -29,6 +34,14 @@ pub fn fingerprint(body: &[u8]) -> Fingerprint {
     (crc.amount(), crc.sum())
 }
 
+/// What Ignition was built with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Go {
+    /// 1.24 and later.
+    Current,
+    Older,
+}
+
 #[derive(Clone)]
 pub struct Hosts {
     port: u16,
@@ -38,10 +51,15 @@ pub struct Hosts {
 
 impl Hosts {
     pub fn new(pointer: &Pointer, ca: &str, path: &str) -> Self {
-        // What Go's client settles on with Debian's nginx, so that both servers do the same work.
+        Self::built_with(Go::Current, pointer, ca, path)
+    }
+
+    /// They offer what that Go's client does, in its order, and so send the same key shares.
+    pub fn built_with(go: Go, pointer: &Pointer, ca: &str, path: &str) -> Self {
+        let groups = [X25519MLKEM768, X25519, SECP256R1, SECP384R1];
         let provider = CryptoProvider {
-            cipher_suites: vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
-            kx_groups: vec![aws_lc_rs::kx_group::X25519],
+            cipher_suites: vec![TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256],
+            kx_groups: groups[usize::from(go == Go::Older)..].to_vec(),
             ..aws_lc_rs::default_provider()
         };
         let mut roots = RootCertStore::empty();
@@ -93,20 +111,36 @@ impl Hosts {
         Some(())
     }
 
-    /// All at once, each with its pool, its overlay and its check-in. Returns how many failed.
-    pub fn boot_declared(&self, pointers: &[Pointer]) -> usize {
+    /// The group that a handshake ends up with.
+    pub fn group(&self) -> String {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let name = ServerName::try_from("127.0.0.1").unwrap();
+        let stream =
+            runtime.block_on(async { self.connector.connect(name, self.connect().await.unwrap()).await.unwrap() });
+        format!("{:?}", stream.get_ref().1.negotiated_key_exchange_group().unwrap().name())
+    }
+
+    /// Each gets its pool and an overlay that has its name, and a declared one checks in. Returns how many failed.
+    pub fn boot_named(&self, pointers: &[Pointer], at_once: usize) -> usize {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let boot = |hosts: Self, pointer: Pointer| async move {
-            let (own, mut body) = (pointer.path.strip_suffix("/pool")?, Vec::new());
+            let (name, mut body) = (pointer.text.split_once("/hosts/")?.1.split(['/', '?']).next()?, Vec::new());
             let get = |path: &str| pointer.head(&format!("GET {path}?compression=gzip"), &[&accept(SPEC)]);
             hosts.exchange(hosts.connect().await, &get(&pointer.path), |_| ()).await?;
-            hosts.exchange(hosts.connect().await, &get(own), |chunk| body.extend_from_slice(chunk)).await?;
-            let check_in = pointer.for_check_in_of(&Response { status: 200, headers: Vec::new(), body: gunzip(&body) });
+            let own = get(&format!("/hosts/{name}"));
+            hosts.exchange(hosts.connect().await, &own, |chunk| body.extend_from_slice(chunk)).await?;
+            let overlay = Response { status: 200, headers: Vec::new(), body: gunzip(&body) };
+            overlay.file("/etc/hostname").filter(|own| own == name)?;
+            if !pointer.path.ends_with("/pool") {
+                return Some(());
+            }
+            let check_in = pointer.for_check_in_of(&overlay);
             let report = check_in.head(&format!("POST {}?os=fedora&version=43&failed=", check_in.path), &[]);
             hosts.exchange(hosts.connect().await, &report, |_| ()).await
         };
-        let boots = pointers.iter().map(|pointer| runtime.spawn(boot(self.clone(), pointer.clone())));
-        runtime.block_on(futures_util::future::try_join_all(boots)).unwrap().iter().filter(|it| it.is_none()).count()
+        let boots = stream::iter(pointers).map(|pointer| runtime.spawn(boot(self.clone(), pointer.clone())));
+        let results: Vec<_> = runtime.block_on(boots.buffer_unordered(at_once).collect());
+        results.into_iter().filter(|result| result.as_ref().unwrap().is_none()).count()
     }
 
     /// What each of `total` hosts got, `at_once` of them at a time.

@@ -7,8 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::Workload;
-use crate::fleet::seconds_of;
-use crate::measure::{against, median, megabytes};
+use crate::measure::{against, median, megabytes, seconds_of};
 use crate::nginx::Nginx;
 use crate::support::netboot::{BootPort, await_image, boot_image, small_image};
 use crate::support::{free_port, wait_until};

@@ -4,6 +4,7 @@
 
 mod butane;
 mod cluster;
+mod commands;
 mod cpu;
 mod fleet;
 mod growth;
@@ -14,6 +15,9 @@ mod nginx;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../peers/mod.rs"]
 mod peers;
+mod pointers;
+mod scale;
+mod shapes;
 mod start;
 mod store;
 mod storm;
@@ -55,13 +59,15 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 11] = [
+    let parts: [(&str, Part); 13] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
         ("growth", growth::run),
-        ("edit", growth::edits),
-        ("table", table::run),
+        ("scale", scale::in_directory),
+        ("scale-cluster", scale::in_cluster),
+        ("shapes", shapes::run),
+        ("commands", commands::run),
         ("fleet", fleet::run),
         ("initrd", initrd::run),
         ("butane", butane::run),

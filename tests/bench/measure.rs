@@ -21,9 +21,14 @@ pub fn cpu_seconds(process: u32) -> f64 {
 
 /// `VmRSS` for now, `VmHWM` for the peak.
 pub fn megabytes(process: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    try_megabytes(process, field).unwrap()
+}
+
+/// `None` once it has ended.
+pub fn try_megabytes(process: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
@@ -34,4 +39,10 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 
 pub fn against(figure: f64, target: f64) -> String {
     format!("{figure:.2} (target {target:.2}: {})", if figure <= target { "met" } else { "MISSED" })
+}
+
+pub fn seconds_of(work: impl FnOnce()) -> f64 {
+    let started = std::time::Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
 }

@@ -24,7 +24,7 @@ impl Nginx {
         );
         site.write("nginx.conf", config);
         let flags = format!("-p {} -c nginx.conf -e stderr", site.root().display());
-        Self(site.spawn(&mut site.program(crate::peers::find("nginx").expect("nginx is missing"), &flags)))
+        Self(site.spawn(&mut site.program(std::env::var("MCS_BENCH_NGINX").unwrap(), &flags)))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::DeflateDecoder;
 use serde_json::Value;
 
 use crate::support::assert_has;
@@ -31,9 +33,18 @@ fn contents(site: &Site) -> Value {
     listed_in(&site.path("saved").to_string_lossy())
 }
 
+/// As in backup format 1, which has each blob's text. The fixtures' blobs are all plainly deflated.
 fn listed_in(backup: &str) -> Value {
     let bytes = crate::support::client::gunzip(&std::fs::read(backup).unwrap());
-    serde_json::from_slice::<Value>(&bytes).unwrap()["store"].take()
+    let mut store = serde_json::from_slice::<Value>(&bytes).unwrap()["store"].take();
+    if let Some(Value::Object(blobs)) = store.as_object_mut().unwrap().remove("blobs") {
+        let text = |blob: Value| {
+            let deflated = BASE64_STANDARD.decode(blob.as_str().unwrap()).unwrap();
+            std::io::read_to_string(DeflateDecoder::new(&deflated[..])).unwrap()
+        };
+        store["values"] = blobs.into_iter().map(|(digest, blob)| (digest, text(blob))).collect();
+    }
+    store
 }
 
 #[test]
@@ -73,7 +84,7 @@ fn format_1_keeps_its_pin_its_hand_off_and_the_tokens_of_a_rotated_key() {
             ["node-a", "revoked"].map(|name| Pointer::parse(&site.read(&format!("state/pointers/{name}.ign"))));
         let closed = site.spawn(&mut site.command(SERVE));
         closed.wait_for_log("not listening");
-        assert_eq!(site.read("state/store/format"), "2\n");
+        assert_eq!(site.read("state/store/format"), "3\n");
         let status = site.status();
         assert_eq!(
             [&status["handoff"]["phase"], &status["handoff"]["forced"]],
@@ -117,7 +128,7 @@ fn a_kill_at_any_moment_of_the_migration_loses_nothing() {
         server.kill();
         let is_interrupted =
             ["sled.previous", "sled.scratch"].iter().any(|name| site.path("state/store").join(name).exists());
-        let has_ended = site.read("state/store/format") == "2\n" && !is_interrupted;
+        let has_ended = site.read("state/store/format") == "3\n" && !is_interrupted;
         (delay, interrupted) = (delay * if has_ended { 0.9 } else { 1.1 }, interrupted + usize::from(is_interrupted));
         assert_eq!(contents(&site), expected);
         if is_interrupted {
@@ -142,5 +153,5 @@ fn on_a_full_disk_an_older_format_is_served_and_migrates_once_there_is_room() {
     assert_eq!(site.read("state/store/format"), "1\n");
     disk.free();
     crate::support::wait_until("the migration", || server.metric(r#"mcs_trouble{part="store"}"#) == 0.0);
-    assert_eq!(site.read("state/store/format"), "2\n");
+    assert_eq!(site.read("state/store/format"), "3\n");
 }

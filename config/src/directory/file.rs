@@ -70,6 +70,11 @@ impl SourceFile {
         self
     }
 
+    /// See [`Snapshot::shrink`].
+    pub fn shrink(&mut self, packer: &mut crate::Packer) {
+        self.objects.shrink(packer);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.kind == FileKind::Empty
     }

@@ -43,18 +43,20 @@ fn count_generated_once(snapshot: Snapshot) -> Snapshot {
     let sources: HashMap<_, _> = sources.into_iter().map(|source| (source.name(), source)).collect();
     let (mut dropped, mut joined) = (HashSet::<*const Object>::new(), Vec::new());
     for (generated, source) in others.into_iter().filter_map(|other| Some((other, *sources.get(other.name())?))) {
+        let (whole_source, whole_generated) = (source.unpacked(), generated.unpacked());
+        let (own, other) = (whole_source.as_ref().unwrap_or(source), whole_generated.as_ref().unwrap_or(generated));
         let has_errors = source.findings.iter().any(crate::Finding::is_error);
-        if dropped.contains(&(&raw const *source.object)) || (!has_errors && !are_alike(source, generated)) {
+        if dropped.contains(&(&raw const *source.object)) || (!has_errors && !are_alike(own, other)) {
             continue;
         }
         dropped.insert(&*generated.object);
         // The generated one's encoding decides the rendered name, which must stay the one that OpenShift gives.
         if let Some(from) =
-            source.object.translated.clone().filter(|_| !has_errors && generated.object.translated.is_none())
+            own.object.translated.clone().filter(|_| !has_errors && generated.object.translated.is_none())
         {
             dropped.insert(&*source.object);
             joined.push((
-                Object::translated(&source.object.file, generated.object.value.clone(), *from),
+                Object::translated(&source.object.file, other.object.value.clone(), *from),
                 source.findings.clone(),
             ));
         }

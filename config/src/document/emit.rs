@@ -110,7 +110,7 @@ impl Emitter {
     }
 
     fn folded(&mut self, text: &str, indent: Option<usize>, quoted: bool) {
-        if !text.contains([' ', '\'']) && text.is_ascii() {
+        if !text.contains(' ') && !text.contains('\'') && text.is_ascii() {
             return self.push_str(text);
         }
         for (at, character) in text.char_indices() {
@@ -211,7 +211,9 @@ fn with_next_lines_folded(mut text: &str) -> String {
 
 fn style_of(text: &str) -> Style {
     let (mut has_break, mut space_after_break, mut previous) = (false, false, 'x');
-    for character in text.chars() {
+    // Most of a config is data URLs, which have none of what the loop looks for.
+    let is_one_word = text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic());
+    for character in if is_one_word { "" } else { text }.chars() {
         if !is_printable(character) || (previous == ' ' && is_break(character)) {
             return Style::DoubleQuoted;
         }

@@ -10,8 +10,11 @@ mod tree;
 mod yaml;
 
 use std::borrow::Cow;
+use std::io::BufWriter;
 
+use serde::Serialize;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 pub(crate) use emit::to_go_yaml;
 pub use emit::to_yaml;
@@ -80,4 +83,12 @@ pub(crate) fn parse_text(file: &str, text: &str, reader: Reader) -> Result<Parse
 
 fn syntax_error(file: &str, Refusal { line, cause }: Refusal) -> Finding {
     Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax)
+}
+
+/// Without holding the text.
+pub(crate) fn sha256_of_json(value: &impl Serialize) -> [u8; 32] {
+    let mut hasher = BufWriter::new(Sha256::new());
+    // A hasher takes every write.
+    let _ = serde_json::to_writer(&mut hasher, value);
+    hasher.into_inner().map(|hasher| hasher.finalize().into()).unwrap_or_default()
 }

@@ -1,5 +1,6 @@
-//! Serialises a host's config for each spec, writing its bulky lists only once.
+//! Serialises a host's config in any spec, without copying its files and units first.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde_json::{Map, Value};
@@ -17,7 +18,6 @@ pub struct HostConfig {
     native: Spec,
     floor: Option<Floor>,
     embedded: Option<Embedded>,
-    layout: Layout,
 }
 
 /// The field that needs the newest spec.
@@ -63,7 +63,7 @@ impl HostConfig {
                 .setter_of(&need.place)
                 .unwrap_or_else(|| format!("MachineConfig {}", rendered.name())),
         });
-        Self { layout: Layout::of(&config, embedded.is_some()), config, native, floor, embedded }
+        Self { config, native, floor, embedded }
     }
 
     /// The spec that it was rendered in.
@@ -76,74 +76,50 @@ impl HostConfig {
         Spec::ALL.into_iter().filter(|spec| self.floor.as_ref().is_none_or(|floor| floor.spec <= *spec))
     }
 
-    /// Compact JSON in a few parts, to be sent one after another. The large ones are the same for every spec 3.
-    pub fn at(&self, spec: Spec) -> Result<Vec<Vec<u8>>, Inexpressible> {
+    /// As compact JSON.
+    pub fn at(&self, spec: Spec) -> Result<Vec<u8>, Inexpressible> {
         if let Some(floor) = self.floor.as_ref().filter(|floor| floor.spec > spec) {
             return Err(Inexpressible { asked: spec, floor: floor.clone() });
         }
-        let embedded = self.embedded.as_ref();
+        let mut config = Cow::Borrowed(&self.config);
         if spec == Spec::V2_2 {
-            let layout = Layout::of(&ignition::write(&self.config, spec), embedded.is_some());
-            return Ok(layout.parts(layout.rest.clone(), embedded, spec));
+            config = Cow::Owned(ignition::write(&config, spec));
+        } else if spec > self.native && nodes(&config).any(|(_, node)| has_special_bits(node.value)) {
+            mask_special_bits(config.to_mut());
         }
-        let masked =
-            (spec > self.native && nodes(&self.config).any(|(_, node)| has_special_bits(node.value))).then(|| {
-                let mut config = self.config.clone();
-                mask_special_bits(&mut config);
-                Layout::of(&config, embedded.is_some())
-            });
-        let layout = masked.as_ref().unwrap_or(&self.layout);
-        Ok(layout.parts(ignition::write(&layout.rest, spec), embedded, spec))
-    }
-}
-
-/// A config taken apart. No spec 3 changes a unit, nor a file that it can express.
-struct Layout {
-    /// The JSON of the files, with commas between them.
-    files: String,
-    /// The JSON of the daemon's two MachineConfig files, each up to where its contents start.
-    unfinished_files: Vec<String>,
-    systemd: Option<String>,
-    rest: Value,
-}
-
-impl Layout {
-    fn of(config: &Value, has_embedded: bool) -> Self {
-        let files = items(&config["storage"]["files"]);
-        let mut rest = without(config, &["storage", "systemd"]);
+        // No spec 3 changes a unit, nor a file that it can express.
+        let mut rest = without(&config, &["storage", "systemd"]);
         rest["storage"] = without(&config["storage"], &["files"]);
-        let (finished, unfinished) = files.split_at(files.len().saturating_sub(if has_embedded { 2 } else { 0 }));
-        let up_to_contents =
-            |file| format!("{}\"contents\":{{\"source\":\"data:,", opened(&without(file, &["contents"])));
-        Self {
-            files: finished.iter().map(Value::to_string).collect::<Vec<_>>().join(","),
-            unfinished_files: unfinished.iter().map(up_to_contents).collect(),
-            systemd: config.get("systemd").map(Value::to_string),
-            rest,
+        let mut rest = if spec == Spec::V2_2 { rest } else { ignition::write(&rest, spec) };
+        let (storage, files) = (remove(&mut rest, "storage"), items(&config["storage"]["files"]));
+
+        let mut out = Json(opened(&rest).trim_end_matches(',').into());
+        if !files.is_empty() {
+            out.text(",\"storage\":").text(&opened(&storage)).text("\"files\":[");
+            self.write_files(files, spec, &mut out);
+            out.text("]}");
+        } else if !storage.as_object().is_none_or(Map::is_empty) {
+            out.text(",\"storage\":").value(&storage);
         }
+        if let Some(systemd) = config.get("systemd") {
+            out.text(",\"systemd\":").value(systemd);
+        }
+        out.text("}");
+        Ok(out.0)
     }
 
-    fn parts(&self, mut rest: Value, embedded: Option<&Embedded>, spec: Spec) -> Vec<Vec<u8>> {
-        let storage = remove(&mut rest, "storage");
-        let mut parts = Parts::default();
-        parts.text(opened(&rest).trim_end_matches(','));
-        if !self.files.is_empty() {
-            parts.text(",\"storage\":").bulk(opened(&storage).as_str()).text("\"files\":[").bulk(&self.files);
-            if let (Some(embedded), [content, encapsulated]) = (embedded, &self.unfinished_files[..]) {
-                let (before, after) = (&embedded.before_config, &embedded.after_config(spec));
-                parts.text(",").text(content).text(before).bulk(&embedded.config).text(after).text("\"}},");
-                parts.text(encapsulated).text(before).text(&Embedded::empty_config(spec)).text(after).text("\"}}");
-            }
-            parts.text("]}");
-        } else if !storage.as_object().is_none_or(Map::is_empty) {
-            parts.text(",\"storage\":").bulk(&storage.to_string());
+    /// The daemon's two MachineConfig files are last, and have no contents yet.
+    fn write_files(&self, files: &[Value], spec: Spec, out: &mut Json) {
+        let unfinished = self.embedded.as_ref().zip(files.split_last_chunk::<2>());
+        for (position, file) in unfinished.map_or(files, |(_, (finished, _))| finished).iter().enumerate() {
+            out.text(if position > 0 { "," } else { "" }).value(file);
         }
-        if let Some(systemd) = &self.systemd {
-            parts.text(",\"systemd\":").bulk(systemd);
+        let Some((embedded, (_, last))) = unfinished else { return };
+        let (before, after) = (embedded.before_config(), embedded.after_config(spec));
+        for (file, config) in last.iter().zip([embedded.config(), Embedded::empty_config(spec)]) {
+            out.text(",").text(&opened(&without(file, &["contents"]))).text("\"contents\":{\"source\":\"data:,");
+            out.text(&before).text(&config).text(&after).text("\"}}");
         }
-        parts.text("}");
-        parts.done.push(parts.open);
-        parts.done
     }
 }
 
@@ -152,26 +128,16 @@ fn without(mapping: &Value, keys: &[&str]) -> Value {
     kept.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-#[derive(Default)]
-struct Parts {
-    done: Vec<Vec<u8>>,
-    open: Vec<u8>,
-}
+struct Json(Vec<u8>);
 
-impl Parts {
-    /// Sharing less than this saves less than one more part costs.
-    const WORTH_SHARING_BYTES: usize = 1024;
-
+impl Json {
     fn text(&mut self, text: &str) -> &mut Self {
-        self.open.extend_from_slice(text.as_bytes());
+        self.0.extend_from_slice(text.as_bytes());
         self
     }
 
-    fn bulk(&mut self, text: &str) -> &mut Self {
-        if text.len() < Self::WORTH_SHARING_BYTES {
-            return self.text(text);
-        }
-        self.done.extend([std::mem::take(&mut self.open), text.into()]);
-        self
+    fn value(&mut self, value: &Value) {
+        // A vector takes every write.
+        let _ = serde_json::to_writer(&mut self.0, value);
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::ignition::escape;
-use crate::manifest::{MACHINE_CONFIG, Settings};
+use crate::manifest::MACHINE_CONFIG;
 use crate::names::{API_GROUP, API_VERSION};
 use crate::render::Rendered;
 use crate::schema::{items, text_of};
@@ -24,27 +24,23 @@ pub fn node_annotations(rendered: &Rendered, layered_image: Option<&str>) -> Str
 
 /// The rendered MachineConfig as percent-encoded JSON, in pieces, since only what follows its config varies by spec.
 pub struct Embedded {
-    pub before_config: String,
-    pub config: String,
-    settings: Settings,
-    ignition_arguments: Vec<String>,
+    rendered: Rendered,
+    layered_image: Option<String>,
 }
 
 impl Embedded {
     pub fn new(rendered: &Rendered, layered_image: Option<&str>) -> Self {
-        let object = rendered.object();
-        let head = json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "metadata": object["metadata"]});
-        let mut settings = rendered.settings().clone();
-        if let Some(image) = layered_image {
-            image.clone_into(&mut settings.os_image);
-        }
-        let arguments = items(&rendered.config()["kernelArguments"]["shouldExist"]);
-        Self {
-            before_config: escape(format!("{}\"spec\":{{\"config\":", opened(&head)).as_bytes()),
-            config: escape(object["spec"]["config"].to_string().as_bytes()),
-            ignition_arguments: arguments.iter().map(|argument| text_of(argument).to_owned()).collect(),
-            settings,
-        }
+        Self { rendered: rendered.clone(), layered_image: layered_image.map(str::to_owned) }
+    }
+
+    pub fn before_config(&self) -> String {
+        let head =
+            json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "metadata": self.rendered.object()["metadata"]});
+        escape(format!("{}\"spec\":{{\"config\":", opened(&head)).as_bytes())
+    }
+
+    pub fn config(&self) -> String {
+        escape(self.rendered.object()["spec"]["config"].to_string().as_bytes())
     }
 
     /// The daemon refuses a MachineConfig whose Ignition version is newer than it knows.
@@ -54,9 +50,11 @@ impl Embedded {
 
     /// Where Ignition cannot set kernel arguments, the daemon is asked to.
     pub fn after_config(&self, spec: Spec) -> String {
-        let mut settings = self.settings.clone();
+        let mut settings = self.rendered.settings().clone();
+        settings.os_image = self.layered_image.clone().unwrap_or(settings.os_image);
         if spec < Spec::V3_3 {
-            settings.kernel_arguments.extend_from_slice(&self.ignition_arguments);
+            let arguments = items(&self.rendered.config()["kernelArguments"]["shouldExist"]);
+            settings.kernel_arguments.extend(arguments.iter().map(|argument| text_of(argument).to_owned()));
         }
         escape(format!("{}}}", settings.to_value().to_string().replacen('{', ",", 1)).as_bytes())
     }

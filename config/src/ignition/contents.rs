@@ -40,12 +40,13 @@ pub fn decoded(resource: &Value, budget: &mut Budget) -> Option<Vec<u8>> {
 
 /// The first of those bytes.
 pub fn head(resource: &Value, length: usize) -> Option<Vec<u8>> {
-    let mut data = decode_data_url(resource["source"].as_str()?).ok()?;
+    let source = resource["source"].as_str()?;
     if resource["compression"] != "gzip" {
+        let mut data = super::data_url::decode_start(source, length).ok()?;
         data.truncate(length);
         return Some(data);
     }
-    let mut head = Vec::new();
+    let (data, mut head) = (decode_data_url(source).ok()?, Vec::new());
     MultiGzDecoder::new(&*data).take(length as u64).read_to_end(&mut head).ok().map(|_| head)
 }
 

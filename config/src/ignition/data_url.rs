@@ -43,6 +43,16 @@ pub fn escape(bytes: &[u8]) -> String {
 /// The bytes of a data URL, percent-encoded or base64. It does not decompress them.
 pub fn decode_data_url(url: &str) -> Result<Vec<u8>, DataUrlError> {
     let (is_base64, data) = payload(url)?;
+    decode(is_base64, data)
+}
+
+/// At least that many of its first bytes, if it has them.
+pub fn decode_start(url: &str, length: usize) -> Result<Vec<u8>, DataUrlError> {
+    let (is_base64, data) = payload(url)?;
+    decode(is_base64, data.get(..4 * length).unwrap_or(data))
+}
+
+fn decode(is_base64: bool, data: &str) -> Result<Vec<u8>, DataUrlError> {
     if is_base64 {
         return GO_BASE64.decode(data).map_err(|_| DataUrlError::Base64);
     }
@@ -57,7 +67,15 @@ pub fn decode_data_url(url: &str) -> Result<Vec<u8>, DataUrlError> {
 
 /// Whether it could be decoded.
 pub fn check_data_url(url: &str) -> Result<(), DataUrlError> {
-    if payload(url)?.0 { decode_data_url(url).map(drop) } else { Ok(()) }
+    const PIECE_BYTES: usize = 1024;
+    let ((is_base64, data), mut decoded) = (payload(url)?, [0; PIECE_BYTES]);
+    let (mut pieces, mut decode) =
+        (data.as_bytes().chunks(PIECE_BYTES), |piece| GO_BASE64.decode_slice(piece, &mut decoded));
+    // Only the last may be padded.
+    let is_sound = !is_base64
+        || (pieces.next_back().is_none_or(|last| decode(last).is_ok())
+            && pieces.all(|piece| decode(piece) == Ok(PIECE_BYTES / 4 * 3)));
+    is_sound.then_some(()).ok_or(DataUrlError::Base64)
 }
 
 /// With whether it is base64. If not, it is sound.

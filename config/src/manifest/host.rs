@@ -13,7 +13,7 @@ use super::object::opaque;
 use super::{HOST, Labels, Object};
 use crate::document::table::is_failed_formula;
 use crate::finding::{Finding, Severity, quoted_word, shortened};
-use crate::names::{HOST_API_VERSION, NAME_RULE, is_valid_name};
+use crate::names::{HOST_API_VERSION, LAST_APPLIED, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
 use crate::schema::{At, Dialect, Problems, Shape, closest, decode, flag, object, text, texts};
 
@@ -30,8 +30,6 @@ const SPEC: Shape = &[
 const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), object("spec", SPEC), opaque("status")];
 /// What a template sees besides the variables.
 const BUILT_IN: [&str; 8] = ["name", "pool", "mac", "macs", "uuid", "serial", "disk", "image"];
-/// kubectl's copy of the object, which would go stale.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// What is not given is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,6 +98,10 @@ impl Host {
                 (Severity::Error, problem.cause.replace(" is ignored", " would be ignored"));
         }
         metadata.annotations.remove(LAST_APPLIED);
+        if metadata.annotations.is_empty() {
+            // An emptied map keeps its memory.
+            metadata.annotations = Labels::new();
+        }
         Self {
             name: object.name.clone(),
             uid: None,

@@ -171,7 +171,10 @@ impl MachineConfig {
     }
 
     pub fn host(&self) -> Option<&str> {
-        self.labels.get(HOST_LABEL).map(String::as_str)
+        self.labels
+            .get(HOST_LABEL)
+            .map(String::as_str)
+            .or(self.object.overlay_host().filter(|_| self.object.shrunk.is_some()))
     }
 }
 

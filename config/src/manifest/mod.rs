@@ -12,6 +12,7 @@ mod object;
 mod pool;
 mod selector;
 mod set;
+mod shrinking;
 mod skipped;
 mod snapshot;
 

@@ -1,12 +1,14 @@
 //! One object of any kind, and the way from a problem in it to a file and a line.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::shrinking::Shrunk;
 use super::{CONTROLLER_CONFIG, Labels, MACHINE_CONFIG, POOL, is_rendered};
-use crate::document::{Document, Lines, Locator};
+use crate::document::{Document, Lines, Locator, sha256_of_json};
 use crate::finding::{Finding, Severity, shortened};
 use crate::hazards::Os;
 use crate::names::{
@@ -27,12 +29,25 @@ pub struct Object {
     /// Empty if it has none.
     pub name: String,
     pub file: String,
+    /// A server's may be [shrunk](super::Snapshot::shrink).
     pub value: Value,
-    lines: Lines,
+    marks: Marks,
+    pub(super) shrunk: Option<Box<Shrunk>>,
+    pub(super) lines: Lines,
     pub(crate) translated: Option<Box<Translated>>,
-    input_digest: OnceLock<[u8; 32]>,
+    pub(super) input_digest: OnceLock<[u8; 32]>,
     /// What it is as a finished render, once that was asked for.
     pub(super) as_render: OnceLock<Result<Rendered, Vec<Finding>>>,
+}
+
+/// What every publish asks of each of thousands of objects.
+#[derive(Debug)]
+struct Marks {
+    folder_file: Option<Box<str>>,
+    set: Option<Box<str>>,
+    overlay_host: Option<Box<str>>,
+    is_template: bool,
+    is_rendered: bool,
 }
 
 /// The Butane or Ignition file that a MachineConfig was made from.
@@ -74,7 +89,17 @@ pub(super) struct Metadata {
 impl Object {
     pub(crate) fn new(file: &str, Document { value, lines }: Document) -> Self {
         let (kind, name) = (text_of(&value["kind"]).to_owned(), text_of(&value["metadata"]["name"]).to_owned());
+        let (labels, annotations) = (&value["metadata"]["labels"], &value["metadata"]["annotations"]);
+        let marks = Marks {
+            folder_file: annotations[FILE_ANNOTATION].as_str().map(Box::from),
+            set: labels[SET_LABEL].as_str().map(Box::from),
+            overlay_host: labels.get(HOST_LABEL).filter(|_| kind == MACHINE_CONFIG).map(|host| text_of(host).into()),
+            is_template: annotations.get(TEMPLATE_ANNOTATION).is_some() && kind == MACHINE_CONFIG,
+            is_rendered: is_rendered(&value),
+        };
         Self {
+            marks,
+            shrunk: None,
             kind,
             name,
             file: file.to_owned(),
@@ -96,12 +121,12 @@ impl Object {
 
     /// The file in `common/`, `pools/` or `hosts/` that it was made from, here or by `translate`.
     pub(crate) fn folder_file(&self) -> Option<&str> {
-        self.value["metadata"]["annotations"][FILE_ANNOTATION].as_str()
+        self.marks.folder_file.as_deref()
     }
 
     /// Whether it stands for a `*.host.bu` file.
     pub fn is_template(&self) -> bool {
-        self.value["metadata"]["annotations"].get(TEMPLATE_ANNOTATION).is_some() && self.kind == MACHINE_CONFIG
+        self.marks.is_template
     }
 
     /// Whether every pool that has a folder takes it.
@@ -116,13 +141,13 @@ impl Object {
 
     /// The set that it counts only together with.
     pub fn set(&self) -> Option<&str> {
-        self.value["metadata"]["labels"][SET_LABEL].as_str()
+        self.marks.set.as_deref()
     }
 
     /// Whether it decides what hosts get: a pool, a ControllerConfig, a BootImage, or a MachineConfig that is not itself a render.
     pub fn is_input(&self) -> bool {
         match self.kind.as_str() {
-            MACHINE_CONFIG => !is_rendered(&self.value),
+            MACHINE_CONFIG => !self.marks.is_rendered,
             kind => kind == POOL || kind == CONTROLLER_CONFIG || self.is_boot_image(),
         }
     }
@@ -133,20 +158,21 @@ impl Object {
 
     /// The host whose overlay it is.
     pub fn overlay_host(&self) -> Option<&str> {
-        self.value["metadata"]["labels"].get(HOST_LABEL).filter(|_| self.kind == MACHINE_CONFIG).map(text_of)
+        self.marks.overlay_host.as_deref()
     }
 
     /// Equal for objects that give the same renders and findings. It leaves out what a render writes back.
     pub fn input_digest(&self) -> &[u8; 32] {
         self.input_digest.get_or_init(|| {
-            let mut hasher = Sha256::new();
-            let mut members = self.value.as_object().cloned().unwrap_or_default();
-            members.remove("status");
-            if let Some(spec) = members.get_mut("spec").filter(|_| self.kind == POOL) {
-                remove(spec, "configuration");
-            }
-            // A hasher takes every write.
-            let _ = serde_json::to_writer(&mut hasher, &(&self.file, members));
+            let members = self.value.as_object().into_iter().flatten().filter(|(key, _)| *key != "status");
+            let members = members.map(|(key, value)| {
+                let mut value = Cow::Borrowed(value);
+                if self.kind == POOL && key == "spec" {
+                    remove(value.to_mut(), "configuration");
+                }
+                (key, value)
+            });
+            let mut hasher = Sha256::new_with_prefix(sha256_of_json(&(&self.file, Vec::from_iter(members))));
             let lines = self.translated.as_ref().map_or(&self.lines, |from| &from.map.outline.lines);
             lines.each(&mut |line| hasher.update(line.to_le_bytes()));
             hasher.finalize().into()
@@ -164,8 +190,12 @@ impl Object {
 
     /// A finding on the line of the given field, or of as much of the way to it as there is.
     pub(crate) fn finding(&self, severity: Severity, fields: &[&str], cause: &str) -> Finding {
-        let mut problems = Problems::default();
-        self.locate(fields, problems.add(severity, Rule::Invalid, Place::default(), cause), &mut Locator::default())
+        let (mut problems, unpacked) = (Problems::default(), self.unpacked());
+        unpacked.as_ref().unwrap_or(self).locate(
+            fields,
+            problems.add(severity, Rule::Invalid, Place::default(), cause),
+            &mut Locator::default(),
+        )
     }
 
     /// Locates problems whose places start from the given field.

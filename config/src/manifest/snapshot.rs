@@ -43,7 +43,7 @@ pub struct Snapshot {
     pub(super) acceptances: Vec<(String, Arc<Acceptances>)>,
     /// The objects that a filter took out, which still count towards their sets.
     pub(super) filtered_out: SetCounts,
-    index: OnceLock<Arc<Index>>,
+    pub(super) index: OnceLock<Arc<Index>>,
 }
 
 impl Snapshot {
@@ -260,6 +260,9 @@ impl Snapshot {
         let object = self.index().machine_config_objects.get(name)?;
         Some(match self.index().clash(MACHINE_CONFIG, name) {
             Some(clash) => Err(vec![clash.clone()]),
+            None if object.shrunk.is_some() => {
+                Err(vec![object.finding(Severity::Error, &[], "it is not a rendered MachineConfig")])
+            }
             None => object.as_render.get_or_init(|| Rendered::read(object)).clone(),
         })
     }

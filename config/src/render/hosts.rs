@@ -3,25 +3,23 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::cache::{self, Key, Outcome, Renderings};
 use super::merged::{Merged, stated_os};
-use super::renderer::{Pools, Renderer};
+use super::renderer::{Pools, Renderer, run_all};
 use super::selection::HostMembers;
 use super::shared_findings::SharedFindings;
-use super::{Declared, Overlay, Packer, Rendered, overlay, plain_host};
+use super::{Declared, Overlay, Rendered, overlay, plain_host};
 use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::hazards::Os;
 use crate::manifest::{Host, MachineConfig};
 use crate::names::{NAME_RULE, POOL_ANNOTATION, is_valid_name};
+use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{Problem, Problems, closest};
 
 /// For an overlay that names no pool. The server compares it with any other when a host asks.
 const MOST_POOLS_COMPARED: usize = 32;
-/// Fewer are not worth starting threads for.
-const FEWEST_IN_PARALLEL: usize = 64;
+const FEW_OVERLAYS: usize = 64;
 
 /// A host that nothing holds before it is rendered.
 struct Job<'a> {
@@ -59,12 +57,7 @@ impl<'a> Renderer<'a> {
             let outcome = own.overlay(&job, pools, packer);
             (job, (outcome, own.findings))
         };
-        if jobs.len() < FEWEST_IN_PARALLEL {
-            let mut packer = Packer::default();
-            done.extend(jobs.into_iter().map(|job| run(&mut packer, job)));
-        } else {
-            done.par_extend(jobs.into_par_iter().with_min_len(FEWEST_IN_PARALLEL / 2).map_init(Packer::default, run));
-        }
+        done.extend(run_all(jobs, FEW_OVERLAYS, run));
         done.sort_by_key(|(job, _)| job.name);
 
         let mut shared = SharedFindings::default();
@@ -129,6 +122,9 @@ impl<'a> Renderer<'a> {
     ) -> Outcome<Overlay> {
         let filled = Vec::from_iter(members.iter().map(|member| member.filled_for((*host)?)));
         self.findings.extend(filled.iter().flatten().flat_map(|config| config.findings.iter().cloned()));
+        let filled = Vec::from_iter(
+            filled.into_iter().zip(members).map(|(filled, member)| filled.or_else(|| member.unpacked())),
+        );
         let members = members.iter().zip(&filled).map(|(member, filled)| filled.as_ref().unwrap_or(member));
         let mut merged = Merged::new(members.collect(), None);
         if host.is_some() {

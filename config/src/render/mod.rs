@@ -6,7 +6,6 @@ mod merged;
 mod name;
 mod origins;
 mod overlay;
-mod packing;
 mod plain_host;
 mod rendered;
 mod renderer;
@@ -19,7 +18,6 @@ use std::collections::BTreeMap;
 
 pub use cache::RenderCache;
 pub use origins::Origins;
-pub use packing::Packer;
 pub(crate) use plain_host::{kernel_arguments, shown, stated_arguments};
 pub use rendered::{Rendered, rendered_pool};
 use renderer::Renderer;
@@ -78,17 +76,10 @@ impl Options<'_> {
             snapshot.filter(|it| it.overlay_host().is_some() || (has_hosts && (it.is_template() || it.kind == POOL)))
         });
         let snapshot = for_hosts.as_ref().unwrap_or(snapshot);
-        let (mut renderer, mut earlier) = (Renderer::new(snapshot, self.purpose, self.secrets), std::mem::take(cache));
+        let (mut renderer, earlier) = (Renderer::new(snapshot, self.purpose, self.secrets), std::mem::take(cache));
         let selection = Selection::of(snapshot);
-        let mut pools = BTreeMap::new();
-        for (pool, members) in selection.pools.into_iter().filter(|_| self.renders_pools) {
-            let render = renderer.awaited(members).and_then(|members| {
-                renderer.note_os(pool, &members);
-                let key = renderer.pool_key(pool, &members);
-                renderer.cached(key, &mut earlier.pools, &mut cache.pools, |renderer| renderer.pool(pool, members))
-            });
-            pools.insert(pool.name.clone(), render);
-        }
+        let pools = if self.renders_pools { selection.pools } else { Vec::new() };
+        let pools = renderer.pools(pools, earlier.pools, &mut cache.pools);
         renderer.check_unselected(selection.unselected);
         for template in selection.unfilled.iter().filter(|_| !snapshot.is_incomplete()) {
             let cause = "it is not served, as no Host takes it; declare hosts in hosts.csv";

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 
 use super::Origins;
 use super::overlay::EntryIndex;
+use super::stored::Packed;
 use crate::document::{Document, Lines};
 use crate::finding::Finding;
 use crate::ignition::{self, Container};
 use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, Pool, Settings};
 use crate::names::{API_VERSION, FOLDER_ANNOTATION, NAME_RULE, SET_LABEL, is_valid_name};
+use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, remove, text_of};
 use crate::secret::{self, SecretName, SecretValues};
@@ -27,20 +29,58 @@ pub struct Rendered {
 }
 
 struct Content {
+    name: String,
+    native: Spec,
+    settings: Settings,
+    /// It is made when it is needed, if there is `packed`.
+    tree: OnceLock<Tree>,
+    packed: Option<Packed>,
+}
+
+#[derive(Default)]
+struct Tree {
     object: Value,
     /// The config in the one model, where the object holds it in some other form.
     raised: Option<Value>,
-    native: Spec,
-    settings: Settings,
     entry_index: OnceLock<Box<EntryIndex>>,
 }
 
 impl Rendered {
     pub(super) fn new(object: Value, native: Spec, settings: Settings, origins: Origins) -> Self {
-        Self {
-            content: Arc::new(Content { object, raised: None, native, settings, entry_index: OnceLock::new() }),
-            origins: origins.into(),
+        Self::of_tree(Tree { object, ..Tree::default() }, native, settings, origins.into())
+    }
+
+    fn of_tree(tree: Tree, native: Spec, settings: Settings, origins: Arc<Origins>) -> Self {
+        let name = text_of(&tree.object["metadata"]["name"]).to_owned();
+        Self { content: Content { name, native, settings, tree: tree.into(), packed: None }.into(), origins }
+    }
+
+    /// One that was rendered here, as little more than its stored text.
+    pub(super) fn packed(self, packer: &mut Packer) -> Self {
+        let (Content { name, native, settings, .. }, packed) = (&*self.content, Packed::of_pool(&self, packer));
+        let (name, settings) = (name.clone(), settings.clone());
+        let content = Content { name, native: *native, settings, tree: OnceLock::new(), packed: Some(packed) };
+        Self { content: content.into(), ..self }
+    }
+
+    /// The same, for a moment's use that leaves this one packed.
+    pub fn unpacked(&self) -> Self {
+        match self.content.tree.get() {
+            Some(_) => self.clone(),
+            None => Self::of_tree(self.unpack(), self.content.native, self.settings().clone(), self.origins.clone()),
         }
+    }
+
+    fn unpack(&self) -> Tree {
+        Tree { object: self.as_packed().map(Packed::object).unwrap_or_default(), ..Tree::default() }
+    }
+
+    pub(super) fn as_packed(&self) -> Option<&Packed> {
+        self.content.packed.as_ref()
+    }
+
+    fn tree(&self) -> &Tree {
+        self.content.tree.get_or_init(|| self.unpack())
     }
 
     /// One that was rendered here.
@@ -74,24 +114,18 @@ impl Rendered {
         raised["ignition"]["version"] = native.as_str().into();
         let mut object = object.value.clone();
         remove(&mut object["metadata"], "managedFields");
-        let content = Content {
-            raised: (raised != *raw).then_some(raised),
-            object,
-            native,
-            settings,
-            entry_index: OnceLock::new(),
-        };
-        Ok(Self { content: content.into(), origins: Arc::default() })
+        let tree = Tree { raised: (raised != *raw).then_some(raised), object, entry_index: OnceLock::new() };
+        Ok(Self::of_tree(tree, native, settings, Arc::default()))
     }
 
     /// `rendered-POOL-HASH`, or `overlay-HOST-HASH`.
     pub fn name(&self) -> &str {
-        text_of(&self.content.object["metadata"]["name"])
+        &self.content.name
     }
 
     /// The whole MachineConfig. One that was rendered here can be created in an API server as it is.
     pub fn object(&self) -> &Value {
-        &self.content.object
+        &self.tree().object
     }
 
     /// The names of its MachineConfigs in merge order. There are none without [`Origins`].
@@ -106,7 +140,10 @@ impl Rendered {
 
     /// Puts stored origins back.
     pub fn with_origins(self, origins: Origins) -> Self {
-        Self { origins: origins.into(), ..self }
+        match self.as_packed() {
+            None => Self { origins: origins.into(), ..self },
+            Some(_) => Self::of_tree(self.unpack(), self.content.native, self.settings().clone(), origins.into()),
+        }
     }
 
     /// For a host that runs from memory, which has them on its command line already. `None` if it has none.
@@ -121,14 +158,18 @@ impl Rendered {
 
     /// Each once, in order.
     pub fn secrets(&self) -> Vec<SecretName> {
-        Vec::from_iter(BTreeSet::from_iter(secret::references(self.config()).map(|(_, name)| name)))
+        let found = || Vec::from_iter(BTreeSet::from_iter(secret::references(self.config()).map(|(_, name)| name)));
+        self.as_packed().map_or_else(found, |packed| packed.secrets.to_vec())
     }
 
     /// Fails if a host would, on the value of a secret.
     pub fn check_secrets(&self, values: &SecretValues) -> Result<(), Vec<Finding>> {
+        if self.secrets().is_empty() {
+            return Ok(());
+        }
         let mut problems = Problems::default();
         secret::check(
-            self.config(),
+            self.unpacked().config(),
             &|name| values.get(name).cloned().ok_or_else(|| "it is missing".into()),
             &mut problems,
         );
@@ -144,11 +185,11 @@ impl Rendered {
     }
 
     pub(crate) fn config(&self) -> &Value {
-        self.content.raised.as_ref().unwrap_or(&self.content.object["spec"]["config"])
+        self.tree().raised.as_ref().unwrap_or(&self.object()["spec"]["config"])
     }
 
     pub(super) fn entry_index(&self) -> &EntryIndex {
-        self.content.entry_index.get_or_init(|| EntryIndex::of(self.config()).into())
+        self.tree().entry_index.get_or_init(|| EntryIndex::of(self.config()).into())
     }
 
     pub(crate) fn native_spec(&self) -> Spec {
@@ -163,7 +204,11 @@ impl Rendered {
 /// Costs nothing for clones.
 impl PartialEq for Rendered {
     fn eq(&self, other: &Self) -> bool {
-        (Arc::ptr_eq(&self.content, &other.content) || self.object() == other.object()) && self.origins == other.origins
+        if let Some((own, other)) = self.as_packed().zip(other.as_packed()) {
+            return own.sha256 == other.sha256;
+        }
+        let is_alike = || self.name() == other.name() && self.unpacked().object() == other.unpacked().object();
+        (Arc::ptr_eq(&self.content, &other.content) || is_alike()) && self.origins == other.origins
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::cache::{self, Key, Outcome, Renderings};
 use super::merged::{Merged, stated_os};
 use super::selection::{Members, grouped};
@@ -11,12 +13,16 @@ use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::hazards::Os;
 use crate::manifest::{MACHINE_CONFIG, MachineConfig, POOL, Pool, Snapshot};
 use crate::names::{BOOTSTRAP_ROLE, EXPECTS_ANNOTATION, NAME_RULE, OPENSHIFT_POOLS, RENDER_PREFIX, is_valid_name};
+use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::Problems;
 use crate::secret::{self, SecretLookup};
 
 /// One bad MachineConfig can hold thousands of pools. All of its errors are still among the findings, once.
 const MOST_ERRORS_A_TARGET: usize = 100;
+
+/// A render costs much more memory as a tree than as text, and few of many pools have hosts at one time.
+const MOST_POOLS_UNPACKED: usize = 8;
 
 pub type Pools = BTreeMap<String, Outcome<Rendered>>;
 
@@ -47,7 +53,7 @@ impl<'a> Renderer<'a> {
         members.map_err(|waiting| vec![self.findings.push_mut(waiting).clone()])
     }
 
-    pub fn note_os(&mut self, pool: &'a Pool, members: &[&MachineConfig]) {
+    fn note_os(&mut self, pool: &'a Pool, members: &[&MachineConfig]) {
         Arc::make_mut(&mut self.systems).insert(&pool.name, pool.os.or_else(|| stated_os(members)).unwrap_or_default());
     }
 
@@ -60,25 +66,43 @@ impl<'a> Renderer<'a> {
         self.purpose == Purpose::AddToOpenShift && OPENSHIFT_POOLS.contains(&pool)
     }
 
-    /// Takes the outcome from `earlier`, or else makes it, and keeps it in `kept`.
-    pub fn cached<T: Clone>(
+    /// Takes from `earlier` those whose inputs are as they were, and keeps every outcome in `kept`.
+    pub fn pools(
         &mut self,
-        key: Option<Key>,
-        earlier: &mut Renderings<T>,
-        kept: &mut Renderings<T>,
-        make: impl FnOnce(&mut Self) -> Outcome<T>,
-    ) -> Outcome<T> {
-        let Some(key) = key else { return make(self) };
-        let (outcome, findings) = earlier.remove(&key).unwrap_or_else(|| {
-            let known = self.findings.len();
-            (make(self), self.findings.split_off(known))
-        });
-        self.findings.extend_from_slice(&findings);
-        kept.insert(key, (outcome.clone(), findings));
-        outcome
+        all: Vec<(&'a Pool, Members<'a>)>,
+        mut earlier: Renderings<Rendered>,
+        kept: &mut Renderings<Rendered>,
+    ) -> Pools {
+        let packs = self.purpose == Purpose::Serve && all.len() > MOST_POOLS_UNPACKED;
+        let (mut pools, mut done, mut jobs) = (Pools::new(), Vec::new(), Vec::new());
+        for (pool, members) in all {
+            let Ok(members) = self.awaited(members).map_err(|errors| pools.insert(pool.name.clone(), Err(errors)))
+            else {
+                continue;
+            };
+            self.note_os(pool, &members);
+            let key = self.pool_key(pool, &members);
+            match key.and_then(|key| earlier.remove(&key)) {
+                Some(known) => done.push((pool, key, known)),
+                None => jobs.push((pool, key, members)),
+            }
+        }
+        drop(earlier);
+        done.extend(run_all(jobs, MOST_POOLS_UNPACKED, |packer, (pool, key, members)| {
+            let mut own = self.fork();
+            let outcome =
+                own.pool(pool, members).map(|rendered| if packs { rendered.packed(packer) } else { rendered });
+            (pool, key, (outcome, own.findings))
+        }));
+        for (pool, key, known) in done {
+            self.findings.extend_from_slice(&known.1);
+            pools.insert(pool.name.clone(), known.0.clone());
+            kept.extend(key.map(|key| (key, known)));
+        }
+        pools
     }
 
-    pub fn pool_key(&self, pool: &Pool, members: &[&MachineConfig]) -> Option<Key> {
+    fn pool_key(&self, pool: &Pool, members: &[&MachineConfig]) -> Option<Key> {
         let controller = self.snapshot.controller_config().map(|controller| &*controller.object);
         let objects = [&*pool.object].into_iter().chain(controller).chain(members.iter().map(|member| &*member.object));
         let context = || format!("{} {}", pool.has_folder, Vec::from_iter(self.snapshot.awaited_by(pool)).join(","));
@@ -89,7 +113,7 @@ impl<'a> Renderer<'a> {
         self.purpose == Purpose::Serve && self.snapshot.index().has_only_local_errors()
     }
 
-    pub fn pool(&mut self, pool: &Pool, members: Vec<&'a MachineConfig>) -> Outcome<Rendered> {
+    fn pool(&mut self, pool: &Pool, members: Vec<&'a MachineConfig>) -> Outcome<Rendered> {
         let controller = self.snapshot.controller_config();
         let merged = Merged::new(members, controller);
         let mut findings = pool.findings.clone();
@@ -234,4 +258,13 @@ fn secrets_for_daemon(merged: &Merged) -> Problems {
         problems.refuse(Rule::Secret, resource.get("source"), secret::NOT_FOR_THE_DAEMON);
     }
     problems
+}
+
+/// On every core, if there are more than `few`. Fewer are not worth starting threads for.
+pub fn run_all<J: Send, T: Send>(jobs: Vec<J>, few: usize, run: impl Fn(&mut Packer, J) -> T + Send + Sync) -> Vec<T> {
+    let mut packer = Packer::default();
+    if jobs.len() <= few {
+        return jobs.into_iter().map(|job| run(&mut packer, job)).collect();
+    }
+    jobs.into_par_iter().with_min_len(few / 2).map_with(packer, run).collect()
 }

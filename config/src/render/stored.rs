@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::packing::{PackedText, Packer};
 use super::{Origins, Rendered};
+use crate::document::sha256_of_json;
 use crate::finding::Finding;
 use crate::manifest::Host;
+use crate::packing::{PackedText, Packer};
 use crate::secret::{self, SecretName, SecretValues};
 
 #[derive(Debug, thiserror::Error)]
@@ -52,19 +54,24 @@ impl From<&Host> for Declared {
 #[derive(Clone)]
 pub struct Overlay(Arc<Packed>);
 
-struct Packed {
+pub(super) struct Packed {
     name: String,
     pool: Option<String>,
     declared: Option<Declared>,
-    secrets: Box<[SecretName]>,
+    pub secrets: Box<[SecretName]>,
     interprets_secrets: bool,
     text: PackedText,
-    sha256: [u8; 32],
+    pub sha256: [u8; 32],
 }
 
 impl Rendered {
     pub fn to_stored(&self) -> String {
-        stored(self, None, None).to_text()
+        self.as_packed().map_or_else(|| stored(self, None, None).to_text(), |packed| packed.text.unpack())
+    }
+
+    /// Of its stored text.
+    pub fn sha256(&self) -> [u8; 32] {
+        self.as_packed().map_or_else(|| sha256_of_json(&stored(self, None, None)), |packed| packed.sha256)
     }
 
     /// From a pool's or an overlay's text.
@@ -90,6 +97,24 @@ impl Stored<&Value, &Origins> {
     }
 }
 
+impl Packed {
+    fn new<A, B>(name: String, text: &str, stored: Stored<A, B>, packer: &mut Packer) -> Self {
+        let Stored { pool, host: declared, secrets, interprets_secrets, .. } = stored;
+        let (secrets, sha256) = (secrets.into_iter().collect(), Sha256::digest(text).into());
+        Self { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }
+    }
+
+    pub fn of_pool(rendered: &Rendered, packer: &mut Packer) -> Self {
+        let stored = stored(rendered, None, None);
+        Self::new(String::new(), &stored.to_text(), stored, packer)
+    }
+
+    /// It cannot fail on our own text.
+    pub fn object(&self) -> Value {
+        serde_json::from_str(&self.text.unpack()).map_or(Value::Null, |it: Stored<Value, IgnoredAny>| it.object)
+    }
+}
+
 impl Overlay {
     pub(super) fn new(
         rendered: &Rendered,
@@ -98,7 +123,7 @@ impl Overlay {
         packer: &mut Packer,
     ) -> Self {
         let stored = stored(rendered, pool, declared);
-        Self::packed(rendered.name().to_owned(), &stored.to_text(), stored, packer)
+        Self(Packed::new(rendered.name().to_owned(), &stored.to_text(), stored, packer).into())
     }
 
     pub fn from_stored(text: &str, packer: &mut Packer) -> Result<Self, Unreadable> {
@@ -110,14 +135,8 @@ impl Overlay {
         struct Metadata {
             name: String,
         }
-        let stored: Stored<Named, serde::de::IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
-        Ok(Self::packed(stored.object.metadata.name.clone(), text, stored, packer))
-    }
-
-    fn packed<A, B>(name: String, text: &str, stored: Stored<A, B>, packer: &mut Packer) -> Self {
-        let Stored { pool, host: declared, secrets, interprets_secrets, .. } = stored;
-        let (secrets, sha256) = (secrets.into_iter().collect(), Sha256::digest(text).into());
-        Self(Packed { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }.into())
+        let stored: Stored<Named, IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
+        Ok(Self(Packed::new(stored.object.metadata.name.clone(), text, stored, packer).into()))
     }
 
     /// `overlay-HOST-HASH`

@@ -10,6 +10,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 
 use super::server::{Mode, POLL};
 use super::{Server, ServerFlags};
+use crate::fleet::Fleet;
 use crate::handoff::{Handoff, HandoffFlags, Verifier};
 use crate::identity::PoolPointers;
 use crate::pki::KeySource;
@@ -120,9 +121,10 @@ pub async fn start(flags: &BootstrapFlags, dropped_log_lines: ErrorCounter) -> R
         (None, None) => "cannot start with upstream's default paths; to serve your own manifests, give --manifest-dir",
         _ => "cannot start",
     })?;
-    let (published, (has_looked, first_look)) = (server.published.clone(), oneshot::channel());
+    let (published, fleet, (has_looked, first_look)) =
+        (server.published.clone(), server.fleet.clone(), oneshot::channel());
     server.tasks.spawn_blocking("publishing", move || {
-        follow(DirectorySource::new(directory), publisher, &published, has_looked)
+        follow(DirectorySource::new(directory), publisher, &published, &fleet, has_looked)
     });
     if !matches!(server.tasks.stop.run_until_cancelled(first_look).await, Some(Ok(()))) {
         server.tasks.stop.cancelled().await;
@@ -143,6 +145,7 @@ fn follow(
     mut source: DirectorySource,
     mut publisher: Publisher,
     published: &Published,
+    fleet: &Fleet,
     has_looked: oneshot::Sender<()>,
 ) -> Result<()> {
     let (began, mut has_looked) = (Instant::now(), Some(has_looked));
@@ -150,7 +153,7 @@ fn follow(
         let now = Instant::now();
         let snapshot = source.read(now);
         let step = publisher.decide(&snapshot, now);
-        let settles_at = step.settles_at;
+        let (settles_at, has_action) = (step.settles_at, step.action.is_some());
         publisher.apply(step);
         published.set_stale(snapshot.is_stale);
         if settles_at.is_none() {
@@ -159,7 +162,11 @@ fn follow(
         // The store stands in for a directory that keeps changing.
         let may_serve = settles_at.is_none() || (began.elapsed() > 3 * SETTLE && published.catalog().has_pools());
         has_looked.take_if(|_| may_serve).map(|has_looked| has_looked.send(()));
-        std::thread::sleep(source.pause(settles_at));
+        if has_action {
+            // It must see every deletion, or a Host that soon takes the name would inherit a timeline and an arming.
+            fleet.flush();
+        }
+        source.wait(settles_at);
     }
 }
 

@@ -199,8 +199,8 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
         .and_then(|()| mcs_config::compose(&rendered, &additions))
         .map_err(Findings)?;
     // No server negotiates with this host, so it gets the oldest spec that can say it all.
-    let parts = Spec::ALL.into_iter().filter(|spec| *spec >= Spec::V3_2).find_map(|spec| host.at(spec).ok());
-    Ok(String::from_utf8(parts.context("no spec can express the bootstrap host's config")?.concat())?)
+    let bytes = Spec::ALL.into_iter().filter(|spec| *spec >= Spec::V3_2).find_map(|spec| host.at(spec).ok());
+    Ok(String::from_utf8(bytes.context("no spec can express the bootstrap host's config")?)?)
 }
 
 /// Compressed where that is shorter, as user data is small.

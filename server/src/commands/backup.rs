@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{BufReader, Write};
+use std::io::{BufReader, BufWriter, IntoInnerError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -19,7 +19,7 @@ use crate::pki::{KeyDir, KeyFiles, Keys};
 use crate::platform::state_dir::{StateDir, StateFlag};
 use crate::platform::{clock, files};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const FORMAT_FIELD: &str = "machine-config-server-backup";
 
 #[derive(clap::Args)]
@@ -72,9 +72,9 @@ pub fn backup(args: &BackupArgs) -> Result<()> {
         Ok((name.to_owned(), String::from_utf8(bytes.to_vec()).with_context(|| format!("{name} is not text"))?))
     });
     let backup = Backup { format: FORMAT, pki: pki.collect::<Result<_>>()?, pointers: read_pointers(&state)?, store };
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-    gzip.write_all(&serde_json::to_vec(&backup)?)?;
-    files::write(&args.file, &gzip.finish()?, files::SECRET)?;
+    let mut gzip = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(2)));
+    serde_json::to_writer(&mut gzip, &backup)?;
+    files::write(&args.file, &gzip.into_inner().map_err(IntoInnerError::into_error)?.finish()?, files::SECRET)?;
     if let Some(dir) = keys.provider {
         output::note(format!("warning: the keys in --pki-dir {} are not in the backup", dir.display()));
     }
@@ -108,8 +108,8 @@ fn read_json(path: &Path) -> Result<Value> {
 pub fn restore(args: &RestoreArgs) -> Result<()> {
     let (state, json) = (args.state.resolve()?, read_json(&args.file)?);
     ensure!(
-        json[FORMAT_FIELD] == FORMAT,
-        "the backup has format {}, and this version reads {FORMAT}; run a newer version",
+        json[FORMAT_FIELD].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)),
+        "the backup has format {}, and this version reads up to {FORMAT}; run a newer version",
         json[FORMAT_FIELD]
     );
     let backup: Backup = serde_json::from_value(json).map_err(|_| anyhow!("{} is damaged", args.file.display()))?;

@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::armings::{arming_of, exchange_with};
@@ -56,7 +57,8 @@ fn map_of(key: &str) -> String {
 }
 
 fn timeline_of(host: &Host) -> Timeline {
-    let events = host.status.events.iter().filter_map(|event| Deserialize::deserialize(event).ok());
+    let events =
+        host.status.events.parse::<Vec<Value>>().into_iter().filter_map(|event| serde_json::from_value(event).ok());
     Timeline { host: Some(host.uid().unwrap_or_default()), events: events.collect(), hardware: Vec::new() }
 }
 
@@ -72,7 +74,7 @@ fn status_of(timeline: &Timeline, arming: Option<&Arming>, now: Timestamp) -> Ho
     let row = Row::of_events("", &timeline.events, arming, now);
     let [since, address, rendered, reason] =
         [row.since, row.address.map(|it| it.to_string()), row.rendered, row.reason].map(Option::unwrap_or_default);
-    let events = timeline.events.iter().filter_map(|event| serde_json::to_value(event).ok()).collect();
+    let events = serde_json::to_value(&timeline.events).unwrap_or_default().into();
     HostStatus { state: row.state.to_string(), since, address, rendered, reason, events, ..HostStatus::default() }
 }
 

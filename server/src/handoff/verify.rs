@@ -187,7 +187,7 @@ fn differences(entry: &CatalogEntry, fetched: &Fetched) -> String {
     let sent = sent.or_else(|| {
         Some(overlay_body(&entry.candidate.render.rendered().ok()?, &entry.candidate.additions, spec, false))
     });
-    let ours = sent.and_then(|(_, body)| body.ok()).map(|body| body.to_vec()).unwrap_or_default();
+    let ours = sent.and_then(|(_, body)| body.ok()).unwrap_or_default();
     let (Ok(ours), Ok(theirs)) =
         (Comparable::from_ignition("ours", &ours), Comparable::from_ignition("theirs", &fetched.body))
     else {

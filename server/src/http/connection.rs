@@ -1,7 +1,6 @@
 //! The config ports, and the life of one connection on them.
 
 use std::convert::Infallible;
-use std::future::pending;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use prometheus::{IntCounter, IntGauge};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::debug;
@@ -78,34 +78,39 @@ impl ConfigServer {
     /// Serves until `closing`, then closes the ports and finishes every response that it has begun.
     pub async fn serve(&self, ports: Ports, closing: impl Future) {
         let (limiter, tasks) = (ConnectionLimiter::new(self.capacity, Some(self.gauges.clone())), TaskTracker::new());
-        let secure = async {
-            loop {
-                let (stream, permit) = accept(&ports.secure, &limiter).await;
-                tasks.spawn(serve_tls(self.router.clone(), stream, permit));
-            }
+        let (boot_limiter, mut acceptors) = (ConnectionLimiter::new((self.capacity / 4).max(8), None), JoinSet::new());
+        // Each is a task, so that a connection is mostly served by the thread that woke for it.
+        let mut accept_on = |listener: TcpListener, limiter: &Arc<_>, serve: Box<dyn Fn(_, _, _) + Send>| {
+            let (limiter, router) = (Arc::clone(limiter), self.router.clone());
+            acceptors.spawn(async move {
+                loop {
+                    let (stream, permit) = accept(&listener, &limiter).await;
+                    serve(router.clone(), stream, permit);
+                }
+            });
         };
-        let insecure = async {
-            let Some(listener) = &ports.insecure else { return pending().await };
-            loop {
-                let (stream, permit) = accept(listener, &limiter).await;
-                tasks.spawn(serve_plain(self.router.clone(), stream, permit));
-            }
-        };
-        let boot_limiter = ConnectionLimiter::new((self.capacity / 4).max(8), None);
-        let boot = async {
-            let Some(listener) = &ports.boot else { return pending().await };
-            loop {
-                let (stream, permit) = accept(listener, &boot_limiter).await;
-                self.boot_runtime.spawn(serve_boot(self.router.clone(), stream, permit));
-            }
-        };
-        tokio::select! {
-            _ = closing => {}
-            () = boot => {}
-            () = secure => {}
-            () = insecure => {}
+        let (secure, plain, runtime) = (tasks.clone(), tasks.clone(), self.boot_runtime.clone());
+        accept_on(
+            ports.secure,
+            &limiter,
+            Box::new(move |router, stream, permit| drop(secure.spawn(serve_tls(router, stream, permit)))),
+        );
+        if let Some(port) = ports.insecure {
+            accept_on(
+                port,
+                &limiter,
+                Box::new(move |router, stream, permit| drop(plain.spawn(serve_plain(router, stream, permit)))),
+            );
         }
-        drop(ports);
+        if let Some(port) = ports.boot {
+            accept_on(
+                port,
+                &boot_limiter,
+                Box::new(move |router, stream, permit| drop(runtime.spawn(serve_boot(router, stream, permit)))),
+            );
+        }
+        closing.await;
+        acceptors.shutdown().await;
         limiter.close_all();
         tasks.close();
         tasks.wait().await;

@@ -8,14 +8,14 @@ use tokio::task::block_in_place;
 
 use super::access_log::Exchange;
 use super::limiter::Permit;
-use super::response::{Refused, Reply, reply_shared, text_reply};
+use super::response::{Refused, Reply, reply, text_reply};
 use super::router::{address_used, parameter, verify_token};
 use super::{Router, access};
 use crate::fleet::check_in;
 use crate::identity::Claims;
 use crate::platform::clock;
 use crate::protocol::{Refusal, Route};
-use crate::publish::for_one_request;
+use crate::publish;
 
 impl Router {
     /// Of a good token of that host's.
@@ -81,9 +81,9 @@ impl Router {
             return Err(Refusal::Overload.into());
         }
         let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
-        let payload = for_one_request(config.into(), gzip).map_err(|_| Refusal::Overload)?;
-        let mut reply =
-            reply_shared(StatusCode::OK, if gzip { "application/gzip" } else { "application/json" }, payload);
+        let payload =
+            if gzip { publish::gzip(config.as_bytes(), false).map_err(|_| Refusal::Overload)? } else { config.into() };
+        let mut reply = reply(StatusCode::OK, if gzip { "application/gzip" } else { "application/json" }, payload);
         reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(reply)
     }

@@ -11,7 +11,7 @@ use mcs_config::{Accepted, Rendered, Spec, Target};
 use super::access::{self, Wanted};
 use super::access_log::Exchange;
 use super::limiter::Permit;
-use super::response::{Refused, Reply, probe_reply, reply_shared};
+use super::response::{Refused, Reply, probe_reply, reply};
 use super::{AccessLog, Networks, Readiness};
 use crate::fleet::check_in;
 use crate::identity::Token;
@@ -183,8 +183,9 @@ impl Router {
         token.iter().try_for_each(|token| self.admit(permit, &token.claims))?;
 
         let content_type = if gzip { "application/gzip" } else { "application/json" };
-        exchange.sent = Some((entry.ready.clone(), if request.method() == Method::GET { payload.len } else { 0 }));
-        let mut response = reply_shared(StatusCode::OK, content_type, payload);
+        exchange.sent =
+            Some((entry.ready.clone(), if request.method() == Method::GET { payload.len() as u64 } else { 0 }));
+        let mut response = reply(StatusCode::OK, content_type, payload);
         let headers = response.headers_mut();
         headers.insert(RENDERED_HEADER, entry.ready.name_header.clone());
         headers.insert(SPEC_HEADER, HeaderValue::from_static(spec.as_str()));

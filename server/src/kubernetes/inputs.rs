@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use mcs_config::{HOST_LABEL, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
+use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
 use serde_json::json;
 
 use super::api::{Kind, unless_forbidden};
@@ -18,12 +18,23 @@ use crate::platform::tasks::Tasks;
 /// An object, and what `config/` makes of it once that is needed.
 pub struct Manifest<K> {
     pub object: K,
-    parsed: OnceLock<Snapshot>,
+    parsed: OnceLock<Box<Snapshot>>,
+    is_watched: bool,
 }
 
-impl<K> From<K> for Manifest<K> {
-    fn from(object: K) -> Self {
-        Self { object, parsed: OnceLock::new() }
+impl<K> Manifest<K> {
+    pub fn new(object: K) -> Self {
+        Self { object, parsed: OnceLock::new(), is_watched: false }
+    }
+}
+
+/// For a watch, which keeps it for long.
+impl<K: Kind> From<K> for Manifest<K> {
+    fn from(mut object: K) -> Self {
+        let annotations = &mut object.meta_mut().annotations;
+        annotations.iter_mut().for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
+        annotations.take_if(|annotations| annotations.is_empty());
+        Self { is_watched: true, ..Self::new(object) }
     }
 }
 
@@ -42,11 +53,15 @@ impl<K: Kind<DynamicType = ()>> Manifest<K> {
             let uid = object.uid().filter(|_| matches!(&*K::kind(&()), "MachineConfigPool" | "Host"));
             *object.meta_mut() = ObjectMeta { uid, ..metadata };
             object.meta_mut().annotations.iter_mut().for_each(|annotations| {
-                annotations.retain(|key, _| ![FETCHED_ANNOTATION, PUBLISHED_ANNOTATION].contains(&&**key))
+                annotations.retain(|key, _| ![FETCHED_ANNOTATION, PUBLISHED_ANNOTATION, LAST_APPLIED].contains(&&**key))
             });
+            object.meta_mut().annotations.take_if(|annotations| annotations.is_empty());
             let mut snapshot = Snapshot::default();
             snapshot.add_object(&self.place(), json!(object));
-            snapshot
+            if self.is_watched {
+                snapshot.shrink(&mut Packer::default());
+            }
+            snapshot.into()
         })
     }
 }
@@ -58,9 +73,9 @@ pub(super) fn without_server_fields(metadata: ObjectMeta) -> ObjectMeta {
 
 impl MachineConfig {
     pub fn is_rendered(&self) -> bool {
-        let metadata = json!({"name": self.metadata.name, "ownerReferences": self.metadata.owner_references});
+        let metadata = || json!({"name": self.metadata.name, "ownerReferences": self.metadata.owner_references});
         self.metadata.name.as_deref().and_then(mcs_config::pool_of_render).is_some()
-            && mcs_config::is_rendered(&json!({"kind": "MachineConfig", "metadata": metadata}))
+            && mcs_config::is_rendered(&json!({"kind": "MachineConfig", "metadata": metadata()}))
     }
 
     pub fn is_template(&self) -> bool {
@@ -163,7 +178,7 @@ impl Cluster {
     /// As they are at this moment.
     pub async fn list_inputs(&self) -> Result<Inputs> {
         fn by_name<K: Kind>(objects: Vec<K>) -> Arc<Watched<Manifest<K>>> {
-            Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(object.into()))).collect())
+            Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(Manifest::new(object)))).collect())
         }
         Ok(Inputs {
             configs: by_name(self.objects().list("").await?),

@@ -3,6 +3,8 @@
 //! Our CRDs keep unknown fields, so a part may be missing or have the wrong type. That must not fail a whole list, as it
 //! would with kube's `CustomResource` derive.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::{ClusterResourceScope, Metadata, NamespaceResourceScope, Resource};
 use kube::api::ObjectMeta;
@@ -65,7 +67,7 @@ macro_rules! custom_resource {
     };
 }
 
-custom_resource!(MachineConfig, "machineconfigs", spec: Value, status: Unread);
+custom_resource!(MachineConfig, "machineconfigs", spec: Json, status: Unread);
 custom_resource!(ControllerConfig, "controllerconfigs", spec: Value, status: Unread);
 custom_resource!(MachineConfigPool, "machineconfigpools", spec: PoolSpec, status: PoolStatus);
 custom_resource!(MachineOSConfig, "machineosconfigs", spec: OsSpec, status: OsStatus);
@@ -76,7 +78,7 @@ custom_resource!(
     OWN_API_GROUP,
     "machine-config-server.internal/v1",
     ClusterResourceScope,
-    Value,
+    Json,
     HostStatus
 );
 custom_resource!(
@@ -116,6 +118,29 @@ fn unless_default<T: Default + PartialEq>(part: &T) -> Option<&T> {
 
 fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or_default())
+}
+
+/// Any value, as text with sorted keys. A replica has thousands, and a tree takes ten times the memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value")]
+pub struct Json(Option<Arc<str>>);
+
+impl Json {
+    pub fn parse<T: DeserializeOwned + Default>(&self) -> T {
+        self.0.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+}
+
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        Self((!value.is_null()).then(|| value.to_string().into()))
+    }
+}
+
+impl From<Json> for Value {
+    fn from(json: Json) -> Self {
+        json.parse()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -158,7 +183,7 @@ pub struct HostStatus {
     pub address: String,
     pub rendered: String,
     pub reason: String,
-    pub events: Vec<Value>,
+    pub events: Json,
     /// Written only by those who change it.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub arming: Value,

@@ -119,11 +119,11 @@ impl ObjectChange {
     /// `None` for one that changes no render.
     fn of(request: AdmissionRequest) -> Option<Self> {
         let parse = |reviewed| match reviewed {
-            Some(Reviewed::MachineConfig(config)) => Manifest::from(config).parsed().clone(),
-            Some(Reviewed::MachineConfigPool(pool)) => Manifest::from(pool).parsed().clone(),
-            Some(Reviewed::BootImage(image)) => Manifest::from(image).parsed().clone(),
+            Some(Reviewed::MachineConfig(config)) => Manifest::new(config).parsed().clone(),
+            Some(Reviewed::MachineConfigPool(pool)) => Manifest::new(pool).parsed().clone(),
+            Some(Reviewed::BootImage(image)) => Manifest::new(image).parsed().clone(),
             Some(Reviewed::Host(host)) if host.metadata.deletion_timestamp.is_none() => {
-                Manifest::from(host).parsed().clone()
+                Manifest::new(host).parsed().clone()
             }
             _ => Snapshot::default(),
         };

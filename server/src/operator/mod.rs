@@ -11,8 +11,8 @@ mod user_data;
 mod webhook;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -34,6 +34,8 @@ use crate::publish::Desired;
 
 /// Every loop looks again this often, so that a failed write is retried.
 const RETRY: Duration = Duration::from_secs(1);
+/// At a goal that was reached, since renders become old without any change.
+const LOOK_AGAIN: Duration = Duration::from_secs(15);
 
 /// Settled objects, and what they ask for.
 pub struct Goal {
@@ -73,10 +75,17 @@ pub async fn reconcile(
     mut leadership: Leadership,
     check: Check,
 ) -> Result<()> {
+    let (mut reached, mut reached_at) = (Weak::new(), Instant::now());
     loop {
         leadership.next_turn(goals.changed(), &check).await;
         let Some(goal) = goals.borrow_and_update().clone() else { continue };
-        check.report(pools::reconcile(&cluster, &goal).await.and(prune::old_renders(&cluster, &goal.inputs).await));
+        // A write that lost a race brings a new goal.
+        if reached.ptr_eq(&Arc::downgrade(&goal)) && reached_at.elapsed() < LOOK_AGAIN {
+            continue;
+        }
+        let written = pools::reconcile(&cluster, &goal).await.and(prune::old_renders(&cluster, &goal.inputs).await);
+        (reached, reached_at) =
+            (check.report(written).map_or_else(Weak::new, |()| Arc::downgrade(&goal)), Instant::now());
     }
 }
 

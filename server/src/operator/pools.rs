@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use mcs_config::{Finding, NEEDS_CONTROLLER_ANNOTATION, Rendered};
+use serde_json::Value;
 
 use super::Goal;
 use crate::kubernetes::names::APP;
@@ -53,7 +54,9 @@ async fn ensure_rendered(cluster: &Cluster, inputs: &Inputs, ours: &Rendered) ->
     let configs = cluster.objects::<MachineConfig>();
     match inputs.configs.get(ours.name()).map(|present| &present.object) {
         None => configs.create(&to_machine_config(ours, None)).await.map(drop),
-        Some(present) if present.spec["config"] == ours.object()["spec"]["config"] => Ok(()),
+        Some(present) if present.spec.parse::<Value>()["config"] == ours.unpacked().object()["spec"]["config"] => {
+            Ok(())
+        }
         Some(edited) => {
             let mut restored = to_machine_config(ours, FetchRecord::of(&edited.metadata).time());
             restored.metadata.resource_version = edited.resource_version();

@@ -21,7 +21,7 @@ pub async fn note_fetches(
     loop {
         tokio::time::sleep(super::RETRY).await;
         let store = store.clone();
-        let fetched = tokio::task::spawn_blocking(move || store.fetched()).await?;
+        let fetched = tokio::task::spawn_blocking(move || store.fetched_with_prefix(mcs_config::RENDER_PREFIX)).await?;
         let Some(configs) = configs.current() else { continue };
         let noted = async {
             for (name, time) in fetched? {
@@ -79,7 +79,7 @@ mod tests {
         let entry = |object: Value| {
             (
                 object["metadata"]["name"].as_str().unwrap().to_owned(),
-                Arc::new(serde_json::from_value::<K>(object).unwrap().into()),
+                Arc::new(Manifest::new(serde_json::from_value::<K>(object).unwrap())),
             )
         };
         Arc::new(objects.into_iter().map(entry).collect())

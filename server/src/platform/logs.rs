@@ -1,5 +1,6 @@
 //! Log lines on standard error, as text or JSON. A reader that stalls costs lines, and never blocks the server.
 
+use std::io::{self, BufWriter, Stderr, Write};
 use std::time::Duration;
 
 use tracing::Level;
@@ -18,6 +19,22 @@ pub enum LogFormat {
 const DEBUG_VERBOSITY: u8 = 4;
 const QUEUED_LINES: usize = 16_384;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// What a pipe takes in one piece.
+const BATCH_BYTES: usize = 4096;
+const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
+
+/// Rests once the queue is empty, so that a host's line seldom has to wake its thread.
+struct Batches(BufWriter<Stderr>);
+
+impl Write for Batches {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush().map(|()| std::thread::sleep(BETWEEN_BATCHES))
+    }
+}
 
 pub struct Logs {
     pub dropped_lines: ErrorCounter,
@@ -26,8 +43,9 @@ pub struct Logs {
 
 impl Logs {
     pub fn start(format: LogFormat, verbosity: u8) -> Self {
-        let (queue, writer) =
-            NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
+        let (queue, writer) = NonBlockingBuilder::default()
+            .buffered_lines_limit(QUEUED_LINES)
+            .finish(Batches(BufWriter::with_capacity(BATCH_BYTES, io::stderr())));
         let dropped_lines = queue.error_counter();
         let level = if verbosity >= DEBUG_VERBOSITY { Level::DEBUG } else { Level::INFO };
         // Only our own lines: libraries log the bodies that they fail to parse, and those hold secrets.

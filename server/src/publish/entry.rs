@@ -1,14 +1,15 @@
 //! One pool or host in service, and the bytes that it is sent as.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use hyper::header::HeaderValue;
 use mcs_config::{Additions, Finding, Findings, HostConfig, Rendered, Spec, Target};
 use mcs_store::Served;
+use tokio::task::block_in_place;
 
-use super::body::{self, Body, BodyMaker, Payload};
+use super::body;
 use super::host_files::HostFiles;
 use super::{Candidate, Render};
 
@@ -36,40 +37,49 @@ struct PoolBodies {
     with_host_files: Option<(HostFiles, Bodies)>,
 }
 
+/// Each is made when a host first asks for it. A fleet wants one or two of them, and most pools none.
 struct Bodies {
+    rendered: Rendered,
+    additions: Arc<Additions>,
     native: Spec,
-    /// A body, or why that spec cannot express the config.
-    by_spec: BTreeMap<Spec, Result<Body, String>>,
+    /// As in [`Spec::ALL`]: plain, and compressed.
+    by_spec: [[OnceLock<Body>; 2]; Spec::ALL.len()],
 }
 
-/// The spec that was chosen, and the body or why there is none.
-pub type Sent = (Spec, Result<Payload, String>);
+/// Or why the spec cannot express the config.
+type Body = Result<Bytes, String>;
+/// With the spec that was chosen.
+pub type Sent = (Spec, Body);
 
 /// With no spec asked for it is 2.2, as upstream, or the config's own where 2.2 cannot express it.
-fn choose(asked: Option<Spec>, native: Spec, at: impl Fn(Spec) -> Result<Payload, String>) -> Sent {
+fn choose(asked: Option<Spec>, native: Spec, at: impl Fn(Spec) -> Body) -> Sent {
     match (asked, at(asked.unwrap_or(Spec::V2_2))) {
         (None, Err(_)) => (native, at(native)),
         (_, body) => (asked.unwrap_or(Spec::V2_2), body),
     }
 }
 
+fn write(config: &Result<HostConfig, Findings>, spec: Spec, gzip: bool, is_for_many: bool) -> Body {
+    let plain = config.as_ref().map_err(Findings::to_string)?.at(spec).map_err(|why| why.to_string())?;
+    let bytes = if gzip { body::gzip(&plain, is_for_many).map_err(|error| error.to_string())? } else { plain };
+    Ok(bytes.into_boxed_slice().into())
+}
+
 impl Bodies {
-    fn new(config: &HostConfig, maker: &mut BodyMaker) -> std::io::Result<Self> {
-        let mut by_spec = BTreeMap::new();
-        for spec in Spec::ALL {
-            let body = match config.at(spec) {
-                Ok(parts) => Ok(maker.make(parts)?),
-                Err(why) => Err(why.to_string()),
-            };
-            by_spec.insert(spec, body);
-        }
-        Ok(Self { native: config.native_spec(), by_spec })
+    /// Fails on whatever a host's request would fail on, other than its spec.
+    fn new(rendered: &Rendered, additions: Arc<Additions>) -> Result<Self, Vec<Finding>> {
+        let native = mcs_config::compose(&rendered.unpacked(), &additions)?.native_spec();
+        Ok(Self { rendered: rendered.clone(), additions, native, by_spec: Default::default() })
     }
 
     fn choose(&self, asked: Option<Spec>, gzip: bool) -> Sent {
         choose(asked, self.native, |spec| {
-            let body = self.by_spec.get(&spec).ok_or("unknown spec")?.as_ref()?;
-            Ok(if gzip { &body.gzip } else { &body.plain }.clone())
+            let (_, bodies) =
+                Spec::ALL.iter().zip(&self.by_spec).find(|(own, _)| **own == spec).ok_or("unknown spec")?;
+            let (body, config) =
+                (&bodies[usize::from(gzip)], || mcs_config::compose(&self.rendered.unpacked(), &self.additions));
+            let make = || write(&config().map_err(Findings), spec, gzip, true);
+            body.get().unwrap_or_else(|| block_in_place(|| body.get_or_init(make))).clone()
         })
     }
 }
@@ -97,10 +107,7 @@ pub fn overlay_body(rendered: &Rendered, additions: &Additions, asked: Option<Sp
 
 pub fn body_for_one(config: Result<HostConfig, Vec<Finding>>, asked: Option<Spec>, gzip: bool) -> Sent {
     let config = config.map_err(Findings);
-    choose(asked, config.as_ref().map_or(Spec::V3_5, HostConfig::native_spec), |spec| {
-        let parts = config.as_ref().map_err(Findings::to_string)?.at(spec).map_err(|why| why.to_string())?;
-        body::for_one_request(parts.concat(), gzip).map_err(|error| error.to_string())
-    })
+    choose(asked, config.as_ref().map_or(Spec::V3_5, HostConfig::native_spec), |spec| write(&config, spec, gzip, false))
 }
 
 impl CatalogEntry {
@@ -109,7 +116,6 @@ impl CatalogEntry {
         candidate: Candidate,
         served: Served,
         host_files: Option<&HostFiles>,
-        maker: &mut BodyMaker,
     ) -> Result<Self, Vec<Finding>> {
         let Candidate { render, additions, .. } = &candidate;
         let failed =
@@ -117,15 +123,12 @@ impl CatalogEntry {
         let bodies = match render {
             Render::Overlay(overlay) => overlay.check_secrets(&additions.secrets).map(|()| None)?,
             Render::Pool(rendered) => {
-                let mut bodies = |additions: &_| {
-                    Bodies::new(&mcs_config::compose(rendered, additions)?, maker).map_err(|error| failed(&error))
-                };
                 rendered.check_secrets(&additions.secrets)?;
                 let with_host_files = match host_files.filter(|_| *target == HostFiles::target()) {
-                    Some(files) => Some((files.clone(), bodies(&files.add_to(additions))?)),
+                    Some(files) => Some((files.clone(), Bodies::new(rendered, files.add_to(additions).into())?)),
                     None => None,
                 };
-                Some(Box::new(PoolBodies { usual: bodies(additions)?, with_host_files }))
+                Some(Box::new(PoolBodies { usual: Bodies::new(rendered, additions.clone())?, with_host_files }))
             }
         };
         let name_header = HeaderValue::from_str(render.name()).map_err(|error| failed(&error))?;

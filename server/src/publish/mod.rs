@@ -17,7 +17,7 @@ mod secrets;
 mod snapshot;
 pub mod stored;
 
-pub use body::{Payload, for_one_request};
+pub use body::gzip;
 pub use catalog::{Catalog, Published};
 pub use choice::{Candidate, Desired, Render, desired};
 pub use entry::{CatalogEntry, Ready, Sent, body_for_one, overlay_body};

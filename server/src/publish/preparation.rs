@@ -8,7 +8,6 @@ use mcs_config::{Additions, Finding, Packer, Rendered, Target};
 use mcs_store::{Digest, Store};
 use tracing::error;
 
-use super::body::BodyMaker;
 use super::host_files::HostFiles;
 use super::policy::{Choice, Plan};
 use super::secrets::{Secrets, SharedAdditions};
@@ -20,7 +19,6 @@ pub struct Preparation<'a> {
     host_files: Option<HostFiles>,
     /// By pool.
     rollbacks: BTreeMap<String, Rendered>,
-    maker: BodyMaker,
     with_secrets: SharedAdditions,
     last_additions: Option<(Arc<Additions>, Digest)>,
 }
@@ -28,7 +26,7 @@ pub struct Preparation<'a> {
 impl<'a> Preparation<'a> {
     pub fn new(secrets: &'a Secrets, host_files: Option<HostFiles>) -> Self {
         let (rollbacks, with_secrets, last_additions) = Default::default();
-        Self { secrets, host_files, rollbacks, maker: BodyMaker::new(), with_secrets, last_additions }
+        Self { secrets, host_files, rollbacks, with_secrets, last_additions }
     }
 
     pub fn with_rollbacks(self, rollbacks: BTreeMap<String, Rendered>) -> Self {
@@ -112,7 +110,7 @@ impl<'a> Preparation<'a> {
 
     pub fn prepare(&mut self, target: &Target, candidate: Candidate) -> Result<CatalogEntry, Vec<Finding>> {
         let served = candidate.as_served(&mut self.last_additions);
-        CatalogEntry::prepare(target, candidate, served, self.host_files.as_ref(), &mut self.maker)
+        CatalogEntry::prepare(target, candidate, served, self.host_files.as_ref())
     }
 
     /// What the store says was in service, with the secrets that it had then.

@@ -22,6 +22,8 @@ use crate::platform::health::{Check, Health, Part};
 use crate::platform::metrics::Metrics;
 
 const STORE_RETRY: Duration = Duration::from_millis(500);
+/// The writes of one `kubectl apply` or `git pull` are closer together.
+const RENDER_AHEAD_AFTER: Duration = Duration::from_millis(40);
 
 /// One thread owns it, and its methods block. Others read [`Published`].
 pub struct Publisher {
@@ -114,6 +116,16 @@ impl Publisher {
     /// Changes nothing that hosts see until [`Self::apply`] is given the result.
     pub fn decide(&mut self, snapshot: &SourceSnapshot, now: Instant) -> Step {
         let mut step = self.policy.step(snapshot, now, &|name| stored_render(&self.store, name));
+        if step.settles_at.is_some()
+            && step.action.is_none()
+            && self.policy.missing_count() == 0
+            && !snapshot.is_being_written
+        {
+            match RENDER_AHEAD_AFTER.checked_sub(snapshot.quiet_for) {
+                Some(wait) => step.settles_at = step.settles_at.min(Some(now + wait)),
+                None => self.policy.render_ahead(snapshot),
+            }
+        }
         if self.follow_rollbacks(step.settles_at.is_none()) {
             step.action = step.action.or_else(|| self.last_action.clone());
         }

@@ -29,7 +29,7 @@ impl Candidate {
         last.take_if(|(additions, _)| !Arc::ptr_eq(additions, &self.additions));
         let (_, additions) = last.get_or_insert_with(|| (self.additions.clone(), Digest::of(&self.additions_text())));
         let config = match &self.render {
-            Render::Pool(rendered) => Digest::of(&rendered.to_stored()),
+            Render::Pool(rendered) => Digest::from(rendered.sha256()),
             Render::Overlay(overlay) => Digest::from(*overlay.sha256()),
         };
         Served { name: self.render.name().to_owned(), config, additions: additions.clone(), pinned: self.pinned }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 /// Some filesystems keep whole seconds, so a stamp this young may not change with the next edit.
 const COARSEST_STAMP: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Stamp {
     pub inode: (u64, u64),
     pub len: u64,

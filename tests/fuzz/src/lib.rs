@@ -34,7 +34,7 @@ pub fn serve_every_spec(config: &HostConfig) {
 }
 
 fn served(config: &HostConfig, spec: Spec) -> Vec<u8> {
-    let body = config.at(spec).expect("an offered spec can be written").concat();
+    let body = config.at(spec).expect("an offered spec can be written");
     let json: Value = serde_json::from_slice(&body).expect("a body is JSON");
     assert_eq!(json["ignition"]["version"], spec.as_str());
     let report = check(&[("served.ign".into(), body.clone())]);

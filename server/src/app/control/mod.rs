@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use mcs_config::{Declared, Host, Overlay, Packer, Target};
 use mcs_store::Store;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, to_value};
+use serde_json::value::{RawValue, to_raw_value};
 
 pub(super) use socket::serve;
 pub use socket::{ask, is_running};
@@ -101,7 +101,12 @@ pub(super) struct RunningServer {
 }
 
 /// Blocks.
-fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Option<&RunningServer>) -> Result<Value> {
+fn answer(
+    request: Request,
+    state: &StateDir,
+    store: &Arc<Store>,
+    running: Option<&RunningServer>,
+) -> Result<Box<RawValue>> {
     let progress =
         || running.map_or_else(|| Progress::load(store.clone()).map(Arc::new), |server| Ok(server.progress.clone()));
     let served = |target: &Target| {
@@ -113,29 +118,29 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
         server.fleet.flush();
     }
     Ok(match (request, running) {
-        (Request::Status, Some(server)) => to_value(server.status.status()?)?,
-        (Request::Status, None) => to_value(Status::of_stopped(state, store, progress()?.report())?)?,
-        (Request::Records, _) => to_value(store.records()?)?,
-        (Request::History(target), _) => to_value(history(store, &target)?)?,
-        (Request::Served(target), _) => to_value(served(&target)?)?,
-        (Request::Render(name), _) => to_value(stored::text_by_name(store, &name)?)?,
-        (Request::Presence(target), Some(server)) => to_value(server.presence(&target))?,
+        (Request::Status, Some(server)) => to_raw_value(&server.status.status()?)?,
+        (Request::Status, None) => to_raw_value(&Status::of_stopped(state, store, progress()?.report())?)?,
+        (Request::Records, _) => to_raw_value(&store.records()?)?,
+        (Request::History(target), _) => to_raw_value(&history(store, &target)?)?,
+        (Request::Served(target), _) => to_raw_value(&served(&target)?)?,
+        (Request::Render(name), _) => to_raw_value(&stored::text_by_name(store, &name)?)?,
+        (Request::Presence(target), Some(server)) => to_raw_value(&server.presence(&target))?,
         (Request::Presence(target), None) => {
             let stored =
                 served(&target)?.map(|text| Overlay::from_stored(&text, &mut Packer::default())).transpose()?;
-            to_value(stored.as_ref().map_or(Presence::Absent, Presence::of))?
+            to_raw_value(&stored.as_ref().map_or(Presence::Absent, Presence::of))?
         }
         (Request::Fleet, _) => {
-            to_value(with_fleet(store, running, |notes, today| fleet::rows(notes, today, Timestamp::now()))?)?
+            to_raw_value(&with_fleet(store, running, |notes, today| fleet::rows(notes, today, Timestamp::now()))?)?
         }
-        (Request::FleetHost(name), _) => {
-            to_value(with_fleet(store, running, |notes, today| fleet::detail(&name, notes, today, Timestamp::now()))?)?
-        }
+        (Request::FleetHost(name), _) => to_raw_value(&with_fleet(store, running, |notes, today| {
+            fleet::detail(&name, notes, today, Timestamp::now())
+        })?)?,
         (Request::Candidates(selection), Some(server)) => {
             server.await_source();
             server.fleet.flush();
             let notes = server.fleet.lock().notes.of_hosts();
-            to_value(selection.in_catalog(&server.published.catalog(), &notes)?)?
+            to_raw_value(&selection.in_catalog(&server.published.catalog(), &notes)?)?
         }
         (Request::Candidates(_), None) => {
             bail!("no server is running, and only it knows the hosts' disks; start it first")
@@ -149,20 +154,20 @@ fn answer(request: Request, state: &StateDir, store: &Arc<Store>, running: Optio
                 Some(server) => server.fleet.change_armings(&names, change)?,
                 None => drop(store.change_armings(&names, change)?),
             }
-            Value::Null
+            RawValue::NULL.to_owned()
         }
-        (Request::Tokens, _) => to_value(with_fleet(store, running, |notes, _| notes.tokens.clone())?)?,
-        (Request::Rollback(pool, render), _) => to_value(store.set_rollback(&pool, render.as_deref())?)?,
-        (Request::Export, _) => to_value(store.export()?)?,
+        (Request::Tokens, _) => to_raw_value(&with_fleet(store, running, |notes, _| notes.tokens.clone())?)?,
+        (Request::Rollback(pool, render), _) => to_raw_value(&store.set_rollback(&pool, render.as_deref())?)?,
+        (Request::Export, _) => to_raw_value(&store.export()?)?,
         (Request::ReloadKeys, Some(server)) => {
             server.keys.reload();
-            to_value(server.keys.current().certificate())?
+            to_raw_value(&server.keys.current().certificate())?
         }
-        (Request::Revoke(ids), Some(server)) => to_value(server.revocations.add(&ids))?,
-        (Request::ReloadKeys | Request::Revoke(_), None) => Value::Null,
-        (Request::Handoff, _) => to_value(progress()?.report())?,
-        (Request::AcceptHandoff { force }, _) => to_value(progress()?.accept(force)?)?,
-        (Request::ResetHandoff, _) => to_value(progress()?.reset()?)?,
+        (Request::Revoke(ids), Some(server)) => to_raw_value(&server.revocations.add(&ids))?,
+        (Request::ReloadKeys | Request::Revoke(_), None) => RawValue::NULL.to_owned(),
+        (Request::Handoff, _) => to_raw_value(&progress()?.report())?,
+        (Request::AcceptHandoff { force }, _) => to_raw_value(&progress()?.accept(force)?)?,
+        (Request::ResetHandoff, _) => to_raw_value(&progress()?.reset()?)?,
     })
 }
 

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mcs_store::{Error, Store};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 
@@ -128,10 +128,10 @@ pub fn ask<T: DeserializeOwned>(state: &StateDir, request: Request) -> Result<T>
             }
         }
     };
-    serde_json::from_value(reply).map_err(|_| anyhow!(OTHER_VERSION))
+    serde_json::from_str(reply.get()).map_err(|_| anyhow!(OTHER_VERSION))
 }
 
-fn ask_server(mut stream: UnixStream, request: &Request) -> Result<Result<Value, String>> {
+fn ask_server(mut stream: UnixStream, request: &Request) -> Result<Result<Box<RawValue>, String>> {
     stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     stream.write_all(&serde_json::to_vec(request)?)?;
     stream.shutdown(Shutdown::Write)?;

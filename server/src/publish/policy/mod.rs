@@ -34,6 +34,8 @@ pub struct Policy {
     cache: RenderCache,
     accepted: Option<Settled>,
     pending: Option<Pending>,
+    /// The pending change, if it has been rendered while it settles.
+    ahead: Option<(Settled, Arc<BTreeSet<String>>)>,
     /// What the last action was for.
     acted_on: Option<Arc<Contents>>,
 }
@@ -90,6 +92,7 @@ impl Policy {
             cache: RenderCache::default(),
             accepted: None,
             pending: None,
+            ahead: None,
             acted_on: None,
         }
     }
@@ -133,19 +136,34 @@ impl Policy {
         Some(self.desired_from(accepted, objects, &|_| None).map_or_else(all_held, |(desired, _)| desired))
     }
 
-    fn accept(&mut self, snapshot: &SourceSnapshot, revision: Option<u64>) {
-        let contents = &snapshot.contents;
-        let inputs = self.inputs_of(contents);
-        let renders = self.check_readable(contents, &inputs).map(|()| match self.kind.renders_pools() {
+    /// Uses the wait for further changes, which would otherwise come on top of a large fleet's work.
+    pub fn render_ahead(&mut self, snapshot: &SourceSnapshot) {
+        if self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.revision != Some(snapshot.revision)) {
+            self.ahead = None;
+            self.ahead = Some(self.render(snapshot));
+        }
+    }
+
+    fn render(&mut self, snapshot: &SourceSnapshot) -> (Settled, Arc<BTreeSet<String>>) {
+        let (contents, inputs) = (snapshot.contents.clone(), self.inputs_of(&snapshot.contents));
+        let renders = self.check_readable(&contents, &inputs).map(|()| match self.kind.renders_pools() {
             true => self.cache.render(&contents.objects),
             false => self.cache.render_overlays(&contents.objects),
         });
+        let inputs = if inputs == *self.inputs { self.inputs.clone() } else { inputs.into() };
+        (Settled { revision: Some(snapshot.revision), contents, renders }, inputs)
+    }
+
+    fn accept(&mut self, snapshot: &SourceSnapshot, revision: Option<u64>) {
+        let ahead = self.ahead.take().filter(|(ahead, _)| ahead.revision == Some(snapshot.revision));
+        let (Settled { renders, .. }, inputs) = ahead.unwrap_or_else(|| self.render(snapshot));
         if revision.is_some() {
             self.pending = None;
             if renders.is_ok() {
-                (self.inputs, self.inputs_are_stored) = (inputs.into(), false);
+                (self.inputs, self.inputs_are_stored) = (inputs, false);
             }
         }
-        (self.accepted, self.acted_on) = (Some(Settled { revision, contents: contents.clone(), renders }), None);
+        (self.accepted, self.acted_on) =
+            (Some(Settled { revision, contents: snapshot.contents.clone(), renders }), None);
     }
 }

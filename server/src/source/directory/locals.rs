@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::files_dir::FilesDir;
 use super::walk::is_hidden;
+use super::watch::Seen;
 use crate::source::stamp::Stamp;
 
 /// A hash of the stamps of a file, or of all that a folder holds. There is none while any is too young to rely on.
@@ -24,6 +25,7 @@ pub struct Fingerprints {
     pub last_change: Option<SystemTime>,
     /// The hidden files in trees, which a copy may still be writing.
     pub hidden_files: BTreeMap<PathBuf, Stamp>,
+    pub seen: Seen,
 }
 
 impl Fingerprints {
@@ -35,7 +37,10 @@ impl Fingerprints {
         // The walk says of a link at its top what the link is, and not what it leads to.
         let beneath = WalkDir::new(path).min_depth(1).into_iter().take(MAX_TREE_NODES).flatten();
         let beneath = beneath.map(|entry| (entry.metadata().ok(), entry.into_path()));
-        for (metadata, path) in [(fs::metadata(path).ok(), path.to_owned())].into_iter().chain(beneath) {
+        let own = fs::metadata(path).ok();
+        self.seen.note_named(path, own.as_ref());
+        for (metadata, path) in [(own, path.to_owned())].into_iter().chain(beneath) {
+            self.seen.note(&path, metadata.as_ref(), false);
             let stamp = metadata.as_ref().map(Stamp::of);
             (&path, stamp).hash(&mut hasher);
             is_reliable &= stamp.is_none_or(|stamp| stamp.is_reliable());

@@ -1,6 +1,7 @@
 //! A directory as a source: manifests that we render, or what OpenShift's controller rendered.
 //!
-//! It is polled, which treats a rename, a swapped link, a network filesystem and a directory that comes back all alike.
+//! It is scanned whole, which treats a rename, a swapped link, a network filesystem and a directory that comes back all
+//! alike. A watcher only spares a large one the scans that would find nothing.
 
 mod files_dir;
 mod locals;
@@ -8,6 +9,7 @@ mod repository;
 mod scan;
 mod transfers;
 mod walk;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,11 +28,16 @@ use crate::platform::files;
 use crate::publish::{Contents, SourceKind, SourceSnapshot};
 use scan::{Root, Scan};
 use transfers::Transfers;
+use watch::Watcher;
 
 pub const BASE_DIR_FOLDERS: [&str; 3] = ["machine-pools", "machine-configs", "controller-config"];
 const POLL: Duration = Duration::from_millis(100);
-/// A large directory is polled less often, to cost at most about a tenth of a core.
-const PAUSE_PER_SCAN: u32 = 10;
+/// For the writes that belong together, such as a file and its renaming.
+const AFTER_A_REPORT: Duration = Duration::from_millis(5);
+/// Reads that find nothing cost at most about a tenth of a core.
+const PAUSE_PER_READ: u32 = 10;
+/// A watched directory is still scanned now and then, for what no report tells, such as a mount over one of its folders.
+const PAUSE_PER_WATCHED_SCAN: u32 = 600;
 
 pub struct Directory {
     pub kind: SourceKind,
@@ -50,52 +57,101 @@ pub struct DirectorySource {
     transfers: Transfers,
     snapshot: Option<SourceSnapshot>,
     changed_at: Instant,
+    watcher: Option<Watcher>,
+    scanned_at: Instant,
     /// How long the last scan took that found no change.
     scan_time: Duration,
+    /// The same for the last read, which may have needed no scan.
+    read_time: Duration,
+    /// How many reads in a row have scanned in vain.
+    needless_scans: u32,
 }
 
 impl DirectorySource {
     pub fn new(directory: Directory) -> Self {
-        let (scan, transfers, snapshot, scan_time) = Default::default();
-        Self { directory, scan, transfers, snapshot, changed_at: Instant::now(), scan_time }
+        let ((transfers, snapshot, watcher, scan_time, read_time), now) = (Default::default(), Instant::now());
+        let scan = Scan::for_server();
+        Self {
+            directory,
+            scan,
+            transfers,
+            snapshot,
+            changed_at: now,
+            watcher,
+            scanned_at: now,
+            scan_time,
+            read_time,
+            needless_scans: 0,
+        }
     }
 
-    /// How long to sleep before the next read.
-    pub fn pause(&self, settles_at: Option<Instant>) -> Duration {
-        match settles_at {
-            Some(time) => POLL.max(self.scan_time).min(time.saturating_duration_since(Instant::now())),
-            None => POLL.max(self.scan_time * PAUSE_PER_SCAN),
+    /// Until the next read is due. Blocks.
+    pub fn wait(&self, settles_at: Option<Instant>) {
+        let pause = match settles_at {
+            Some(time) => POLL.max(self.read_time).min(time.saturating_duration_since(Instant::now())),
+            None => POLL.max(self.read_time * PAUSE_PER_READ),
+        };
+        // Something else may be written there all the time, such as a log.
+        match self.watcher.as_ref().filter(|_| self.needless_scans < 3) {
+            Some(watcher) if watcher.wait(pause) => std::thread::sleep(AFTER_A_REPORT),
+            Some(_) => {}
+            None => std::thread::sleep(pause),
         }
     }
 
     /// The directory as it has been since `started`, when this read began. Blocks.
     pub fn read(&mut self, started: Instant) -> SourceSnapshot {
-        let scan = self.directory.scan(&self.scan);
-        let changed = scan.first_difference(&self.scan).map(|path| path.to_string_lossy().into_owned());
-        let (is_first, revision) = (self.snapshot.is_none(), self.snapshot.as_ref().map_or(0, |last| last.revision));
-        let mut snapshot = match self.snapshot.take().filter(|_| changed.is_none()) {
-            Some(last) => {
-                self.scan_time = started.elapsed();
+        let has_news = self.watcher.as_mut().is_none_or(Watcher::has_news);
+        let is_due = started.saturating_duration_since(self.scanned_at) > self.scan_time * PAUSE_PER_WATCHED_SCAN;
+        let mut snapshot = match self.snapshot.take() {
+            Some(last) if !has_news && !is_due => {
+                (self.needless_scans, self.read_time) = (0, started.elapsed());
                 last
             }
-            None => {
-                // Change times stand in for reads from before we started, so a quiet directory is served at once.
-                let age = if is_first { scan.age() } else { Duration::ZERO };
-                self.changed_at = Instant::now().checked_sub(age).unwrap_or(started);
-                let contents = Arc::new(self.directory.contents(&scan));
-                let (is_stale, last_changed) = (contents.outage.is_some(), changed.unwrap_or_default());
-                let (revision, quiet_for) = (revision + 1, Duration::ZERO);
-                SourceSnapshot { contents, revision, quiet_for, last_changed, is_being_written: false, is_stale }
-            }
+            last => self.scan_again(last, started),
         };
-        let transfer = self.transfers.observe(&scan.temporary_files, started);
+        let transfer = self.transfers.observe(&self.scan.temporary_files, started);
         snapshot.is_being_written = transfer.is_some();
         if let Some(file) = transfer {
             (self.changed_at, snapshot.last_changed) = (started, file.to_string_lossy().into_owned());
         }
+        if !has_news {
+            self.needless_scans = 0;
+        }
         snapshot.quiet_for = started.saturating_duration_since(self.changed_at);
-        self.scan = scan;
         self.snapshot.insert(snapshot).clone()
+    }
+
+    fn scan_again(&mut self, last: Option<SourceSnapshot>, started: Instant) -> SourceSnapshot {
+        let mut scan = self.directory.scan(&self.scan);
+        let changed = scan.first_difference(&self.scan).map(|path| path.to_string_lossy().into_owned());
+        self.watcher = Watcher::covering(std::mem::take(&mut scan.seen), self.watcher.take());
+        (self.scan, self.scanned_at) = (scan, started);
+        let (is_first, revision) = (last.is_none(), last.as_ref().map_or(0, |last| last.revision) + 1);
+        if let Some(last) = last.filter(|_| changed.is_none()) {
+            (self.scan_time, self.needless_scans) = (started.elapsed(), self.needless_scans.saturating_add(1));
+            let is_cheap_next = self.watcher.is_some() && self.needless_scans < 3;
+            self.read_time = if is_cheap_next { Duration::ZERO } else { self.scan_time };
+            return last;
+        }
+        // What this scan saw of a write that was made during it is as young as that write.
+        let seen_at = Instant::now()
+            .checked_sub(self.scan.age().min(started.elapsed()))
+            .filter(|_| self.watcher.is_some() && !is_first);
+        let seen_at = seen_at.unwrap_or_else(Instant::now);
+        // Change times stand in for reads from before we started, so a quiet directory is served at once.
+        let age = if is_first { self.scan.age() } else { Duration::ZERO };
+        (self.changed_at, self.needless_scans) = (seen_at.checked_sub(age).unwrap_or(started), 0);
+        let contents = Arc::new(self.directory.contents(&self.scan));
+        let (is_stale, last_changed) = (contents.outage.is_some(), changed.unwrap_or_default());
+        SourceSnapshot {
+            contents,
+            revision,
+            quiet_for: Duration::ZERO,
+            last_changed,
+            is_being_written: false,
+            is_stale,
+        }
     }
 }
 
@@ -158,5 +214,51 @@ impl Directory {
         let bytes = (self.kind == SourceKind::BaseDir).then(|| files::read_if_present(&path)).transpose()?.flatten();
         let documents = bytes.map(|bytes| mcs_config::parse_documents(&path.to_string_lossy(), &bytes));
         Ok(documents.transpose().map_err(Findings)?.into_iter().flatten().next())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn every_change_is_noticed_without_a_scan_that_is_due() {
+        let top = tempfile::tempdir_in("/dev/shm").unwrap();
+        let at = |path: &str| top.path().join(path);
+        let write = |path: &str, number: u32| {
+            fs::create_dir_all(at(path).parent().unwrap()).unwrap();
+            fs::write(at(path), format!("a: {number}")).unwrap();
+        };
+        ["one/a.yaml", "two/b.yaml", "soft", "hard"].into_iter().for_each(|path| write(path, 0));
+        symlink("one", at("served")).unwrap();
+        let (files_dir, secrets_dir, kubeconfig, registry_certs) = Default::default();
+        let (kind, path) = (SourceKind::Manifests, at("served"));
+        let mut source =
+            DirectorySource::new(Directory { kind, path, files_dir, secrets_dir, kubeconfig, registry_certs });
+        let changes: [&dyn Fn(); 9] = [
+            &|| write("one/a.yaml", 1),
+            &|| write("one/new/folder/c.yaml", 2),
+            &|| write("one/new/folder/c.yaml", 3),
+            &|| symlink("two", at("next")).and_then(|()| fs::rename(at("next"), at("served"))).unwrap(),
+            &|| symlink(at("soft"), at("two/soft.yaml")).unwrap(),
+            &|| write("soft", 4),
+            &|| fs::hard_link(at("hard"), at("two/hard.yaml")).unwrap(),
+            &|| write("hard", 5),
+            &|| fs::remove_file(at("two/b.yaml")).unwrap(),
+        ];
+        // No time passes for it.
+        let now = Instant::now();
+        for (index, change) in changes.iter().enumerate() {
+            let mut before = source.read(now).revision;
+            while source.watcher.as_mut().unwrap().has_news() {
+                assert!(now.elapsed() < Duration::from_secs(120), "it never rests before change {index}");
+                before = source.read(now).revision;
+            }
+            change();
+            assert!(source.read(now).revision > before, "change {index}");
+        }
     }
 }

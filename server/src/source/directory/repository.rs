@@ -8,6 +8,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::scan::{Root, Scan, top_of_folders};
 use super::walk::{Found, Walk, has_our_extension, is_host_table};
+use super::watch::Seen;
 
 pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded: &dyn Fn(&Path) -> bool) -> Scan {
     let (mut tops, mut dead_links) = (BTreeSet::new(), BTreeSet::new());
@@ -16,9 +17,9 @@ pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded:
     let paths = Vec::from_iter(&wholes);
     for path in &paths {
         let (mut walk, mut own, mut dead) = (Walk::new(path), BTreeSet::new(), Vec::new());
-        while let Some(found) = walk.next(is_excluded) {
+        while let Some(found) = walk.next(&mut Seen::default(), is_excluded) {
             match found {
-                Found::File(file) if file.extension().is_some_and(|it| it == "bu" || it == "ign") => {
+                Found::File(file, _) if file.extension().is_some_and(|it| it == "bu" || it == "ign") => {
                     let is_pools = |top: &&Path| file.starts_with(top.join("pools")) && top.starts_with(path);
                     own.extend(top_of_folders(&file).filter(is_pools).map(Path::to_owned));
                 }

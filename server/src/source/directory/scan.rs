@@ -1,16 +1,18 @@
 //! One read of a directory. A file is read again only if it changed, or something that it names did.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs;
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use mcs_config::{Folder, Snapshot, SourceFile};
+use mcs_config::{Folder, Packer, Snapshot, SourceFile};
 use sha2::{Digest, Sha256};
 
 use super::locals::{Fingerprints, Locals, Named};
 use super::walk::{Found, Walk, is_host_table};
+use super::watch::Seen;
 use crate::platform::files::read_input;
 use crate::source::stamp::Stamp;
 
@@ -70,7 +72,8 @@ struct Cached<T> {
     contents: Arc<T>,
 }
 
-type CachedFiles<T> = BTreeMap<PathBuf, Cached<T>>;
+/// Paths take many times as long to compare.
+type CachedFiles<T> = BTreeMap<OsString, Cached<T>>;
 
 #[derive(Default)]
 pub struct Scan {
@@ -80,17 +83,28 @@ pub struct Scan {
     /// Those that a program may be writing, to rename them afterwards.
     pub(super) temporary_files: BTreeMap<PathBuf, Stamp>,
     last_change: Option<SystemTime>,
+    pub(super) seen: Seen,
+    /// A server's, which keeps what it has read.
+    packer: Option<Packer>,
 }
 
 impl Scan {
+    /// To start from, for scans that shrink each file as they read it.
+    pub fn for_server() -> Self {
+        Self { packer: Some(Packer::default()), ..Self::default() }
+    }
+
     pub fn new<'a>(roots: &[Root], attachments: impl Iterator<Item = &'a PathBuf>, previous: &Self) -> Self {
         let (mut scan, mut fingerprints, mut taken) = (Self::default(), Fingerprints::default(), HashSet::new());
+        scan.packer = previous.packer.as_ref().map(|_| Packer::default());
         for root in roots {
             let (mut walk, real_root) = (Walk::new(root.path), root.path.canonicalize().ok());
-            while let Some(found) = walk.next(|path| taken.contains(path) || (root.is_excluded)(path)) {
-                let (path, failure) = match found {
-                    Found::File(path) => (path, None),
-                    Found::Unreadable(path, cause) => (path, Some(cause)),
+            while let Some(found) =
+                walk.next(&mut fingerprints.seen, |path| taken.contains(path) || (root.is_excluded)(path))
+            {
+                let (path, metadata) = match found {
+                    Found::File(path, metadata) => (path, metadata.map_err(unreadable)),
+                    Found::Unreadable(path, cause) => (path, Err(cause)),
                     Found::Folder(stamp) => {
                         scan.last_change = scan.last_change.max(Some(stamp.changed));
                         continue;
@@ -100,25 +114,26 @@ impl Scan {
                         continue;
                     }
                 };
-                let source = scan.read_source(root, &path, failure, previous.sources.get(&path), &mut fingerprints);
+                let source =
+                    scan.read_source(root, &path, metadata, previous.sources.get(path.as_os_str()), &mut fingerprints);
                 taken.extend(taken_by(&source.contents, root.path, real_root.as_deref()));
-                scan.sources.insert(path, source);
+                scan.sources.insert(path.into(), source);
             }
         }
         if !taken.is_empty() {
-            scan.sources.retain(|path, _| !path.ancestors().any(|path| taken.contains(path)));
+            scan.sources.retain(|path, _| !Path::new(path).ancestors().any(|path| taken.contains(path)));
         }
+        scan.seen = std::mem::take(&mut fingerprints.seen);
         for path in attachments {
-            let file = scan.read_attachment(path, previous.attachments.get(path));
-            scan.attachments.insert(path.clone(), file);
+            let file = scan.read_attachment(path, previous.attachments.get(path.as_os_str()));
+            scan.attachments.insert(path.into(), file);
         }
         scan.temporary_files.append(&mut fingerprints.hidden_files);
         Self { last_change: scan.last_change.max(fingerprints.last_change), ..scan }
     }
 
     /// Its stamp if that can be relied on, or why it cannot be read.
-    fn stamp(&mut self, path: &Path, may_be_a_pipe: bool) -> Result<Option<Stamp>, String> {
-        let metadata = fs::metadata(path).map_err(|error| format!("cannot read it: {error}"))?;
+    fn stamp(&mut self, metadata: Metadata, may_be_a_pipe: bool) -> Result<Option<Stamp>, String> {
         let stamp = Stamp::of(&metadata);
         self.last_change = self.last_change.max(Some(stamp.changed));
         // Opening a pipe would wait for a writer.
@@ -130,11 +145,11 @@ impl Scan {
         &mut self,
         root: &Root,
         path: &Path,
-        failure: Option<String>,
+        metadata: Result<Metadata, String>,
         previous: Option<&Cached<Parsed>>,
         fingerprints: &mut Fingerprints,
     ) -> Cached<Parsed> {
-        let checked = failure.map_or_else(|| self.stamp(path, path == root.path), Err);
+        let checked = metadata.and_then(|metadata| self.stamp(metadata, path.as_os_str() == root.path.as_os_str()));
         let stamp = checked.clone().ok().flatten();
         let earlier_table = previous.and_then(|previous| previous.contents.whole_table.clone());
         let previous = previous.filter(|previous| previous.contents.named.is_unchanged(fingerprints));
@@ -157,7 +172,7 @@ impl Scan {
         let table = bytes.as_deref().ok().filter(|_| is_host_table(path));
         let whole_table =
             earlier_table.filter(|whole| table.is_none_or(|now| whole.starts_with(now))).or(table.map(Arc::from));
-        let file = match &bytes {
+        let mut file = match &bytes {
             Ok(bytes) if whole_table.as_ref().is_some_and(|whole| is_cut_within_a_row(whole, bytes.len())) => {
                 SourceFile::unreadable(
                     &shown,
@@ -169,11 +184,9 @@ impl Scan {
             Err(cause) => SourceFile::unreadable(&shown, &relative, cause),
         };
         let version = locals.hasher.chain_update(own_hash).finalize().into();
-        Cached {
-            stamp: stamp.filter(|_| bytes.is_ok()),
-            version,
-            contents: Parsed { file, named: locals.named, own_hash, whole_table }.into(),
-        }
+        let stamp = bytes.ok().and(stamp);
+        self.packer.iter_mut().for_each(|packer| file.shrink(packer));
+        Cached { stamp, version, contents: Parsed { file, named: locals.named, own_hash, whole_table }.into() }
     }
 
     fn read_attachment(
@@ -181,7 +194,9 @@ impl Scan {
         path: &Path,
         previous: Option<&Cached<Result<Vec<u8>, String>>>,
     ) -> Cached<Result<Vec<u8>, String>> {
-        let checked = self.stamp(path, false);
+        let metadata = fs::metadata(path);
+        self.seen.note(path, metadata.as_ref().ok(), true);
+        let checked = metadata.map_err(unreadable).and_then(|metadata| self.stamp(metadata, false));
         let stamp = checked.clone().ok().flatten();
         if let Some(previous) = previous.filter(|previous| stamp.is_some() && previous.stamp == stamp) {
             return Cached { stamp, version: previous.version, contents: previous.contents.clone() };
@@ -201,7 +216,7 @@ impl Scan {
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, &SourceFile)> {
-        self.sources.iter().map(|(path, source)| (path.as_path(), &source.contents.file))
+        self.sources.iter().map(|(path, source)| (Path::new(path), &source.contents.file))
     }
 
     /// Each file that Butane takes contents from, and whether it is empty.
@@ -215,7 +230,7 @@ impl Scan {
     }
 
     pub fn attached_text(&self, path: &Path) -> Result<String, String> {
-        let bytes = self.attachments.get(path).map(|file| Result::clone(&file.contents)).transpose()?;
+        let bytes = self.attachments.get(path.as_os_str()).map(|file| Result::clone(&file.contents)).transpose()?;
         let bytes = bytes.filter(|bytes| !bytes.trim_ascii().is_empty()).ok_or("it is empty")?;
         String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text".to_owned())
     }
@@ -228,6 +243,10 @@ fn is_cut_within_a_row(whole: &[u8], length: usize) -> bool {
     let mut lost = lost.iter().filter(is_text).peekable();
     [kept.iter().rfind(is_text), lost.peek().copied()].iter().all(|byte| byte.is_some_and(|byte| !is_break(byte)))
         && lost.skip_while(|byte| !is_break(byte)).any(|byte| !is_break(byte))
+}
+
+fn unreadable(error: std::io::Error) -> String {
+    format!("cannot read it: {error}")
 }
 
 fn hash_of(read: &Result<Vec<u8>, String>) -> Hash {
@@ -247,10 +266,9 @@ fn taken_by<'a>(source: &'a Parsed, root: &'a Path, real_root: Option<&'a Path>)
 }
 
 fn first_difference<'a, T>(ours: &'a CachedFiles<T>, theirs: &'a CachedFiles<T>) -> Option<&'a Path> {
-    let unequal =
-        ours.iter().zip(theirs).find(|(a, b)| a.0.as_os_str() != b.0.as_os_str() || a.1.version != b.1.version);
+    let unequal = ours.iter().zip(theirs).find(|(a, b)| a.0 != b.0 || a.1.version != b.1.version);
     let extra = || ours.keys().nth(theirs.len()).or_else(|| theirs.keys().nth(ours.len()));
-    unequal.map(|((ours, _), (theirs, _))| ours.min(theirs)).or_else(extra).map(PathBuf::as_path)
+    unequal.map(|((ours, _), (theirs, _))| ours.min(theirs)).or_else(extra).map(Path::new)
 }
 
 /// The objects of a directory, or of one file.

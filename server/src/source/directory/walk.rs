@@ -1,19 +1,20 @@
 //! Lists the files of a directory that may be ours.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use mcs_config::{EXTENSIONS, Folder, HOST_TABLE};
 use walkdir::{DirEntry, WalkDir};
 
+use super::watch::Seen;
 use crate::source::stamp::Stamp;
 
 const HEAD_BYTES: u64 = 4096;
 
 pub enum Found {
     Folder(Stamp),
-    File(PathBuf),
+    File(PathBuf, io::Result<Metadata>),
     Temporary(PathBuf, Stamp),
     Unreadable(PathBuf, String),
 }
@@ -26,14 +27,15 @@ pub struct Walk {
 impl Walk {
     /// Butane files tend to come before what they name, so a tree of contents is seldom entered.
     pub fn new(root: &Path) -> Self {
-        let is_late = |entry: &DirEntry| !Folder::TOPS.iter().any(|top| entry.file_name() == *top);
+        let is_late =
+            |entry: &DirEntry| entry.file_type().is_file() || !Folder::TOPS.iter().any(|top| entry.file_name() == *top);
         let order = move |entry: &DirEntry| (is_late(entry), !entry.file_type().is_file());
         let sorted = WalkDir::new(root)
-            .sort_by(move |a, b| order(a).cmp(&order(b)).then_with(|| a.file_name().cmp(b.file_name())));
+            .sort_by(move |a, b| order(a).cmp(&order(b)).then_with(|| a.path().as_os_str().cmp(b.path().as_os_str())));
         Self { root: root.to_owned(), entries: sorted.follow_links(true).into_iter() }
     }
 
-    pub fn next(&mut self, is_excluded: impl Fn(&Path) -> bool) -> Option<Found> {
+    pub fn next(&mut self, seen: &mut Seen, is_excluded: impl Fn(&Path) -> bool) -> Option<Found> {
         loop {
             let entry = match self.entries.next()? {
                 Ok(entry) => entry,
@@ -44,23 +46,29 @@ impl Walk {
                     if error.depth() > 0 && (is_hidden(path) || is_excluded(path)) {
                         continue;
                     }
+                    seen.note(path, std::fs::metadata(path).ok().as_ref(), true);
                     let cause =
                         error.io_error().map_or("it links back to its own folder".to_owned(), io::Error::to_string);
                     return Some(Found::Unreadable(path.to_owned(), format!("cannot read it: {cause}")));
                 }
             };
             let (path, is_root, is_folder) = (entry.path(), entry.depth() == 0, entry.file_type().is_dir());
-            let stamp = || entry.metadata().ok().map(|metadata| Stamp::of(&metadata));
+            let mut metadata = || {
+                let metadata = entry.metadata();
+                seen.note(path, metadata.as_ref().ok(), is_root || entry.path_is_symlink());
+                metadata
+            };
             let found = if !is_root && (is_excluded(path) || (is_folder && is_hidden(path))) {
                 is_folder.then(|| self.entries.skip_current_dir());
                 None
             } else if is_folder {
-                stamp().map(Found::Folder)
+                metadata().ok().map(|it| Found::Folder(Stamp::of(&it)))
             } else if is_root || (!is_hidden(path) && (has_our_extension(path) || self.is_misnamed(&entry))) {
-                Some(Found::File(entry.into_path()))
+                let metadata = metadata().map_err(io::Error::from);
+                Some(Found::File(entry.into_path(), metadata))
             } else if is_hidden(path) || has_our_extension(&path.with_extension("")) {
                 // Such as `worker.yaml.part`.
-                stamp().map(|stamp| Found::Temporary(path.to_owned(), stamp))
+                metadata().ok().map(|it| Found::Temporary(path.to_owned(), Stamp::of(&it)))
             } else {
                 None
             };

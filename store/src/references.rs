@@ -1,0 +1,96 @@
+//! Which blobs are in use, and which others each is made from.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
+use crate::blob::{LARGEST_PIECE_BYTES, cut_into_pieces};
+use crate::table::Table;
+use crate::{Digest, Error};
+
+#[derive(Default)]
+pub(crate) struct References(HashMap<Digest, Blob>);
+
+#[derive(Default)]
+struct Blob {
+    /// How many keys and other blobs name it.
+    count: u32,
+    /// Whether it is stored as a difference or as pieces. Its own value names those.
+    has_parts: bool,
+}
+
+impl References {
+    pub fn has(&self, digest: &Digest) -> bool {
+        self.0.contains_key(digest)
+    }
+
+    pub fn digests(&self) -> impl Iterator<Item = &Digest> {
+        self.0.keys()
+    }
+
+    pub fn refer_to(&mut self, digest: &Digest) {
+        self.0.entry(digest.clone()).or_default().count += 1;
+    }
+
+    /// Once every key has been counted. It counts the parts.
+    pub fn verify(&mut self, table: &Table) -> Result<(), Error> {
+        let (named, mut parts) = (Vec::from_iter(self.digests().cloned()), HashSet::new());
+        for digest in named {
+            let own = table.verify_blob(&digest)?;
+            self.note_parts(digest, &own);
+            parts.extend(own);
+        }
+        let damaged = || Error::Damaged("a part of a value has parts of its own".into());
+        parts.iter().try_for_each(|part| table.verify_blob(part)?.is_empty().then_some(()).ok_or_else(damaged))
+    }
+
+    /// Unless it is there already. No key names it yet. `base` is a text that it is nearly the same as.
+    pub fn add(&mut self, table: &mut Table, digest: &Digest, value: &str, base: Option<&str>) -> Result<(), Error> {
+        if self.has(digest) {
+            return Ok(());
+        }
+        let parts = match base.filter(|base| value.len() <= 2 * base.len()) {
+            _ if value.len() > LARGEST_PIECE_BYTES => cut_into_pieces(value),
+            base => Vec::from_iter(base),
+        };
+        let digests = Vec::from_iter(parts.iter().map(|part| Digest::of(part)));
+        let cannot_be_a_part = |part: &Digest| part == digest || self.0.get(part).is_some_and(|it| it.has_parts);
+        if parts.is_empty() || digests.iter().any(cannot_be_a_part) {
+            return self.add_whole(table, digest, value);
+        }
+        digests.iter().zip(&parts).try_for_each(|(digest, part)| self.add_whole(table, digest, part))?;
+        match (&digests[..], &parts[..]) {
+            ([base], [text]) => table.put_difference(digest, value, (base, text))?,
+            _ => table.put_pieces(digest, &digests)?,
+        }
+        self.note_parts(digest.clone(), &digests);
+        Ok(())
+    }
+
+    fn add_whole(&mut self, table: &mut Table, digest: &Digest, value: &str) -> Result<(), Error> {
+        if let Entry::Vacant(place) = self.0.entry(digest.clone()) {
+            table.put_blob(digest, value)?;
+            place.insert(Blob::default());
+        }
+        Ok(())
+    }
+
+    fn note_parts(&mut self, digest: Digest, parts: &[Digest]) {
+        parts.iter().for_each(|part| self.refer_to(part));
+        self.0.entry(digest).or_default().has_parts = !parts.is_empty();
+    }
+
+    /// Takes one name from each, and removes the blobs that nothing names any more.
+    pub fn release(&mut self, table: &mut Table, mut digests: Vec<Digest>) -> Result<(), Error> {
+        while let Some(digest) = digests.pop() {
+            let Entry::Occupied(mut blob) = self.0.entry(digest.clone()) else { continue };
+            blob.get_mut().count -= 1;
+            if blob.get().count == 0 {
+                if blob.remove().has_parts {
+                    digests.extend(table.parts_of(&digest)?);
+                }
+                table.remove_blob(&digest)?;
+            }
+        }
+        Ok(())
+    }
+}
