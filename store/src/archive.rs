@@ -40,7 +40,10 @@ pub(crate) struct Listing {
 
 impl Listing {
     fn of(index: &Index) -> Self {
-        let history = index.history.iter().map(|(path, history)| (path.clone(), history.values().cloned().collect()));
+        let history = index
+            .history
+            .iter()
+            .map(|(path, history)| (path.clone(), history.iter().map(|(_, it)| it.clone()).collect()));
         Self {
             source: index.source.location.clone(),
             source_id: index.source.id.clone(),

@@ -14,16 +14,17 @@ const PENDING_KEY: &str = "pending";
 
 /// Each value is JSON, and `None` removes a key.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Batch(BTreeMap<String, Option<String>>);
+pub(crate) struct Batch(BTreeMap<Box<str>, Option<Box<str>>>);
 
 impl Batch {
     pub fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), Error> {
-        self.0.insert(key, Some(serde_json::to_string(value).map_err(Error::from_json)?));
+        self.0
+            .insert(key.as_str().into(), Some(serde_json::to_string(value).map_err(Error::from_json)?.as_str().into()));
         Ok(())
     }
 
     pub fn remove(&mut self, key: String) {
-        self.0.insert(key, None);
+        self.0.insert(key.into(), None);
     }
 }
 
@@ -40,14 +41,14 @@ impl Table {
     }
 
     fn begin(&mut self, batch: &Batch) -> Result<Digest, Error> {
-        let text = serde_json::to_string(batch).map_err(Error::from_json)?;
-        let digest = Digest::of(&text);
-        self.put_blob(&digest, &text)?;
+        let digest = self.put_json(batch)?;
         self.put(PENDING_KEY.to_owned(), &digest).map(|()| digest)
     }
 
     fn complete(&mut self, Batch(changes): Batch, digest: &Digest) -> Result<(), Error> {
-        changes.into_iter().try_for_each(|(key, value)| self.set(key, value.map(String::into_bytes)))?;
+        changes
+            .into_iter()
+            .try_for_each(|(key, value)| self.set(key.into(), value.map(|text| text.into_boxed_bytes().into())))?;
         self.set(PENDING_KEY.to_owned(), None)?;
         self.remove_blob(digest)
     }

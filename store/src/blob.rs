@@ -3,7 +3,7 @@
 //! sled moves a large value into a file of its own, which it never syncs and is slow to delete.
 
 use std::collections::hash_map::Entry;
-use std::io::{Read, Write};
+use std::io::{self, BufWriter, IntoInnerError, Read, Write};
 
 use fastcdc::v2020::FastCDC;
 use flate2::Compression;
@@ -46,10 +46,30 @@ impl Digest {
 }
 
 impl Table {
-    pub fn put_blob(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
-        let encoder = self.encoder.get_or_insert_with(|| DeflateEncoder::new(Vec::new(), Compression::new(3)));
+    /// Deflate that only frames the bytes.
+    pub fn put_uncompressed(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::none());
         encoder.write_all(value.as_bytes())?;
-        let compressed = encoder.reset(Vec::new())?;
+        self.put_chunks(digest, &encoder.finish()?)
+    }
+
+    /// Without ever holding its text.
+    pub fn put_json(&mut self, value: &impl Serialize) -> Result<Digest, Error> {
+        let mut out = BufWriter::new(Hashed(Sha256::new(), self.take_encoder()));
+        serde_json::to_writer(&mut out, value).map_err(Error::from_json)?;
+        let Hashed(hasher, encoder) = out.into_inner().map_err(IntoInnerError::into_error)?;
+        let (digest, compressed) = (Digest(hasher.finalize().into()), self.encoder.insert(encoder).reset(Vec::new())?);
+        self.put_chunks(&digest, &compressed).map(|()| digest)
+    }
+
+    fn take_encoder(&mut self) -> DeflateEncoder<Vec<u8>> {
+        self.encoder.take().unwrap_or_else(|| DeflateEncoder::new(Vec::new(), Compression::new(2)))
+    }
+
+    pub fn put_blob(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
+        let mut encoder = self.take_encoder();
+        encoder.write_all(value.as_bytes())?;
+        let compressed = self.encoder.insert(encoder).reset(Vec::new())?;
         self.put_chunks(digest, &compressed)
     }
 
@@ -133,6 +153,19 @@ impl Table {
             !key.split('/').nth(1).and_then(|hex| FromHex::from_hex(hex).ok()).is_some_and(|it| is_used(&Digest(it)))
         };
         self.keys(PREFIX)?.into_iter().filter(is_unused).try_for_each(|key| self.set(key, None))
+    }
+}
+
+struct Hashed(Sha256, DeflateEncoder<Vec<u8>>);
+
+impl Write for Hashed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        self.1.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -7,6 +7,9 @@ use crate::blob::{LARGEST_PIECE_BYTES, cut_into_pieces};
 use crate::table::Table;
 use crate::{Digest, Error};
 
+/// So large a config holds archives or programs, which take seconds to become a quarter smaller.
+const LARGEST_COMPRESSED_BYTES: usize = 8 << 20;
+
 #[derive(Default)]
 pub(crate) struct References(HashMap<Digest, Blob>);
 
@@ -55,9 +58,10 @@ impl References {
         let digests = Vec::from_iter(parts.iter().map(|part| Digest::of(part)));
         let cannot_be_a_part = |part: &Digest| part == digest || self.0.get(part).is_some_and(|it| it.has_parts);
         if parts.is_empty() || digests.iter().any(cannot_be_a_part) {
-            return self.add_whole(table, digest, value);
+            return self.add_whole(table, digest, value, Table::put_blob);
         }
-        digests.iter().zip(&parts).try_for_each(|(digest, part)| self.add_whole(table, digest, part))?;
+        let put = if value.len() > LARGEST_COMPRESSED_BYTES { Table::put_uncompressed } else { Table::put_blob };
+        digests.iter().zip(&parts).try_for_each(|(digest, part)| self.add_whole(table, digest, part, put))?;
         match (&digests[..], &parts[..]) {
             ([base], [text]) => table.put_difference(digest, value, (base, text))?,
             _ => table.put_pieces(digest, &digests)?,
@@ -66,9 +70,15 @@ impl References {
         Ok(())
     }
 
-    fn add_whole(&mut self, table: &mut Table, digest: &Digest, value: &str) -> Result<(), Error> {
+    fn add_whole(
+        &mut self,
+        table: &mut Table,
+        digest: &Digest,
+        value: &str,
+        put: fn(&mut Table, &Digest, &str) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if let Entry::Vacant(place) = self.0.entry(digest.clone()) {
-            table.put_blob(digest, value)?;
+            put(table, digest, value)?;
             place.insert(Blob::default());
         }
         Ok(())

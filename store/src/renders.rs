@@ -10,8 +10,10 @@ use crate::references::References;
 use crate::table::Table;
 use crate::{Digest, Error, Store};
 
-/// How many renders of each pool or overlay are kept whether or not a host fetched them.
+/// How many renders of each pool are kept whether or not a host fetched them.
 pub const KEPT_RENDERS: usize = 10;
+/// The same for each host. There are thousands, and none can be pinned or rolled back.
+const KEPT_OVERLAYS: usize = 2;
 /// How long a fetch protects an older render.
 pub const KEPT_AFTER_FETCH_SECS: i64 = 7 * 24 * 3600;
 
@@ -68,7 +70,7 @@ pub(crate) struct Index {
     pub inputs: BTreeSet<String>,
     pub served: BTreeMap<String, Served>,
     /// Oldest first, each with the number that its key has, as the clock may go back.
-    pub history: BTreeMap<String, BTreeMap<u64, Revision>>,
+    pub history: BTreeMap<String, Vec<(u64, Revision)>>,
     /// When a host last fetched each render, by name, in Unix seconds.
     pub fetched: BTreeMap<String, i64>,
     pub blobs: References,
@@ -96,7 +98,7 @@ impl Store {
     pub fn history(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Revision>, Error> {
         self.with(|contents| {
             let histories = contents.index.history.iter().filter(|(path, _)| wanted(path));
-            Ok(histories.flat_map(|(_, history)| history.values().cloned()).collect())
+            Ok(histories.flat_map(|(_, history)| history.iter().map(|(_, revision)| revision.clone())).collect())
         })
     }
 
@@ -169,14 +171,26 @@ impl Index {
         for (key, revision) in table.all::<Revision>(HISTORY)? {
             let place = key.rsplit_once('/').and_then(|(path, number)| Some((path, number.parse().ok()?)));
             let (path, number) = place.ok_or_else(|| Error::Damaged("a key of the history is malformed".into()))?;
-            index.history.entry(path.to_owned()).or_default().insert(number, revision);
+            insert(index.history.entry(path.to_owned()).or_default(), number, revision);
         }
         let in_service = index.served.values().flat_map(|served| [&served.config, &served.additions]);
-        let of_history = index.history.values().flat_map(BTreeMap::values).map(|old| &old.config);
+        let of_history = index.history.values().flatten().map(|(_, old)| &old.config);
         in_service.chain(of_history).for_each(|digest| index.blobs.refer_to(digest));
         index.blobs.verify(table)?;
         table.remove_blobs_except(|digest| index.blobs.has(digest))?;
         Ok(index)
+    }
+}
+
+/// Returns the one that had that number.
+fn insert(history: &mut Vec<(u64, Revision)>, number: u64, revision: Revision) -> Option<Revision> {
+    match history.binary_search_by_key(&number, |(own, _)| *own) {
+        Ok(at) => Some(std::mem::replace(&mut history.get_mut(at)?.1, revision)),
+        Err(at) => {
+            history.reserve_exact(1);
+            history.insert(at, (number, revision));
+            None
+        }
     }
 }
 
@@ -211,7 +225,7 @@ impl Edit<'_> {
     pub fn set_revision(&mut self, path: &str, number: u64, revision: Revision) -> Result<(), Error> {
         self.batch.put(format!("{HISTORY}{path}/{number}"), &revision)?;
         self.index.blobs.refer_to(&revision.config);
-        let old = self.index.history.entry(path.to_owned()).or_default().insert(number, revision);
+        let old = insert(self.index.history.entry(path.to_owned()).or_default(), number, revision);
         self.released.extend(old.map(|old| old.config));
         Ok(())
     }
@@ -220,7 +234,7 @@ impl Edit<'_> {
         let was_served = self.index.served.get(path).is_some_and(|old| old.name == served.name);
         self.set_served(path, served)?;
         let history = self.index.history.entry(path.to_owned()).or_default();
-        let next = history.last_key_value().map_or(0, |(number, _)| number + 1);
+        let next = history.last().map_or(0, |(number, _)| number + 1);
         let earlier =
             history.iter().find(|(_, old)| old.name == served.name).map(|(number, old)| (*number, old.published));
         // A render keeps its place when it is pinned, or when only its additions change.
@@ -250,7 +264,7 @@ impl Edit<'_> {
 
     fn remove_revision(&mut self, path: &str, number: u64) -> Option<String> {
         let history = self.index.history.get_mut(path)?;
-        let old = history.remove(&number)?;
+        let (_, old) = history.remove(history.iter().position(|(own, _)| *own == number)?);
         if history.is_empty() {
             self.index.history.remove(path);
         }
@@ -261,10 +275,11 @@ impl Edit<'_> {
 
     fn prune(&mut self, path: &str, now: i64) {
         let recent = |time: i64| now.saturating_sub(time) < KEPT_AFTER_FETCH_SECS;
-        let served = self.index.served.get(path);
+        let (served, kept) =
+            (self.index.served.get(path), if path.starts_with("/hosts/") { KEPT_OVERLAYS } else { KEPT_RENDERS });
         let is_kept = |age: usize, revision: &Revision| {
             // A deleted target's renders age out, or each one ever deleted would cost space for good.
-            (age < KEPT_RENDERS && (served.is_some() || recent(revision.published)))
+            (age < kept && (served.is_some() || recent(revision.published)))
                 || served.is_some_and(|served| served.name == revision.name)
                 || self.index.fetched.get(&revision.name).is_some_and(|time| recent(*time))
         };

@@ -14,6 +14,9 @@ use crate::{Digest, Error};
 /// Requests are answered from memory, so the cache only has to cover a publish.
 const CACHE_BYTES: u64 = 1 << 20;
 
+/// We flush every write ourselves. sled's own flusher also frees space, and syncs even when idle.
+const TIDY_EVERY_MS: u64 = 5000;
+
 pub(crate) struct Table {
     backend: Backend,
     has_failed: Cell<bool>,
@@ -32,7 +35,12 @@ enum Backend {
 
 impl Table {
     pub fn open(dir: &Path) -> Result<Self, Error> {
-        let database = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).open().map_err(Error::from_sled)?;
+        let database = sled::Config::new()
+            .path(dir)
+            .cache_capacity(CACHE_BYTES)
+            .flush_every_ms(Some(TIDY_EVERY_MS))
+            .open()
+            .map_err(Error::from_sled)?;
         Ok(Self { backend: Backend::Sled(database, File::open(dir.join("db"))?), ..Self::in_memory() })
     }
 

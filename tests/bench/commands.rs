@@ -45,8 +45,8 @@ const WRITING: [&str; 10] = [
     "restore saved.gz --state-dir restored-ROUND",
     "fleet disarm --pool worker",
     "token revoke --host node-0",
-    "token rotate",
-    "ca rotate --state-dir restored-ROUND",
+    "token rotate-key",
+    "ca rotate trust --state-dir restored-ROUND",
 ];
 const WHILE_STOPPED: [&str; 3] = ["status", "fleet", "history worker"];
 

@@ -1,7 +1,5 @@
 //! nginx with one static file, to compare with.
 
-use std::os::unix::fs::PermissionsExt;
-
 use crate::support::process::Process;
 use crate::support::site::Site;
 
@@ -11,14 +9,13 @@ pub struct Nginx(pub Process);
 impl Nginx {
     /// `server` is what goes in that block.
     pub fn start(site: &Site, path: &str, body: &[u8], server: &str) -> Self {
-        for path in [site.write(&format!("www/{path}"), body), site.root().to_owned()] {
-            std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
-        }
+        site.write(&format!("www/{path}"), body);
         let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path scratch;"))
             .concat();
+        // Only root can change its user, and this build's default group does not exist.
         let config = format!(
-            "daemon off; worker_processes auto; pid nginx.pid; events {{ worker_connections 1024; }}
+            "daemon off; user root; error_log stderr error; worker_processes auto; pid nginx.pid; events {{ worker_connections 1024; }}
              http {{ {scratch} access_log access.log; open_file_cache max=10; default_type application/json;
                server {{ root www; {server} }} }}"
         );

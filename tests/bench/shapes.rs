@@ -21,8 +21,7 @@ fn publish(site: &Site, object: &serde_json::Value) -> f64 {
         wait_until("the publish", || name() != old);
         let new = name();
         wait_until("its service", || {
-            pointer.send("HEAD /config/worker?compression=gzip", &[&crate::support::client::accept("3.5.0")]).rendered()
-                == new
+            pointer.send("HEAD /config/worker", &[&crate::support::client::accept("3.5.0")]).rendered() == new
         });
     })
 }
@@ -39,6 +38,9 @@ fn large_file() {
         file("", bytes)["contents"]
     );
     println!("a file of 50 MB: seconds {}; peak MB {}", against(seconds, 1.5), against(peak, 200.0));
+    let seconds =
+        seconds_of(|| assert_eq!(site.pool_pointer("worker").get("/config/worker?compression=gzip").status, 200));
+    println!("  its first compressed fetch: {seconds:.2} s; peak MB {:.0}", megabytes(server.id(), "VmHWM"));
 }
 
 fn many_pools() {
@@ -57,7 +59,8 @@ fn many_pools() {
         config("shared", "worker", &Vec::from_iter((0..100).map(entry)))
     };
     site.put("shared", &shared(0));
-    let (server, _) = to_first_config(&site, "worker", "");
+    let server = site.serve("");
+    wait_until("the pointer", || site.path("state/pointers/worker.ign").exists());
     let stored = || server.metric("mcs_store_size_bytes") / 1e6;
     let before = stored();
     let seconds = median((1..=EDITS).map(|edition| publish(&site, &shared(edition))));

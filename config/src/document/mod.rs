@@ -92,3 +92,13 @@ pub(crate) fn sha256_of_json(value: &impl Serialize) -> [u8; 32] {
     let _ = serde_json::to_writer(&mut hasher, value);
     hasher.into_inner().map(|hasher| hasher.finalize().into()).unwrap_or_default()
 }
+
+/// More than the bytes of most values. A buffer that outgrows a large text is in memory twice while it moves.
+pub(crate) fn room_for_json(value: &Value) -> usize {
+    32 + match value {
+        Value::String(text) => text.len() + text.len().min(1 << 15) / 8,
+        Value::Array(items) => items.iter().map(room_for_json).sum(),
+        Value::Object(members) => members.values().map(room_for_json).sum(),
+        _ => 0,
+    }
+}

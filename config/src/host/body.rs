@@ -6,6 +6,7 @@ use std::fmt;
 use serde_json::{Map, Value};
 
 use super::daemon::{Embedded, opened};
+use crate::document::room_for_json;
 use crate::finding::printable;
 use crate::ignition::{self, has_special_bits, mask_special_bits, needs, nodes};
 use crate::render::Rendered;
@@ -14,7 +15,9 @@ use crate::spec::Spec;
 
 /// A finished config, ready to be written in any spec that can express it.
 pub struct HostConfig {
-    config: Value,
+    rendered: Rendered,
+    /// Unless it is the render's own.
+    changed: Option<Value>,
     native: Spec,
     floor: Option<Floor>,
     embedded: Option<Embedded>,
@@ -46,7 +49,7 @@ impl fmt::Display for Inexpressible {
 impl std::error::Error for Inexpressible {}
 
 impl HostConfig {
-    pub(super) fn new(config: Value, rendered: &Rendered, embedded: Option<Embedded>) -> Self {
+    pub(super) fn new(config: Cow<Value>, rendered: &Rendered, embedded: Option<Embedded>) -> Self {
         let native = rendered.native_spec();
         let mut needs = needs(&config, native);
         if embedded.is_some() {
@@ -63,7 +66,8 @@ impl HostConfig {
                 .setter_of(&need.place)
                 .unwrap_or_else(|| format!("MachineConfig {}", rendered.name())),
         });
-        Self { config, native, floor, embedded }
+        let changed = if let Cow::Owned(config) = config { Some(config) } else { None };
+        Self { rendered: rendered.clone(), changed, native, floor, embedded }
     }
 
     /// The spec that it was rendered in.
@@ -81,7 +85,7 @@ impl HostConfig {
         if let Some(floor) = self.floor.as_ref().filter(|floor| floor.spec > spec) {
             return Err(Inexpressible { asked: spec, floor: floor.clone() });
         }
-        let mut config = Cow::Borrowed(&self.config);
+        let mut config = Cow::Borrowed(self.changed.as_ref().unwrap_or(self.rendered.config()));
         if spec == Spec::V2_2 {
             config = Cow::Owned(ignition::write(&config, spec));
         } else if spec > self.native && nodes(&config).any(|(_, node)| has_special_bits(node.value)) {
@@ -94,6 +98,7 @@ impl HostConfig {
         let (storage, files) = (remove(&mut rest, "storage"), items(&config["storage"]["files"]));
 
         let mut out = Json(opened(&rest).trim_end_matches(',').into());
+        out.0.reserve(room_for_json(&config));
         if !files.is_empty() {
             out.text(",\"storage\":").text(&opened(&storage)).text("\"files\":[");
             self.write_files(files, spec, &mut out);

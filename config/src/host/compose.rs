@@ -1,5 +1,6 @@
 //! Adds the server's files and units to a render, and checks that Ignition will take the result.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
@@ -21,7 +22,7 @@ const SECRET: u32 = 0o600;
 
 /// What a pool's hosts get. An addition replaces a rendered entry at its path; one beneath a file or link is an error.
 pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
-    let mut config = if additions.daemon { rendered.config().clone() } else { for_plain_host(rendered)? };
+    let mut config = if additions.daemon { Cow::Borrowed(rendered.config()) } else { for_plain_host(rendered)? };
     if additions.daemon && secret::references(&config).next().is_some() {
         return Err(vec![Finding::error(rendered.name(), secret::NOT_FOR_THE_DAEMON).with_id(Rule::Secret)]);
     }
@@ -30,7 +31,7 @@ pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig,
     let mut files = Vec::new();
     for (path, pem) in [(KUBELET_CA_PATH, &additions.kubelet_ca), (CLOUD_CA_PATH, &additions.cloud_ca)] {
         let Some(pem) = pem.as_ref().filter(|pem| !pem.is_empty()) else { continue };
-        match items_mut(&mut config, "/storage/files").iter_mut().find(|file| file["path"] == path) {
+        match items_mut(config.to_mut(), "/storage/files").iter_mut().find(|file| file["path"] == path) {
             Some(file) => file["contents"] = contents(pem.as_bytes()),
             None => files.push(file(path, pem.as_bytes(), PUBLIC)),
         }
@@ -57,15 +58,16 @@ pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig,
 pub fn compose_overlay(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
     let mut config = for_plain_host(rendered)?;
     add_all(&mut config, additions.files.iter().map(added_file).collect(), &additions.units);
-    state_compression(&mut config);
+    state_compression(config.to_mut());
     fill_secrets(&mut config, rendered, additions)?;
     Ok(HostConfig::new(config, rendered, None))
 }
 
 /// After every check whose message could show a value.
-fn fill_secrets(config: &mut Value, rendered: &Rendered, additions: &Additions) -> Result<(), Vec<Finding>> {
+fn fill_secrets(config: &mut Cow<Value>, rendered: &Rendered, additions: &Additions) -> Result<(), Vec<Finding>> {
     let missing = |name| vec![Finding::error(rendered.name(), format!("{name} is missing")).with_id(Rule::Secret)];
-    secret::fill(config, &additions.secrets).map_err(missing)
+    let has_any = secret::references(config).next().is_some();
+    if has_any { secret::fill(config.to_mut(), &additions.secrets).map_err(missing) } else { Ok(()) }
 }
 
 pub(crate) fn state_compression(overlay: &mut Value) {
@@ -78,12 +80,12 @@ pub(crate) fn state_compression(overlay: &mut Value) {
     }
 }
 
-fn for_plain_host(rendered: &Rendered) -> Result<Value, Vec<Finding>> {
+fn for_plain_host(rendered: &Rendered) -> Result<Cow<'_, Value>, Vec<Finding>> {
     let arguments = kernel_arguments(rendered.config(), rendered.settings())
         .map_err(|conflict| vec![Finding::error(rendered.name(), conflict.cause)])?;
-    let mut config = rendered.config().clone();
+    let mut config = Cow::Borrowed(rendered.config());
     if !arguments.is_empty() {
-        config["kernelArguments"]["shouldExist"] = arguments.into();
+        config.to_mut()["kernelArguments"]["shouldExist"] = arguments.into();
     }
     Ok(config)
 }
@@ -104,18 +106,18 @@ fn added_file(added: &AddedFile) -> Value {
     file
 }
 
-fn add_all(config: &mut Value, files: Vec<Value>, units: &[AddedUnit]) {
+fn add_all(config: &mut Cow<Value>, files: Vec<Value>, units: &[AddedUnit]) {
     add(config, "storage", &["files", "directories", "links"], "path", files);
     let units = units.iter().map(|unit| json!({"name": unit.name, "contents": unit.contents, "enabled": true}));
     add(config, "systemd", &["units"], "name", units.collect());
 }
 
 /// Appends to the first of the lists, and takes the entries with the same keys out of them all.
-fn add(config: &mut Value, section: &str, lists: &[&str], key: &str, added: Vec<Value>) {
+fn add(config: &mut Cow<Value>, section: &str, lists: &[&str], key: &str, added: Vec<Value>) {
     if added.is_empty() {
         return;
     }
-    let taken: HashSet<_> = added.iter().map(|entry| text_of(&entry[key])).collect();
+    let (config, taken) = (config.to_mut(), HashSet::<_>::from_iter(added.iter().map(|entry| text_of(&entry[key]))));
     for list in lists {
         if let Some(Value::Array(entries)) = config[section].get_mut(list) {
             entries.retain(|entry| !taken.contains(text_of(&entry[key])));

@@ -10,7 +10,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Origins, Rendered};
-use crate::document::sha256_of_json;
+use crate::document::{room_for_json, sha256_of_json};
 use crate::finding::Finding;
 use crate::manifest::Host;
 use crate::packing::{PackedText, Packer};
@@ -92,8 +92,10 @@ fn stored(rendered: &Rendered, pool: Option<String>, host: Option<Declared>) -> 
 
 impl Stored<&Value, &Origins> {
     fn to_text(&self) -> String {
+        let mut text = Vec::with_capacity(room_for_json(self.object));
         // No map has keys that are not text, which is all that could fail.
-        serde_json::to_string(self).unwrap_or_default()
+        let _ = serde_json::to_writer(&mut text, self);
+        String::from_utf8(text).unwrap_or_default()
     }
 }
 

@@ -155,10 +155,14 @@ fn as_text(rows: &[Listed]) -> String {
 }
 
 async fn revoke_host(name: &str, force: bool, input: &Input) -> Result<()> {
-    let presence = input.presence(&Target::Host(name.to_owned())).await?;
-    let is_known = matches!(presence, Presence::Declared(..) | Presence::Present(_));
+    let has_tokens = force || input.tokens().await?.values().any(|note| note.claims.host.as_deref() == Some(name));
+    // A directory's server would first finish its publish, and its Hosts have no uid to learn.
+    let presence = match input {
+        Input::State(_) if has_tokens => Presence::Absent,
+        _ => input.presence(&Target::Host(name.to_owned())).await?,
+    };
     ensure!(
-        force || is_known || input.tokens().await?.values().any(|note| note.claims.host.as_deref() == Some(name)),
+        has_tokens || matches!(presence, Presence::Declared(..) | Presence::Present(_)),
         "no host or token here has the name {name}; check it against `token list`, or give --force"
     );
     let (uid, revoked) = (

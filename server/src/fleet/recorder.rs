@@ -61,8 +61,10 @@ impl Recorder {
     pub async fn run(self: Arc<Self>) -> Result<()> {
         loop {
             let _ = tokio::time::timeout(FLUSH_EVERY, self.flush_wanted.notified()).await;
-            let recorder = self.clone();
-            tokio::task::spawn_blocking(move || recorder.flush()).await?;
+            if !lock(&self.pending).is_empty() {
+                let recorder = self.clone();
+                tokio::task::spawn_blocking(move || recorder.flush()).await?;
+            }
         }
     }
 

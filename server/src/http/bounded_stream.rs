@@ -17,12 +17,14 @@ pub(super) struct BoundedStream<'a, S> {
     stream: &'a mut S,
     /// Bytes read since the last request began to be answered. hyper's own limit refuses without saying why.
     head_bytes: &'a AtomicUsize,
+    /// Whether the client has closed its side. Closing the socket then tells it all that it needs.
+    has_ended: &'a mut bool,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a, S: Unpin> BoundedStream<'a, S> {
-    pub fn new(stream: &'a mut S, head_bytes: &'a AtomicUsize) -> Self {
-        Self { stream, head_bytes, stalled: None }
+    pub fn new(stream: &'a mut S, head_bytes: &'a AtomicUsize, has_ended: &'a mut bool) -> Self {
+        Self { stream, head_bytes, has_ended, stalled: None }
     }
 
     fn with_timeout<T>(
@@ -48,8 +50,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for BoundedStream<'_, S> {
         }
         // A small window, since all of it has to be zeroed and a host's request is a few hundred bytes.
         let mut window = ReadBuf::new(buf.initialize_unfilled_to(allowed.min(buf.remaining()).min(2048)));
-        ready!(Pin::new(&mut *self.stream).poll_read(cx, &mut window))?;
+        let read = ready!(Pin::new(&mut *self.stream).poll_read(cx, &mut window));
         let count = window.filled().len();
+        *self.has_ended |= count == 0 && window.remaining() > 0;
+        read?;
         buf.advance(count);
         self.head_bytes.fetch_add(count, Relaxed);
         Poll::Ready(Ok(()))
@@ -78,6 +82,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for BoundedStream<'_, S> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with_timeout(cx, AsyncWrite::poll_shutdown)
+        let finish = if *self.has_ended { AsyncWrite::poll_flush } else { AsyncWrite::poll_shutdown };
+        self.with_timeout(cx, finish)
     }
 }

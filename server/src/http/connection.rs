@@ -33,7 +33,7 @@ use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a client may take to close, once the server wants to.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_CONNECTIONS: usize = 8192;
+const MAX_CONNECTIONS: usize = 16_384;
 /// Left for the store, the keys, the API server and the other listeners.
 const RESERVED_DESCRIPTORS: usize = 128;
 
@@ -183,7 +183,7 @@ async fn serve_boot(router: Arc<Router>, mut stream: TcpStream, mut permit: Perm
 
 /// Returns whether the client may still be reading.
 async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWrite + Unpin), permit: &Permit) -> bool {
-    let head_bytes = AtomicUsize::new(0);
+    let (head_bytes, mut has_ended) = (AtomicUsize::new(0), false);
     let service = service_fn(|request| {
         head_bytes.store(0, Relaxed);
         async move { Ok::<_, Infallible>(router.answer(permit, &request).await) }
@@ -191,8 +191,9 @@ async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWr
     let ended = {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).half_close(true).title_case_headers(true);
-        let mut connection =
-            pin!(builder.serve_connection(TokioIo::new(BoundedStream::new(stream, &head_bytes)), service));
+        let mut connection = pin!(
+            builder.serve_connection(TokioIo::new(BoundedStream::new(stream, &head_bytes, &mut has_ended)), service)
+        );
         tokio::select! {
             biased;
             ended = connection.as_mut() => ended,
@@ -206,7 +207,7 @@ async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWr
         }
     };
     match ended {
-        Ok(()) => return permit.is_served(),
+        Ok(()) => return !has_ended && permit.is_served(),
         Err(_) if head_bytes.load(Relaxed) >= MAX_HEAD_BYTES => {
             let refused = Refused::from(Refusal::HeadersTooLarge);
             router.log.request(Exchange::with(permit.peer), Some(&refused));

@@ -123,7 +123,7 @@ impl Publisher {
         {
             match RENDER_AHEAD_AFTER.checked_sub(snapshot.quiet_for) {
                 Some(wait) => step.settles_at = step.settles_at.min(Some(now + wait)),
-                None => self.policy.render_ahead(snapshot),
+                None => with_memory_released(|| self.policy.render_ahead(snapshot)),
             }
         }
         if self.follow_rollbacks(step.settles_at.is_none()) {
@@ -188,7 +188,7 @@ impl Publisher {
             Some(Action::Publish(plan)) => {
                 self.end_deleted_hosts(&plan);
                 let catalog = self.preparation().carry_out(&plan, &self.published.catalog());
-                self.store_then_serve(catalog, plan.inputs.clone());
+                with_memory_released(|| self.store_then_serve(catalog, plan.inputs.clone()));
             }
             None => {
                 if let Some(unstored) = self.unstored.take_if(|unstored| unstored.tried_at.elapsed() >= STORE_RETRY) {
@@ -280,6 +280,13 @@ impl Publisher {
             self.failures.inc();
         }
     }
+}
+
+/// The allocator keeps what is freed for a second, so the peaks of reading, rendering and storing would add up.
+fn with_memory_released(work: impl FnOnce()) {
+    mimalloc::collect(true);
+    work();
+    mimalloc::collect(true);
 }
 
 fn stored_render(store: &Store, name: &str) -> Option<Rendered> {

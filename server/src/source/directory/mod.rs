@@ -37,7 +37,7 @@ const AFTER_A_REPORT: Duration = Duration::from_millis(5);
 /// Reads that find nothing cost at most about a tenth of a core.
 const PAUSE_PER_READ: u32 = 10;
 /// A watched directory is still scanned now and then, for what no report tells, such as a mount over one of its folders.
-const PAUSE_PER_WATCHED_SCAN: u32 = 600;
+const PAUSE_PER_WATCHED_SCAN: u32 = 2000;
 
 pub struct Directory {
     pub kind: SourceKind,
