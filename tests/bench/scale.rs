@@ -216,6 +216,14 @@ pub fn in_cluster(workload: &Workload) {
                 },
             };
             let wait = fleet.measure(smaller);
+            let kind = if form == Form::Table { "hosts" } else { "machineconfigs" };
+            let group = if form == Form::Table {
+                "machine-config-server.internal"
+            } else {
+                "machineconfiguration.openshift.io"
+            };
+            let listing = seconds_of(|| drop(cluster.kubectl(&format!("get --raw /apis/{group}/v1/{kind}")).ok()));
+            println!("  the API server lists them in {listing:.2} s");
             for words in ["status", "fleet", "fleet show node-1", "explain node-1"].iter().filter(|_| smaller.is_some())
             {
                 let seconds = seconds_of(|| drop(site.run(&format!("{words} {}", cluster.admin())).ok()));

@@ -11,7 +11,7 @@ use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
 use crate::kubernetes::names::APP;
 use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, FetchRecord, Manifest, published_at, unless_forbidden};
+use crate::kubernetes::{Cluster, FetchRecord, Inputs, Manifest, published_at, unless_forbidden};
 use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
@@ -43,16 +43,14 @@ async fn has_lost_its_leader(cluster: &Cluster) -> bool {
 }
 
 pub async fn status(cluster: &Cluster) -> Result<Status> {
-    let overlays = cluster.objects::<MachineConfig>().list(HOST_LABEL).await?;
-    let hosts = unless_forbidden(cluster.objects::<Host>().list("").await)?;
-    let findings = if hosts.is_empty() { Vec::new() } else { findings_of_hosts(cluster).await? };
+    let inputs = cluster.list_inputs().await?;
     Ok(Status {
-        hosts: hosts.len(),
-        findings,
+        hosts: inputs.hosts.len(),
+        findings: if inputs.hosts.is_empty() { Vec::new() } else { findings_of_hosts(&inputs) },
         mode: "cluster".to_owned(),
         source: cluster.url().to_owned(),
         pools: cluster.objects().list("").await?.into_iter().map(pool_status).collect(),
-        overlays: BTreeSet::from_iter(overlays.iter().map(MachineConfig::overlay_host)).len(),
+        overlays: BTreeSet::from_iter(inputs.configs.values().filter_map(|config| config.object.overlay_host())).len(),
         errors: Vec::from_iter(
             has_lost_its_leader(cluster).await.then(|| "no replica leads, so changes are not rendered".to_owned()),
         ),
@@ -62,9 +60,9 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
 }
 
 /// A pool has its errors in its status. Those of Hosts are found as a replica finds them.
-async fn findings_of_hosts(cluster: &Cluster) -> Result<Vec<Finding>> {
-    let renders = mcs_config::render(&cluster.list_inputs().await?.snapshot(|_| true, |_| true), Purpose::Serve);
-    Ok(mcs_config::distinct(renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten()))
+fn findings_of_hosts(inputs: &Inputs) -> Vec<Finding> {
+    let renders = mcs_config::render(&inputs.snapshot(|_| true, |_| true), Purpose::Serve);
+    mcs_config::distinct(renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten())
 }
 
 /// Returns the one that it replaces.
@@ -92,7 +90,7 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
             pinned: served && pool.pinned,
         }
     };
-    let mut renders = cluster.objects::<MachineConfig>().list("").await?;
+    let mut renders = cluster.objects::<MachineConfig>().list(&format!("!{HOST_LABEL}")).await?;
     renders.retain(|config| mcs_config::pool_of_render(&config.name_any()) == Some(name));
     renders.sort_by_cached_key(|config| std::cmp::Reverse(published_at(config)));
     Ok(renders.into_iter().map(entry).collect())
@@ -102,7 +100,7 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
 pub async fn served(cluster: &Cluster, target: &Target) -> Result<Option<Rendered>> {
     let render = async |host: Option<&str>| {
         let is_wanted = |config: &MachineConfig| config.overlay_host().is_none_or(|own| Some(own) == host);
-        let objects = cluster.list_inputs().await?.snapshot(is_wanted, |own| Some(own.name.as_str()) == host);
+        let objects = cluster.list_inputs_for(host).await?.snapshot(is_wanted, |_| true);
         anyhow::Ok(mcs_config::render(&objects, Purpose::Offline))
     };
     match target {

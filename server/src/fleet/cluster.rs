@@ -24,7 +24,7 @@ use crate::kubernetes::{Cluster, Manifest, Watch, named, unless_forbidden};
 use crate::platform::health::Check;
 
 const ROUND: Duration = Duration::from_millis(500);
-/// A host becomes overdue without any event.
+/// A host becomes overdue without any event. This is for each thousand Hosts.
 const ROUND_WITHOUT_NEWS: Duration = Duration::from_secs(10);
 const WRITES_AT_ONCE: usize = 16;
 const DATA_KEY: &str = "notes.json";
@@ -206,7 +206,7 @@ pub async fn share_with_replicas(
             Arc::ptr_eq(old_hosts, &hosts)
                 && Arc::ptr_eq(old_maps, &maps)
                 && *old_version == version
-                && time.elapsed() < ROUND_WITHOUT_NEWS
+                && time.elapsed() < ROUND_WITHOUT_NEWS.mul_f32(1.0 + hosts.len() as f32 / 1000.0)
         }) {
             continue;
         }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
@@ -114,6 +115,11 @@ impl Inputs {
             .collect()
     }
 
+    /// All but the overlays of undeclared hosts.
+    pub fn snapshot_of_declared(&self) -> Snapshot {
+        self.snapshot(|config| config.overlay_host().is_none_or(|host| self.hosts.contains_key(host)), |_| true)
+    }
+
     /// The pools, the ControllerConfigs, the BootImages, the renders in use, and the other MachineConfigs and the Hosts that are wanted.
     pub fn snapshot(
         &self,
@@ -177,15 +183,36 @@ impl Cluster {
 
     /// As they are at this moment.
     pub async fn list_inputs(&self) -> Result<Inputs> {
+        let (configs, hosts) = (self.objects(), self.objects());
+        let (configs, hosts) = tokio::join!(configs.list(""), hosts.list(""));
+        self.inputs_with(configs?, unless_forbidden(hosts)?).await
+    }
+
+    /// Those of the pools and of that host, without fetching a whole fleet.
+    pub async fn list_inputs_for(&self, host: Option<&str>) -> Result<Inputs> {
+        const LONGEST_LABEL: usize = 63;
+        let (objects, host) = (self.objects(), host.filter(|name| mcs_config::is_valid_name(name)));
+        // A set counts only when it is whole.
+        let mut selectors = vec![format!("!{HOST_LABEL}"), format!("{HOST_LABEL},{SET_LABEL}")];
+        selectors.extend(host.filter(|name| name.len() <= LONGEST_LABEL).map(|name| format!("{HOST_LABEL}={name}")));
+        let configs = try_join_all(selectors.iter().map(|selector| objects.list(selector))).await?.concat();
+        let host = match host {
+            Some(name) => unless_forbidden(self.objects().get(name).await)?,
+            None => None,
+        };
+        self.inputs_with(configs, Vec::from_iter(host)).await
+    }
+
+    async fn inputs_with(&self, configs: Vec<MachineConfig>, hosts: Vec<Host>) -> Result<Inputs> {
         fn by_name<K: Kind>(objects: Vec<K>) -> Arc<Watched<Manifest<K>>> {
             Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(Manifest::new(object)))).collect())
         }
         Ok(Inputs {
-            configs: by_name(self.objects().list("").await?),
+            configs: by_name(configs),
             pools: by_name(self.objects().list("").await?),
             controllers: by_name(self.objects().list("").await?),
             images: by_name(unless_forbidden(self.objects().list("").await)?),
-            hosts: by_name(unless_forbidden(self.objects().list("").await)?),
+            hosts: by_name(hosts),
             hides_hosts: false,
         })
     }

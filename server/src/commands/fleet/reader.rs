@@ -56,7 +56,7 @@ impl Reader {
             Input::Cluster(cluster) => cluster,
         };
         let inputs = cluster.list_inputs().await?;
-        let objects = inputs.snapshot(|_| true, |_| true);
+        let objects = inputs.snapshot_of_declared();
         let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
         selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &notes)
     }
@@ -85,8 +85,8 @@ impl Reader {
 }
 
 async fn read(cluster: &Cluster, only: Option<&str>, cache: &mut RenderCache) -> Result<(Notes, Today)> {
-    let inputs = cluster.list_inputs().await?;
-    let objects = inputs.snapshot(|_| true, |host| only.is_none_or(|name| name == host.name));
+    let inputs = if only.is_some() { cluster.list_inputs_for(only).await } else { cluster.list_inputs().await }?;
+    let objects = inputs.snapshot_of_declared();
     let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
     Ok((notes, Today::of_cluster(&objects, &cache.render(&objects))))
 }

@@ -27,7 +27,7 @@ use secrets::LabelledSecrets;
 /// How often the files of `--bootstrap-token-dir` are read again.
 const POLL: Duration = Duration::from_secs(1);
 /// The same for `--secrets-dir`.
-const SECRETS_DIR_POLL: Duration = Duration::from_millis(100);
+const SECRETS_DIR_POLL: Duration = Duration::from_millis(200);
 const ID_CHECK_EVERY: Duration = Duration::from_secs(5);
 
 pub struct ClusterSource {
