@@ -91,6 +91,7 @@ impl References {
 
     /// Takes one name from each, and removes the blobs that nothing names any more.
     pub fn release(&mut self, table: &mut Table, mut digests: Vec<Digest>) -> Result<(), Error> {
+        digests.sort();
         while let Some(digest) = digests.pop() {
             let Entry::Occupied(mut blob) = self.0.entry(digest.clone()) else { continue };
             blob.get_mut().count -= 1;

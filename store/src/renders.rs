@@ -74,6 +74,8 @@ pub(crate) struct Index {
     /// When a host last fetched each render, by name, in Unix seconds.
     pub fetched: BTreeMap<String, i64>,
     pub blobs: References,
+    /// Those that `blobs` still counts for keys that are gone.
+    released: Vec<Digest>,
 }
 
 impl Store {
@@ -123,15 +125,18 @@ impl Store {
 
     /// Replaces what is served, all at once. Returns false, having written nothing, if that is no change.
     pub fn publish(&self, publication: &Publication, now: i64) -> Result<bool, Error> {
+        self.tidy()?;
         self.with(|contents| {
             let old = &contents.index;
-            let changed =
+            let mut changed =
                 Vec::from_iter(publication.served.iter().filter(|(path, new)| old.served.get(*path) != Some(new)));
             let same_paths = changed.is_empty() && old.served.len() == publication.served.len();
             if same_paths && old.source == *publication.source && old.inputs == *publication.inputs {
                 return Ok(false);
             }
             contents.prepare_commit(&self.directory)?;
+            // In the order of their keys, as sled's cache holds few pages.
+            changed.sort_by_key(|(_, served)| &served.config);
             // The blobs are durable before a key names them, and go only after none does.
             for (path, served) in &changed {
                 let digests = [&served.config, &served.additions];
@@ -151,10 +156,14 @@ impl Store {
             edit.withdraw_all_but(&publication.served, now);
             let Edit { batch, released, .. } = edit;
             contents.commit(batch, &self.directory)?;
-            // The publish is durable. If this fails, the next start removes what is left.
-            let _ = contents.index.blobs.release(&mut contents.table, released);
+            contents.index.released.extend(released);
             Ok(true)
         })
+    }
+
+    /// Removes the blobs that publishes have left unused, which no host should wait for. So does the next publish or start.
+    pub fn tidy(&self) -> Result<(), Error> {
+        self.with(|Database { index, table, .. }| index.blobs.release(table, std::mem::take(&mut index.released)))
     }
 }
 

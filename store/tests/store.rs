@@ -38,7 +38,9 @@ fn publish_all(store: &Store, names: &[(&str, &str)], pinned: bool, now: i64) ->
         },
         base: &|path| path.starts_with("/hosts/").then_some("config of the first host"),
     };
-    store.publish(&publication, now).unwrap().then(|| asked.take())
+    let has_written = store.publish(&publication, now).unwrap();
+    store.tidy().unwrap();
+    has_written.then(|| asked.take())
 }
 
 fn publish(store: &Store, name: &str, pinned: bool, now: i64) -> bool {

@@ -28,13 +28,14 @@ pub fn run(workload: &Workload) {
         let measure = |site| {
             let (server, seconds) = to_first_config(site, &workload.pool, "");
             let_settle();
-            (seconds, megabytes(server.id(), "VmRSS"))
+            (seconds, (megabytes(server.id(), "VmRSS"), megabytes(server.id(), "RssFile")))
         };
-        let (seconds, memory): (Vec<_>, Vec<_>) = sites.iter().map(measure).unzip();
+        let (seconds, (memory, program)): (Vec<_>, (Vec<_>, Vec<_>)) = sites.iter().map(measure).unzip();
         println!(
-            "{name}: seconds to a 200: {}; idle MB: {}",
+            "{name}: seconds to a 200: {}; idle MB: {}, of which the program is {:.0}",
             against(median(seconds), 0.3),
-            against(median(memory), 25.0)
+            against(median(memory), 25.0),
+            median(program)
         );
     }
 }

@@ -166,7 +166,7 @@ fn follow(
             // It must see every deletion, or a Host that soon takes the name would inherit a timeline and an arming.
             fleet.flush();
         }
-        source.wait(settles_at);
+        source.wait(settles_at, &published.next_read);
     }
 }
 

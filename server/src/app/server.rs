@@ -107,7 +107,7 @@ impl Server {
         let revocations = Arc::new(Revocations::load(KeyDir::of(&state), &health)?);
         progress.forget_if_for_another_ca(&keys.current().keys)?;
 
-        let published = Arc::new(Published::new(mode.location, mode.filter));
+        let published = Arc::new(Published::new(mode.location, mode.filter)?);
         let mut publisher = Publisher::start(
             store.clone(),
             keys.clone(),

@@ -10,6 +10,7 @@ pub mod metrics;
 pub mod proxy;
 pub mod state_dir;
 pub mod tasks;
+pub mod wakeup;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -11,12 +11,15 @@ use mcs_store::Served;
 
 use super::{CatalogEntry, PoolFilter, secrets};
 use crate::platform::lock;
+use crate::platform::wakeup::Wakeup;
 
 /// The catalog in service, and how current it is.
 pub struct Published {
     /// The directory's path or the cluster's URL.
     pub location: String,
     pub filter: PoolFilter,
+    /// Has a directory read now, for a command that waits.
+    pub next_read: Wakeup,
     catalog: ArcSwap<Catalog>,
     stale_since: Mutex<Option<Instant>>,
     /// When the source was last read and found to be as published.
@@ -26,16 +29,17 @@ pub struct Published {
 
 impl Published {
     /// The source counts as unreadable until it has been read.
-    pub fn new(location: String, filter: PoolFilter) -> Self {
+    pub fn new(location: String, filter: PoolFilter) -> std::io::Result<Self> {
         let (stale_since, current_at) = (Mutex::new(Some(Instant::now())), Mutex::default());
-        Self {
+        Ok(Self {
             location,
             filter,
+            next_read: Wakeup::new()?,
             catalog: ArcSwap::default(),
             stale_since,
             current_at,
             is_removal_pending: false.into(),
-        }
+        })
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

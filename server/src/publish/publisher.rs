@@ -234,7 +234,11 @@ impl Publisher {
         let error = stored.as_ref().err().map(|error| Finding::error(&self.source.location, format!("{error:#}")));
         self.storing.report(stored);
         self.unstored = None;
-        let Some(error) = error else { return self.put_in_service(catalog) };
+        let Some(error) = error else {
+            self.put_in_service(catalog);
+            // The next write reports a store that has failed.
+            return drop(self.store.tidy());
+        };
 
         let old = self.published.catalog();
         let mut waiting = Catalog { entries: old.entries.clone(), ..catalog.clone() };

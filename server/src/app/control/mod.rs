@@ -157,7 +157,11 @@ fn answer(
             RawValue::NULL.to_owned()
         }
         (Request::Tokens, _) => to_raw_value(&with_fleet(store, running, |notes, _| notes.tokens.clone())?)?,
-        (Request::Rollback(pool, render), _) => to_raw_value(&store.set_rollback(&pool, render.as_deref())?)?,
+        (Request::Rollback(pool, render), _) => {
+            let replaced = store.set_rollback(&pool, render.as_deref())?;
+            running.inspect(|server| server.published.next_read.wake());
+            to_raw_value(&replaced)?
+        }
         (Request::Export, _) => to_raw_value(&store.export()?)?,
         (Request::ReloadKeys, Some(server)) => {
             server.keys.reload();
@@ -189,9 +193,10 @@ impl RunningServer {
     /// A script may ask just after writing the manifest, so this waits for the directory's next read. Returns whether that came.
     fn await_source(&self) -> bool {
         let asked = Instant::now();
+        self.published.next_read.wake();
         let is_current = || self.status.kind.is_cluster() || self.published.is_current_since(asked);
         while !is_current() && asked.elapsed() < 2 * REMOVAL_WAIT {
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(Duration::from_millis(2));
         }
         is_current()
     }

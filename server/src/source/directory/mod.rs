@@ -25,6 +25,7 @@ pub use repository::read_repository;
 pub use scan::{read_snapshot, top_of_folders};
 
 use crate::platform::files;
+use crate::platform::wakeup::Wakeup;
 use crate::publish::{Contents, SourceKind, SourceSnapshot};
 use scan::{Root, Scan};
 use transfers::Transfers;
@@ -32,6 +33,8 @@ use watch::Watcher;
 
 pub const BASE_DIR_FOLDERS: [&str; 3] = ["machine-pools", "machine-configs", "controller-config"];
 const POLL: Duration = Duration::from_millis(100);
+/// For secrets and what links lead to.
+const WATCHED_POLL: Duration = Duration::from_millis(200);
 /// For the writes that belong together, such as a file and its renaming.
 const AFTER_A_REPORT: Duration = Duration::from_millis(5);
 /// Reads that find nothing cost at most about a tenth of a core.
@@ -86,16 +89,15 @@ impl DirectorySource {
     }
 
     /// Until the next read is due. Blocks.
-    pub fn wait(&self, settles_at: Option<Instant>) {
+    pub fn wait(&self, settles_at: Option<Instant>, wakeup: &Wakeup) {
+        // Something else may be written there all the time, such as a log.
+        let watcher = self.watcher.as_ref().filter(|_| self.needless_scans < 3);
         let pause = match settles_at {
             Some(time) => POLL.max(self.read_time).min(time.saturating_duration_since(Instant::now())),
-            None => POLL.max(self.read_time * PAUSE_PER_READ),
+            None => (if watcher.is_some() { WATCHED_POLL } else { POLL }).max(self.read_time * PAUSE_PER_READ),
         };
-        // Something else may be written there all the time, such as a log.
-        match self.watcher.as_ref().filter(|_| self.needless_scans < 3) {
-            Some(watcher) if watcher.wait(pause) => std::thread::sleep(AFTER_A_REPORT),
-            Some(_) => {}
-            None => std::thread::sleep(pause),
+        if wakeup.wait(watcher.map(Watcher::descriptor), pause) {
+            std::thread::sleep(AFTER_A_REPORT);
         }
     }
 

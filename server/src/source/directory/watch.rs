@@ -8,9 +8,7 @@ use std::fs::{self, Metadata};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use crate::source::stamp::Stamp;
@@ -89,8 +87,8 @@ impl Watcher {
         has_news || self.polled.iter().any(has_changed)
     }
 
-    /// Returns true, and early, at the kernel's next report.
-    pub fn wait(&self, time: Duration) -> bool {
-        poll(&mut [PollFd::new(&self.inotify, PollFlags::IN)], Timespec::try_from(time).ok().as_ref()) == Ok(1)
+    /// It can be read once the kernel has a report.
+    pub fn descriptor(&self) -> &OwnedFd {
+        &self.inotify
     }
 }
