@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
@@ -188,19 +187,13 @@ impl Cluster {
         self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    /// Those of the pools and of that host, without fetching a whole fleet.
+    /// With no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
     pub async fn list_inputs_for(&self, host: Option<&str>) -> Result<Inputs> {
-        const LONGEST_LABEL: usize = 63;
-        let (objects, host) = (self.objects(), host.filter(|name| mcs_config::is_valid_name(name)));
-        // A set counts only when it is whole.
-        let mut selectors = vec![format!("!{HOST_LABEL}"), format!("{HOST_LABEL},{SET_LABEL}")];
-        selectors.extend(host.filter(|name| name.len() <= LONGEST_LABEL).map(|name| format!("{HOST_LABEL}={name}")));
-        let configs = try_join_all(selectors.iter().map(|selector| objects.list(selector))).await?.concat();
-        let host = match host {
+        let host = match host.filter(|name| mcs_config::is_valid_name(name)) {
             Some(name) => unless_forbidden(self.objects().get(name).await)?,
             None => None,
         };
-        self.inputs_with(configs, Vec::from_iter(host)).await
+        self.inputs_with(self.objects().list("").await?, Vec::from_iter(host)).await
     }
 
     async fn inputs_with(&self, configs: Vec<MachineConfig>, hosts: Vec<Host>) -> Result<Inputs> {
