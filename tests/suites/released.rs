@@ -51,7 +51,7 @@ fn listed_in(backup: &str) -> Value {
 fn every_released_store_and_backup_opens_whole() {
     let folders = std::fs::read_dir(FIXTURES).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
     let folders = Vec::from_iter(folders.map(|entry| entry.file_name().into_string().unwrap()));
-    assert!(folders.len() >= 2);
+    assert!(folders.len() >= 3);
     for folder in folders {
         for site in sites(&folder) {
             assert_eq!(contents(&site), listed_in(&format!("{FIXTURES}/{folder}/backup.json.gz")), "{folder}");
@@ -60,8 +60,8 @@ fn every_released_store_and_backup_opens_whole() {
 }
 
 #[test]
-fn format_1_keeps_its_history_records_revocations_and_pointers() {
-    for site in sites("format-1") {
+fn each_format_keeps_its_history_records_revocations_and_pointers() {
+    for site in ["format-1", "format-2"].into_iter().flat_map(sites) {
         let history = site.run("history worker -o json").json();
         let [second, first] = [0, 1].map(|index| history[index]["name"].as_str().unwrap().to_owned());
         assert_has(&site.run(&format!("diff {first} {second} --contents")).ok(), &["-first", "+second"]);
