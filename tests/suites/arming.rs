@@ -169,6 +169,7 @@ fn three_replicas_share_one_boot_and_without_the_api_server_nothing_is_installed
     let replicas = sites.each_ref().map(|site| cluster.replica(site, "--advertise 127.0.0.1 --boot-port 0"));
     replicas.iter().for_each(await_ready);
     sites.iter().for_each(|site| await_image(site, "1"));
+    wait_until("the pool", || sites.iter().all(|site| site.status()["pools"].to_string().contains("rendered-worker-")));
     let ([first, second, third], admin) =
         ([0, 1, 2].map(|it| BootPort::of(&sites[it], &replicas[it])), cluster.admin());
     wait_until("the webhook", || {

@@ -174,6 +174,7 @@ fn a_cluster_fills_templates_checks_hosts_and_tells_a_new_host_from_a_deleted_on
     let mint = |name: &str| site.mint(&format!("--host {name} {}", cluster.admin()));
     let [a, b, c] = ["a", "b", "c"].map(mint);
     a.await_in_overlay("/etc/ip", "192.0.2.1");
+    a.await_motd("worker");
     assert_has(&site.run("explain a --manifest-dir manifests").ok(), &[&a.overlay().rendered()]);
     assert_has(&site.run(&format!("explain a /etc/ip --contents {}", cluster.admin())).ok(), &["192.0.2.1"]);
     assert_has(&cluster.kubectl("get hosts").ok(), &["POOL", "MAC", "worker"]);

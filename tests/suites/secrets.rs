@@ -172,6 +172,7 @@ fn a_cluster_serves_labelled_secrets_and_a_replica_restarts_without_the_api_serv
         .kubectl(&format!("-n {NAMESPACE} label secret machine-config-server-pki machine-config-server/serve=true"))
         .ok();
     wait_until("the condition", || cluster.kubectl("get mcp worker -o yaml").ok().contains("secret://join/token"));
+    wait_until("the replica to hold it", || worker.fetch().text().contains("a secret"));
     worker.fetch().refused(503, "a secret");
 
     for value in ["first", MARKER] {

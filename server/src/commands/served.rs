@@ -52,7 +52,9 @@ impl Config {
 
     fn of_host(name: &str, overlay: Rendered, pool: Option<String>, beneath: Option<Rendered>) -> Result<Self> {
         let rendered = match &pool {
-            Some(pool) => overlay.over(&beneath.with_context(|| format!("there is no pool {pool}"))?),
+            Some(pool) => {
+                overlay.over(&beneath.with_context(|| format!("its pool {pool} is missing, or not rendered yet"))?)
+            }
             None => overlay,
         };
         Ok(Self { target: Target::Host(name.to_owned()), rendered, pool })
