@@ -14,8 +14,8 @@ use crate::spec::{Spec, Version};
 
 /// The shorter of the two encodings.
 pub fn data_url_of(bytes: &[u8]) -> String {
-    let (base64, escaped) = (data_url(bytes), format!("data:,{}", escape(bytes)));
-    if base64.len() < escaped.len() { base64 } else { escaped }
+    let escaped = ["data:,", &escape(bytes)].concat();
+    if "data:;base64,".len() + bytes.len().div_ceil(3) * 4 < escaped.len() { data_url(bytes) } else { escaped }
 }
 
 impl Expansion<'_> {
@@ -42,7 +42,7 @@ impl Expansion<'_> {
         };
         let Ok(source) = source.map_err(|(rule, at, cause)| self.problems.refuse(rule, at, cause)) else { return };
         let place = resource.place();
-        if inline.is_set() && place.to_string().starts_with("ignition.config") {
+        if inline.is_set() && place.starts_with(&["ignition", "config"]) {
             check_inline_config(inline, self.spec.ignition(), &mut self.problems);
         }
         let may_compress = self.may_compress();

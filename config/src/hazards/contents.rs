@@ -69,6 +69,9 @@ fn check_encoding(head: &[u8], suffix: &str, part: At, problems: &mut Problems) 
 /// A key or a token in base64 is meant to be so, and decodes to bytes that are not text.
 fn is_base64_of_text(head: &[u8]) -> bool {
     let text = [&b"base64,"[..], b";base64,"].iter().find_map(|mark| head.strip_prefix(*mark)).unwrap_or(head);
+    if !text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\r\n".contains(byte)) {
+        return false;
+    }
     let mut digits = Vec::from_iter(text.iter().copied().filter(|byte| !b"\r\n".contains(byte)));
     if head.len() == HEAD_BYTES {
         digits.truncate(digits.len() / 4 * 4);

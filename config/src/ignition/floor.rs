@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::validate::{PINS_BEFORE_3_6, first_spec_of_scheme, resources};
 use super::{has_special_bits, legacy, model, nodes, url};
-use crate::schema::{At, Kind, Place, Shape};
+use crate::schema::{At, Kind, Place, Shape, member};
 use crate::spec::Spec;
 
 /// A field or a value, and the oldest spec that has it.
@@ -33,7 +33,7 @@ impl Needs {
 
     /// `inherited` is the first spec of the mappings around these fields, since a mapping alone says nothing.
     fn of_fields(&mut self, shape: Shape, at: At, inherited: Spec) {
-        for field in shape.iter().filter(|field| at.value.get(field.name).is_some()) {
+        for field in shape.iter().filter(|field| member(at.value, field.name).is_some()) {
             let (at, spec) = (at.get(field.name), Spec::of(field.since).unwrap_or(inherited));
             match field.kind {
                 Kind::Object(inner) => self.of_fields(inner, at, spec),

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::model;
-use crate::schema::{Kind, Shape, items};
+use crate::schema::{Kind, Shape, items, member};
 
 /// Later configs win, field by field. Empty lists and mappings are left out.
 pub fn merge(configs: &[&Value]) -> Value {
@@ -18,17 +18,16 @@ type Versions<'a> = Vec<&'a Value>;
 
 fn merge_objects(shape: Shape, layers: &[&Value]) -> Map<String, Value> {
     let mut merged = Map::new();
-    if layers.is_empty() {
-        return merged;
-    }
-    for (field, list) in shape.iter().zip(line_up_items(shape, layers)) {
-        let mut stated = layers.iter().filter_map(|layer| layer.get(field.name));
-        let kept = list.iter().filter(|versions| !versions.is_empty());
+    let lists = line_up_items(shape, layers);
+    for (position, field) in shape.iter().enumerate() {
+        let stated = layers.iter().filter_map(|layer| member(layer, field.name));
+        let Some(last) = stated.clone().next_back() else { continue };
+        let kept = lists.get(position).into_iter().flatten().filter(|versions| !versions.is_empty());
         let value = match field.kind {
             Kind::Object(inner) => merge_objects(inner, &stated.collect::<Vec<_>>()).into(),
             Kind::Objects(inner, _) => kept.map(|versions| merge_objects(inner, versions)).collect(),
             Kind::Texts(_) => kept.map(|versions| versions[0].clone()).collect(),
-            _ => stated.next_back().cloned().unwrap_or_default(),
+            _ => last.clone(),
         };
         if !is_empty(&value) {
             merged.insert(field.name.to_owned(), value);
@@ -37,15 +36,16 @@ fn merge_objects(shape: Shape, layers: &[&Value]) -> Map<String, Value> {
     merged
 }
 
-/// For each field, its items in their merged order.
+/// For each field, its items in their merged order. It is empty if none has any.
 fn line_up_items<'a>(shape: Shape, layers: &[&'a Value]) -> Vec<Vec<Versions<'a>>> {
-    let mut lists: Vec<Vec<Versions>> = vec![Vec::new(); shape.len()];
+    let mut lists: Vec<Vec<Versions>> = Vec::new();
     let mut holders: HashMap<(&str, Cow<str>), (usize, usize)> = HashMap::new();
     for layer in layers {
         for (list, field) in
             shape.iter().enumerate().filter(|(_, it)| matches!(it.kind, Kind::Objects(..) | Kind::Texts(_)))
         {
-            for item in items(&layer[field.name]) {
+            for item in member(layer, field.name).map_or(&[][..], items) {
+                lists.resize(shape.len(), Vec::new());
                 let Some(key) = field.key().map(|key| (field.namespace, key.of(item))) else {
                     lists[list].push(vec![item]);
                     continue;

@@ -81,11 +81,11 @@ pub fn write(config: &Value, spec: Spec) -> Value {
 }
 
 fn declared_version(root: At, problems: &mut Problems) -> Option<Version> {
-    fn member<'a>(at: At<'a>, name: &'a str) -> At<'a> {
+    fn in_any_case<'a>(at: At<'a>, name: &'a str) -> At<'a> {
         let mut keys = at.value.as_object().into_iter().flat_map(|members| members.keys());
         at.get(keys.rfind(|key| key.eq_ignore_ascii_case(name)).map_or(name, String::as_str))
     }
-    let at = member(member(root, "ignition"), "version");
+    let at = in_any_case(in_any_case(root, "ignition"), "version");
     let cause = match (at.value, Version::parse(at.text())) {
         (_, Some((version @ (Version(2, ..=2) | Version(3, ..=6)), true))) => return Some(version),
         (Value::Null, _) => "it is missing; state one, such as 3.2.0",

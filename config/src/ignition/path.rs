@@ -11,7 +11,8 @@ pub fn check(path: &str) -> Result<(), &'static str> {
     match path {
         "" => Err("it is missing"),
         _ if !path.starts_with('/') => Err("it must be absolute, starting with /"),
-        _ if clean(path) != path => Err("it must be in its simplest form, with no //, . or .. and no / at the end"),
+        "/" => Ok(()),
+        _ if path.split('/').skip(1).any(|component| matches!(component, "" | "." | "..")) => Err("it must be in its simplest form, with no //, . or .. and no / at the end"),
         _ => Ok(()),
     }
 }

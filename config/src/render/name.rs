@@ -2,9 +2,8 @@
 
 use md5::{Digest, Md5};
 use serde_json::Value;
-use sha2::Sha256;
 
-use crate::document::to_go_yaml;
+use crate::document::{sha256_of_json, to_go_yaml};
 
 const SALT: &[u8; 80] = b"\
     \x10\x7c\xce\xe4\x8b\x38\xaf\xaf\x4f\xe5\x86\x76\x9d\x9a\xd3\x6e\x19\x5d\x2f\xfd\
@@ -14,7 +13,7 @@ const SALT: &[u8; 80] = b"\
 
 /// For a declared Host's overlay, which only we render. It costs a tenth as much.
 pub fn own_hash(spec: &Value) -> String {
-    hex::encode(&Sha256::digest(spec.to_string())[..16])
+    hex::encode(&sha256_of_json(spec)[..16])
 }
 
 pub fn hash(spec: &Value) -> String {

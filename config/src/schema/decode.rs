@@ -61,12 +61,10 @@ struct Decoder<'p> {
 impl Decoder<'_> {
     fn object(&mut self, shape: Shape, at: At) -> Map<String, Value> {
         let mut decoded = Map::new();
-        let Some(members) = at.value.as_object() else {
+        if !at.value.is_object() {
             self.mismatch(at, "a mapping");
-            return decoded;
-        };
-        for key in members.keys() {
-            let at = at.get(key);
+        }
+        for (key, at) in at.members() {
             let Some(field) = self.field_for(shape, key, at) else { continue };
             if let Some(value) = self.value(field.kind, at).filter(|_| at.is_given() || !field.omits_zero) {
                 decoded.insert(field.name.to_owned(), value);
@@ -113,8 +111,8 @@ impl Decoder<'_> {
             (Kind::Text, Value::String(_)) | (Kind::Flag, Value::Bool(_)) => return Some(at.value.clone()),
             (Kind::Integer, number) if number.is_i64() => return Some(number.clone()),
             (Kind::Object(shape), Value::Object(_)) => return Some(self.object(shape, at).into()),
-            (Kind::Labels, Value::Object(labels)) => {
-                return Some(labels.keys().map(|key| (key.clone(), self.text(at.get(key)))).collect());
+            (Kind::Labels, Value::Object(_)) => {
+                return Some(at.members().map(|(key, label)| (key, self.text(label))).collect());
             }
             (Kind::Texts(key), Value::Array(_)) => return Some(self.list(key, at, Self::text)),
             (Kind::Objects(shape, key), Value::Array(_)) => {

@@ -44,7 +44,7 @@ impl Entry<'_> {
 
 /// Files, directories and links replace one another, so they share their ids.
 pub fn entry_id(noun: &str, name: &str) -> String {
-    format!("{} {name}", if matches!(noun, "file" | "directory" | "link") { "path" } else { noun })
+    [if matches!(noun, "file" | "directory" | "link") { "path" } else { noun }, " ", name].concat()
 }
 
 /// What an item of the named list is called, where that is safe to show.

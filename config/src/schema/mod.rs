@@ -63,12 +63,12 @@ pub enum Key {
 
 impl Key {
     pub fn of(self, item: &Value) -> Cow<'_, str> {
-        let text = match (self, item["number"].as_i64()) {
-            (Self::NumberOrLabel, Some(number)) => return format!("number {number}").into(),
-            (Self::NumberOrLabel, None) => return format!("label {}", item["label"]).into(),
-            (Self::Field(name), _) => &item[name],
-            (Self::Source, _) => &item["source"],
-            (Self::None | Self::Itself, _) => item,
+        let text = match self {
+            Self::NumberOrLabel if let Some(number) = item["number"].as_i64() => return format!("number {number}").into(),
+            Self::NumberOrLabel => return format!("label {}", item["label"]).into(),
+            Self::Field(name) => &item[name],
+            Self::Source => &item["source"],
+            Self::None | Self::Itself => item,
         };
         text.as_str().unwrap_or_default().into()
     }
@@ -140,7 +140,7 @@ impl Field {
 
     /// Whether Butane spells it as this key.
     pub fn is_butane_key(&self, key: &str) -> bool {
-        snake_case(self.name).eq(key.chars())
+        self.name.as_bytes().first() == key.as_bytes().first() && snake_case(self.name).eq(key.chars())
     }
 
     /// The key of a list whose items cannot repeat.
@@ -157,6 +157,14 @@ pub fn snake_case(name: &str) -> impl Iterator<Item = char> {
     let (words, unit) = name.strip_suffix("MiB").map_or((name, ""), |words| (words, "_mib"));
     let letters = words.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c.to_ascii_lowercase())]);
     letters.flatten().chain(unit.chars())
+}
+
+/// As [`Value::get`]. Most mappings are small, and most keys differ in length, which a tree's search does not use.
+pub fn member<'a>(mapping: &'a Value, key: &str) -> Option<&'a Value> {
+    match mapping.as_object()? {
+        members if members.len() > 4 => members.get(key),
+        members => members.iter().find(|(own, _)| *own == key).map(|(_, value)| value),
+    }
 }
 
 /// The items of a list, or none if it is anything else.

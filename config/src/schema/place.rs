@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{ENTRY_KINDS, entry_id, item_name, items, text_of};
+use super::{ENTRY_KINDS, entry_id, item_name, items, member, text_of};
 use crate::finding::{Severity, shortened};
 use crate::limits::MAX_PROBLEMS;
 use crate::rule::Rule;
@@ -33,7 +33,13 @@ impl<'a> At<'a> {
     }
 
     pub fn get(self, field: &'a str) -> Self {
-        self.then(Move::Field(field), &self.value[field])
+        self.then(Move::Field(field), member(self.value, field).unwrap_or(&Value::Null))
+    }
+
+    /// Each member of a mapping, with its key.
+    pub fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let members = self.value.as_object().into_iter().flatten();
+        members.map(move |(key, value)| (key.as_str(), self.then(Move::Field(key), value)))
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> + Clone {
@@ -97,6 +103,11 @@ pub struct Place(pub Vec<Step>);
 impl Place {
     pub fn of_fields(fields: &[&str]) -> Self {
         Self(fields.iter().map(|field| Step::Field((*field).to_owned())).collect())
+    }
+
+    pub fn starts_with(&self, fields: &[&str]) -> bool {
+        let is_at = |(index, field): (usize, &&str)| matches!(self.0.get(index), Some(Step::Field(own)) if own == field);
+        fields.iter().enumerate().all(is_at)
     }
 
     /// The value at this place, which must be in the value that the place came from.

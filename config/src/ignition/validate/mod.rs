@@ -17,7 +17,7 @@ pub use units::UNIT_FOLDER;
 
 use super::{Container, model};
 use crate::rule::Rule;
-use crate::schema::{At, Field, Kind, Problems, Shape};
+use crate::schema::{At, Field, Kind, Problems, Shape, member};
 use crate::spec::Spec;
 
 /// Takes a decoded config.
@@ -40,7 +40,7 @@ pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut
 pub fn refuse_duplicates(shape: Shape, at: At, problems: &mut Problems) {
     let may_hold_lists = |field: &Field| matches!(field.kind, Kind::Object(_) | Kind::Objects(..) | Kind::Texts(_));
     let mut holders = HashMap::new();
-    for field in shape.iter().filter(|field| may_hold_lists(field) && at.value.get(field.name).is_some()) {
+    for field in shape.iter().filter(|field| may_hold_lists(field) && member(at.value, field.name).is_some()) {
         let at = at.get(field.name);
         if let Kind::Object(inner) = field.kind {
             refuse_duplicates(inner, at, problems);

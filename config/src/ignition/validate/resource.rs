@@ -5,20 +5,24 @@ use serde_json::Value;
 use super::needs_spec;
 use crate::ignition::{Container, check_data_url, url};
 use crate::rule::Rule;
-use crate::schema::{At, Problems};
+use crate::schema::{At, Problems, items};
 use crate::secret::SecretName;
 use crate::spec::Spec;
 
 /// Everything in a config that can have a source.
 pub fn resources(config: &Value) -> impl Iterator<Item = At<'_>> {
     let (ignition, storage) = (At::root(config).get("ignition"), At::root(config).get("storage"));
-    let of_files = storage
-        .get("files")
-        .items()
-        .flat_map(|file| [file.get("contents")].into_iter().chain(file.get("append").items()));
-    let key_files = storage.get("luks").items().map(|volume| volume.get("keyFile"));
-    let references = merges(ignition).chain([ignition.get("config").get("replace")]).chain(authorities(ignition));
-    references.chain(of_files).chain(key_files).filter(At::is_set)
+    // Nested adaptors would each hold a way, and copying those costs more than the list.
+    let mut all = Vec::with_capacity(items(storage.get("files").value).len());
+    all.extend(merges(ignition));
+    all.extend(Some(ignition.get("config").get("replace")).filter(At::is_set));
+    all.extend(authorities(ignition));
+    for file in storage.get("files").items() {
+        all.push(file.get("contents"));
+        all.extend(file.get("append").items());
+    }
+    all.extend(storage.get("luks").items().map(|volume| volume.get("keyFile")));
+    all.into_iter().filter(At::is_set)
 }
 
 fn merges(ignition: At<'_>) -> impl Iterator<Item = At<'_>> {
@@ -84,7 +88,7 @@ fn validate_resource(resource: At, spec: Spec, container: Container, problems: &
     let hash = resource.get("verification").get("hash");
     if hash.is_set() {
         problems.check(hash, check_hash(hash.text(), spec));
-        let exempt = spec == Spec::V3_0 && hash.place().to_string().starts_with("ignition.config");
+        let exempt = spec == Spec::V3_0 && hash.place().starts_with(&["ignition", "config"]);
         problems.error_if(!source.is_set() && !exempt, hash, "it needs a source");
     }
 
