@@ -12,7 +12,9 @@ pub fn check(path: &str) -> Result<(), &'static str> {
         "" => Err("it is missing"),
         _ if !path.starts_with('/') => Err("it must be absolute, starting with /"),
         "/" => Ok(()),
-        _ if path.split('/').skip(1).any(|component| matches!(component, "" | "." | "..")) => Err("it must be in its simplest form, with no //, . or .. and no / at the end"),
+        _ if path.split('/').skip(1).any(|component| matches!(component, "" | "." | "..")) => {
+            Err("it must be in its simplest form, with no //, . or .. and no / at the end")
+        }
         _ => Ok(()),
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! A fleet has thousands, so a Host keeps its fields and not the document that it came from.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -49,8 +50,9 @@ pub struct HostSpec {
     /// Only `false` is kept, as the default is `true`.
     #[serde(rename = "checkIn", skip_serializing_if = "Option::is_none")]
     pub check_in: Option<bool>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub vars: BTreeMap<String, String>,
+    /// A tree would take more memory than all the rest.
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub vars: LiteMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -183,9 +185,9 @@ pub(crate) fn variable_name(written: &str) -> String {
     Vec::from_iter(words).join("_").to_lowercase()
 }
 
-fn read_variables(vars: At, problems: &mut Problems) -> BTreeMap<String, String> {
+fn read_variables(vars: At, problems: &mut Problems) -> LiteMap<String, String> {
     problems.error_if(vars.is_set() && !vars.value.is_object(), vars, "it must be a mapping");
-    let (mut read, mut spellings) = (BTreeMap::new(), HashSet::new());
+    let (mut read, mut spellings) = (LiteMap::new(), HashSet::new());
     for (name, value) in vars.value.as_object().into_iter().flatten() {
         let text = match value {
             Value::Null => continue,

@@ -101,6 +101,13 @@ impl<'a> Merged<'a> {
     /// Valid configs can merge into an invalid one.
     pub fn validation_errors(&self) -> Vec<Finding> {
         let mut problems = Problems::default();
+        // A lone file in the render's own spec was validated by the same rules, and gets no stricter default.
+        if let [only] = self.members[..]
+            && only.host().or(only.object.folder_file()).is_some()
+            && only.config.as_ref().is_some_and(|config| config.declared == self.native.version())
+        {
+            return Vec::new();
+        }
         ignition::validate(&self.config, self.native, Container::Render, &mut problems);
         self.trace(problems.only_errors())
     }

@@ -64,7 +64,9 @@ pub enum Key {
 impl Key {
     pub fn of(self, item: &Value) -> Cow<'_, str> {
         let text = match self {
-            Self::NumberOrLabel if let Some(number) = item["number"].as_i64() => return format!("number {number}").into(),
+            Self::NumberOrLabel if let Some(number) = item["number"].as_i64() => {
+                return format!("number {number}").into();
+            }
             Self::NumberOrLabel => return format!("label {}", item["label"]).into(),
             Self::Field(name) => &item[name],
             Self::Source => &item["source"],

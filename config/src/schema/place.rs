@@ -106,7 +106,8 @@ impl Place {
     }
 
     pub fn starts_with(&self, fields: &[&str]) -> bool {
-        let is_at = |(index, field): (usize, &&str)| matches!(self.0.get(index), Some(Step::Field(own)) if own == field);
+        let is_at =
+            |(index, field): (usize, &&str)| matches!(self.0.get(index), Some(Step::Field(own)) if own == field);
         fields.iter().enumerate().all(is_at)
     }
 
