@@ -18,7 +18,8 @@ use crate::Error;
 use crate::table::Table;
 
 const PREFIX: &str = "blob/";
-const CHUNK_BYTES: usize = 4096;
+/// sled keeps some 2,000 in memory, and with its header each takes 3 KiB there.
+const CHUNK_BYTES: usize = 3040;
 /// No deflate stream starts with either.
 const DIFFERENCE_MARK: u8 = 0xff;
 const PIECES_MARK: u8 = 0xfe;
@@ -46,11 +47,16 @@ impl Digest {
 }
 
 impl Table {
-    /// Deflate that only frames the bytes.
+    /// As deflate's stored blocks. An encoder takes longer to set up than a piece to write.
     pub fn put_uncompressed(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
-        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::none());
-        encoder.write_all(value.as_bytes())?;
-        self.put_chunks(digest, &encoder.finish()?)
+        let mut framed = Vec::with_capacity(value.len() + 16);
+        for (is_last, block) in value.as_bytes().chunks(u16::MAX.into()).map(|it| (0, it)).chain([(1, &[][..])]) {
+            let length = block.len() as u16;
+            framed.extend([is_last].into_iter().chain(length.to_le_bytes()).chain((!length).to_le_bytes()));
+            framed.extend_from_slice(block);
+        }
+        self.put_chunks(digest, &framed)?;
+        self.let_cache_evict(&digest.prefix())
     }
 
     /// Without ever holding its text.
@@ -110,17 +116,15 @@ impl Table {
 
     pub fn parts_of(&self, digest: &Digest) -> Result<Vec<Digest>, Error> {
         let stored = self.chunks_of(digest)?;
-        let base = || stored.strip_prefix(&[DIFFERENCE_MARK])?.first_chunk().copied().map(Digest);
-        Ok(pieces_in(&stored).unwrap_or_else(|| Vec::from_iter(base())))
+        Ok(pieces_in(&stored).unwrap_or_else(|| Vec::from_iter(difference_in(&stored).map(|(base, _)| base))))
     }
 
     /// With its base.
     fn decode(&self, digest: &Digest, stored: &[u8]) -> Result<(String, Option<Digest>), Error> {
-        let Some((base, difference)) = stored.strip_prefix(&[DIFFERENCE_MARK]).and_then(<[u8]>::split_first_chunk)
-        else {
+        let Some((base, difference)) = difference_in(stored) else {
             return Ok((verified(digest, inflated(stored))?, None));
         };
-        let (base, mut known) = (Digest(*base), self.bases.borrow_mut());
+        let mut known = self.bases.borrow_mut();
         if known.len() >= BASES_KEPT {
             known.clear();
         }
@@ -174,6 +178,11 @@ pub(crate) fn cut_into_pieces(value: &str) -> Vec<&str> {
     let (cuts, mut start) = (FastCDC::new(value.as_bytes(), 4 << 10, 16 << 10, LARGEST_PIECE_BYTES as _), 0);
     let ends = cuts.map(|cut| value.floor_char_boundary(cut.offset + cut.length));
     ends.map(|end| &value[std::mem::replace(&mut start, end)..end]).collect()
+}
+
+/// After its base.
+fn difference_in(stored: &[u8]) -> Option<(Digest, &[u8])> {
+    stored.strip_prefix(&[DIFFERENCE_MARK])?.split_first_chunk().map(|(base, rest)| (Digest(*base), rest))
 }
 
 fn pieces_in(stored: &[u8]) -> Option<Vec<Digest>> {

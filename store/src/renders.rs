@@ -106,7 +106,7 @@ impl Store {
 
     /// When a host last fetched each stored render, by name, in Unix seconds.
     pub fn fetched(&self) -> Result<BTreeMap<String, i64>, Error> {
-        self.with(|contents| Ok(contents.index.fetched.clone()))
+        self.fetched_with_prefix("")
     }
 
     /// The same for the names that start so.

@@ -129,6 +129,14 @@ impl Table {
         self.watch_sled(written)
     }
 
+    /// A part of sled's cache evicts only at every 64th access, so 50 MB of values that are written once would all stay in
+    /// memory. This makes those accesses.
+    pub fn let_cache_evict(&self, prefix: &str) -> Result<(), Error> {
+        let Backend::Sled(database, _) = &self.backend else { return Ok(()) };
+        let Some(key) = self.watch_sled(database.get_gt(prefix))?.map(|(key, _)| key) else { return Ok(()) };
+        (0..64).try_for_each(|_| self.watch_sled(database.contains_key(&key)).map(drop))
+    }
+
     pub fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), Error> {
         self.set(key, Some(serde_json::to_vec(value).map_err(Error::from_json)?))
     }

@@ -16,6 +16,9 @@ const WORKER: &str = "/config/worker";
 
 /// Those whose names start with `long` are much alike.
 fn text_of(name: &str) -> String {
+    if name == "huge" {
+        return (0..1_500_000).map(|number| format!("é{number}")).collect();
+    }
     let lines = (0..if name.starts_with("long") { 5000 } else { 0 }).map(|line: u32| Digest::of(&line.to_string()));
     String::from_iter(lines.map(|digest| format!("é{}", serde_json::json!(digest)))) + "config of " + name
 }
@@ -207,6 +210,15 @@ fn long_renders_share_their_pieces_through_a_restart_and_a_backup_until_none_nee
         publish(&store, "short", false, later);
         assert!(size(&store) < 300, "{}", size(&store));
     }
+}
+
+#[test]
+fn a_render_too_large_to_compress_is_whole_after_a_restart() {
+    let (dir, text) = (tempfile::tempdir().unwrap(), text_of("huge"));
+    let store = Store::open(dir.path()).unwrap();
+    publish(&store, "huge", false, 0);
+    let copy = copy_of(dir.path());
+    assert!(text.len() > 8 << 20 && Store::open(copy.path()).unwrap().read(&Digest::of(&text)).unwrap() == text);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Writes YAML byte for byte as go-yaml v2 does, because a rendered name is a hash of those bytes.
 
+use std::io::{BufWriter, Write};
+
 use serde_json::Value;
 
 use super::scalar;
@@ -11,12 +13,12 @@ const LONGEST_SIMPLE_KEY_BYTES: usize = 128;
 
 /// One YAML document with sorted keys, laid out as `kubectl` would, that YAML 1.1 and 1.2 readers read alike.
 pub fn to_yaml(value: &Value) -> String {
-    Emitter::document(value, true)
+    String::from_utf8(Emitter::document(value, true, Vec::new())).unwrap_or_default()
 }
 
-/// As [`to_yaml`], but also where go-yaml's own output would not read back the same.
-pub(crate) fn to_go_yaml(value: &Value) -> String {
-    Emitter::document(value, false)
+/// As [`to_yaml`], but also where go-yaml's own output would not read back the same. The text is never held.
+pub(crate) fn hash_go_yaml(value: &Value, hasher: &mut impl Write) {
+    Emitter::document(value, false, BufWriter::new(hasher));
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,15 +37,17 @@ enum After {
     Indicator,
 }
 
-struct Emitter {
-    out: String,
+struct Emitter<W> {
+    /// It takes every write.
+    out: W,
+    has_begun: bool,
     column: usize,
     portable: bool,
 }
 
-impl Emitter {
-    fn document(value: &Value, portable: bool) -> String {
-        let mut emitter = Self { out: String::new(), column: 0, portable };
+impl<W: Write> Emitter<W> {
+    fn document(value: &Value, portable: bool, out: W) -> W {
+        let mut emitter = Self { out, has_begun: false, column: 0, portable };
         emitter.value(value, 0, After::Nothing);
         emitter.start_line(0);
         emitter.out
@@ -164,11 +168,11 @@ impl Emitter {
 
     fn push_indented(&mut self, character: char, indent: usize) {
         if is_break(character) {
-            self.out.push(character);
+            self.push(character);
             self.column = 0;
             return;
         }
-        if self.column == 0 && !self.out.is_empty() {
+        if self.column == 0 && self.has_begun {
             self.start_line(indent);
         }
         self.push(character);
@@ -180,20 +184,24 @@ impl Emitter {
 
     fn start_line(&mut self, indent: usize) {
         if self.column > 0 {
-            self.out.push('\n');
+            self.push('\n');
         }
-        self.out.extend(std::iter::repeat_n(' ', indent));
+        (0..indent).for_each(|_| self.push(' '));
         self.column = indent;
     }
 
     fn push(&mut self, character: char) {
-        self.out.push(character);
-        self.column += 1;
+        self.write(character.encode_utf8(&mut [0; 4]), 1);
     }
 
     fn push_str(&mut self, ascii: &str) {
-        self.out.push_str(ascii);
-        self.column += ascii.len();
+        self.write(ascii, ascii.len());
+    }
+
+    fn write(&mut self, text: &str, columns: usize) {
+        let _ = self.out.write_all(text.as_bytes());
+        self.has_begun |= columns > 0;
+        self.column += columns;
     }
 }
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-pub(crate) use emit::to_go_yaml;
+pub(crate) use emit::hash_go_yaml;
 pub use emit::to_yaml;
 pub(crate) use json::mistake as json_mistake;
 pub(crate) use lines::{Lines, Locator, Style};

@@ -3,7 +3,7 @@
 use md5::{Digest, Md5};
 use serde_json::Value;
 
-use crate::document::{sha256_of_json, to_go_yaml};
+use crate::document::{hash_go_yaml, sha256_of_json};
 
 const SALT: &[u8; 80] = b"\
     \x10\x7c\xce\xe4\x8b\x38\xaf\xaf\x4f\xe5\x86\x76\x9d\x9a\xd3\x6e\x19\x5d\x2f\xfd\
@@ -17,5 +17,7 @@ pub fn own_hash(spec: &Value) -> String {
 }
 
 pub fn hash(spec: &Value) -> String {
-    hex::encode(Md5::new().chain_update(SALT).chain_update(to_go_yaml(spec)).finalize())
+    let mut hasher = Md5::new_with_prefix(SALT);
+    hash_go_yaml(spec, &mut hasher);
+    hex::encode(hasher.finalize())
 }

@@ -64,16 +64,17 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
 /// A manifest or a pointer, also from a pipe, which has no length to check beforehand. The error does not name the file.
 pub fn read_input(path: &Path) -> Result<Vec<u8>, String> {
     let file = File::open(path).map_err(unreadable)?;
-    if file.metadata().map_err(unreadable)?.len() > MAX_FILE_BYTES { Err(too_large()) } else { read_bounded(file) }
+    let length = file.metadata().map_err(unreadable)?.len();
+    if length > MAX_FILE_BYTES { Err(too_large()) } else { read_bounded(file, length as usize) }
 }
 
 /// The same, where `-` is standard input.
 pub fn read_argument(path: &Path) -> Result<Vec<u8>, String> {
-    if path.as_os_str() == "-" { read_bounded(io::stdin()) } else { read_input(path) }
+    if path.as_os_str() == "-" { read_bounded(io::stdin(), 0) } else { read_input(path) }
 }
 
-fn read_bounded(source: impl Read) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
+fn read_bounded(source: impl Read, expected_bytes: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::with_capacity(expected_bytes);
     let length = source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if length as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }

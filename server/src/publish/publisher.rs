@@ -19,6 +19,7 @@ use super::{Catalog, CatalogEntry, Desired, Published, SecretSource, SourceKind,
 use crate::pki::{HostTokens, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::{Check, Health, Part};
+use crate::platform::memory::with_memory_released;
 use crate::platform::metrics::Metrics;
 
 const STORE_RETRY: Duration = Duration::from_millis(500);
@@ -123,6 +124,7 @@ impl Publisher {
         {
             match RENDER_AHEAD_AFTER.checked_sub(snapshot.quiet_for) {
                 Some(wait) => step.settles_at = step.settles_at.min(Some(now + wait)),
+                None if self.policy.has_rendered(snapshot) => {}
                 None => with_memory_released(|| self.policy.render_ahead(snapshot)),
             }
         }
@@ -145,7 +147,7 @@ impl Publisher {
 
     /// Returns whether they have changed.
     fn follow_rollbacks(&mut self, has_settled: bool) -> bool {
-        let Ok(named) = self.store.rollbacks() else { return false };
+        let Some(Ok(named)) = (!self.kind.is_cluster()).then(|| self.store.rollbacks()) else { return false };
         let render = |(pool, name): (String, String)| {
             let known = self.rollbacks.get(&pool).filter(|known| known.name() == name).cloned();
             Some((pool, known.or_else(|| stored_render(&self.store, &name))?))
@@ -284,13 +286,6 @@ impl Publisher {
             self.failures.inc();
         }
     }
-}
-
-/// The allocator keeps what is freed for a second, so the peaks of reading, rendering and storing would add up.
-fn with_memory_released(work: impl FnOnce()) {
-    mimalloc::collect(true);
-    work();
-    mimalloc::collect(true);
 }
 
 fn stored_render(store: &Store, name: &str) -> Option<Rendered> {

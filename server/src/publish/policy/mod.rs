@@ -138,10 +138,12 @@ impl Policy {
 
     /// Uses the wait for further changes, which would otherwise come on top of a large fleet's work.
     pub fn render_ahead(&mut self, snapshot: &SourceSnapshot) {
-        if self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.revision != Some(snapshot.revision)) {
-            self.ahead = None;
-            self.ahead = Some(self.render(snapshot));
-        }
+        self.ahead = None;
+        self.ahead = Some(self.render(snapshot));
+    }
+
+    pub fn has_rendered(&self, snapshot: &SourceSnapshot) -> bool {
+        self.ahead.as_ref().is_some_and(|(ahead, _)| ahead.revision == Some(snapshot.revision))
     }
 
     fn render(&mut self, snapshot: &SourceSnapshot) -> (Settled, Arc<BTreeSet<String>>) {

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use mcs_config::{Folder, Packer, Snapshot, SourceFile};
+use mcs_config::{Folder, MAX_FILE_BYTES, Packer, Snapshot, SourceFile};
 use sha2::{Digest, Sha256};
 
 use super::locals::{Fingerprints, Locals, Named};
@@ -17,6 +18,9 @@ use crate::platform::files::read_input;
 use crate::source::stamp::Stamp;
 
 type Hash = [u8; 32];
+
+/// A file that has just changed is compared again and again. From this size on, that is done without holding it.
+const LARGE_BYTES: u64 = 4 << 20;
 
 /// A directory, or one file.
 pub struct Root<'a> {
@@ -149,6 +153,8 @@ impl Scan {
         previous: Option<&Cached<Parsed>>,
         fingerprints: &mut Fingerprints,
     ) -> Cached<Parsed> {
+        let is_large =
+            metadata.as_ref().is_ok_and(|it| it.is_file() && (LARGE_BYTES..=MAX_FILE_BYTES).contains(&it.len()));
         let checked = metadata.and_then(|metadata| self.stamp(metadata, path.as_os_str() == root.path.as_os_str()));
         let stamp = checked.clone().ok().flatten();
         let earlier_table = previous.and_then(|previous| previous.contents.whole_table.clone());
@@ -158,7 +164,11 @@ impl Scan {
             version: previous.version,
             contents: previous.contents.clone(),
         };
-        if let Some(previous) = previous.filter(|previous| stamp.is_some() && previous.stamp == stamp) {
+        let is_same = |previous: &&Cached<Parsed>| {
+            (stamp.is_some() && previous.stamp == stamp)
+                || (is_large && hash_in_pieces(path) == Some(previous.contents.own_hash))
+        };
+        if let Some(previous) = previous.filter(is_same) {
             return reuse(previous);
         }
         let bytes = checked.and_then(|_| read_input(path));
@@ -245,13 +255,20 @@ fn is_cut_within_a_row(whole: &[u8], length: usize) -> bool {
         && lost.skip_while(|byte| !is_break(byte)).any(|byte| !is_break(byte))
 }
 
-fn unreadable(error: std::io::Error) -> String {
+fn unreadable(error: io::Error) -> String {
     format!("cannot read it: {error}")
 }
 
 fn hash_of(read: &Result<Vec<u8>, String>) -> Hash {
     let bytes = read.as_ref().map_or_else(|cause| cause.as_bytes(), Vec::as_slice);
     Sha256::new().chain_update([u8::from(read.is_ok())]).chain_update(bytes).finalize().into()
+}
+
+/// What [`hash_of`] gives for the file.
+fn hash_in_pieces(path: &Path) -> Option<Hash> {
+    let mut hasher = Sha256::new_with_prefix([u8::from(true)]);
+    io::copy(&mut File::open(path).ok()?.take(MAX_FILE_BYTES + 1), &mut hasher).ok()?;
+    Some(hasher.finalize().into())
 }
 
 /// What a config names, as the walk spells it. One that is not served cannot take a file away from a pool or a host.
