@@ -9,10 +9,10 @@ use crate::pointers::pointers_like;
 use crate::support::client::exchange;
 use crate::support::server::start_page;
 use crate::support::site::Site;
-use crate::table::write_fleet;
+use crate::table::{table, template, write_fleet};
 
 const ROUNDS: usize = 3;
-const READING: [&str; 21] = [
+const READING: [&str; 22] = [
     "check manifests",
     "translate manifests",
     "explain worker --manifest-dir manifests",
@@ -20,7 +20,8 @@ const READING: [&str; 21] = [
     "explain worker",
     "explain node-1",
     "diff worker master",
-    "diff manifests copy",
+    "diff manifests other-row",
+    "diff manifests other-template",
     "status",
     "fleet",
     "fleet -o json",
@@ -60,7 +61,9 @@ fn measure(count: u32) -> Vec<(String, bool, f64)> {
     site.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/example"), "manifests");
     site.shell("rm -rf manifests/hosts manifests/*/*.host.bu");
     write_fleet(&site, count, "worker");
-    site.copy_in(site.path("manifests"), "copy");
+    ["other-row", "other-template"].into_iter().for_each(|copy| site.copy_in(site.path("manifests"), copy));
+    site.write("other-row/hosts.csv", table(count, "worker", "other"));
+    site.write("other-template/common/bench.host.bu", template("other"));
     let server = site.serve("--secrets-dir secrets --boot-port 0");
     let hosts = pointers_like(&site.mint("--host node-0"), &site.read("state/pki/token.key"), count as usize, |_| None);
     assert_eq!(Hosts::new(&hosts[0], &site.read("state/pki/ca.crt"), "").boot_named(&hosts, 2000), 0);

@@ -124,6 +124,30 @@ fn a_mistake_in_one_row_holds_that_host_and_an_edit_publishes_only_its_own() {
 }
 
 #[test]
+fn diff_passes_over_only_the_hosts_that_cannot_differ() {
+    let site = fleet();
+    site.write("manifests/hosts/b/own.bu", butane_motd("inline: own"));
+    let diff_with = |path: &str, text: &str| {
+        site.shell("rm -rf changed && cp -r manifests changed");
+        site.write(&format!("changed/{path}"), text);
+        site.run("diff manifests changed -o json")
+    };
+    let targets = |path, text: &str| {
+        let sections = diff_with(path, text).json();
+        Vec::from_iter(sections.as_array().unwrap().iter().map(|it| it["target"].as_str().unwrap())).join(", ")
+    };
+    assert_eq!(targets("hosts.csv", TABLE), "");
+    assert_eq!(targets("hosts/b/own.bu", &butane_motd("inline: edited")), "overlay b");
+    assert_eq!(targets("hosts/c/new.bu", &butane_motd("inline: new")), "overlay c");
+    assert_eq!(targets("pools/worker/motd.bu", &butane_motd("inline: edited")), "pool worker");
+    let template = host_template().replace("/etc/ip", "/etc/address");
+    assert_eq!(targets("common/own.host.bu", &template), "overlay a, overlay b, overlay c");
+    let beneath = fcos("storage: {directories: [{path: /etc/ip/below}]}");
+    diff_with("pools/worker/more.bu", &beneath).fails(1, &["entries beneath it"]);
+    diff_with("hosts.csv", &format!("{TABLE}a,worker,192.0.2.1\n")).fails(1, &["used twice"]);
+}
+
+#[test]
 fn diff_render_and_assets_know_the_hosts() {
     let site = fleet();
     site.copy_in(site.path("manifests"), "changed");

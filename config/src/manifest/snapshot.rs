@@ -1,6 +1,6 @@
 //! Everything that a source holds at one moment. Each object is parsed once, as it is added.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
@@ -172,6 +172,13 @@ impl Snapshot {
         let mut own = self.filter(|object| object.overlay_host().is_none_or(|host| host == name));
         own.hosts.retain(|other| self.host(name).is_some_and(|host| host.is_related_to(other)));
         own
+    }
+
+    /// Without those hosts and their overlays.
+    pub fn without_hosts(&self, names: &HashSet<String>) -> Self {
+        let mut rest = self.filter(|object| object.overlay_host().is_none_or(|host| !names.contains(host)));
+        rest.hosts.retain(|host| !names.contains(&host.name));
+        rest
     }
 
     /// Counts towards its set an object that the source has and that is not added.

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use mcs_config::{
-    Change, Comparable, Difference, FieldChange, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target,
+    Change, Comparable, Difference, FieldChange, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target, Unchanged,
 };
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::input::{InputFlags, parse_name};
@@ -67,6 +68,12 @@ struct Section {
     differences: Vec<Difference>,
 }
 
+impl Section {
+    fn of(a: &Comparable, b: &Comparable, args: &Args) -> Self {
+        Self { differences: mcs_config::diff(a, b, args.contents), ..Self::default() }
+    }
+}
+
 pub async fn run(args: Args) -> Result<()> {
     let compared = compare(&args).await;
     let sections = compared
@@ -79,53 +86,56 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn compare(args: &Args) -> Result<Vec<Section>> {
-    let section = |a: &Comparable, b: &Comparable| Section {
-        target: None,
-        only_in: None,
-        differences: mcs_config::diff(a, b, args.contents),
-    };
+    let section = |a: &Comparable, b: &Comparable| Section::of(a, b, args);
     let mut sections = Vec::new();
     match (args.side(&args.a).await?, args.side(&args.b).await?) {
         (Side::One(a, _), Side::One(b, _)) => sections.push(section(&a, &b)),
         (Side::One(a, target), Side::Many(b)) => sections.push(section(&a, &args.pick(&b, target, &args.b)?)),
         (Side::Many(a), Side::One(b, target)) => sections.push(section(&args.pick(&a, target, &args.a)?, &b)),
-        (Side::Many(a), Side::Many(b)) => {
-            let snapshots = [&*a, &*b];
-            let ([annotations_a, annotations_b], [mut a, mut b]) =
-                (snapshots.map(annotations), snapshots.map(offline::targets));
-            let wanted = |target: &&Target| args.pool.is_none() || target.pool() == args.pool.as_deref();
-            let targets: BTreeSet<_> = a.keys().chain(b.keys()).filter(wanted).cloned().collect();
-            anyhow::ensure!(
-                !targets.is_empty(),
-                "neither side has the pool {}",
-                args.pool.as_deref().unwrap_or_default()
-            );
-            for target in targets {
-                let [a, b] = [&mut a, &mut b].map(|side| side.remove(&target).map(offline::or_report).transpose());
-                let [old, new] =
-                    snapshots.map(|side| side.host(target.name()).filter(|_| target.pool().is_none()).map(|it| &**it));
-                let only_in =
-                    |side: &String| Section { target: None, only_in: Some(side.clone()), differences: Vec::new() };
-                let found = match (a?, b?) {
-                    (Some(a), Some(b)) => {
-                        let mut found = match a.name() == b.name() && a.overlay().is_some() {
-                            true => Section::default(),
-                            false => section(&comparable(&a)?, &comparable(&b)?),
-                        };
-                        found.differences.splice(..0, mcs_config::diff_hosts(old, new));
-                        let annotations = [&annotations_a, &annotations_b].map(|side| side.get(&target).cloned());
-                        found.differences.splice(..0, annotation_difference(&target, annotations));
-                        found
-                    }
-                    (Some(_), None) => only_in(&args.a),
-                    (None, _) => only_in(&args.b),
-                };
-                sections.push(Section { target: Some(target.to_string()), ..found });
-            }
-        }
+        (Side::Many(a), Side::Many(b)) => sections = compare_directories(args, &a, &b)?,
     }
     sections.retain(|section| section.only_in.is_some() || !section.differences.is_empty());
     Ok(sections)
+}
+
+fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Vec<Section>> {
+    let Unchanged { hosts: unchanged, has_same_pools } = Unchanged::between(old, new);
+    let mut a = offline::targets(&old.without_hosts(&unchanged));
+    // Over another pool, an unchanged overlay may be an error.
+    let mut b = offline::targets(&if has_same_pools { new.without_hosts(&unchanged) } else { new.clone() });
+    b.retain(|target, render| target.pool().is_some() || render.is_err() || !unchanged.contains(target.name()));
+
+    let wanted = |target: &&Target| args.pool.is_none() || target.pool() == args.pool.as_deref();
+    let targets: BTreeSet<_> = a.keys().chain(b.keys()).filter(wanted).cloned().collect();
+    anyhow::ensure!(!targets.is_empty(), "neither side has the pool {}", args.pool.as_deref().unwrap_or_default());
+    let with_renders = |target: Target| {
+        let [a, b] = [&mut a, &mut b].map(|side| side.remove(&target).map(offline::or_report).transpose());
+        Ok((target, a?, b?))
+    };
+    let pairs = targets.into_iter().map(with_renders).collect::<Result<Vec<_>>>()?;
+
+    let annotations = [old, new].map(annotations);
+    let compare = |(target, a, b): (Target, Option<Render>, Option<Render>)| {
+        let only_in = |side: &String| Section { only_in: Some(side.clone()), ..Section::default() };
+        let found = match (a, b) {
+            (Some(a), Some(b)) => {
+                let mut found = match a.name() == b.name() && a.overlay().is_some() {
+                    true => Section::default(),
+                    false => Section::of(&comparable(&a)?, &comparable(&b)?, args),
+                };
+                let [old, new] =
+                    [old, new].map(|side| side.host(target.name()).filter(|_| target.pool().is_none()).map(|it| &**it));
+                found.differences.splice(..0, mcs_config::diff_hosts(old, new));
+                let annotations = annotations.each_ref().map(|side| side.get(&target).cloned());
+                found.differences.splice(..0, annotation_difference(&target, annotations));
+                found
+            }
+            (Some(_), None) => only_in(&args.a),
+            (None, _) => only_in(&args.b),
+        };
+        Ok(Section { target: Some(target.to_string()), ..found })
+    };
+    pairs.into_par_iter().map(compare).collect()
 }
 
 fn as_text(section: &Section) -> String {
