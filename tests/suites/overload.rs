@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
 use crate::peers::ignition::Host;
@@ -41,6 +42,25 @@ fn a_real_host_boots_while_silent_clients_outnumber_the_descriptors() {
     assert!(server.metric("mcs_evicted_connections_total") > 0.0);
     site.put("worker", &motd("worker", "still publishing"));
     site.pool_pointer("worker").await_motd("still publishing");
+}
+
+#[test]
+fn a_host_is_served_while_stalled_handshakes_outnumber_the_turns() {
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
+    let site = Site::new();
+    let server = site.serve("");
+    let stall = |_| {
+        let mut socket = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+        socket.write_all(b"\x16\x03").map(|()| socket).unwrap()
+    };
+    let mut stalled = Vec::from_iter((0..850).map(stall));
+    wait_until("them all to be accepted", || server.metric("mcs_open_connections") == 850.0);
+    assert_eq!(site.pool_pointer("worker").motd().unwrap(), "worker");
+    // It did not have to wait until they were closed.
+    let last_with_a_turn = &mut stalled[760];
+    last_with_a_turn.set_nonblocking(true).unwrap();
+    assert_eq!(last_with_a_turn.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 #[test]

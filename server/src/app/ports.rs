@@ -56,13 +56,13 @@ impl ConfigPorts {
     ) -> Result<()> {
         while !stop.is_cancelled() && stop.run_until_cancelled(self.progress.until_port_is(true)).await.is_some() {
             let bound = match self.bound.take() {
-                None => self.await_ports(server, readiness, stop, &check).await,
+                None => self.await_ports(server, readiness, stop, &check).await?,
                 bound => bound,
             };
             let Some(ports) = bound else { continue };
             self.progress.set_listening(true);
             info!(port = ports.secure_port()?, boot_port = ports.boot_port(), "listening");
-            server.serve(ports, self.closing(stop)).await;
+            server.serve(ports, self.closing(stop)).await?;
             self.progress.set_listening(false);
         }
         Ok(())
@@ -79,7 +79,7 @@ impl ConfigPorts {
         readiness: &Readiness,
         stop: &CancellationToken,
         check: &Check,
-    ) -> Option<Ports> {
+    ) -> Result<Option<Ports>> {
         let mut ports = None;
         let binding = async {
             while ports.is_none() {
@@ -100,11 +100,11 @@ impl ConfigPorts {
             }
         };
         match self.bind_standby() {
-            Some(standby) => server.serve(standby, waiting).await,
+            Some(standby) => server.serve(standby, waiting).await?,
             None => waiting.await,
         }
         check.report(Ok(()));
-        ports
+        Ok(ports)
     }
 
     fn bind_standby(&self) -> Option<Ports> {

@@ -19,7 +19,7 @@ use super::status::StatusReporter;
 use super::{ServerFlags, admin, signals, storage};
 use crate::fleet::{Armings, Fleet, Recorder};
 use crate::handoff::Progress;
-use crate::http::{self, AccessLog, ConfigServer, Readiness, Router};
+use crate::http::{self, AccessLog, ConfigServer, Readiness, Router, Threads};
 use crate::kubernetes::{Cluster, names};
 use crate::netboot::{Images, NetBoot};
 use crate::operator::Leadership;
@@ -86,6 +86,7 @@ impl Server {
         storage::keep_on_disk(store.clone(), &tasks, &health)?;
 
         let progress = Arc::new(Progress::resume(store.clone())?);
+        let quiet = other_threads(Builder::new_multi_thread().worker_threads(1).thread_name("configs"))?;
         let ports = ConfigPorts::bind(flags, mode.standby_port, progress.clone())?;
         let (port, boot_port) = (ports.secure_port, ports.boot_port);
         let admin_listener = admin::Listener::bind(flags.metrics_listen, &health)?;
@@ -130,9 +131,10 @@ impl Server {
         });
         let instance_id = HeaderValue::from_str(&hex::encode(pki::random_bytes::<8>()?))?;
         let images = Arc::new(Images::new(state.images(), mode.files_dir));
-        let boot_runtime = if boot_port.is_some() { other_threads()? } else { Handle::current() };
+        let boot = boot_port.map(|_| other_threads(Builder::new_multi_thread().thread_name("network boot")));
+        let boot = boot.unwrap_or_else(|| Ok(Handle::current()))?;
         if boot_port.is_some() {
-            let _there = boot_runtime.enter();
+            let _there = boot.enter();
             tasks.spawn("images", images.clone().follow(published.clone(), health.check(Part::Jobs, "images")));
         }
         let netboot = NetBoot {
@@ -156,7 +158,7 @@ impl Server {
             instance_id: instance_id.clone(),
             log: AccessLog::new(recorder.clone(), fleet.clone(), !mode.kind.renders_pools(), &metrics)?,
         };
-        let config_server = ConfigServer::new(router, descriptors, boot_runtime, &metrics)?;
+        let config_server = ConfigServer::new(router, descriptors, Threads { quiet, boot }, &metrics)?;
         let status = Arc::new(StatusReporter {
             kind: mode.kind,
             readiness: readiness.clone(),
@@ -200,7 +202,7 @@ impl Server {
         tasks.spawn("metrics", admin_listener.serve(gauges, readiness.clone(), tasks.clone()));
         tasks.spawn("fetch records", recorder.clone().run());
         let saved = fleet.clone();
-        tasks.repeat("the fleet's state", POLL, move || saved.flush());
+        tasks.repeat("the fleet's state", Duration::ZERO, move || saved.flush_when_due());
         let (reloaded, synced) = (keys.clone(), revocations.clone());
         tasks.repeat("keys", POLL, move || {
             synced.sync();
@@ -271,8 +273,6 @@ impl Server {
 }
 
 /// They last until the process exits.
-fn other_threads() -> Result<Handle> {
-    Ok(Box::leak(Box::new(Builder::new_multi_thread().thread_name("network boot").enable_all().build()?))
-        .handle()
-        .clone())
+fn other_threads(builder: &mut Builder) -> Result<Handle> {
+    Ok(Box::leak(Box::new(builder.enable_all().build()?)).handle().clone())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -15,8 +15,12 @@ use crate::identity::Claims;
 use crate::pki::Revocations;
 use crate::platform::health::{Check, Health, Part};
 use crate::platform::lock;
+use crate::platform::wakeup::Wakeup;
 use crate::publish::{Catalog, Published};
 
+const FLUSH_EVERY: Duration = Duration::from_millis(500);
+/// So that the check-ins of many hosts share a write.
+const SHORTEST_BETWEEN_FLUSHES: Duration = Duration::from_millis(50);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const HOSTS: &str = "host";
 const TOKENS: &str = "token";
@@ -67,6 +71,7 @@ pub struct Fleet {
     changing_armings: Mutex<()>,
     /// The version that was last given to the store.
     flushed: watch::Sender<u64>,
+    flush_wanted: Wakeup,
     writing: Check,
 }
 
@@ -90,6 +95,7 @@ impl Fleet {
             pruned_for: Mutex::default(),
             changing_armings: Mutex::default(),
             flushed: watch::Sender::default(),
+            flush_wanted: Wakeup::new()?,
             writing,
         })
     }
@@ -142,7 +148,16 @@ impl Fleet {
     /// Returns once all that has been noted is stored, or the disk has had its chance.
     pub async fn until_flushed(&self) {
         let (version, mut flushed) = (self.lock().version, self.flushed.subscribe());
+        self.flush_wanted.wake();
         let _ = tokio::time::timeout(FLUSH_TIMEOUT, flushed.wait_for(|flushed| *flushed >= version)).await;
+    }
+
+    /// Blocks until it is time, or a request waits for it.
+    pub fn flush_when_due(&self) {
+        let waiting_since = Instant::now();
+        self.flush_wanted.wait(None, FLUSH_EVERY);
+        std::thread::sleep(SHORTEST_BETWEEN_FLUSHES.saturating_sub(waiting_since.elapsed()));
+        self.flush();
     }
 
     /// Blocks. What the store does not take waits for the next call.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -16,13 +17,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 use tracing::debug;
 
 use super::access_log::Exchange;
 use super::bounded_stream::BoundedStream;
-use super::limiter::{ConnectionLimiter, Permit};
+use super::limiter::{ConnectionLimiter, Permit, Turn};
 use super::listener::{accept, bind, canonical};
 use super::response::Refused;
 use super::{Router, boot_port, handshake, proxy_protocol};
@@ -59,61 +60,66 @@ impl Ports {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Port {
+    Secure,
+    Plain,
+    Boot,
+}
+
 pub struct ConfigServer {
     router: Arc<Router>,
     capacity: usize,
     gauges: (IntGauge, IntCounter),
-    /// Other threads than ours, so that no config waits for a disk or a large file.
-    boot_runtime: Handle,
+    threads: Threads,
+}
+
+#[derive(Clone)]
+pub struct Threads {
+    /// A single one, for configs until the server is busy. Several would wake one another for most hosts.
+    pub quiet: Handle,
+    /// Others than those for configs, so that no config waits for a disk or a large file.
+    pub boot: Handle,
 }
 
 impl ConfigServer {
-    pub fn new(router: Router, descriptors: usize, boot_runtime: Handle, metrics: &Metrics) -> Result<Self> {
+    pub fn new(router: Router, descriptors: usize, threads: Threads, metrics: &Metrics) -> Result<Self> {
         let capacity = descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 4).min(MAX_CONNECTIONS);
         let open = metrics.gauge("mcs_open_connections", "Connections open on the config ports.")?;
         let evicted = metrics.counter("mcs_evicted_connections_total", "Idle connections closed to make room.")?;
-        Ok(Self { router: router.into(), capacity, gauges: (open, evicted), boot_runtime })
+        Ok(Self { router: router.into(), capacity, gauges: (open, evicted), threads })
     }
 
     /// Serves until `closing`, then closes the ports and finishes every response that it has begun.
-    pub async fn serve(&self, ports: Ports, closing: impl Future) {
+    pub async fn serve(&self, ports: Ports, closing: impl Future) -> Result<()> {
         let (limiter, tasks) = (ConnectionLimiter::new(self.capacity, Some(self.gauges.clone())), TaskTracker::new());
         let (boot_limiter, mut acceptors) = (ConnectionLimiter::new((self.capacity / 4).max(8), None), JoinSet::new());
-        // Each is a task, so that a connection is mostly served by the thread that woke for it.
-        let mut accept_on = |listener: TcpListener, limiter: &Arc<_>, serve: Box<dyn Fn(_, _, _) + Send>| {
-            let (limiter, router) = (Arc::clone(limiter), self.router.clone());
+        let listeners = [(Port::Secure, Some(ports.secure)), (Port::Plain, ports.insecure), (Port::Boot, ports.boot)];
+        for (port, listener) in listeners.into_iter().filter_map(|(port, listener)| Some((port, listener?))) {
+            let (limiter, router, tasks) =
+                (if port == Port::Boot { &boot_limiter } else { &limiter }.clone(), self.router.clone(), tasks.clone());
+            let (Threads { quiet, boot }, all) = (self.threads.clone(), Handle::current());
+            let _there = self.threads.quiet.enter();
+            // So that it is that thread which waits for events.
+            let listener = TcpListener::from_std(listener.into_std()?)?;
             acceptors.spawn(async move {
                 loop {
-                    let (stream, permit) = accept(&listener, &limiter).await;
-                    serve(router.clone(), stream, permit);
+                    let ((stream, permit), router) = (accept(&listener, &limiter).await, router.clone());
+                    let threads = if permit.is_server_busy() { &all } else { &quiet };
+                    match port {
+                        Port::Secure => tasks.spawn_on(serve_tls(router, stream, permit), threads),
+                        Port::Plain => tasks.spawn_on(serve_plain(router, stream, permit), threads),
+                        Port::Boot => boot.spawn(serve_boot(router, stream, permit)),
+                    };
                 }
             });
-        };
-        let (secure, plain, runtime) = (tasks.clone(), tasks.clone(), self.boot_runtime.clone());
-        accept_on(
-            ports.secure,
-            &limiter,
-            Box::new(move |router, stream, permit| drop(secure.spawn(serve_tls(router, stream, permit)))),
-        );
-        if let Some(port) = ports.insecure {
-            accept_on(
-                port,
-                &limiter,
-                Box::new(move |router, stream, permit| drop(plain.spawn(serve_plain(router, stream, permit)))),
-            );
-        }
-        if let Some(port) = ports.boot {
-            accept_on(
-                port,
-                &boot_limiter,
-                Box::new(move |router, stream, permit| drop(runtime.spawn(serve_boot(router, stream, permit)))),
-            );
         }
         closing.await;
         acceptors.shutdown().await;
         limiter.close_all();
         tasks.close();
         tasks.wait().await;
+        Ok(())
     }
 }
 
@@ -145,19 +151,33 @@ async fn serve_tls(router: Arc<Router>, mut stream: TcpStream, mut permit: Permi
     if !find_peer(&router, &mut stream, &mut permit).await {
         return;
     }
-    let credentials = router.keys.current();
-    let accepted = tokio::select! {
-        biased;
-        accepted = handshake::accept(&credentials.serving, stream, permit.peer, &router.log) => accepted,
-        () = permit.closing() => None,
-    };
-    let Some(mut stream) = accepted else { return };
-    // Large writes are cheaper, but what a slow reader leaves unread is memory of ours.
-    stream.get_mut().1.set_buffer_limit(Some(if permit.is_server_busy() { 8 * 1024 } else { 128 * 1024 }));
-    if answer_requests(&router, &mut stream, &permit).await {
-        let socket = stream.into_inner().0;
+    let (deadline, mut turn) = (Instant::now() + IDLE_TIMEOUT, None);
+    if permit.is_server_busy() {
+        // A silent client takes no turn.
+        let waiting = timeout_at(deadline, stream.readable()).then(|_| permit.turn());
+        tokio::select! {
+            given = waiting => turn = given,
+            () = permit.closing() => return,
+        }
+    }
+    // On the heap, so that a connection which waits or lingers is small.
+    let answered = Turn::during(turn, Box::pin(answer_over_tls(&router, stream, &permit, deadline))).await;
+    if let Some(socket) = answered {
         linger(socket, &permit).await;
     }
+}
+
+/// `deadline` is the handshake's. Returns the socket if the client may still be reading.
+async fn answer_over_tls(router: &Router, stream: TcpStream, permit: &Permit, deadline: Instant) -> Option<TcpStream> {
+    let credentials = router.keys.current();
+    let mut stream = tokio::select! {
+        biased;
+        accepted = handshake::accept(&credentials.serving, stream, permit.peer, deadline, &router.log) => accepted?,
+        () = permit.closing() => return None,
+    };
+    // Large writes are cheaper, but what a slow reader leaves unread is memory of ours.
+    stream.get_mut().1.set_buffer_limit(Some(if permit.is_server_busy() { 8 * 1024 } else { 128 * 1024 }));
+    answer_requests(router, &mut stream, permit).await.then(|| stream.into_inner().0)
 }
 
 async fn serve_plain(router: Arc<Router>, mut stream: TcpStream, mut permit: Permit) {
@@ -226,7 +246,7 @@ async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWr
 /// Waits for the client to close. The kernel drops what it still holds for a closed socket if there is unread input, if
 /// memory is short, or if a pod's network goes away.
 async fn linger(mut socket: TcpStream, permit: &Permit) {
-    let closed = async { while socket.read(&mut [0; 512]).await.is_ok_and(|count| count > 0) {} };
+    let closed = async { while socket.read(&mut [0; 128]).await.is_ok_and(|count| count > 0) {} };
     let stopping = async {
         if !permit.is_server_stopping() {
             permit.closing().await;

@@ -13,7 +13,6 @@ use tokio_rustls::server::TlsStream;
 use tracing::debug;
 
 use super::AccessLog;
-use super::connection::IDLE_TIMEOUT;
 use crate::pki::{Certificate, TlsServer};
 use crate::platform::clock;
 use crate::protocol::HandshakeFault::{self, Clock, Incompatible, NotTls, Other, UnknownCa, WrongName};
@@ -28,9 +27,9 @@ pub(super) async fn accept(
     server: &TlsServer,
     stream: TcpStream,
     peer: SocketAddr,
+    deadline: Instant,
     log: &AccessLog,
 ) -> Option<TlsStream<TcpStream>> {
-    let deadline = Instant::now() + IDLE_TIMEOUT;
     let mut dialled = Dialled::Address(None);
     let handshake = async {
         let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use prometheus::{IntCounter, IntGauge};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
 
 use crate::platform::lock;
 
@@ -18,12 +19,19 @@ const GRACE: Duration = Duration::from_secs(1);
 const FAIR_SHARE: usize = 4;
 /// With this many connections open, each gets small buffers and carries one request, to save memory.
 const BUSY_CONNECTIONS: usize = 256;
+/// How many of those are answered at a time. One that has begun takes twenty times the memory of one that waits.
+const TURNS: usize = 512;
+/// So that slow clients cannot keep the turns.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// Ignition gives a handshake 10 s.
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(4);
 
 pub(super) struct ConnectionLimiter {
     capacity: usize,
     table: Mutex<Connections>,
     gauges: Option<(IntGauge, IntCounter)>,
     is_stopping: AtomicBool,
+    turns: Semaphore,
 }
 
 #[derive(Default)]
@@ -52,7 +60,8 @@ pub(super) struct Permit {
 impl ConnectionLimiter {
     /// `gauges` count the open and the evicted connections.
     pub fn new(capacity: usize, gauges: Option<(IntGauge, IntCounter)>) -> Arc<Self> {
-        Arc::new(Self { capacity, table: Mutex::default(), gauges, is_stopping: AtomicBool::new(false) })
+        let (table, is_stopping) = Default::default();
+        Arc::new(Self { capacity, table, gauges, is_stopping, turns: Semaphore::new(TURNS) })
     }
 
     fn table(&self) -> MutexGuard<'_, Connections> {
@@ -115,6 +124,11 @@ impl Permit {
         self.limiter.open() >= BUSY_CONNECTIONS
     }
 
+    /// `None` if it is time to go on without one.
+    pub async fn turn(&self) -> Option<Turn<'_>> {
+        Some(Turn(timeout(LONGEST_WAIT_FOR_A_TURN, self.limiter.turns.acquire()).await.ok()?.ok()?))
+    }
+
     /// Protects the connection from eviction, unless too many are. The rest is for other addresses, and for answering 503.
     pub fn start_serving(&self) -> bool {
         let (mut table, capacity) = (self.limiter.table(), self.limiter.capacity);
@@ -129,6 +143,20 @@ impl Permit {
         table.served.insert(self.id, self.close.clone());
         *table.served_by_address.entry(self.peer.ip()).or_default() += 1;
         true
+    }
+}
+
+pub(super) struct Turn<'a>(SemaphorePermit<'a>);
+
+impl Turn<'_> {
+    /// The work goes on if the turn ends first.
+    pub async fn during<T>(turn: Option<Self>, mut work: impl Future<Output = T> + Unpin) -> T {
+        if let Some(Self(_held)) = turn
+            && let Ok(done) = timeout(LONGEST_TURN, &mut work).await
+        {
+            return done;
+        }
+        work.await
     }
 }
 
@@ -152,6 +180,15 @@ impl Drop for Permit {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn turns_are_limited_and_work_outlasts_its_turn() {
+        let permit = ConnectionLimiter::new(32, None).permit(([192, 0, 2, 1], 1).into());
+        let mut turns = futures_util::future::join_all((0..TURNS).map(|_| permit.turn())).await;
+        assert!(turns.iter().all(Option::is_some) && permit.turn().await.is_none());
+        let needs_a_turn = Box::pin(async { permit.turn().await.is_some() });
+        assert!(Turn::during(turns.pop().unwrap(), needs_a_turn).await);
+    }
 
     #[test]
     fn one_address_cannot_take_the_connections_of_another() {

@@ -17,7 +17,7 @@ mod response;
 mod router;
 
 pub use access_log::AccessLog;
-pub use connection::{ConfigServer, Ports};
+pub use connection::{ConfigServer, Ports, Threads};
 pub use listener::{bind, raise_descriptor_limit};
 pub use networks::Networks;
 pub use readiness::Readiness;
