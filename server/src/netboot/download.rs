@@ -33,17 +33,20 @@ pub struct Failure {
     /// For a machine's console, which anyone may see.
     pub summary: &'static str,
     pub detail: String,
+    /// Only what the network has cut short is worth resuming.
+    is_resumable: bool,
 }
 
 impl Failure {
     fn unreachable(detail: impl std::fmt::Display) -> Self {
-        Self { summary: "a file cannot be fetched", detail: format!("{detail:#}") }
+        Self { summary: "a file cannot be fetched", detail: format!("{detail:#}"), is_resumable: true }
     }
 
     fn no_room(detail: impl std::fmt::Display) -> Self {
         Self {
             summary: "the disk of the server is full",
             detail: format!("the state directory's disk is full: {detail}"),
+            is_resumable: false,
         }
     }
 }
@@ -52,7 +55,7 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::no_room(error),
-            _ => Self { summary: "a file cannot be read or stored", detail: error.to_string() },
+            _ => Self { summary: "a file cannot be read or stored", detail: error.to_string(), is_resumable: false },
         }
     }
 }
@@ -89,8 +92,6 @@ impl Download {
             }
         }
         let brought = if self.file.is_local() { self.copy(&partial).await } else { self.fetch(&partial).await };
-        // Only what the network has cut short is worth resuming.
-        let is_resumable = brought.as_ref().is_err_and(|failure| failure.summary == Failure::unreachable("").summary);
         let verified = async {
             brought?;
             self.verified(&partial).await
@@ -98,7 +99,7 @@ impl Download {
         .await;
         match &verified {
             Ok(_) => fs::rename(&partial, &self.path)?,
-            Err(_) if is_resumable => {}
+            Err(failure) if failure.is_resumable => {}
             Err(_) => drop(fs::remove_file(&partial)),
         }
         verified
@@ -160,6 +161,7 @@ impl Download {
             match format!("{name}-{}", hex::encode(hasher.finish())) {
                 hash if hash == wanted => Ok(VerifiedFile { file, len }),
                 hash => Err(Failure {
+                    is_resumable: false,
                     summary: "a file has the wrong hash",
                     detail: format!("it has the wrong hash: {hash}"),
                 }),
