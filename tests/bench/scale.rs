@@ -222,8 +222,10 @@ pub fn in_cluster(workload: &Workload) {
             } else {
                 "machineconfiguration.openshift.io"
             };
-            let listing = seconds_of(|| drop(cluster.kubectl(&format!("get --raw /apis/{group}/v1/{kind}")).ok()));
-            println!("  the API server lists them in {listing:.2} s");
+            let list =
+                |query| seconds_of(|| drop(cluster.kubectl(&format!("get --raw /apis/{group}/v1/{kind}{query}")).ok()));
+            let [from_etcd, cached] = ["", "?resourceVersion=0"].map(list);
+            println!("  the API server lists them in {from_etcd:.2} s, and from its cache in {cached:.2} s");
             for words in ["status", "fleet", "fleet show node-1", "explain node-1"].iter().filter(|_| smaller.is_some())
             {
                 let seconds = seconds_of(|| drop(site.run(&format!("{words} {}", cluster.admin())).ok()));

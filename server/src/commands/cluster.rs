@@ -11,7 +11,7 @@ use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
 use crate::kubernetes::names::APP;
 use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, FetchRecord, Inputs, Manifest, published_at, unless_forbidden};
+use crate::kubernetes::{Cluster, FetchRecord, Freshness, Inputs, Manifest, published_at, unless_forbidden};
 use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
@@ -43,7 +43,7 @@ async fn has_lost_its_leader(cluster: &Cluster) -> bool {
 }
 
 pub async fn status(cluster: &Cluster) -> Result<Status> {
-    let inputs = cluster.list_inputs().await?;
+    let inputs = cluster.list_inputs(Freshness::Cached).await?;
     Ok(Status {
         hosts: inputs.hosts.len(),
         findings: if inputs.hosts.is_empty() { Vec::new() } else { findings_of_hosts(&inputs) },

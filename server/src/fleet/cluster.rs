@@ -2,7 +2,7 @@
 //!
 //! Every write names the version that it was merged with, so no server can overwrite what another has added.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -81,8 +81,15 @@ fn status_of(timeline: &Timeline, arming: Option<&Arming>, now: Timestamp) -> Ho
 /// What the cluster was last seen to hold, each with its resource version.
 #[derive(Default)]
 pub struct ClusterFleet {
-    hosts: HashMap<String, (Option<String>, Timeline, Option<Arming>, String)>,
+    hosts: HashMap<String, SeenHost>,
     shares: HashMap<String, (Option<String>, Share)>,
+}
+
+struct SeenHost {
+    version: Option<String>,
+    timeline: Timeline,
+    arming: Option<Box<Arming>>,
+    state: String,
 }
 
 impl ClusterFleet {
@@ -93,17 +100,19 @@ impl ClusterFleet {
         maps: impl Iterator<Item = &'a ConfigMap>,
         fleet: Option<&Fleet>,
     ) {
-        let Self { hosts: mut old_hosts, shares: mut old_shares } = std::mem::take(self);
+        let (mut listed, mut old_shares) = (HashSet::new(), std::mem::take(&mut self.shares));
         for host in hosts {
-            let (name, version) = (host.name_any(), host.resource_version());
-            let known = old_hosts.remove(&name).filter(|known| known.0 == version).unwrap_or_else(|| {
-                let timeline = timeline_of(host);
-                fleet.filter(|_| !timeline.events.is_empty()).inspect(|fleet| fleet.merge(&name, &timeline));
-                fleet.inspect(|fleet| fleet.lock().set_arming(&name, arming_of(host)));
-                (version, timeline, arming_of(host), host.status.state.clone())
-            });
-            self.hosts.insert(name, known);
+            let (name, version) = (host.metadata.name.as_deref().unwrap_or_default(), &host.metadata.resource_version);
+            listed.insert(name);
+            if self.hosts.get(name).is_none_or(|seen| seen.version != *version) {
+                let (timeline, arming) = (timeline_of(host), arming_of(host));
+                fleet.filter(|_| !timeline.events.is_empty()).inspect(|fleet| fleet.merge(name, &timeline));
+                fleet.inspect(|fleet| fleet.lock().set_arming(name, arming.clone()));
+                let (version, arming, state) = (version.clone(), arming.map(Box::new), host.status.state.clone());
+                self.hosts.insert(name.to_owned(), SeenHost { version, timeline, arming, state });
+            }
         }
+        self.hosts.retain(|name, _| listed.contains(name.as_str()));
         for map in maps {
             let (name, version) = (map.name_any(), map.resource_version());
             let known = old_shares.remove(&name).filter(|known| known.0 == version).unwrap_or_else(|| {
@@ -121,7 +130,7 @@ impl ClusterFleet {
     /// The Hosts and the ConfigMaps that lack something, as they should be.
     fn changes(&self, notes: &Notes, now: Timestamp) -> (Vec<Host>, Vec<(String, Share)>) {
         let (mut hosts, mut shares) = (Vec::new(), BTreeMap::<String, Share>::new());
-        for (name, (version, known, arming, state)) in &self.hosts {
+        for (name, SeenHost { version, timeline: known, arming, state }) in &self.hosts {
             // What a bootstrap server has noted is for whichever Host has the name.
             let is_its_own = |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == known.host;
             let (own, mut merged) = (notes.hosts.get(name).filter(is_its_own), None);
@@ -131,13 +140,13 @@ impl ClusterFleet {
             }
             let has_changed = || {
                 (arming.is_some() || !known.events.is_empty())
-                    && Row::of_events("", &known.events, arming.as_ref(), now).state.to_string() != *state
+                    && Row::of_events("", &known.events, arming.as_deref(), now).state.to_string() != *state
             };
             if merged.is_some() || has_changed() {
                 let metadata = ObjectMeta { resource_version: version.clone(), ..named(name) };
                 hosts.push(Host {
                     metadata,
-                    status: status_of(merged.as_ref().unwrap_or(known), arming.as_ref(), now),
+                    status: status_of(merged.as_ref().unwrap_or(known), arming.as_deref(), now),
                     ..Host::default()
                 });
             }

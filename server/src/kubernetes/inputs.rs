@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
 use serde_json::json;
 
-use super::api::{Kind, unless_forbidden};
+use super::api::{Freshness, Kind, unless_forbidden};
 use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
 use super::{Cluster, Watch, Watched};
@@ -29,11 +29,13 @@ impl<K> Manifest<K> {
 }
 
 /// For a watch, which keeps it for long.
-impl<K: Kind> From<K> for Manifest<K> {
+impl<K: Kind<DynamicType = ()>> From<K> for Manifest<K> {
     fn from(mut object: K) -> Self {
         let annotations = &mut object.meta_mut().annotations;
         annotations.iter_mut().for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
         annotations.take_if(|annotations| annotations.is_empty());
+        // Nothing reads a Host's, and one label takes more memory than its spec.
+        object.meta_mut().labels.take_if(|_| K::kind(&()) == "Host");
         Self { is_watched: true, ..Self::new(object) }
     }
 }
@@ -180,20 +182,20 @@ impl Cluster {
         }
     }
 
-    /// As they are at this moment.
-    pub async fn list_inputs(&self) -> Result<Inputs> {
+    /// The freshness is of the two kinds that a fleet has thousands of.
+    pub async fn list_inputs(&self, freshness: Freshness) -> Result<Inputs> {
         let (configs, hosts) = (self.objects(), self.objects());
-        let (configs, hosts) = tokio::join!(configs.list(""), hosts.list(""));
+        let (configs, hosts) = tokio::join!(configs.list_as(freshness, ""), hosts.list_as(freshness, ""));
         self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    /// With no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
+    /// For showing, with no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
     pub async fn list_inputs_for(&self, host: Option<&str>) -> Result<Inputs> {
         let host = match host.filter(|name| mcs_config::is_valid_name(name)) {
             Some(name) => unless_forbidden(self.objects().get(name).await)?,
             None => None,
         };
-        self.inputs_with(self.objects().list("").await?, Vec::from_iter(host)).await
+        self.inputs_with(self.objects().list_as(Freshness::Cached, "").await?, Vec::from_iter(host)).await
     }
 
     async fn inputs_with(&self, configs: Vec<MachineConfig>, hosts: Vec<Host>) -> Result<Inputs> {

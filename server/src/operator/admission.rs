@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use super::pools::describe;
 use super::webhook::SECRET_PURPOSE;
 use crate::kubernetes::resources::{BootImage, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, InputWatches, Inputs, Manifest};
+use crate::kubernetes::{Cluster, Freshness, InputWatches, Inputs, Manifest};
 use crate::pki::KeyManager;
 use crate::platform::clock;
 use crate::publish::desired;
@@ -95,7 +95,7 @@ impl Reviewer {
         Ok(match watched {
             Some(verdict) if verdict.status.is_none() => verdict,
             // The watches may lack what the same `kubectl apply` made a moment ago, so a refusal rests on a fresh list.
-            watched => match self.cluster.list_inputs().await {
+            watched => match self.cluster.list_inputs(Freshness::Latest).await {
                 Ok(inputs) => judge(inputs).await?,
                 Err(error) => watched
                     .unwrap_or(Verdict { warnings: vec![format!("not checked: {error:#}")], ..Verdict::default() }),

@@ -31,6 +31,8 @@ pub struct Election {
     is_leader: Sender<bool>,
     /// The Lease's spec, and since when it has been so.
     last_seen: (LeaseSpec, Instant),
+    /// As our last renewal left it. Its resource version fails the next one if anyone else has written since.
+    held: Option<Lease>,
 }
 
 impl Election {
@@ -41,6 +43,7 @@ impl Election {
             identity,
             is_leader: Sender::new(false),
             last_seen: (LeaseSpec::default(), Instant::now()),
+            held: None,
         })
     }
 
@@ -82,6 +85,13 @@ impl Election {
             renew_time: now,
             ..LeaseSpec::default()
         };
+        if let Some(Lease { metadata, spec }) = self.held.take() {
+            let spec = Some(LeaseSpec { acquire_time: spec.and_then(|spec| spec.acquire_time), ..ours.clone() });
+            self.held = self.leases.replaced(&Lease { metadata, spec }).await.ok().flatten();
+            if self.held.is_some() {
+                return Ok(true);
+            }
+        }
         let Some(Lease { metadata, spec }) = self.leases.get(APP).await? else {
             return self.leases.create(&Lease { metadata: named(APP), spec: Some(ours) }).await;
         };
@@ -94,7 +104,8 @@ impl Election {
             holder if !holder.is_empty() && self.last_seen.1.elapsed() < DURATION => return Ok(false),
             _ => {}
         }
-        self.leases.replace(&Lease { metadata, spec: Some(ours) }).await
+        self.held = self.leases.replaced(&Lease { metadata, spec: Some(ours) }).await?;
+        Ok(self.held.is_some())
     }
 
     async fn release(&self) -> Result<()> {

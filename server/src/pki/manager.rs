@@ -57,6 +57,8 @@ struct OtherKeys {
     /// A certificate that the disk did not take.
     unsaved_pair: Option<ServingPair>,
     given: Option<Given>,
+    /// The keys, the names and the minute for which the serving certificate was last found good.
+    certified: Option<(Keys, Vec<String>, i64)>,
 }
 
 impl KeyManager {
@@ -129,7 +131,7 @@ impl KeyManager {
     }
 
     /// The keys to run with: the directory's, with what is provided or given, and a certificate for the names.
-    fn assemble(&self, mut keys: Keys, inputs: &OtherKeys) -> Result<Keys> {
+    fn assemble(&self, mut keys: Keys, inputs: &mut OtherKeys) -> Result<Keys> {
         let settings = &self.settings;
         keys.serving = inputs.unsaved_pair.clone().unwrap_or(keys.serving);
         keys.provider = None;
@@ -157,7 +159,13 @@ impl KeyManager {
         if keys.ca.key.is_some() {
             let webhook =
                 settings.webhook_name.iter().chain(keys.host_files.then_some(&settings.replicas_webhook_name));
-            keys.ensure_serving(names.into_iter().map(|name| name.host).chain(webhook.cloned()), clock::now())?;
+            let (hosts, now) =
+                (Vec::from_iter(names.into_iter().map(|name| name.host).chain(webhook.cloned())), clock::now());
+            // Parsing and verifying would be a fifth of an idle server's work.
+            let asked = Some((keys.clone(), hosts.clone(), now / 60));
+            if inputs.certified != asked && !keys.ensure_serving(hosts, now)? {
+                inputs.certified = asked;
+            }
         }
         Ok(keys)
     }

@@ -10,7 +10,7 @@ use mcs_config::{Purpose, RenderCache};
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
 use crate::fleet::{self, Detail, Notes, Row, State, Today};
-use crate::kubernetes::Cluster;
+use crate::kubernetes::{Cluster, Freshness, Inputs};
 use crate::netboot::{Candidate, Selection};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
@@ -27,12 +27,12 @@ impl Reader {
         Self { input, cache: RenderCache::default(), took: Duration::ZERO }
     }
 
-    pub async fn rows(&mut self) -> Result<Vec<Row>> {
+    pub async fn rows(&mut self, freshness: Freshness) -> Result<Vec<Row>> {
         let started = Instant::now();
         let rows = match &self.input {
             Input::State(state) => ask(state, Request::Fleet),
             Input::Cluster(cluster) => {
-                let (notes, today) = read(cluster, None, &mut self.cache).await?;
+                let (notes, today) = read(cluster, cluster.list_inputs(freshness).await?, &mut self.cache).await?;
                 Ok(fleet::rows(&notes, &today, Timestamp::now()))
             }
         };
@@ -44,7 +44,8 @@ impl Reader {
         match &self.input {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
-                let (notes, today) = read(cluster, Some(name), &mut RenderCache::default()).await?;
+                let (notes, today) =
+                    read(cluster, cluster.list_inputs_for(Some(name)).await?, &mut RenderCache::default()).await?;
                 Ok(fleet::detail(name, &notes, &today, Timestamp::now()))
             }
         }
@@ -55,7 +56,7 @@ impl Reader {
             Input::State(state) => return ask(state, Request::Candidates(selection.clone())),
             Input::Cluster(cluster) => cluster,
         };
-        let inputs = cluster.list_inputs().await?;
+        let inputs = cluster.list_inputs(Freshness::Latest).await?;
         let objects = inputs.snapshot_of_declared();
         let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
         selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &notes)
@@ -68,7 +69,7 @@ impl Reader {
 
     /// Returns how many were armed. It needs no running server, and no good config.
     pub async fn disarm(&mut self, selection: &Selection) -> Result<usize> {
-        let mut rows = self.rows().await?;
+        let mut rows = self.rows(Freshness::Latest).await?;
         rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
         let count = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing)).count();
         let armings = BTreeMap::from_iter(rows.into_iter().map(|row| (row.name, None)));
@@ -84,8 +85,7 @@ impl Reader {
     }
 }
 
-async fn read(cluster: &Cluster, only: Option<&str>, cache: &mut RenderCache) -> Result<(Notes, Today)> {
-    let inputs = if only.is_some() { cluster.list_inputs_for(only).await } else { cluster.list_inputs().await }?;
+async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Notes, Today)> {
     let objects = inputs.snapshot_of_declared();
     let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
     Ok((notes, Today::of_cluster(&objects, &cache.render(&objects))))

@@ -181,7 +181,10 @@ impl ClusterSource {
         let objects = match old {
             Some(old) if are_same(&old.inputs, &inputs) => {
                 if old.contents.additions == additions && old.contents.layered_images == layered_images {
-                    return Some(old.contents.clone());
+                    // With the Hosts' new statuses, which would otherwise be compared at every read.
+                    let contents = old.contents.clone();
+                    self.last.iter_mut().for_each(|last| last.inputs = inputs.clone());
+                    return Some(contents);
                 }
                 old.contents.objects.clone()
             }
