@@ -39,6 +39,9 @@ fn accounts_that_useradd_refuses() {
             "invalid-account!",
             "passwd: {users: [{name: a, ssh_authorized_keys: ['-----BEGIN OPENSSH PRIVATE KEY-----']}]}",
         ),
+        ("invalid-account", "passwd: {users: [{name: a, ssh_authorized_keys: [ssh-ed25519 AAAA…]}]}"),
+        ("invalid-account", "passwd: {users: [{name: a, ssh_authorized_keys: [ssh-rsa AAAAB3...xyz a@b]}]}"),
+        ("", "passwd: {users: [{name: a, ssh_authorized_keys: [ssh-rsa AAAAB3xyz a@example.test]}]}"),
         ("undefined-account", "passwd: {users: [{name: a, groups: [b]}, {name: b}]}"),
         ("", "passwd: {users: [{name: b}, {name: a, groups: [b, wheel, docker, systemd-journal]}]}"),
     ]);

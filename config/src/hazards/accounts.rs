@@ -141,4 +141,9 @@ fn check_fields(account: At, problems: &mut Problems) {
     if let Some(key) = keys.find(|key| key.text().contains("PRIVATE KEY-----")) {
         refuse(true, key, "it is a private key, which lets nobody log in; give the .pub file");
     }
+    for key in account.get("sshAuthorizedKeys").items().filter(|key| !key.text().starts_with('#')) {
+        let is_cut_short = key.text().split(' ').any(|word| word.starts_with("AAAA") && word.contains(['…', '.']));
+        let cause = "it is cut short with dots, so nobody can log in with it; give the whole .pub file";
+        problems.warn_if(is_cut_short, Rule::InvalidAccount, key, cause);
+    }
 }
