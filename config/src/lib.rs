@@ -40,7 +40,7 @@ pub use host::{AddedFile, AddedUnit, Additions, HostConfig, Inexpressible, compo
 pub use ignition::{DataUrlError, data_url, decode_data_url};
 pub use inspect::{
     Change, Comparable, Difference, EntryOrigin, EntryView, Explanation, FieldChange, FileCounts, PoolReport, Report,
-    Unchanged, check, check_files, check_merge, diff, diff_hosts, explain, explain_entry,
+    Unchanged, check, check_files, check_merge, diff, diff_hosts, diff_images, explain, explain_entry,
 };
 pub use limits::{MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{

@@ -8,6 +8,7 @@ use crate::peers::kubernetes::{Kubernetes, await_ready};
 use crate::peers::needs;
 use crate::support::client::Pointer;
 use crate::support::manifests::{butane_motd, controller_config, fcos, host, host_template};
+use crate::support::netboot::small_image;
 use crate::support::site::Site;
 use crate::support::{assert_has, wait_until};
 
@@ -142,9 +143,22 @@ fn diff_passes_over_only_the_hosts_that_cannot_differ() {
     assert_eq!(targets("pools/worker/motd.bu", &butane_motd("inline: edited")), "pool worker");
     let template = host_template().replace("/etc/ip", "/etc/address");
     assert_eq!(targets("common/own.host.bu", &template), "overlay a, overlay b, overlay c");
+    let has_differences = |pool| site.run(&format!("diff manifests changed --exit-code --pool {pool}")).code;
+    assert_eq!(["worker", "canary"].map(has_differences), [Some(1), Some(0)]);
     let beneath = fcos("storage: {directories: [{path: /etc/ip/below}]}");
     diff_with("pools/worker/more.bu", &beneath).fails(1, &["entries beneath it"]);
     diff_with("hosts.csv", &format!("{TABLE}a,worker,192.0.2.1\n")).fails(1, &["used twice"]);
+}
+
+#[test]
+fn diff_shows_another_boot_image_without_its_urls() {
+    let site = fleet();
+    site.put("image", &small_image(&site, "fedora-coreos", "1", "https://secret.invalid/"));
+    site.copy_in(site.path("manifests"), "before");
+    site.run("diff before manifests --exit-code").ok();
+    site.put("image", &small_image(&site, "fedora-coreos", "2", "https://secret.invalid/"));
+    let shown = ["changed BootImage stable", "version: 1 -> 2", "x86_64.kernel: sha256-"];
+    assert!(!site.run("diff before manifests --exit-code").fails(1, &shown).contains("secret"));
 }
 
 #[test]

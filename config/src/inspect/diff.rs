@@ -12,7 +12,7 @@ use super::Comparable;
 use super::fields::{FieldValue, Fields, fields};
 use crate::finding::{printable, printable_lines};
 use crate::ignition::Budget;
-use crate::manifest::{HOST, Host};
+use crate::manifest::{BOOT_IMAGE, BootImages, HOST, Host};
 use crate::schema::entries;
 
 /// Past it, a patch is still correct but no longer the shortest.
@@ -26,6 +26,17 @@ pub enum Change {
     Added,
     Removed,
     Changed,
+}
+
+impl Change {
+    fn between<T: PartialEq>(old: &Option<T>, new: &Option<T>) -> Option<Self> {
+        match (old, new) {
+            _ if old == new => None,
+            (None, _) => Some(Self::Added),
+            (_, None) => Some(Self::Removed),
+            _ => Some(Self::Changed),
+        }
+    }
 }
 
 /// One entry that differs. It displays as a line for the entry and one for each field, with no line feed at the end.
@@ -57,12 +68,7 @@ pub fn diff(before: &Comparable, after: &Comparable, with_contents: bool) -> Vec
     let mut differences = Vec::new();
     for key @ (kind, name) in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
         let (old, new) = (old.get(key), new.get(key));
-        let change = match (old, new) {
-            _ if old == new => continue,
-            (None, _) => Change::Added,
-            (_, None) => Change::Removed,
-            _ => Change::Changed,
-        };
+        let Some(change) = Change::between(&old, &new) else { continue };
         let flattened = |entry: Option<&&Value>, budget| entry.map(|entry| fields(entry, budget)).unwrap_or_default();
         let mut fields = changes(&flattened(old, &mut old_budget), &flattened(new, &mut new_budget), with_contents);
         fields.retain(|field| {
@@ -96,6 +102,28 @@ pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Differe
         name: host.name.clone(),
         fields: changes(&fields_of(before), &fields_of(after), false),
     })
+}
+
+/// How the BootImages differ, and which one each pool names. A file is known by its hash, as a URL may hold credentials.
+pub fn diff_images(before: &BootImages, after: &BootImages) -> Vec<Difference> {
+    let fields_of = |images: &BootImages, name: &String| {
+        let spec = images.by_name.get(name)?.as_ref().ok()?;
+        let pools = images.of_pools.iter().filter(|(_, image)| *image == name).map(|(pool, _)| pool.as_str());
+        let pools = Some(Vec::from_iter(BTreeSet::from_iter(pools)).join(", ")).filter(|pools| !pools.is_empty());
+        let mut own = vec![("os".to_owned(), spec.os.to_string()), ("version".to_owned(), spec.version.clone())];
+        own.extend(pools.map(|pools| ("pools".to_owned(), pools)));
+        for (architecture, files) in &spec.architectures {
+            own.extend(files.by_part().map(|(part, file)| (format!("{architecture}.{part}"), file.hash.clone())));
+        }
+        Some(Fields::from_iter(own.into_iter().map(|(field, value)| (field, FieldValue::Open(value)))))
+    };
+    let difference = |name: &String| {
+        let (old, new) = (fields_of(before, name), fields_of(after, name));
+        let change = Change::between(&old, &new)?;
+        let fields = changes(&old.unwrap_or_default(), &new.unwrap_or_default(), false);
+        Some(Difference { change, kind: BOOT_IMAGE, name: name.clone(), fields })
+    };
+    BTreeSet::from_iter(before.by_name.keys().chain(after.by_name.keys())).into_iter().filter_map(difference).collect()
 }
 
 fn names_it(field: &FieldChange, value: &str, name: &str) -> bool {

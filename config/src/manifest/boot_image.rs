@@ -66,7 +66,12 @@ impl ImageFile {
 
 impl ImageFiles {
     pub fn all(&self) -> impl Iterator<Item = &ImageFile> {
-        [&self.kernel, &self.initramfs].into_iter().chain(&self.rootfs).chain(&self.disk)
+        self.by_part().map(|(_, file)| file)
+    }
+
+    pub(crate) fn by_part(&self) -> impl Iterator<Item = (&'static str, &ImageFile)> {
+        let files = [Some(&self.kernel), Some(&self.initramfs), self.rootfs.as_ref(), self.disk.as_ref()];
+        ["kernel", "initramfs", "rootfs", "disk"].into_iter().zip(files).filter_map(|(part, file)| Some((part, file?)))
     }
 }
 
@@ -163,7 +168,7 @@ fn check_file(file: At, problems: &mut Problems) {
 pub struct BootImages {
     /// Each, or the error that holds it.
     pub by_name: BTreeMap<String, Result<ImageSpec, Finding>>,
-    pub(super) of_pools: BTreeMap<String, String>,
+    pub(crate) of_pools: BTreeMap<String, String>,
 }
 
 impl BootImages {

@@ -27,7 +27,7 @@ pub struct Args {
     /// The same, to compare it with
     b: String,
 
-    /// Compare only this pool of a directory; for a host whose overlay names no pool, its pool
+    /// Compare only this pool of a directory, with its Hosts if both sides are directories; for a host whose overlay names no pool, its pool
     #[arg(long, value_parser = parse_name)]
     pool: Option<String>,
 
@@ -62,7 +62,7 @@ enum Side {
 
 #[derive(Default, Serialize)]
 struct Section {
-    /// The pool or overlay, where directories are compared.
+    /// The pool, the overlay or `images`, where directories are compared.
     target: Option<String>,
     only_in: Option<String>,
     differences: Vec<Difference>,
@@ -105,12 +105,19 @@ fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Ve
     let mut b = offline::targets(&if has_same_pools { new.without_hosts(&unchanged) } else { new.clone() });
     b.retain(|target, render| target.pool().is_some() || render.is_err() || !unchanged.contains(target.name()));
 
-    let wanted = |target: &&Target| args.pool.is_none() || target.pool() == args.pool.as_deref();
+    let hosts_of = |target: &Target| {
+        [old, new].map(|side| side.host(target.name()).filter(|_| target.pool().is_none()).map(|it| &**it))
+    };
+    let wanted = |target: &&Target| {
+        let is_in = |pool: &String| hosts_of(target).iter().flatten().any(|host| host.spec.pool == *pool);
+        args.pool.as_ref().is_none_or(|pool| target.pool() == Some(pool) || is_in(pool))
+    };
     let targets: BTreeSet<_> = a.keys().chain(b.keys()).filter(wanted).cloned().collect();
     anyhow::ensure!(!targets.is_empty(), "neither side has the pool {}", args.pool.as_deref().unwrap_or_default());
     let with_renders = |target: Target| {
-        let [a, b] = [&mut a, &mut b].map(|side| side.remove(&target).map(offline::or_report).transpose());
-        Ok((target, a?, b?))
+        let take = |side: &mut offline::Targets| side.remove(&target).map(offline::or_report).transpose();
+        let (b, a) = (take(&mut b)?, take(&mut a)?);
+        Ok((target, a, b))
     };
     let pairs = targets.into_iter().map(with_renders).collect::<Result<Vec<_>>>()?;
 
@@ -123,8 +130,7 @@ fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Ve
                     true => Section::default(),
                     false => Section::of(&comparable(&a)?, &comparable(&b)?, args),
                 };
-                let [old, new] =
-                    [old, new].map(|side| side.host(target.name()).filter(|_| target.pool().is_none()).map(|it| &**it));
+                let [old, new] = hosts_of(&target);
                 found.differences.splice(..0, mcs_config::diff_hosts(old, new));
                 let annotations = annotations.each_ref().map(|side| side.get(&target).cloned());
                 found.differences.splice(..0, annotation_difference(&target, annotations));
@@ -135,7 +141,9 @@ fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Ve
         };
         Ok(Section { target: Some(target.to_string()), ..found })
     };
-    pairs.into_par_iter().map(compare).collect()
+    let differences = mcs_config::diff_images(old.boot_images(), new.boot_images());
+    let images = Section { target: Some("images".to_owned()), differences, ..Section::default() };
+    pairs.into_par_iter().map(compare).chain([Ok(images)]).collect()
 }
 
 fn as_text(section: &Section) -> String {
