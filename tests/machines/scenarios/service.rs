@@ -20,7 +20,7 @@ fn the_systemd_unit_runs_as_the_docs_say() {
     ));
     host.run_with_input("tar -C /root -xf -", &std::fs::read(lab.site.path("checkout.tar")).unwrap());
     // The guest has no compiler.
-    let cargo = "cargo() { install machine-config-server /usr/local/bin; }";
+    let cargo = "cargo() { install -D machine-config-server target/release/machine-config-server; }";
     host.run(&format!("cd /root; {cargo}\n{}", documented("operating.md", "## As a service")));
 
     let pointer = host.until("cat /var/lib/machine-config-server/pointers/worker.ign");
