@@ -18,8 +18,8 @@ use crate::Error;
 use crate::table::Table;
 
 const PREFIX: &str = "blob/";
-/// sled keeps some 2,000 in memory, and with its header each takes 3 KiB there.
-const CHUNK_BYTES: usize = 3040;
+/// sled keeps some 2,000 in memory, and with its header each takes 2.5 KiB there.
+const CHUNK_BYTES: usize = 2528;
 /// No deflate stream starts with either.
 const DIFFERENCE_MARK: u8 = 0xff;
 const PIECES_MARK: u8 = 0xfe;

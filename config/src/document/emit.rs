@@ -97,7 +97,7 @@ impl<W: Write> Emitter<W> {
 
     /// With no indent, the string stays on one line.
     fn string(&mut self, text: &str, indent: Option<usize>) {
-        if !self.portable && text.contains(NEXT_LINE) {
+        if !self.portable && !text.is_ascii() && text.contains(NEXT_LINE) {
             return self.string(&with_next_lines_folded(text), indent);
         }
         let misread = self.portable && (text == "<<" || text.contains(['\u{2028}', '\u{2029}']));
@@ -229,7 +229,7 @@ fn style_of(text: &str) -> Style {
         space_after_break |= character == ' ' && is_break(previous);
         previous = character;
     }
-    if text.contains('\n') {
+    if has_break && text.contains('\n') {
         if text.ends_with(' ') { Style::DoubleQuoted } else { Style::Literal }
     } else if space_after_break || scalar::is_ambiguous(text) {
         Style::DoubleQuoted
@@ -245,8 +245,7 @@ fn looks_like_syntax(text: &str) -> bool {
         || ["---", "...", "- ", "? "].iter().any(|start| text.starts_with(start))
         || matches!(text, "-" | "?")
         || text.ends_with(':')
-        || text.contains(": ")
-        || text.contains(" #")
+        || (text.contains(' ') && (text.contains(": ") || text.contains(" #")))
 }
 
 fn is_printable(character: char) -> bool {

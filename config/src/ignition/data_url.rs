@@ -67,14 +67,12 @@ fn decode(is_base64: bool, data: &str) -> Result<Vec<u8>, DataUrlError> {
 
 /// Whether it could be decoded.
 pub fn check_data_url(url: &str) -> Result<(), DataUrlError> {
-    const PIECE_BYTES: usize = 1024;
-    let ((is_base64, data), mut decoded) = (payload(url)?, [0; PIECE_BYTES]);
-    let (mut pieces, mut decode) =
-        (data.as_bytes().chunks(PIECE_BYTES), |piece| GO_BASE64.decode_slice(piece, &mut decoded));
-    // Only the last may be padded.
-    let is_sound = !is_base64
-        || (pieces.next_back().is_none_or(|last| decode(last).is_ok())
-            && pieces.all(|piece| decode(piece) == Ok(PIECE_BYTES / 4 * 3)));
+    let (is_base64, data) = payload(url)?;
+    // Only the last group can be padded or short, and any four digits before it decode.
+    let (groups, last) = data.as_bytes().split_at(data.len().saturating_sub(1) / 4 * 4);
+    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() | (*byte == b'+') | (*byte == b'/');
+    let is_sound =
+        !is_base64 || (groups.iter().fold(true, |all, byte| all & is_digit(byte)) && GO_BASE64.decode(last).is_ok());
     is_sound.then_some(()).ok_or(DataUrlError::Base64)
 }
 
@@ -129,4 +127,20 @@ fn after_parameter_value(text: &str) -> Option<&str> {
 fn token(text: &str) -> (&str, &str) {
     let ends_it = |character: char| !character.is_ascii_graphic() || "()<>@,;:\\\"/[]?=".contains(character);
     text.split_at(text.find(ends_it).unwrap_or(text.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn base64_is_sound_exactly_if_it_decodes() {
+        let mut payloads = vec![String::new()];
+        for _ in 0..9 {
+            payloads = payloads.iter().flat_map(|start| ['B', '=', '-'].map(|end| format!("{start}{end}"))).collect();
+            for url in payloads.iter().map(|payload| format!("data:;base64,{payload}")) {
+                assert_eq!(check_data_url(&url), decode_data_url(&url).map(drop), "{url}");
+            }
+        }
+    }
 }
