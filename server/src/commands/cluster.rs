@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use mcs_config::{Finding, Findings, HOST_LABEL, POOL_ANNOTATION, Purpose, ROLLBACK_ANNOTATION, Rendered, Target};
+use mcs_config::{
+    Finding, Findings, HOST_LABEL, POOL_ANNOTATION, Purpose, ROLLBACK_ANNOTATION, Rendered, Renders, Target,
+};
 
 use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
@@ -50,7 +52,7 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
         mode: "cluster".to_owned(),
         source: cluster.url().to_owned(),
         pools: cluster.objects().list("").await?.into_iter().map(pool_status).collect(),
-        overlays: BTreeSet::from_iter(inputs.configs.values().filter_map(|config| config.object.overlay_host())).len(),
+        overlays: BTreeSet::from_iter(inputs.configs.values().filter_map(|config| config.overlay_host())).len(),
         errors: Vec::from_iter(
             has_lost_its_leader(cluster).await.then(|| "no replica leads, so changes are not rendered".to_owned()),
         ),
@@ -96,22 +98,24 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
     Ok(renders.into_iter().map(entry).collect())
 }
 
-/// Rendered anew where the inputs still give it, because only a fresh render knows which MachineConfig set what.
-pub async fn served(cluster: &Cluster, target: &Target) -> Result<Option<Rendered>> {
-    let render = async |host: Option<&str>| {
-        let is_wanted = |config: &MachineConfig| config.overlay_host().is_none_or(|own| Some(own) == host);
-        let objects = cluster.list_inputs_for(host).await?.snapshot(is_wanted, |_| true);
-        anyhow::Ok(mcs_config::render(&objects, Purpose::Offline))
-    };
+/// Every pool, and the overlay of the host of that name.
+pub async fn render_for(cluster: &Cluster, name: &str) -> Result<Renders> {
+    let is_wanted = |config: &Manifest<MachineConfig>| config.overlay_host().is_none_or(|host| host == name);
+    let objects = cluster.list_inputs_for(name).await?.snapshot(is_wanted, |_| true);
+    Ok(mcs_config::render(&objects, Purpose::Offline))
+}
+
+/// From `fresh` where the inputs still give it, because only a fresh render knows which MachineConfig set what.
+pub async fn served(cluster: &Cluster, fresh: &Renders, target: &Target) -> Result<Option<Rendered>> {
     match target {
         Target::Host(host) => {
-            let overlay = render(Some(host)).await?.overlays.remove(host).transpose().map_err(Findings)?;
+            let overlay = fresh.overlays.get(host).cloned().transpose().map_err(Findings)?;
             Ok(overlay.map(|overlay| overlay.rendered()).transpose()?)
         }
         Target::Pool(name) => {
             let Some(served) = pool(cluster, name).await?.and_then(|pool| pool.rendered) else { return Ok(None) };
-            match render(None).await?.pools.remove(name) {
-                Some(Ok(fresh)) if fresh.name() == served => Ok(Some(fresh)),
+            match fresh.pools.get(name) {
+                Some(Ok(fresh)) if fresh.name() == served => Ok(Some(fresh.clone())),
                 _ => cluster.rendered(&served).await,
             }
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
-use mcs_config::{Declared, Rendered, Target};
+use mcs_config::{Declared, Rendered, Renders, Target};
 use mcs_store::{Record, Store};
 
 use super::{cluster, output};
@@ -78,9 +78,17 @@ impl Input {
         }
     }
 
-    pub async fn served(&self, target: &Target) -> Result<Option<Rendered>> {
+    /// For [`Self::served`] of that pool or host. A cluster's are rendered here, from one list; a store needs none.
+    pub async fn renders_for(&self, name: &str) -> Result<Renders> {
         match self {
-            Self::Cluster(cluster) => cluster::served(cluster, target).await,
+            Self::Cluster(cluster) => cluster::render_for(cluster, name).await,
+            Self::State(_) => Ok(Renders::default()),
+        }
+    }
+
+    pub async fn served(&self, renders: &Renders, target: &Target) -> Result<Option<Rendered>> {
+        match self {
+            Self::Cluster(cluster) => cluster::served(cluster, renders, target).await,
             Self::State(state) => ask_for_render(state, Request::Served(target.clone())),
         }
     }

@@ -31,16 +31,20 @@ impl Config {
     }
 
     pub async fn in_service(input: &Input, name: &str, pool: Option<&str>) -> Result<Option<Self>> {
-        if let Some(rendered) = input.served(&Target::Pool(name.to_owned())).await? {
+        let renders = input.renders_for(name).await?;
+        if let Some(rendered) = input.served(&renders, &Target::Pool(name.to_owned())).await? {
             return Ok(Some(Self::of_pool(name, rendered)));
         }
         let host = Target::Host(name.to_owned());
-        let Some(overlay) = input.served(&host).await? else { return Ok(None) };
-        let named = input.presence(&host).await?.pool().map(str::to_owned);
+        let Some(overlay) = input.served(&renders, &host).await? else { return Ok(None) };
+        let named = match renders.overlays.get(name) {
+            Some(Ok(overlay)) => overlay.pool().map(str::to_owned),
+            _ => input.presence(&host).await?.pool().map(str::to_owned),
+        };
         let pools = if named.is_some() { Vec::new() } else { input.status().await?.pools };
         let pool = choose_pool(name, pool, named, pools.into_iter().map(|pool| pool.name).collect());
         let beneath = match &pool {
-            Some(pool) => input.served(&Target::Pool(pool.clone())).await?,
+            Some(pool) => input.served(&renders, &Target::Pool(pool.clone())).await?,
             None => None,
         };
         Self::of_host(name, overlay, pool, beneath).map(Some)

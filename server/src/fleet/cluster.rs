@@ -24,7 +24,7 @@ use crate::kubernetes::{Cluster, Manifest, Watch, named, unless_forbidden};
 use crate::platform::health::Check;
 
 const ROUND: Duration = Duration::from_millis(500);
-/// A host becomes overdue without any event. This is for each thousand Hosts.
+/// A host becomes overdue without any event. This is for each thousand hosts.
 const ROUND_WITHOUT_NEWS: Duration = Duration::from_secs(10);
 const WRITES_AT_ONCE: usize = 16;
 const DATA_KEY: &str = "notes.json";
@@ -210,12 +210,15 @@ pub async fn share_with_replicas(
         tokio::time::sleep(ROUND).await;
         // Without the rights of this version, each replica keeps its own.
         let (Some(hosts), Some((maps, false))) = (hosts.current(), maps.current_or_absent()) else { continue };
-        let version = fleet.lock().version;
+        let (version, noted) = {
+            let shared = fleet.lock();
+            (shared.version, shared.notes.hosts.len())
+        };
         if settled.as_ref().is_some_and(|(old_hosts, old_maps, old_version, time): &(_, _, u64, Instant)| {
             Arc::ptr_eq(old_hosts, &hosts)
                 && Arc::ptr_eq(old_maps, &maps)
                 && *old_version == version
-                && time.elapsed() < ROUND_WITHOUT_NEWS.mul_f32(1.0 + hosts.len() as f32 / 1000.0)
+                && time.elapsed() < ROUND_WITHOUT_NEWS.mul_f32(1.0 + hosts.len().max(noted) as f32 / 1000.0)
         }) {
             continue;
         }

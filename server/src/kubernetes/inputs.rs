@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
+use mcs_config::{
+    HOST_LABEL, LAST_APPLIED, Object, Packer, Pool, RENDER_PREFIX, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION,
+};
 use serde_json::json;
 
 use super::api::{Freshness, Kind, unless_forbidden};
@@ -29,14 +31,25 @@ impl<K> Manifest<K> {
 }
 
 /// For a watch, which keeps it for long.
-impl<K: Kind<DynamicType = ()>> From<K> for Manifest<K> {
+impl<K: Kind<DynamicType = ()> + Default> From<K> for Manifest<K> {
     fn from(mut object: K) -> Self {
         let annotations = &mut object.meta_mut().annotations;
         annotations.iter_mut().for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
         annotations.take_if(|annotations| annotations.is_empty());
         // Nothing reads a Host's, and one label takes more memory than its spec.
         object.meta_mut().labels.take_if(|_| K::kind(&()) == "Host");
-        Self { is_watched: true, ..Self::new(object) }
+        let mut manifest = Self { is_watched: true, ..Self::new(object) };
+        let name = manifest.object.name_any();
+        // There may be thousands of overlays, and of each only its parsed form and its name are read.
+        if K::kind(&()) == "MachineConfig"
+            && manifest.object.labels().contains_key(HOST_LABEL)
+            && !name.starts_with(RENDER_PREFIX)
+        {
+            manifest.parsed();
+            manifest.object = K::default();
+            manifest.object.meta_mut().name = Some(name);
+        }
+        manifest
     }
 }
 
@@ -83,9 +96,16 @@ impl MachineConfig {
     pub fn is_template(&self) -> bool {
         self.annotations().contains_key(TEMPLATE_ANNOTATION)
     }
+}
 
+impl Manifest<MachineConfig> {
     pub fn overlay_host(&self) -> Option<&str> {
-        self.labels().get(HOST_LABEL).map(String::as_str)
+        self.label(HOST_LABEL, Object::overlay_host)
+    }
+
+    /// It parses nothing, and a watched overlay has only its parsed form.
+    fn label(&self, name: &str, of_parsed: fn(&Object) -> Option<&str>) -> Option<&str> {
+        self.object.labels().get(name).map(String::as_str).or_else(|| of_parsed(self.parsed.get()?.only_object()?))
     }
 }
 
@@ -124,14 +144,14 @@ impl Inputs {
     /// The pools, the ControllerConfigs, the BootImages, the renders in use, and the other MachineConfigs and the Hosts that are wanted.
     pub fn snapshot(
         &self,
-        is_wanted: impl Fn(&MachineConfig) -> bool,
+        is_wanted: impl Fn(&Manifest<MachineConfig>) -> bool,
         mut is_host_wanted: impl FnMut(&mcs_config::Host) -> bool,
     ) -> Snapshot {
         let (in_use, mut snapshot) = (self.renders_in_use(), Snapshot::default());
         for (name, config) in self.configs.iter() {
-            if in_use.contains(name.as_str()) || (!config.object.is_rendered() && is_wanted(&config.object)) {
+            if in_use.contains(name.as_str()) || (!config.object.is_rendered() && is_wanted(config)) {
                 snapshot.extend(config.parsed());
-            } else if let Some(set) = config.object.labels().get(SET_LABEL) {
+            } else if let Some(set) = config.label(SET_LABEL, Object::set) {
                 snapshot.count_left_out(set);
             }
         }
@@ -190,8 +210,8 @@ impl Cluster {
     }
 
     /// For showing, with no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
-    pub async fn list_inputs_for(&self, host: Option<&str>) -> Result<Inputs> {
-        let host = match host.filter(|name| mcs_config::is_valid_name(name)) {
+    pub async fn list_inputs_for(&self, host: &str) -> Result<Inputs> {
+        let host = match Some(host).filter(|name| mcs_config::is_valid_name(name)) {
             Some(name) => unless_forbidden(self.objects().get(name).await)?,
             None => None,
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kube::ResourceExt;
+use mcs_config::RENDER_PREFIX;
 use mcs_store::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Store};
 
 use crate::kubernetes::resources::MachineConfig;
@@ -21,7 +22,7 @@ pub async fn note_fetches(
     loop {
         tokio::time::sleep(super::RETRY).await;
         let store = store.clone();
-        let fetched = tokio::task::spawn_blocking(move || store.fetched_with_prefix(mcs_config::RENDER_PREFIX)).await?;
+        let fetched = tokio::task::spawn_blocking(move || store.fetched_with_prefix(RENDER_PREFIX)).await?;
         let Some(configs) = configs.current() else { continue };
         let noted = async {
             for (name, time) in fetched? {
@@ -50,7 +51,9 @@ fn surplus(inputs: &Inputs, now: i64) -> Vec<&MachineConfig> {
     // A host's daemon reads the config that the host booted with, however long ago.
     let kept_for = if inputs.controllers.is_empty() { KEPT_AFTER_FETCH_SECS } else { i64::MAX };
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
-    for (name, config) in inputs.configs.iter().map(|(name, config)| (name, &config.object)) {
+    let renders =
+        inputs.configs.range(RENDER_PREFIX.to_owned()..).take_while(|(name, _)| name.starts_with(RENDER_PREFIX));
+    for (name, config) in renders.map(|(name, config)| (name, &config.object)) {
         if FetchRecord::of(&config.metadata) != FetchRecord::NotOurs && config.is_rendered() {
             by_pool.entry(mcs_config::pool_of_render(name)).or_default().push(config);
         }

@@ -45,7 +45,7 @@ impl Reader {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
                 let (notes, today) =
-                    read(cluster, cluster.list_inputs_for(Some(name)).await?, &mut RenderCache::default()).await?;
+                    read(cluster, cluster.list_inputs_for(name).await?, &mut RenderCache::default()).await?;
                 Ok(fleet::detail(name, &notes, &today, Timestamp::now()))
             }
         }

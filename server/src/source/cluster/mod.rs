@@ -190,7 +190,7 @@ impl ClusterSource {
             }
             // Beside OpenShift's operator only overlays are ours to render, and its other MachineConfigs are not parsed.
             _ => inputs.snapshot(
-                |config| self.kind.renders_pools() || config.overlay_host().is_some() || config.is_template(),
+                |config| self.kind.renders_pools() || config.overlay_host().is_some() || config.object.is_template(),
                 |_| true,
             ),
         };
