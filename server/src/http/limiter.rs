@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const FAIR_SHARE: usize = 4;
 /// With this many connections open, each gets small buffers and carries one request, to save memory.
 const BUSY_CONNECTIONS: usize = 256;
-/// How many of those are answered at a time. One that has begun takes twenty times the memory of one that waits.
+/// How many of those are answered at a time. One that has begun takes many times the memory of one that waits.
 const TURNS: usize = 512;
 /// So that slow clients cannot keep the turns.
 const LONGEST_TURN: Duration = Duration::from_secs(1);

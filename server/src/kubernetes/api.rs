@@ -73,7 +73,7 @@ impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
     Latest,
-    /// For showing. It may lag, and is four times as quick where the API server would otherwise ask etcd for it all.
+    /// For showing. It may lag, and is several times as quick where the API server would otherwise ask etcd for it all.
     Cached,
 }
 
