@@ -159,6 +159,8 @@ fn diff_shows_another_boot_image_without_its_urls() {
     site.put("image", &small_image(&site, "fedora-coreos", "2", "https://secret.invalid/"));
     let shown = ["changed BootImage stable", "version: 1 -> 2", "x86_64.kernel: sha256-"];
     assert!(!site.run("diff before manifests --exit-code").fails(1, &shown).contains("secret"));
+    site.put("image", &small_image(&site, "fedora-coreos", "not a version", "https://secret.invalid/"));
+    assert!(!site.run("diff before manifests --exit-code").fails(2, &["release's number"]).contains("removed"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use similar::TextDiff;
 
 use super::Comparable;
 use super::fields::{FieldValue, Fields, fields};
-use crate::finding::{printable, printable_lines};
+use crate::finding::{Finding, printable, printable_lines};
 use crate::ignition::Budget;
 use crate::manifest::{BOOT_IMAGE, BootImages, HOST, Host};
 use crate::schema::entries;
@@ -91,11 +91,8 @@ pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Differe
         let own = spec.as_object().into_iter().flatten().filter(|(name, _)| *name != "vars").map(open);
         Fields::from_iter(own.chain(spec["vars"].as_object().into_iter().flatten().map(open)))
     };
-    let (change, host) = match (before, after) {
-        (Some(old), Some(new)) => (Change::Changed, Some(new).filter(|new| new.spec != old.spec)?),
-        (None, new) => (Change::Added, new?),
-        (old, None) => (Change::Removed, old?),
-    };
+    let [old, new] = [before, after].map(|host| host.map(|host| &host.spec));
+    let (change, host) = (Change::between(&old, &new)?, after.or(before)?);
     Some(Difference {
         change,
         kind: HOST,
@@ -105,7 +102,12 @@ pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Differe
 }
 
 /// How the BootImages differ, and which one each pool names. A file is known by its hash, as a URL may hold credentials.
-pub fn diff_images(before: &BootImages, after: &BootImages) -> Vec<Difference> {
+pub fn diff_images(before: &BootImages, after: &BootImages) -> Result<Vec<Difference>, Vec<Finding>> {
+    let all = before.by_name.values().chain(after.by_name.values());
+    let errors = Vec::from_iter(all.filter_map(|image| image.as_ref().err()).cloned());
+    if !errors.is_empty() {
+        return Err(errors);
+    }
     let fields_of = |images: &BootImages, name: &String| {
         let spec = images.by_name.get(name)?.as_ref().ok()?;
         let pools = images.of_pools.iter().filter(|(_, image)| *image == name).map(|(pool, _)| pool.as_str());
@@ -123,7 +125,8 @@ pub fn diff_images(before: &BootImages, after: &BootImages) -> Vec<Difference> {
         let fields = changes(&old.unwrap_or_default(), &new.unwrap_or_default(), false);
         Some(Difference { change, kind: BOOT_IMAGE, name: name.clone(), fields })
     };
-    BTreeSet::from_iter(before.by_name.keys().chain(after.by_name.keys())).into_iter().filter_map(difference).collect()
+    let names = BTreeSet::from_iter(before.by_name.keys().chain(after.by_name.keys()));
+    Ok(names.into_iter().filter_map(difference).collect())
 }
 
 fn names_it(field: &FieldChange, value: &str, name: &str) -> bool {

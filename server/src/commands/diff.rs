@@ -100,9 +100,10 @@ async fn compare(args: &Args) -> Result<Vec<Section>> {
 
 fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Vec<Section>> {
     let Unchanged { hosts: unchanged, has_same_pools } = Unchanged::between(old, new);
-    let mut a = offline::targets(&old.without_hosts(&unchanged));
     // Over another pool, an unchanged overlay may be an error.
-    let mut b = offline::targets(&if has_same_pools { new.without_hosts(&unchanged) } else { new.clone() });
+    let sides =
+        [old.without_hosts(&unchanged), if has_same_pools { new.without_hosts(&unchanged) } else { new.clone() }];
+    let (mut a, mut b) = rayon::join(|| offline::targets(&sides[0]), || offline::targets(&sides[1]));
     b.retain(|target, render| target.pool().is_some() || render.is_err() || !unchanged.contains(target.name()));
 
     let hosts_of = |target: &Target| {
@@ -141,7 +142,7 @@ fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Ve
         };
         Ok(Section { target: Some(target.to_string()), ..found })
     };
-    let differences = mcs_config::diff_images(old.boot_images(), new.boot_images());
+    let differences = offline::or_report(mcs_config::diff_images(old.boot_images(), new.boot_images()))?;
     let images = Section { target: Some("images".to_owned()), differences, ..Section::default() };
     pairs.into_par_iter().map(compare).chain([Ok(images)]).collect()
 }
