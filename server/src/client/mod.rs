@@ -236,6 +236,8 @@ async fn connect(address: &Address) -> Result<Stream, FetchFailure> {
         FetchFailure::new(FetchStep::Name, format!("the name {} does not resolve: {error}", address.host), remedy)
     })?;
     let connected = timeout(HEADER_TIMEOUT, TcpStream::connect(found.as_slice())).await.map_err(Into::into).flatten();
+    // Or the request would wait 40 ms for the handshake's last record to be acknowledged.
+    let connected = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
     connected.map(|stream| Box::new(stream) as Stream).map_err(|error| {
         let remedy = "start the server, or open the firewall or load balancer on the way to it";
         FetchFailure::new(FetchStep::Connection, format!("cannot connect to {address}: {error}"), remedy)
