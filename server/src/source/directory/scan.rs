@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use mcs_config::{Folder, MAX_FILE_BYTES, Packer, Snapshot, SourceFile};
-use sha2::{Digest, Sha256};
+use sha2::{Digest, Sha256, Sha512_256};
 
 use super::locals::{Fingerprints, Locals, Named};
 use super::walk::{Found, Walk, is_host_table};
@@ -164,9 +164,9 @@ impl Scan {
             version: previous.version,
             contents: previous.contents.clone(),
         };
-        let is_same = |previous: &&Cached<Parsed>| {
-            (stamp.is_some() && previous.stamp == stamp)
-                || (is_large && hash_in_pieces(path) == Some(previous.contents.own_hash))
+        let is_same = |previous: &&Cached<Parsed>| match previous.stamp {
+            Some(_) => previous.stamp == stamp,
+            None => is_large && hash_in_pieces(path) == Some(previous.contents.own_hash),
         };
         if let Some(previous) = previous.filter(is_same) {
             return reuse(previous);
@@ -259,14 +259,13 @@ fn unreadable(error: io::Error) -> String {
     format!("cannot read it: {error}")
 }
 
+/// A failure's is of another function, so that no file can have it.
 fn hash_of(read: &Result<Vec<u8>, String>) -> Hash {
-    let bytes = read.as_ref().map_or_else(|cause| cause.as_bytes(), Vec::as_slice);
-    Sha256::new().chain_update([u8::from(read.is_ok())]).chain_update(bytes).finalize().into()
+    read.as_ref().map_or_else(Sha512_256::digest, Sha256::digest).into()
 }
 
-/// What [`hash_of`] gives for the file.
 fn hash_in_pieces(path: &Path) -> Option<Hash> {
-    let mut hasher = Sha256::new_with_prefix([u8::from(true)]);
+    let mut hasher = Sha256::new();
     io::copy(&mut File::open(path).ok()?.take(MAX_FILE_BYTES + 1), &mut hasher).ok()?;
     Some(hasher.finalize().into())
 }
