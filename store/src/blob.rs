@@ -47,14 +47,9 @@ impl Digest {
 }
 
 impl Table {
-    /// As deflate's stored blocks. An encoder takes longer to set up than a piece to write.
     pub fn put_uncompressed(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
-        let mut framed = Vec::with_capacity(value.len() + 16);
-        for (is_last, block) in value.as_bytes().chunks(u16::MAX.into()).map(|it| (0, it)).chain([(1, &[][..])]) {
-            let length = block.len() as u16;
-            framed.extend([is_last].into_iter().chain(length.to_le_bytes()).chain((!length).to_le_bytes()));
-            framed.extend_from_slice(block);
-        }
+        let mut framed = Vec::new();
+        deflate_uncompressed(value.as_bytes(), &mut framed);
         self.put_chunks(digest, &framed)?;
         self.let_cache_evict(&digest.prefix())
     }
@@ -170,6 +165,20 @@ impl Write for Hashed {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// Appends a deflate stream of stored blocks. An encoder takes longer to set up than a short value to write.
+pub fn deflate_uncompressed(mut bytes: &[u8], out: &mut Vec<u8>) {
+    loop {
+        let length = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
+        let block = bytes.split_off(..length.into()).unwrap_or_default();
+        out.push(bytes.is_empty().into());
+        out.extend([length, !length].map(u16::to_le_bytes).as_flattened());
+        out.extend_from_slice(block);
+        if bytes.is_empty() {
+            return;
+        }
     }
 }
 

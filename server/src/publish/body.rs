@@ -5,19 +5,19 @@ use std::io::{self, Write};
 use flate2::write::GzEncoder;
 use flate2::{Compression, Crc};
 
-/// With the start of a last block that is stored as it is.
-const STORED_HEADER: &[u8] = &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff, 1];
+const GZIP_HEADER: &[u8] = &[0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// Setting up a compressor costs more than it could save of a single TLS record.
-const ONE_RECORD_BYTES: u16 = 16_000;
+const ONE_RECORD_BYTES: usize = 16_000;
 /// A host waits 10 s for its answer.
 const LARGEST_WORTH_EFFORT_BYTES: usize = 8 << 20;
 
 pub fn gzip(plain: &[u8], is_for_many: bool) -> io::Result<Vec<u8>> {
-    if let Ok(length @ ..ONE_RECORD_BYTES) = u16::try_from(plain.len()) {
-        let mut crc = Crc::new();
+    if plain.len() < ONE_RECORD_BYTES {
+        let (mut crc, mut member) = (Crc::new(), GZIP_HEADER.to_vec());
         crc.update(plain);
-        let (lengths, end) = ([length, !length].map(u16::to_le_bytes), [crc.sum(), crc.amount()].map(u32::to_le_bytes));
-        return Ok([STORED_HEADER, lengths.as_flattened(), plain, end.as_flattened()].concat());
+        mcs_store::deflate_uncompressed(plain, &mut member);
+        member.extend([crc.sum(), crc.amount()].map(u32::to_le_bytes).as_flattened());
+        return Ok(member);
     }
     // Level 1 makes base64 larger.
     let level = if is_for_many && plain.len() <= LARGEST_WORTH_EFFORT_BYTES { 6 } else { 2 };
