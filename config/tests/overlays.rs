@@ -106,3 +106,13 @@ fn entries_that_are_valid_apart_and_invalid_once_the_host_merges_them_are_refuse
         assert_eq!([fits("worker"), fits("master")], [false, true]);
     }
 }
+
+#[test]
+fn a_lone_overlay_is_validated_in_any_spec_and_may_change_a_mode() {
+    for version in ["3.2.0", "3.5.0"] {
+        let lone = |entry| with(overlay("a", &[entry]), &["spec", "config", "ignition", "version"], version);
+        assert_eq!(renders(&[shared(), lone(json!({"path": "/etc/a", "mode": 384}))]).findings, []);
+        let errors = overlay_errors(&[shared(), lone(json!({"path": "/etc/a", "overwrite": true}))]);
+        assert_says(errors, &["no contents.source"]);
+    }
+}

@@ -99,7 +99,7 @@ fn check_writable(os: Os, list: &str, node: At, real: &str, problems: &mut Probl
             Rule::HiddenPath,
             "the boot partition is mounted for Ignition only if storage.filesystems has /boot".to_owned(),
         ),
-        _ if os.has_file(path) && replaces_without_overwrite(list, node) => {
+        _ if replaces_without_overwrite(list, node) && os.has_file(path) => {
             (Rule::ExistingPath, format!("{name} already has this path, so the boot fails without overwrite: true"))
         }
         _ => return,

@@ -41,8 +41,7 @@ impl<'a> Merged<'a> {
         if members.iter().skip(1).any(|member| member.config.is_some()) {
             keep_only_the_last_compression(&mut config, &members);
         }
-        // As in plain Ignition, these may append to a file or change its mode. Without a source it cannot overwrite.
-        let may_adjust = members.iter().any(|member| member.host().or(member.object.folder_file()).is_some());
+        let may_adjust = members.iter().copied().any(may_adjust_files);
         for file in items_mut(&mut config, "/storage/files") {
             let adjusts = may_adjust && file["contents"].get("source").is_none();
             if file.get("overwrite").is_none() && !adjusts {
@@ -103,7 +102,7 @@ impl<'a> Merged<'a> {
         let mut problems = Problems::default();
         // A lone file in the render's own spec was validated by the same rules, and gets no stricter default.
         if let [only] = self.members[..]
-            && only.host().or(only.object.folder_file()).is_some()
+            && may_adjust_files(only)
             && only.config.as_ref().is_some_and(|config| config.declared == self.native.version())
         {
             return Vec::new();
@@ -169,6 +168,11 @@ impl<'a> Merged<'a> {
         object["spec"] = spec;
         Rendered::new(object, self.native, self.settings, self.origins)
     }
+}
+
+/// As in plain Ignition, it may append to a file or change its mode. Without a source it cannot overwrite.
+fn may_adjust_files(config: &MachineConfig) -> bool {
+    config.host().or(config.object.folder_file()).is_some()
 }
 
 fn needs_3_6(config: &Config) -> bool {

@@ -9,47 +9,52 @@ use crate::finding::{Severity, shortened};
 use crate::limits::MAX_PROBLEMS;
 use crate::rule::Rule;
 
-/// No shape is deeper.
-const DEEPEST: usize = 9;
-
-#[derive(Clone, Copy)]
-enum Move<'a> {
-    Field(&'a str),
-    Item(usize),
-}
+const NO_LIST: u8 = u8::MAX;
 
 /// A value and the way to it. What is absent is null, so lookups chain.
+///
+/// Every lookup copies it, which up to 128 bytes needs no call. No shape has a longer way than fits.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
     pub value: &'a Value,
     root: &'a Value,
-    moves: [Move<'a>; DEEPEST],
-    depth: usize,
+    fields: [&'a str; 6],
+    field_count: u8,
+    /// Each position in a list, after how many fields.
+    positions: [u32; 3],
+    lists: [u8; 3],
 }
 
 impl<'a> At<'a> {
     pub fn root(root: &'a Value) -> Self {
-        Self { value: root, root, moves: [Move::Item(0); DEEPEST], depth: 0 }
+        Self { value: root, root, fields: Default::default(), field_count: 0, positions: [0; 3], lists: [NO_LIST; 3] }
     }
 
     pub fn get(self, field: &'a str) -> Self {
-        self.then(Move::Field(field), member(self.value, field).unwrap_or(&Value::Null))
+        self.with_field(field, member(self.value, field).unwrap_or(&Value::Null))
     }
 
     /// Each member of a mapping, with its key.
     pub fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
         let members = self.value.as_object().into_iter().flatten();
-        members.map(move |(key, value)| (key.as_str(), self.then(Move::Field(key), value)))
+        members.map(move |(key, value)| (key.as_str(), self.with_field(key, value)))
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> + Clone {
-        items(self.value).iter().enumerate().map(move |(index, item)| self.then(Move::Item(index), item))
+        items(self.value).iter().enumerate().map(move |(position, item)| self.with_item(position, item))
     }
 
-    fn then(mut self, step: Move<'a>, value: &'a Value) -> Self {
-        if let Some(slot) = self.moves.get_mut(self.depth) {
-            *slot = step;
-            self.depth += 1;
+    fn with_field(mut self, field: &'a str, value: &'a Value) -> Self {
+        if let Some(slot) = self.fields.get_mut(usize::from(self.field_count)) {
+            *slot = field;
+            self.field_count += 1;
+        }
+        Self { value, ..self }
+    }
+
+    fn with_item(mut self, position: usize, value: &'a Value) -> Self {
+        if let Some((list, slot)) = self.lists.iter_mut().zip(&mut self.positions).find(|(list, _)| **list == NO_LIST) {
+            (*list, *slot) = (self.field_count, position as u32);
         }
         Self { value, ..self }
     }
@@ -75,18 +80,18 @@ impl<'a> At<'a> {
     }
 
     pub fn place(&self) -> Place {
-        let (mut value, mut list) = (self.root, "");
-        let step = |step: &Move<'a>| match *step {
-            Move::Field(name) => {
+        let (mut value, mut list, mut steps) = (self.root, "", Vec::new());
+        for count in 0..=self.field_count {
+            if let Some(name) = self.fields[..count.into()].last() {
                 (value, list) = (&value[name], name);
-                Step::Field(name.to_owned())
+                steps.push(Step::Field(list.to_owned()));
             }
-            Move::Item(index) => {
-                value = &value[index];
-                Step::Item(index, item_name(list, value).map(str::to_owned))
+            for (_, position) in self.lists.iter().zip(self.positions).filter(|(after, _)| **after == count) {
+                value = &value[position as usize];
+                steps.push(Step::Item(position as usize, item_name(list, value).map(str::to_owned)));
             }
-        };
-        Place(self.moves.iter().take(self.depth).map(step).collect())
+        }
+        Place(steps)
     }
 }
 
@@ -268,5 +273,31 @@ impl Problems {
     pub fn only_errors(mut self) -> Self {
         self.0.retain(|problem| problem.severity == Severity::Error);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_longest_ways_fit() {
+        fn last(list: At) -> At {
+            list.items().last().unwrap()
+        }
+        let source = json!([{}, {"httpHeaders": [{}, {}, {}]}]);
+        let config = json!({
+            "ignition": {"security": {"tls": {"certificateAuthorities": source}}},
+            "storage": {"files": [{"path": "/a", "append": source}]},
+        });
+        let (root, header) = (At::root(&config), |list| last(last(list).get("httpHeaders")).get("name").place());
+        assert_eq!(
+            header(root.get("ignition").get("security").get("tls").get("certificateAuthorities")).to_string(),
+            "ignition.security.tls.certificateAuthorities[1].httpHeaders[2].name"
+        );
+        let appended = last(root.get("storage").get("files")).get("append");
+        assert_eq!(header(appended).to_string(), "file /a: append[1].httpHeaders[2].name");
     }
 }
