@@ -118,10 +118,17 @@ impl Database {
             None => self.table.keys(kind.prefix())?.len(),
         };
         if count >= kind.quota() {
-            let mut records = Vec::from_iter(self.table.all::<Record>(kind.prefix())?.into_values());
-            records.sort_by_key(|record| std::cmp::Reverse(record.last));
+            #[derive(Deserialize)]
+            struct Used {
+                last: i64,
+            }
+            let mut by_age = Vec::from_iter(self.table.all::<Used>(kind.prefix())?);
+            by_age.sort_by_key(|(_, used)| std::cmp::Reverse(used.last));
             count = kind.quota() / 10 * 9;
-            records.iter().skip(count).try_for_each(|record| self.table.set(record.identity(), None))?;
+            by_age
+                .iter()
+                .skip(count)
+                .try_for_each(|(key, _)| self.table.set(format!("{}{key}", kind.prefix()), None))?;
         }
         self.record_counts[kind as usize] = Some(count + 1);
         Ok(())

@@ -262,9 +262,11 @@ fn secrets_for_daemon(merged: &Merged) -> Problems {
 
 /// On every core, if there are more than `few`. Fewer are not worth starting threads for.
 pub fn run_all<J: Send, T: Send>(jobs: Vec<J>, few: usize, run: impl Fn(&mut Packer, J) -> T + Send + Sync) -> Vec<T> {
+    // They end with the work, and so give their memory back.
+    let threads = (jobs.len() > few).then(|| rayon::ThreadPoolBuilder::new().build().ok()).flatten();
     let mut packer = Packer::default();
-    if jobs.len() <= few {
-        return jobs.into_iter().map(|job| run(&mut packer, job)).collect();
+    match threads {
+        Some(threads) => threads.install(|| jobs.into_par_iter().with_min_len(few / 2).map_with(packer, run).collect()),
+        None => jobs.into_iter().map(|job| run(&mut packer, job)).collect(),
     }
-    jobs.into_par_iter().with_min_len(few / 2).map_with(packer, run).collect()
 }

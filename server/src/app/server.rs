@@ -24,11 +24,11 @@ use crate::kubernetes::{Cluster, names};
 use crate::netboot::{Images, NetBoot};
 use crate::operator::Leadership;
 use crate::pki::{self, GivenFiles, KeyDir, KeyManager, KeySettings, KeySource, Revocations, TlsProfile};
-use crate::platform::clock;
 use crate::platform::health::{Health, Part};
 use crate::platform::metrics::Metrics;
 use crate::platform::state_dir::StateDir;
 use crate::platform::tasks::Tasks;
+use crate::platform::{clock, memory};
 use crate::publish::{PoolFilter, Published, Publisher, SourceKind};
 
 /// How often files that others may change are read again.
@@ -202,7 +202,10 @@ impl Server {
         tasks.spawn("metrics", admin_listener.serve(gauges, readiness.clone(), tasks.clone()));
         tasks.spawn("fetch records", recorder.clone().run());
         let saved = fleet.clone();
-        tasks.repeat("the fleet's state", Duration::ZERO, move || saved.flush_when_due());
+        tasks.repeat("the fleet's state", Duration::ZERO, move || {
+            saved.flush_when_due();
+            memory::release_if_due();
+        });
         let (reloaded, synced) = (keys.clone(), revocations.clone());
         tasks.repeat("keys", POLL, move || {
             synced.sync();
@@ -274,5 +277,5 @@ impl Server {
 
 /// They last until the process exits.
 fn other_threads(builder: &mut Builder) -> Result<Handle> {
-    Ok(Box::leak(Box::new(builder.enable_all().build()?)).handle().clone())
+    Ok(Box::leak(Box::new(builder.enable_all().on_thread_park(memory::release_if_due).build()?)).handle().clone())
 }

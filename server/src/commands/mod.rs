@@ -37,8 +37,8 @@ use tokio::runtime::Builder;
 
 use crate::app;
 use crate::kubernetes::names::APP;
-use crate::platform::UsageError;
 use crate::platform::logs::Logs;
+use crate::platform::{UsageError, memory};
 
 /// Gives booting machines their Ignition configs, rendered from Butane and MachineConfigs
 #[derive(Parser)]
@@ -147,12 +147,13 @@ pub fn main() -> ExitCode {
     // Starting threads would take a short command longer than its work.
     let is_server = matches!(command, Command::Bootstrap(_) | Command::Start(_));
     let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let result = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(command.run(&mut logs));
-        // Every write is on disk when it returns, so the tasks that run until the exit need not be waited for.
-        std::mem::forget(runtime);
-        result
-    });
+    let result =
+        builder.enable_all().on_thread_park(memory::release_if_due).build().map_err(Into::into).and_then(|runtime| {
+            let result = runtime.block_on(command.run(&mut logs));
+            // Every write is on disk when it returns, so the tasks that run until the exit need not be waited for.
+            std::mem::forget(runtime);
+            result
+        });
     let error = result.err().filter(|error| !error.is::<output::ReaderGone>());
     if error.as_ref().is_some_and(anyhow::Error::is::<diff::Differs>) {
         return ExitCode::FAILURE;

@@ -142,6 +142,7 @@ impl Timeline {
         while all.len() > EVENTS_KEPT {
             all.remove(all[..all.len() - 2].iter().position(|event| !event.shows_use()).unwrap_or(0));
         }
+        all.shrink_to_fit();
         std::mem::replace(&mut self.events, all) != self.events
     }
 
