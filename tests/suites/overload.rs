@@ -40,6 +40,7 @@ fn a_real_host_boots_while_silent_clients_outnumber_the_descriptors() {
     silent.iter_mut().step_by(2).for_each(|socket| drop(socket.write(b"\x16\x03")));
     assert_eq!(Host::boot(&site.pool_pointer("worker").text).read("/etc/motd"), "worker");
     assert!(server.metric("mcs_evicted_connections_total") > 0.0);
+    server.wait_for_log("no room for more connections");
     site.put("worker", &motd("worker", "still publishing"));
     site.pool_pointer("worker").await_motd("still publishing");
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use prometheus::{IntCounter, IntGauge};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
+use tracing::warn;
 
 use crate::platform::lock;
 
@@ -23,8 +24,9 @@ const BUSY_CONNECTIONS: usize = 256;
 const TURNS: usize = 512;
 /// So that slow clients cannot keep the turns.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
-/// Ignition gives a handshake 10 s.
-const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(4);
+/// Ignition gives a handshake 10 s. Until then, letting more in at once would cost memory and serve none sooner.
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(7);
+const WARN_EVERY: Duration = Duration::from_mins(1);
 
 pub(super) struct ConnectionLimiter {
     capacity: usize,
@@ -43,6 +45,7 @@ struct Connections {
     /// The others, which are never closed to make room: a cut-off body fails a boot.
     served: HashMap<u64, Arc<Notify>>,
     served_by_address: HashMap<IpAddr, usize>,
+    warned_at: Option<Instant>,
 }
 
 /// One open connection.
@@ -94,6 +97,10 @@ impl ConnectionLimiter {
                 return;
             };
             oldest.remove().1.notify_one();
+            if table.warned_at.is_none_or(|time| time.elapsed() >= WARN_EVERY) {
+                table.warned_at = Some(Instant::now());
+                warn!(open = table.open, "no room for more connections, so the oldest that have no config are closed");
+            }
             self.gauges.iter().for_each(|(_, evicted)| evicted.inc());
         }
     }
