@@ -1,6 +1,7 @@
 //! What is served and what was. Each pool and host has its own keys, so a publish writes only what changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +36,7 @@ pub struct Source {
 /// A rendered config and what the server adds to it. The store does not interpret either.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Served {
-    pub name: String,
+    pub name: Arc<str>,
     pub config: Digest,
     pub additions: Digest,
     pub pinned: bool,
@@ -44,7 +45,7 @@ pub struct Served {
 /// One render in a history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
-    pub name: String,
+    pub name: Arc<str>,
     pub config: Digest,
     /// Unix seconds.
     pub published: i64,
@@ -271,7 +272,7 @@ impl Edit<'_> {
         }
     }
 
-    fn remove_revision(&mut self, path: &str, number: u64) -> Option<String> {
+    fn remove_revision(&mut self, path: &str, number: u64) -> Option<Arc<str>> {
         let history = self.index.history.get_mut(path)?;
         let (_, old) = history.remove(history.iter().position(|(own, _)| *own == number)?);
         if history.is_empty() {
@@ -290,13 +291,13 @@ impl Edit<'_> {
             // A deleted target's renders age out, or each one ever deleted would cost space for good.
             (age < kept && (served.is_some() || recent(revision.published)))
                 || served.is_some_and(|served| served.name == revision.name)
-                || self.index.fetched.get(&revision.name).is_some_and(|time| recent(*time))
+                || self.index.fetched.get(&*revision.name).is_some_and(|time| recent(*time))
         };
         let newest_first = self.index.history.get(path).into_iter().flatten().rev().enumerate();
         let surplus = newest_first.filter(|(age, (_, revision))| !is_kept(*age, revision));
         for number in Vec::from_iter(surplus.map(|(_, (number, _))| *number)) {
             if let Some(name) =
-                self.remove_revision(path, number).filter(|name| self.index.fetched.remove(name).is_some())
+                self.remove_revision(path, number).filter(|name| self.index.fetched.remove(&**name).is_some())
             {
                 self.batch.remove(format!("{FETCHED}{name}"));
             }

@@ -29,7 +29,7 @@ fn publish_all(store: &Store, names: &[(&str, &str)], pinned: bool, now: i64) ->
     let texts = |path: &str| [text_of(names[path]), "{}".to_owned()];
     let served = Vec::from_iter(names.iter().map(|(path, name)| {
         let [config, additions] = texts(path).map(|text| Digest::of(&text));
-        (path.to_string(), Served { name: name.to_string(), config, additions, pinned })
+        (path.to_string(), Served { name: name.to_string().into(), config, additions, pinned })
     }));
     let publication = Publication {
         source: &Source { location: "here".into(), id: Some("1".into()) },
@@ -69,7 +69,7 @@ fn record(authentication: Authentication, address: u32, time: i64) -> Record {
 }
 
 fn history(store: &Store) -> Vec<String> {
-    store.history(|path| path == WORKER).unwrap().iter().map(|stored| stored.name.clone()).collect()
+    store.history(|path| path == WORKER).unwrap().iter().map(|stored| stored.name.to_string()).collect()
 }
 
 /// sled's threads outlive its handle and keep its lock, so a later process is played by a copy.

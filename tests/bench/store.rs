@@ -20,7 +20,8 @@ pub fn run(workload: &Workload) {
     let mut peak = 0;
     for edition in 0..PUBLISHES {
         let config = noise(edition, 1000) + &config;
-        let served = Served { name: format!("rendered-{edition}"), config: Digest::of(&config), ..first.clone() };
+        let served =
+            Served { name: format!("rendered-{edition}").into(), config: Digest::of(&config), ..first.clone() };
         let publication = Publication {
             source: &source,
             inputs: &Default::default(),

@@ -156,7 +156,7 @@ fn a_store_survives_hundreds_of_writes_that_fail_at_random_points() {
     let publish = |edition: u64, bytes: usize| {
         let configs = [0, 1].map(|pool| noise(2 * edition + pool, bytes));
         let served = configs.each_ref().map(|config| Served {
-            name: edition.to_string(),
+            name: edition.to_string().into(),
             config: Digest::of(config),
             additions: Digest::of(""),
             pinned: false,

@@ -55,7 +55,7 @@ impl From<&Host> for Declared {
 pub struct Overlay(Arc<Packed>);
 
 pub(super) struct Packed {
-    name: String,
+    name: Arc<str>,
     pool: Option<String>,
     declared: Option<Declared>,
     pub secrets: Box<[SecretName]>,
@@ -100,7 +100,7 @@ impl Stored<&Value, &Origins> {
 }
 
 impl Packed {
-    fn new<A, B>(name: String, text: &str, stored: Stored<A, B>, packer: &mut Packer) -> Self {
+    fn new<A, B>(name: Arc<str>, text: &str, stored: Stored<A, B>, packer: &mut Packer) -> Self {
         let Stored { pool, host: declared, secrets, interprets_secrets, .. } = stored;
         let (secrets, sha256) = (secrets.into_iter().collect(), Sha256::digest(text).into());
         Self { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }
@@ -108,7 +108,7 @@ impl Packed {
 
     pub fn of_pool(rendered: &Rendered, packer: &mut Packer) -> Self {
         let stored = stored(rendered, None, None);
-        Self::new(String::new(), &stored.to_text(), stored, packer)
+        Self::new(Arc::default(), &stored.to_text(), stored, packer)
     }
 
     /// It cannot fail on our own text.
@@ -125,7 +125,7 @@ impl Overlay {
         packer: &mut Packer,
     ) -> Self {
         let stored = stored(rendered, pool, declared);
-        Self(Packed::new(rendered.name().to_owned(), &stored.to_text(), stored, packer).into())
+        Self(Packed::new(rendered.name().into(), &stored.to_text(), stored, packer).into())
     }
 
     pub fn from_stored(text: &str, packer: &mut Packer) -> Result<Self, Unreadable> {
@@ -135,7 +135,7 @@ impl Overlay {
         }
         #[derive(Deserialize)]
         struct Metadata {
-            name: String,
+            name: Arc<str>,
         }
         let stored: Stored<Named, IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
         Ok(Self(Packed::new(stored.object.metadata.name.clone(), text, stored, packer).into()))
@@ -144,6 +144,11 @@ impl Overlay {
     /// `overlay-HOST-HASH`
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The same, for what holds one for each of thousands.
+    pub fn shared_name(&self) -> Arc<str> {
+        self.0.name.clone()
     }
 
     /// Its Host's, or that of the annotation [`crate::POOL_ANNOTATION`].

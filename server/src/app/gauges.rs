@@ -127,7 +127,7 @@ impl Gauges {
     fn observe_catalog(&self, catalog: &Catalog) {
         [&self.rendered, &self.pool_held].iter().for_each(|gauges| gauges.reset());
         for (pool, served) in catalog.pools().map(|(pool, entry)| (pool, &entry.ready.served)) {
-            self.rendered.with_label_values(&[pool, &served.name, &served.pinned.to_string()]).set(1);
+            self.rendered.with_label_values(&[pool, &*served.name, &served.pinned.to_string()]).set(1);
             self.pool_held.with_label_values(&[pool]).set(0);
         }
         for pool in catalog.held.keys().filter_map(Target::pool) {

@@ -73,7 +73,7 @@ pub struct HistoryEntry {
 
 impl PoolSummary {
     fn serving(name: &str, served: Option<&Served>) -> Self {
-        let (rendered, pinned) = served.map(|served| (served.name.clone(), served.pinned)).unzip();
+        let (rendered, pinned) = served.map(|served| (served.name.to_string(), served.pinned)).unzip();
         Self { name: name.to_owned(), rendered, pinned: pinned.unwrap_or(false), ..Self::default() }
     }
 }

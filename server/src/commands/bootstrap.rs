@@ -34,7 +34,7 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
     let rows = catalog
         .pools()
         .take(POOLS_SHOWN)
-        .map(|(pool, entry)| [pool.to_owned(), entry.ready.served.name.clone(), pointer(pool)]);
+        .map(|(pool, entry)| [pool.to_owned(), entry.ready.served.name.to_string(), pointer(pool)]);
     let mut text = format!("Serving on https://{address}\n\n{}", output::table(["POOL", "RENDERED", "POINTER"], rows));
     if catalog.pools().count() > POOLS_SHOWN {
         text += "`status` lists the other pools.\n";

@@ -49,7 +49,7 @@ impl Today {
             let errors = catalog.held.get(&Target::Host(name.to_owned()));
             Some((name.to_owned(), Expected::of(catalog.host(name), catalog.overlay(name), errors)?))
         };
-        let pools = catalog.pools().map(|(pool, entry)| (pool.to_owned(), entry.ready.served.name.clone()));
+        let pools = catalog.pools().map(|(pool, entry)| (pool.to_owned(), entry.ready.served.name.to_string()));
         Self { hosts: catalog.declared_hosts().filter_map(expected).collect(), pools: pools.collect() }
     }
 
@@ -58,7 +58,7 @@ impl Today {
         let (mut today, mut packer) = (Self::default(), Packer::default());
         for (path, served) in store.served()? {
             match Target::from_path(&path) {
-                Some(Target::Pool(pool)) => drop(today.pools.insert(pool, served.name)),
+                Some(Target::Pool(pool)) => drop(today.pools.insert(pool, served.name.to_string())),
                 Some(Target::Host(name)) => {
                     let overlay = Overlay::from_stored(&store.read(&served.config)?, &mut packer)?;
                     today.hosts.extend(Expected::of(None, Some(&overlay), None).map(|expected| (name, expected)));

@@ -167,7 +167,7 @@ impl Handoff {
             self.recorder.flush();
             anyhow::Ok((self.store.fetched()?, self.store.history(is_pool)?))
         })?;
-        for (revision, time) in history.iter().filter_map(|revision| Some((revision, *fetched.get(&revision.name)?))) {
+        for (revision, time) in history.iter().filter_map(|revision| Some((revision, *fetched.get(&*revision.name)?))) {
             if !cluster.note_fetch(&revision.name, time).await? {
                 let rendered = Rendered::from_stored(&block_in_place(|| self.store.read(&revision.config))?)?;
                 cluster.objects().create(&to_machine_config(&rendered, Some(time))).await?;

@@ -106,7 +106,7 @@ impl Verifier {
         let reference =
             self.reference(address, target, entry).map_err(|error| Problem::new(ProblemKind::Fetch, error))?;
         let fetched = client.get(&reference).await.map_err(failed)?;
-        let ours = &entry.ready.served.name;
+        let ours = &*entry.ready.served.name;
         let (theirs, detail) = match fetched.status {
             StatusCode::OK => match fetched.rendered_name() {
                 Some(theirs) if theirs == *ours => match difference_beside_render(entry, &fetched) {

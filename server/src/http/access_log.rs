@@ -56,7 +56,7 @@ impl Exchange<'_> {
     fn event(&mut self, outcome: Outcome, reason: Option<&str>) -> Option<Event> {
         use HandshakeFault::{Clock, UnknownCa, WrongName};
         let refused = || Some(What::Refused { reason: printable(reason?).into(), is_stranger: self.claims.is_none() });
-        let what = match (outcome, &self.target, self.sent.as_ref().map(|(ready, _)| ready.served.name.clone())) {
+        let what = match (outcome, &self.target, self.sent.as_ref().map(|(ready, _)| ready.served.name.to_string())) {
             (Outcome::CheckedIn, ..) => self.report.take()?,
             (Outcome::Refused(_), Some(_), _) | (Outcome::HandshakeFailed(Clock | UnknownCa | WrongName), ..) => {
                 refused()?
@@ -96,7 +96,7 @@ impl Exchange<'_> {
             outcome: outcome.name().to_owned(),
             reason: reason.map(str::to_owned),
             path: self.target.filter(|target| mcs_config::is_valid_name(target.name())).map(|target| target.path()),
-            rendered: self.sent.filter(|(_, bytes)| *bytes > 0).map(|(ready, _)| ready.served.name.clone()),
+            rendered: self.sent.filter(|(_, bytes)| *bytes > 0).map(|(ready, _)| ready.served.name.to_string()),
             spec: self.spec.map(|spec| spec.as_str().to_owned()),
             client,
             token_id,
@@ -189,7 +189,7 @@ impl AccessLog {
         info!(
             peer = %record.address,
             path = record.path,
-            rendered = ready.served.name,
+            rendered = &*ready.served.name,
             spec = record.spec,
             bytes,
             client = record.client,

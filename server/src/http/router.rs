@@ -187,7 +187,7 @@ impl Router {
             Some((entry.ready.clone(), if request.method() == Method::GET { payload.len() as u64 } else { 0 }));
         let mut response = reply(StatusCode::OK, content_type, payload);
         let headers = response.headers_mut();
-        headers.insert(RENDERED_HEADER, entry.ready.name_header.clone());
+        headers.extend(HeaderValue::from_str(&entry.ready.served.name).ok().map(|name| (RENDERED_HEADER, name)));
         headers.insert(SPEC_HEADER, HeaderValue::from_static(spec.as_str()));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         let pool = entry.candidate.render.overlay().and_then(|overlay| HeaderValue::from_str(overlay.pool()?).ok());

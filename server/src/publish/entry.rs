@@ -4,7 +4,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use hyper::header::HeaderValue;
 use mcs_config::{Additions, Finding, Findings, HostConfig, Rendered, Spec, Target};
 use mcs_store::Served;
 use tokio::task::block_in_place;
@@ -25,7 +24,6 @@ pub struct CatalogEntry {
 /// All that a response needs.
 pub struct Ready {
     pub served: Served,
-    pub name_header: HeaderValue,
     /// An overlay has none: one host asks for it once, so its bytes are made then.
     bodies: Option<Box<PoolBodies>>,
     pub was_fetched: AtomicBool,
@@ -118,8 +116,6 @@ impl CatalogEntry {
         host_files: Option<&HostFiles>,
     ) -> Result<Self, Vec<Finding>> {
         let Candidate { render, additions, .. } = &candidate;
-        let failed =
-            |cause: &dyn std::fmt::Display| vec![Finding::error(render.name(), format!("cannot prepare it: {cause}"))];
         let bodies = match render {
             Render::Overlay(overlay) => overlay.check_secrets(&additions.secrets).map(|()| None)?,
             Render::Pool(rendered) => {
@@ -131,8 +127,7 @@ impl CatalogEntry {
                 Some(Box::new(PoolBodies { usual: Bodies::new(rendered, additions.clone())?, with_host_files }))
             }
         };
-        let name_header = HeaderValue::from_str(render.name()).map_err(|error| failed(&error))?;
-        Ok(Self { candidate, ready: Ready { served, name_header, bodies, was_fetched: false.into() }.into() })
+        Ok(Self { candidate, ready: Ready { served, bodies, was_fetched: false.into() }.into() })
     }
 
     pub fn holds_secrets(&self) -> bool {

@@ -59,6 +59,8 @@ impl<'a> Preparation<'a> {
                 self.add(&target, None, old.entries.get(&target), &mut catalog);
             }
         }
+        // A tree that was filled in order is half empty.
+        catalog.entries = catalog.entries.into_iter().collect();
         catalog.findings = mcs_config::distinct(plan.findings.iter().chain(catalog.held.values().flatten()));
         catalog
     }

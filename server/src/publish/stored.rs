@@ -28,11 +28,11 @@ impl Candidate {
     pub(super) fn as_served(&self, last: &mut Option<(Arc<Additions>, Digest)>) -> Served {
         last.take_if(|(additions, _)| !Arc::ptr_eq(additions, &self.additions));
         let (_, additions) = last.get_or_insert_with(|| (self.additions.clone(), Digest::of(&self.additions_text())));
-        let config = match &self.render {
-            Render::Pool(rendered) => Digest::from(rendered.sha256()),
-            Render::Overlay(overlay) => Digest::from(*overlay.sha256()),
+        let (name, config) = match &self.render {
+            Render::Pool(rendered) => (rendered.name().into(), rendered.sha256()),
+            Render::Overlay(overlay) => (overlay.shared_name(), *overlay.sha256()),
         };
-        Served { name: self.render.name().to_owned(), config, additions: additions.clone(), pinned: self.pinned }
+        Served { name, config: config.into(), additions: additions.clone(), pinned: self.pinned }
     }
 
     /// `known` keeps the additions that were loaded for others.
@@ -63,7 +63,7 @@ pub fn text_by_name(store: &Store, name: &str) -> Result<Option<String>> {
     let history = store.history(|path| own_path.as_ref().is_none_or(|own| own == path))?;
     Ok(history
         .iter()
-        .find(|revision| revision.name == name)
+        .find(|revision| *revision.name == *name)
         .map(|revision| store.read(&revision.config))
         .transpose()?)
 }

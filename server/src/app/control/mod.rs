@@ -232,10 +232,10 @@ fn history(store: &Store, target: &Target) -> Result<Vec<HistoryEntry>> {
         let served = served.as_ref().filter(|served| served.name == revision.name);
         HistoryEntry {
             published: clock::show(revision.published),
-            last_fetched: fetched.get(&revision.name).copied().map(clock::show),
+            last_fetched: fetched.get(&*revision.name).copied().map(clock::show),
             served: served.is_some(),
             pinned: served.is_some_and(|served| served.pinned),
-            name: revision.name,
+            name: revision.name.to_string(),
         }
     };
     Ok(revisions.into_iter().rev().map(entry).collect())
