@@ -145,3 +145,19 @@ fn replicas_and_kubectl_agree_also_after_an_outage() {
     cluster.apply(&[host("b", "worker", "192.0.2.9")]);
     agree("127.0.0.1:fetched a:up b:declared c:declared");
 }
+
+#[test]
+fn a_host_that_is_read_by_name_still_clashes_with_another() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let (cluster, site) = (Kubernetes::with_deployment(), fleet());
+    cluster.site.write("set.yaml", site.run("translate manifests").ok());
+    cluster.kubectl("apply -f set.yaml").ok();
+    cluster.apply(&["d", "e"].map(|name| {
+        let mut host = host(name, "worker", "192.0.2.5");
+        host["spec"]["macs"] = vec!["52:54:00:00:00:01"].into();
+        host
+    }));
+    let waited = |names: &str| site.run(&format!("fleet wait {names} --timeout 1s {}", cluster.admin()));
+    wait_until("the clash", || waited("d").stdout.contains("is also that of d"));
+    waited("a nobody").fails(1, &["2 of 2 hosts", "has not asked for its config", "there is no such host"]);
+}

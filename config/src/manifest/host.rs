@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
 use super::object::opaque;
 use super::{HOST, Labels, Object};
 use crate::document::table::is_failed_formula;
+use crate::document::{Document, Lines};
 use crate::finding::{Finding, Severity, quoted_word, shortened};
 use crate::names::{HOST_API_VERSION, LAST_APPLIED, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
@@ -83,6 +84,13 @@ impl Host {
             host.findings.push(host.error(rule, &if field == "vars" { cause } else { format!("{column}: {cause}") }));
         }
         host
+    }
+
+    /// One from an API server.
+    pub fn of_cluster(name: &str, uid: Option<String>, spec: Value) -> Self {
+        let mut value = json!({"apiVersion": HOST_API_VERSION, "kind": HOST, "metadata": {"name": name}});
+        value["spec"] = spec;
+        Self { uid, ..Self::read(&Object::new(&format!("host/{name}"), Document { value, lines: Lines::default() })) }
     }
 
     pub(super) fn read(object: &Object) -> Self {
@@ -187,7 +195,8 @@ pub(crate) fn variable_name(written: &str) -> String {
 
 fn read_variables(vars: At, problems: &mut Problems) -> LiteMap<String, String> {
     problems.error_if(vars.is_set() && !vars.value.is_object(), vars, "it must be a mapping");
-    let (mut read, mut spellings) = (LiteMap::new(), HashSet::new());
+    let (mut read, mut spellings) =
+        (LiteMap::with_capacity(vars.value.as_object().map_or(0, Map::len)), HashSet::new());
     for (name, value) in vars.value.as_object().into_iter().flatten() {
         let text = match value {
             Value::Null => continue,
@@ -241,6 +250,7 @@ fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
         .filter_map(|mac| parsed("macs", mac, parse_mac))
         .filter(|mac| seen.insert(mac.clone()))
         .collect();
+    spec.macs.shrink_to_fit();
     spec.uuid = parsed("uuid", &spec.uuid, parse_uuid).unwrap_or_default();
     spec.serial = parsed("serial", &spec.serial, parse_serial).unwrap_or_default();
     spec.disk = parsed("disk", &spec.disk, parse_disk).unwrap_or_default();

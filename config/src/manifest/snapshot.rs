@@ -60,16 +60,14 @@ impl Snapshot {
         parsed.documents.into_iter().for_each(|document| self.add_document(file, document));
     }
 
-    /// Adds one object from an API server. It must state its `apiVersion` and `kind`.
+    /// Adds one object from an API server, other than a Host. It must state its `apiVersion` and `kind`.
     pub fn add_object(&mut self, file: &str, value: Value) {
-        let (uid, known) = (value["metadata"]["uid"].as_str().map(str::to_owned), self.hosts.len());
         self.add_document(file, Document { value, lines: Lines::default() });
-        self.hosts.iter_mut().skip(known).for_each(|host| Arc::make_mut(host).uid.clone_from(&uid));
     }
 
-    pub(crate) fn add_hosts(&mut self, hosts: Vec<Host>) {
+    pub fn add_hosts(&mut self, hosts: impl IntoIterator<Item = impl Into<Arc<Host>>>) {
         self.index.take();
-        self.hosts.extend(hosts.into_iter().map(Arc::new));
+        self.hosts.extend(hosts.into_iter().map(Into::into));
     }
 
     /// Adds a MachineConfig with what was found in making it.
@@ -169,16 +167,19 @@ impl Snapshot {
 
     /// Without the other hosts and their overlays, which may be thousands. Any that it clashes with is kept.
     pub fn for_one_host(&self, name: &str) -> Self {
-        let mut own = self.filter(|object| object.overlay_host().is_none_or(|host| host == name));
-        own.hosts.retain(|other| self.host(name).is_some_and(|host| host.is_related_to(other)));
-        own
+        let own = self.host(name);
+        self.with_hosts(|other| other == name, |other| own.is_some_and(|own| own.is_related_to(other)))
     }
 
     /// Without those hosts and their overlays.
     pub fn without_hosts(&self, names: &HashSet<String>) -> Self {
-        let mut rest = self.filter(|object| object.overlay_host().is_none_or(|host| !names.contains(host)));
-        rest.hosts.retain(|host| !names.contains(&host.name));
-        rest
+        self.with_hosts(|name| !names.contains(name), |host| !names.contains(&host.name))
+    }
+
+    fn with_hosts(&self, has_overlay: impl Fn(&str) -> bool, has_host: impl Fn(&Host) -> bool) -> Self {
+        let mut some = self.filter(|object| object.overlay_host().is_none_or(&has_overlay));
+        some.hosts.retain(|host| has_host(host));
+        some
     }
 
     /// Counts towards its set an object that the source has and that is not added.

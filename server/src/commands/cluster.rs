@@ -13,11 +13,13 @@ use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
 use crate::kubernetes::names::APP;
 use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, FetchRecord, Freshness, Inputs, Manifest, published_at, unless_forbidden};
+use crate::kubernetes::{
+    Cluster, ClusterHost, FetchRecord, Freshness, Inputs, Manifest, published_at, unless_forbidden,
+};
 use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
-    let manifest = Manifest::from(pool);
+    let manifest = Manifest::new(pool);
     let (rendered, pin) = manifest.pool().map(|pool| (pool.named_render(), pool.pin())).unwrap_or_default();
     let degraded =
         manifest.object.status.conditions.iter().filter(|condition| condition.is_true(Condition::RENDER_DEGRADED));
@@ -125,9 +127,8 @@ pub async fn served(cluster: &Cluster, fresh: &Renders, target: &Target) -> Resu
 pub async fn presence(cluster: &Cluster, target: &Target) -> Result<Presence> {
     if let Target::Host(name) = target
         && let Some(host) = unless_forbidden(cluster.objects::<Host>().get(name).await)?
-        && let Some(host) = Manifest::from(host).parsed().unordered_hosts().first()
     {
-        return Ok(Presence::of_host(host));
+        return Ok(Presence::of_host(&ClusterHost::new(host).declared));
     }
     Ok(match target {
         Target::Pool(name) => pool(cluster, name).await?.map_or(Presence::Absent, |_| Presence::Present(None)),

@@ -171,7 +171,7 @@ impl Input {
     /// Those that were made here or have been used here, by id.
     pub async fn tokens(&self) -> Result<BTreeMap<String, TokenNote>> {
         let state = match self {
-            Self::Cluster(cluster) => return Ok(fleet::read_cluster(cluster, [].into_iter()).await?.tokens),
+            Self::Cluster(cluster) => return Ok(fleet::read_cluster(cluster, &BTreeMap::new()).await?.tokens),
             Self::State(state) => state,
         };
         let issued = Issued::all(state)?;

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use kube::ResourceExt;
-use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
-use super::cluster::with_status;
+use super::cluster::with_arming;
 use super::{Arming, Fleet};
-use crate::kubernetes::Cluster;
 use crate::kubernetes::resources::Host;
+use crate::kubernetes::{Cluster, ClusterHost, Watched};
 
 /// Anyone on the boot network can make us ask the API server.
 const CALLS_AT_ONCE: usize = 8;
@@ -43,8 +41,8 @@ impl Armings {
     }
 }
 
-pub(super) fn arming_of(host: &Host) -> Option<Arming> {
-    Arming::deserialize(&host.status.arming).ok()
+pub(super) fn arming_of(host: &ClusterHost) -> Option<Arming> {
+    host.arming.parse()
 }
 
 pub async fn change_in_cluster<T>(
@@ -56,10 +54,11 @@ pub async fn change_in_cluster<T>(
     let hosts = cluster.objects::<Host>();
     for _ in 0..ATTEMPTS {
         let host = hosts.get(name).await?.with_context(|| format!("the cluster has no Host {name}"))?;
+        let host = ClusterHost::new(host);
         let mut arming = arming_of(&host);
         let result = change(&mut arming);
         if arming == arming_of(&host)
-            || hosts.patch_subresource("status", &with_status(&host, arming.as_ref())?).await?
+            || hosts.patch_subresource("status", &with_arming(&host, arming.as_ref())?).await?
         {
             return Ok(result);
         }
@@ -68,16 +67,16 @@ pub async fn change_in_cluster<T>(
 }
 
 /// While a bootstrap server and its successors both answer, each must learn what the other has allowed and ended.
-pub(super) async fn exchange_with(cluster: &Cluster, hosts: &[Host], fleet: &Fleet) -> Result<()> {
-    let theirs = BTreeMap::from_iter(hosts.iter().filter_map(|host| Some((host.name_any(), arming_of(host)?))));
+pub(super) async fn exchange_with(cluster: &Cluster, hosts: &Watched<ClusterHost>, fleet: &Fleet) -> Result<()> {
+    let theirs = BTreeMap::from_iter(hosts.iter().filter_map(|(name, host)| Some((name.clone(), arming_of(host)?))));
     let names = Vec::from_iter(theirs.keys().map(String::as_str));
     block_in_place(|| {
         fleet.change_armings(&names, |name, own| theirs.get(name).into_iter().for_each(|it| Arming::merge(own, it)))
     })?;
-    for name in hosts.iter().map(ResourceExt::name_any) {
-        let own = fleet.lock().notes.armings.get(&name).filter(|own| theirs.get(&name) != Some(own)).cloned();
+    for name in hosts.keys() {
+        let own = fleet.lock().notes.armings.get(name).filter(|own| theirs.get(name) != Some(own)).cloned();
         if let Some(own) = own {
-            change_in_cluster(cluster, &name, |theirs| Arming::merge(theirs, &own)).await?;
+            change_in_cluster(cluster, name, |theirs| Arming::merge(theirs, &own)).await?;
         }
     }
     Ok(())

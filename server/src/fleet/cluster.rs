@@ -2,7 +2,7 @@
 //!
 //! Every write names the version that it was merged with, so no server can overwrite what another has added.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ use super::armings::{arming_of, exchange_with};
 use super::{Arming, Fleet, Notes, Row, Timeline, TokenNote};
 use crate::kubernetes::names::{FLEET_LABEL, FLEET_MAPS, fleet_map};
 use crate::kubernetes::resources::{Host, HostStatus};
-use crate::kubernetes::{Cluster, Manifest, Watch, named, unless_forbidden};
+use crate::kubernetes::{Cluster, ClusterHost, Watch, Watched, named, unless_forbidden};
 use crate::platform::health::Check;
 
 const ROUND: Duration = Duration::from_millis(500);
@@ -56,18 +56,22 @@ fn map_of(key: &str) -> String {
     fleet_map(key.bytes().fold(0, |sum, byte| (sum * 7 + usize::from(byte)) % 65_521) % FLEET_MAPS)
 }
 
-fn timeline_of(host: &Host) -> Timeline {
-    let events =
-        host.status.events.parse::<Vec<Value>>().into_iter().filter_map(|event| serde_json::from_value(event).ok());
-    Timeline { host: Some(host.uid().unwrap_or_default()), events: events.collect(), hardware: Vec::new() }
+fn timeline_of(host: &ClusterHost) -> Timeline {
+    let events = host.events.parse::<Vec<Value>>().into_iter().filter_map(|event| serde_json::from_value(event).ok());
+    let (uid, mut events) = (host.declared.uid.clone().unwrap_or_default(), Vec::from_iter(events));
+    events.shrink_to_fit();
+    Timeline { host: Some(uid), events, hardware: Vec::new() }
 }
 
 /// The patch that gives it that arming.
-pub(super) fn with_status(host: &Host, arming: Option<&Arming>) -> Result<Host> {
-    let metadata = ObjectMeta { resource_version: host.resource_version(), ..named(&host.name_any()) };
-    let status =
-        HostStatus { arming: serde_json::to_value(arming)?, ..status_of(&timeline_of(host), arming, Timestamp::now()) };
-    Ok(Host { metadata, status, ..Host::default() })
+pub(super) fn with_arming(host: &ClusterHost, arming: Option<&Arming>) -> Result<Host> {
+    let status = status_of(&timeline_of(host), arming, Timestamp::now());
+    Ok(with_status(host, HostStatus { arming: serde_json::to_value(arming)?, ..status }))
+}
+
+fn with_status(host: &ClusterHost, status: HostStatus) -> Host {
+    let metadata = ObjectMeta { resource_version: host.version.clone().map(Into::into), ..named(host.name()) };
+    Host { metadata, status, ..Host::default() }
 }
 
 fn status_of(timeline: &Timeline, arming: Option<&Arming>, now: Timestamp) -> HostStatus {
@@ -81,38 +85,56 @@ fn status_of(timeline: &Timeline, arming: Option<&Arming>, now: Timestamp) -> Ho
 /// What the cluster was last seen to hold, each with its resource version.
 #[derive(Default)]
 pub struct ClusterFleet {
-    hosts: HashMap<String, SeenHost>,
+    /// By name, as the watch has them.
+    hosts: Vec<SeenHost>,
     shares: HashMap<String, (Option<String>, Share)>,
 }
 
 struct SeenHost {
-    version: Option<String>,
+    host: Arc<ClusterHost>,
     timeline: Timeline,
     arming: Option<Box<Arming>>,
-    state: String,
+}
+
+impl SeenHost {
+    /// The patch for its status, if that lacks something.
+    fn patch(&self, notes: &Notes, now: Timestamp) -> Option<Host> {
+        let (Self { host, timeline: known, .. }, arming) = (self, self.arming.as_deref());
+        // What a bootstrap server has noted is for whichever Host has the name.
+        let is_its_own = |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == known.host;
+        let own = notes.hosts.get(host.name()).filter(is_its_own).filter(|own| own.events != known.events);
+        let merged = own.and_then(|own| {
+            let mut both = known.clone();
+            both.merge(&own.events).then_some(both)
+        });
+        let has_changed = || {
+            (arming.is_some() || !known.events.is_empty())
+                && Row::of_events("", &known.events, arming, now).state.to_string() != *host.state
+        };
+        (merged.is_some() || has_changed())
+            .then(|| with_status(host, status_of(merged.as_ref().unwrap_or(known), arming, now)))
+    }
 }
 
 impl ClusterFleet {
     /// Parses only what has changed, and gives that to `fleet`.
     fn observe<'a>(
         &mut self,
-        hosts: impl Iterator<Item = &'a Host>,
+        hosts: &Watched<ClusterHost>,
         maps: impl Iterator<Item = &'a ConfigMap>,
         fleet: Option<&Fleet>,
     ) {
-        let (mut listed, mut old_shares) = (HashSet::new(), std::mem::take(&mut self.shares));
-        for host in hosts {
-            let (name, version) = (host.metadata.name.as_deref().unwrap_or_default(), &host.metadata.resource_version);
-            listed.insert(name);
-            if self.hosts.get(name).is_none_or(|seen| seen.version != *version) {
+        let mut earlier = std::mem::replace(&mut self.hosts, Vec::with_capacity(hosts.len())).into_iter().peekable();
+        for (name, host) in hosts {
+            let last = std::iter::from_fn(|| earlier.next_if(|seen| seen.host.name() <= name.as_str())).last();
+            self.hosts.push(last.filter(|seen| Arc::ptr_eq(&seen.host, host)).unwrap_or_else(|| {
                 let (timeline, arming) = (timeline_of(host), arming_of(host));
                 fleet.filter(|_| !timeline.events.is_empty()).inspect(|fleet| fleet.merge(name, &timeline));
                 fleet.inspect(|fleet| fleet.lock().set_arming(name, arming.clone()));
-                let (version, arming, state) = (version.clone(), arming.map(Box::new), host.status.state.clone());
-                self.hosts.insert(name.to_owned(), SeenHost { version, timeline, arming, state });
-            }
+                SeenHost { host: host.clone(), timeline, arming: arming.map(Box::new) }
+            }));
         }
-        self.hosts.retain(|name, _| listed.contains(name.as_str()));
+        let mut old_shares = std::mem::take(&mut self.shares);
         for map in maps {
             let (name, version) = (map.name_any(), map.resource_version());
             let known = old_shares.remove(&name).filter(|known| known.0 == version).unwrap_or_else(|| {
@@ -127,30 +149,9 @@ impl ClusterFleet {
         }
     }
 
-    /// The Hosts and the ConfigMaps that lack something, as they should be.
-    fn changes(&self, notes: &Notes, now: Timestamp) -> (Vec<Host>, Vec<(String, Share)>) {
-        let (mut hosts, mut shares) = (Vec::new(), BTreeMap::<String, Share>::new());
-        for (name, SeenHost { version, timeline: known, arming, state }) in &self.hosts {
-            // What a bootstrap server has noted is for whichever Host has the name.
-            let is_its_own = |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == known.host;
-            let (own, mut merged) = (notes.hosts.get(name).filter(is_its_own), None);
-            if let Some(own) = own.filter(|own| own.events != known.events) {
-                let mut both = known.clone();
-                merged = both.merge(&own.events).then_some(both);
-            }
-            let has_changed = || {
-                (arming.is_some() || !known.events.is_empty())
-                    && Row::of_events("", &known.events, arming.as_deref(), now).state.to_string() != *state
-            };
-            if merged.is_some() || has_changed() {
-                let metadata = ObjectMeta { resource_version: version.clone(), ..named(name) };
-                hosts.push(Host {
-                    metadata,
-                    status: status_of(merged.as_ref().unwrap_or(known), arming.as_deref(), now),
-                    ..Host::default()
-                });
-            }
-        }
+    /// The ConfigMaps that lack something, as they should be.
+    fn changed_shares(&self, notes: &Notes, now: Timestamp) -> Vec<(String, Share)> {
+        let mut shares = BTreeMap::<String, Share>::new();
         let known = |key: &str| self.shares.get(&map_of(key)).map(|(_, share)| share);
         let mut edit = |key: &str, change: &dyn Fn(&mut Share)| {
             change(shares.entry(map_of(key)).or_insert_with(|| known(key).cloned().unwrap_or_default()));
@@ -165,23 +166,27 @@ impl ClusterFleet {
                 edit(id, &|share| _ = share.tokens.entry(id.clone()).or_insert_with(|| own.clone()).merge(own));
             }
         }
+        let is_a_host = |name: &str| self.hosts.binary_search_by_key(&name, |seen| seen.host.name()).is_ok();
         for share in shares.values_mut() {
-            share.hosts.retain(|name, timeline| !timeline.has_lapsed(now) && !self.hosts.contains_key(name));
+            share.hosts.retain(|name, timeline| !timeline.has_lapsed(now) && !is_a_host(name));
             share.tokens.retain(|_, note| !note.has_lapsed(now.as_second()));
         }
         let differs =
             |(name, share): &(String, Share)| self.shares.get(name).map_or(&Share::default(), |it| &it.1) != share;
-        (hosts, shares.into_iter().filter(differs).collect())
+        shares.into_iter().filter(differs).collect()
     }
 
     /// Returns whether the cluster now has it all.
     async fn write(&self, cluster: &Cluster, fleet: &Fleet) -> Result<bool> {
-        let (hosts, shares) = block_in_place(|| self.changes(&fleet.lock().notes, Timestamp::now()));
-        let patch = |host: Host| {
+        // Each is made just before it is sent, so that it is current and no request waits long for the lock.
+        let patches = self.hosts.iter().filter_map(|seen| seen.patch(&fleet.lock().notes, Timestamp::now()));
+        let send = |host: Host| {
             let objects = cluster.objects::<Host>();
             async move { objects.patch_subresource("status", &host).await }
         };
-        let mut results: Vec<_> = stream::iter(hosts).map(patch).buffer_unordered(WRITES_AT_ONCE).collect().await;
+        let sending = stream::iter(patches).map(send).buffer_unordered(WRITES_AT_ONCE).boxed();
+        let mut results: Vec<_> = sending.collect().await;
+        let shares = block_in_place(|| self.changed_shares(&fleet.lock().notes, Timestamp::now()));
         for (name, share) in shares {
             results.push(share.write(cluster, &name, self.shares.get(&name).and_then(|it| it.0.clone())).await);
         }
@@ -190,9 +195,10 @@ impl ClusterFleet {
 
     /// For the hand-off. Returns whether the cluster now has it all.
     pub async fn carry_over(cluster: &Cluster, fleet: &Fleet) -> Result<bool> {
-        let (hosts, mut known) = (unless_forbidden(cluster.objects::<Host>().list("").await)?, Self::default());
+        let hosts = ClusterHost::by_name(unless_forbidden(cluster.objects().list("").await)?);
+        let mut known = Self::default();
         exchange_with(cluster, &hosts, fleet).await?;
-        known.observe(hosts.iter(), cluster.own::<ConfigMap>().list(FLEET_LABEL).await?.iter(), None);
+        known.observe(&hosts, cluster.own::<ConfigMap>().list(FLEET_LABEL).await?.iter(), None);
         known.write(cluster, fleet).await
     }
 }
@@ -201,7 +207,7 @@ impl ClusterFleet {
 pub async fn share_with_replicas(
     cluster: Cluster,
     fleet: Arc<Fleet>,
-    mut hosts: Watch<Manifest<Host>>,
+    mut hosts: Watch<ClusterHost>,
     mut maps: Watch<ConfigMap>,
     check: Check,
 ) -> Result<()> {
@@ -222,24 +228,22 @@ pub async fn share_with_replicas(
         }) {
             continue;
         }
-        block_in_place(|| {
-            known.observe(hosts.values().map(|it| &it.object), maps.values().map(Arc::as_ref), Some(&fleet))
-        });
+        block_in_place(|| known.observe(&hosts, maps.values().map(Arc::as_ref), Some(&fleet)));
         let is_whole = check.report(known.write(&cluster, &fleet).await);
         settled = (is_whole != Some(false)).then(|| (hosts, maps, version, Instant::now()));
     }
 }
 
 /// For commands.
-pub async fn read_cluster<'a>(cluster: &Cluster, hosts: impl Iterator<Item = &'a Host>) -> Result<Notes> {
+pub async fn read_cluster(cluster: &Cluster, hosts: &Watched<ClusterHost>) -> Result<Notes> {
     let (mut notes, maps) = (Notes::default(), cluster.own::<ConfigMap>().list(FLEET_LABEL).await?);
     for Share { mut hosts, mut tokens } in maps.iter().map(Share::of) {
         notes.hosts.append(&mut hosts);
         notes.tokens.append(&mut tokens);
     }
-    for host in hosts {
-        notes.hosts.insert(host.name_any(), timeline_of(host));
-        notes.armings.extend(arming_of(host).map(|arming| (host.name_any(), arming)));
+    for (name, host) in hosts {
+        notes.hosts.insert(name.clone(), timeline_of(host));
+        notes.armings.extend(arming_of(host).map(|arming| (name.clone(), arming)));
     }
     Ok(notes)
 }

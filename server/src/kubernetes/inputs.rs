@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use mcs_config::{
@@ -14,7 +15,8 @@ use serde_json::json;
 use super::api::{Freshness, Kind, unless_forbidden};
 use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
-use super::{Cluster, Watch, Watched};
+use super::watch::Kept;
+use super::{Cluster, ClusterHost, Watch, Watched};
 use crate::platform::tasks::Tasks;
 
 /// An object, and what `config/` makes of it once that is needed.
@@ -30,24 +32,34 @@ impl<K> Manifest<K> {
     }
 }
 
-/// For a watch, which keeps it for long.
-impl<K: Kind<DynamicType = ()> + Default> From<K> for Manifest<K> {
-    fn from(mut object: K) -> Self {
+/// A kind that configs are made from.
+pub trait InputKind: Kind<DynamicType = ()> + Default {
+    /// Whether nothing is read of it but its name and its parsed form.
+    fn is_only_parsed(&self) -> bool {
+        false
+    }
+}
+
+impl InputKind for BootImage {}
+impl InputKind for ControllerConfig {}
+impl InputKind for MachineConfigPool {}
+
+impl InputKind for MachineConfig {
+    /// An overlay, of which there may be thousands.
+    fn is_only_parsed(&self) -> bool {
+        self.labels().contains_key(HOST_LABEL) && !self.name_any().starts_with(RENDER_PREFIX)
+    }
+}
+
+impl<K: InputKind> Kept<K> for Manifest<K> {
+    fn keep(mut object: K, _: Option<&Self>) -> Self {
         let annotations = &mut object.meta_mut().annotations;
         annotations.iter_mut().for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
         annotations.take_if(|annotations| annotations.is_empty());
-        // Nothing reads a Host's, and one label takes more memory than its spec.
-        object.meta_mut().labels.take_if(|_| K::kind(&()) == "Host");
         let mut manifest = Self { is_watched: true, ..Self::new(object) };
-        let name = manifest.object.name_any();
-        // There may be thousands of overlays, and of each only its parsed form and its name are read.
-        if K::kind(&()) == "MachineConfig"
-            && manifest.object.labels().contains_key(HOST_LABEL)
-            && !name.starts_with(RENDER_PREFIX)
-        {
+        if manifest.object.is_only_parsed() {
             manifest.parsed();
-            manifest.object = K::default();
-            manifest.object.meta_mut().name = Some(name);
+            manifest.object.meta_mut().name = std::mem::take(&mut manifest.object).meta_mut().name.take();
         }
         manifest
     }
@@ -64,8 +76,8 @@ impl<K: Kind<DynamicType = ()>> Manifest<K> {
         self.parsed.get_or_init(|| {
             let mut object = self.object.clone();
             let metadata = without_server_fields(object.meta().clone());
-            // A render names its pool as its owner, and a token its Host.
-            let uid = object.uid().filter(|_| matches!(&*K::kind(&()), "MachineConfigPool" | "Host"));
+            // A render names its pool as its owner.
+            let uid = object.uid().filter(|_| K::kind(&()) == "MachineConfigPool");
             *object.meta_mut() = ObjectMeta { uid, ..metadata };
             object.meta_mut().annotations.iter_mut().for_each(|annotations| {
                 annotations.retain(|key, _| ![FETCHED_ANNOTATION, PUBLISHED_ANNOTATION, LAST_APPLIED].contains(&&**key))
@@ -121,7 +133,7 @@ pub struct Inputs {
     pub pools: Arc<Watched<Manifest<MachineConfigPool>>>,
     pub controllers: Arc<Watched<Manifest<ControllerConfig>>>,
     pub images: Arc<Watched<Manifest<BootImage>>>,
-    pub hosts: Arc<Watched<Manifest<Host>>>,
+    pub hosts: Arc<Watched<ClusterHost>>,
     /// Whether there are none only because their kind is missing or forbidden.
     pub hides_hosts: bool,
 }
@@ -158,10 +170,7 @@ impl Inputs {
         self.pools.values().for_each(|pool| snapshot.extend(pool.parsed()));
         self.controllers.values().for_each(|controller| snapshot.extend(controller.parsed()));
         self.images.values().for_each(|image| snapshot.extend(image.parsed()));
-        let hosts = self.hosts.values().map(|host| host.parsed());
-        hosts
-            .filter(|one| one.unordered_hosts().iter().any(|host| is_host_wanted(host)))
-            .for_each(|one| snapshot.extend(one));
+        snapshot.add_hosts(self.hosts.values().map(|host| &host.declared).filter(|host| is_host_wanted(host)).cloned());
         snapshot
     }
 }
@@ -172,7 +181,7 @@ pub struct InputWatches {
     pub pools: Watch<Manifest<MachineConfigPool>>,
     pub controllers: Watch<Manifest<ControllerConfig>>,
     pub images: Watch<Manifest<BootImage>>,
-    pub hosts: Watch<Manifest<Host>>,
+    pub hosts: Watch<ClusterHost>,
 }
 
 impl InputWatches {
@@ -206,19 +215,34 @@ impl Cluster {
     pub async fn list_inputs(&self, freshness: Freshness) -> Result<Inputs> {
         let (configs, hosts) = (self.objects(), self.objects());
         let (configs, hosts) = tokio::join!(configs.list_as(freshness, ""), hosts.list_as(freshness, ""));
-        self.inputs_with(configs?, unless_forbidden(hosts)?).await
+        self.inputs_with(configs?, ClusterHost::by_name(unless_forbidden(hosts)?)).await
     }
 
     /// For showing, with no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
     pub async fn list_inputs_for(&self, host: &str) -> Result<Inputs> {
-        let host = match Some(host).filter(|name| mcs_config::is_valid_name(name)) {
-            Some(name) => unless_forbidden(self.objects().get(name).await)?,
-            None => None,
-        };
-        self.inputs_with(self.objects().list_as(Freshness::Cached, "").await?, Vec::from_iter(host)).await
+        let hosts = self.hosts_named(&[host.to_owned()]).await?;
+        self.inputs_with(self.objects().list_as(Freshness::Cached, "").await?, hosts).await
     }
 
-    async fn inputs_with(&self, configs: Vec<MachineConfig>, hosts: Vec<Host>) -> Result<Inputs> {
+    /// The latest, with no other Hosts than those and any that clash with them, which are looked for in the cache.
+    pub async fn list_inputs_around(&self, names: &[String]) -> Result<Inputs> {
+        let (configs, all) = (self.objects(), self.objects());
+        let (configs, named, all) =
+            tokio::join!(configs.list(""), self.hosts_named(names), all.list_as(Freshness::Cached, ""));
+        let (mut named, mut hosts) = (named?, ClusterHost::by_name(unless_forbidden(all)?));
+        hosts.retain(|_, other| named.values().any(|host| host.declared.is_related_to(&other.declared)));
+        hosts.retain(|name, _| !names.contains(name));
+        hosts.append(&mut named);
+        self.inputs_with(configs?, hosts).await
+    }
+
+    async fn hosts_named(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
+        let (hosts, names) = (self.objects(), names.iter().filter(|name| mcs_config::is_valid_name(name)));
+        let found = unless_forbidden(try_join_all(Vec::from_iter(names.map(|name| hosts.get(name)))).await)?;
+        Ok(ClusterHost::by_name(found.into_iter().flatten().collect()))
+    }
+
+    async fn inputs_with(&self, configs: Vec<MachineConfig>, hosts: Watched<ClusterHost>) -> Result<Inputs> {
         fn by_name<K: Kind>(objects: Vec<K>) -> Arc<Watched<Manifest<K>>> {
             Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(Manifest::new(object)))).collect())
         }
@@ -227,7 +251,7 @@ impl Cluster {
             pools: by_name(self.objects().list("").await?),
             controllers: by_name(self.objects().list("").await?),
             images: by_name(unless_forbidden(self.objects().list("").await)?),
-            hosts: by_name(hosts),
+            hosts: hosts.into(),
             hides_hosts: false,
         })
     }

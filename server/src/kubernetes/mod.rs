@@ -2,6 +2,7 @@
 
 mod api;
 mod create;
+mod host;
 mod inputs;
 mod keys;
 mod kubeconfig;
@@ -20,6 +21,7 @@ use kube::{Client, Config};
 use tokio::sync::watch::{Receiver, Sender};
 
 pub use api::{Freshness, Objects, is_forbidden, is_not_found, named, unless_forbidden};
+pub use host::ClusterHost;
 pub use inputs::{InputWatches, Inputs, Manifest};
 pub use keys::{keys_in, revoked_in, secret_of};
 pub use rendered::{FetchRecord, published_at, to_machine_config};

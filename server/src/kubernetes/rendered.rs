@@ -81,7 +81,7 @@ impl Cluster {
     }
 
     pub async fn rendered(&self, name: &str) -> Result<Option<Rendered>> {
-        let found = self.objects::<MachineConfig>().get(name).await?.map(Manifest::from);
+        let found = self.objects::<MachineConfig>().get(name).await?.map(Manifest::new);
         Ok(found.and_then(|config| config.parsed().rendered(name)).transpose().map_err(Findings)?)
     }
 }

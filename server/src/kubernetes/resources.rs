@@ -78,7 +78,7 @@ custom_resource!(
     OWN_API_GROUP,
     "machine-config-server.internal/v1",
     ClusterResourceScope,
-    Json,
+    Value,
     HostStatus
 );
 custom_resource!(

@@ -28,6 +28,17 @@ const PAGE_SIZE: u32 = 100;
 /// By name.
 pub type Watched<T> = BTreeMap<String, Arc<T>>;
 
+/// What a watch holds of an object, for as long as that is there.
+pub trait Kept<K> {
+    fn keep(object: K, earlier: Option<&Self>) -> Self;
+}
+
+impl<K> Kept<K> for K {
+    fn keep(object: K, _: Option<&K>) -> K {
+        object
+    }
+}
+
 /// Which objects to watch.
 #[derive(Clone, Copy, PartialEq)]
 enum Selection<'a> {
@@ -116,15 +127,15 @@ impl<T> Watch<T> {
 }
 
 impl<K: Kind<DynamicType = ()>> Objects<K> {
-    pub fn watch_all<T: From<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
+    pub fn watch_all<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
         self.watch(Selection::All, tasks)
     }
 
-    pub fn watch_if_installed<T: From<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
+    pub fn watch_if_installed<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
         self.watch(Selection::IfInstalled, tasks)
     }
 
-    pub fn watch_if_allowed<T: From<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
+    pub fn watch_if_allowed<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
         self.watch(Selection::IfAllowed(""), tasks)
     }
 
@@ -140,7 +151,7 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         self.watch(Selection::Fields(fields), tasks)
     }
 
-    fn watch<T: From<K> + Send + Sync + 'static>(self, selection: Selection, tasks: &Tasks) -> Watch<T> {
+    fn watch<T: Kept<K> + Send + Sync + 'static>(self, selection: Selection, tasks: &Tasks) -> Watch<T> {
         let mut config = watcher::Config::default().timeout(WATCH_SECS).page_size(PAGE_SIZE);
         match selection {
             Selection::Fields(fields) => config = config.fields(fields),
@@ -157,7 +168,7 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         watch
     }
 
-    async fn follow<T: From<K>>(
+    async fn follow<T: Kept<K>>(
         self,
         config: watcher::Config,
         is_absent: impl Fn(&anyhow::Error) -> bool,
@@ -194,7 +205,7 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
     }
 
     /// Ends at the first error: the watcher would resume without a sign, and a new list shows that the copy is whole again.
-    async fn stream<T: From<K>>(
+    async fn stream<T: Kept<K>>(
         &self,
         config: watcher::Config,
         cluster_id: &Option<String>,
@@ -203,7 +214,9 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         let (mut events, mut listed) = (pin!(watcher(self.api.clone(), config)), Watched::new());
         let entry = |mut object: K| {
             object.meta_mut().managed_fields = None;
-            (object.name_any(), Arc::new(T::from(object)))
+            let name = object.name_any();
+            let earlier = state.borrow().objects.as_ref().and_then(|objects| objects.get(&name).cloned());
+            (name, Arc::new(T::keep(object, earlier.as_deref())))
         };
         let edit = |change: &mut dyn FnMut(&mut Watched<T>)| {
             state.send_modify(|state| state.objects.iter_mut().for_each(|objects| change(Arc::make_mut(objects))));

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use super::pools::describe;
 use super::webhook::SECRET_PURPOSE;
 use crate::kubernetes::resources::{BootImage, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, Freshness, InputWatches, Inputs, Manifest};
+use crate::kubernetes::{Cluster, ClusterHost, Freshness, InputWatches, Inputs, Manifest};
 use crate::pki::KeyManager;
 use crate::platform::clock;
 use crate::publish::desired;
@@ -123,7 +123,9 @@ impl ObjectChange {
             Some(Reviewed::MachineConfigPool(pool)) => Manifest::new(pool).parsed().clone(),
             Some(Reviewed::BootImage(image)) => Manifest::new(image).parsed().clone(),
             Some(Reviewed::Host(host)) if host.metadata.deletion_timestamp.is_none() => {
-                Manifest::new(host).parsed().clone()
+                let mut snapshot = Snapshot::default();
+                snapshot.add_hosts([ClusterHost::new(host).declared]);
+                snapshot
             }
             _ => Snapshot::default(),
         };

@@ -108,7 +108,7 @@ mod tests {
             configs: watched((0..16).map(render)),
             pools: watched([pool]),
             controllers: watched([]),
-            hosts: watched([]),
+            hosts: Arc::default(),
             images: Arc::default(),
             hides_hosts: false,
         };

@@ -13,7 +13,6 @@ use super::input::{InputFlags, parse_name};
 use super::offline::counted;
 use super::output::{self, LiveView, OutputFlag};
 use crate::fleet::{Detail, Row, State};
-use crate::kubernetes::Freshness;
 use reader::Reader;
 
 #[derive(clap::Args)]
@@ -90,7 +89,7 @@ async fn list(args: &Args) -> Result<()> {
         }
     }
     loop {
-        let rows = reader.rows(Freshness::Cached).await.map(|mut rows| {
+        let rows = reader.rows().await.map(|mut rows| {
             rows.retain(|row| {
                 (args.pool.is_none() || row.pool == args.pool)
                     && (args.state.is_empty() || args.state.contains(&row.state))

@@ -14,6 +14,8 @@ use crate::kubernetes::{Cluster, Freshness, Inputs};
 use crate::netboot::{Candidate, Selection};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// Each takes a call of its own.
+const MOST_READ_BY_NAME: usize = 32;
 
 pub struct Reader {
     pub input: Input,
@@ -27,12 +29,26 @@ impl Reader {
         Self { input, cache: RenderCache::default(), took: Duration::ZERO }
     }
 
-    pub async fn rows(&mut self, freshness: Freshness) -> Result<Vec<Row>> {
+    /// For showing. A cluster's may lag by a moment.
+    pub async fn rows(&mut self) -> Result<Vec<Row>> {
+        self.read_rows(None).await
+    }
+
+    /// For acting on. It may have others too.
+    pub async fn latest_rows(&mut self, selection: &Selection) -> Result<Vec<Row>> {
+        self.read_rows(Some(selection)).await
+    }
+
+    async fn read_rows(&mut self, latest: Option<&Selection>) -> Result<Vec<Row>> {
         let started = Instant::now();
         let rows = match &self.input {
             Input::State(state) => ask(state, Request::Fleet),
             Input::Cluster(cluster) => {
-                let (notes, today) = read(cluster, cluster.list_inputs(freshness).await?, &mut self.cache).await?;
+                let inputs = match latest {
+                    Some(selection) => latest_inputs(cluster, selection).await?,
+                    None => cluster.list_inputs(Freshness::Cached).await?,
+                };
+                let (notes, today) = read(cluster, inputs, &mut self.cache).await?;
                 Ok(fleet::rows(&notes, &today, Timestamp::now()))
             }
         };
@@ -56,9 +72,9 @@ impl Reader {
             Input::State(state) => return ask(state, Request::Candidates(selection.clone())),
             Input::Cluster(cluster) => cluster,
         };
-        let inputs = cluster.list_inputs(Freshness::Latest).await?;
+        let inputs = latest_inputs(cluster, selection).await?;
         let objects = inputs.snapshot_of_declared();
-        let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
+        let notes = fleet::read_cluster(cluster, &inputs.hosts).await?;
         selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &notes)
     }
 
@@ -69,7 +85,7 @@ impl Reader {
 
     /// Returns how many were armed. It needs no running server, and no good config.
     pub async fn disarm(&mut self, selection: &Selection) -> Result<usize> {
-        let mut rows = self.rows(Freshness::Latest).await?;
+        let mut rows = self.latest_rows(selection).await?;
         rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
         let count = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing)).count();
         let armings = BTreeMap::from_iter(rows.into_iter().map(|row| (row.name, None)));
@@ -85,8 +101,15 @@ impl Reader {
     }
 }
 
+async fn latest_inputs(cluster: &Cluster, selection: &Selection) -> Result<Inputs> {
+    match (&selection.pool, selection.names.len()) {
+        (None, 1..=MOST_READ_BY_NAME) => cluster.list_inputs_around(&selection.names).await,
+        _ => cluster.list_inputs(Freshness::Latest).await,
+    }
+}
+
 async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Notes, Today)> {
     let objects = inputs.snapshot_of_declared();
-    let notes = fleet::read_cluster(cluster, inputs.hosts.values().map(|host| &host.object)).await?;
+    let notes = fleet::read_cluster(cluster, &inputs.hosts).await?;
     Ok((notes, Today::of_cluster(&objects, &cache.render(&objects))))
 }

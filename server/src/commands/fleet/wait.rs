@@ -10,7 +10,7 @@ use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::offline::counted;
 use crate::commands::output;
 use crate::fleet::{Row, State};
-use crate::kubernetes::Freshness;
+use crate::netboot::Selection;
 use crate::platform::clock;
 
 #[derive(clap::Args)]
@@ -37,9 +37,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let (mut reader, deadline) = (Reader::new(args.input.open().await?), Instant::now() + args.timeout);
+    let selection = Selection { names: args.names.clone(), pool: args.pool.clone() };
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
     let (mut rows, mut shown, mut armed_since) =
-        (args.select(reader.rows(Freshness::Latest).await?), String::new(), HashMap::new());
+        (args.select(reader.latest_rows(&selection).await?), String::new(), HashMap::new());
     ensure!(!rows.is_empty(), "there is no declared Host to wait for; `fleet` lists the hosts and their pools");
     loop {
         // If an arming lapses, the boot before it is not the one that is waited for.
@@ -66,7 +67,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         tokio::time::sleep(reader.pause().min(left)).await;
         // The wait outlasts a restart of the server.
-        match reader.rows(Freshness::Latest).await {
+        match reader.latest_rows(&selection).await {
             Ok(all) => rows = args.select(all),
             Err(error) => output::note(format!("warning: {error:#}")),
         }

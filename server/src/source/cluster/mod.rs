@@ -220,7 +220,7 @@ fn are_same(a: &Inputs, b: &Inputs) -> bool {
 
 /// A Host's status changes with every boot, and changes nothing that is served.
 fn specs_of(inputs: &Inputs) -> impl Iterator<Item = impl PartialEq> {
-    inputs.hosts.values().map(|host| (&host.object.metadata.uid, host.object.metadata.generation))
+    inputs.hosts.values().map(|host| Arc::as_ptr(&host.declared))
 }
 
 fn input_digests(objects: &Snapshot) -> impl Iterator<Item = &[u8; 32]> {

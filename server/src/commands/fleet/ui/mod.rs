@@ -24,7 +24,6 @@ use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::output;
 use crate::fleet::Row;
 use crate::http::{Reply, auxiliary, reply, text_reply};
-use crate::kubernetes::Freshness;
 use crate::pki;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -59,7 +58,7 @@ struct Ui {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut reader = Reader::new(args.input.open().await?);
-    let (rows, status) = (reader.rows(Freshness::Cached).await?, reader.input.status().await?);
+    let (rows, status) = (reader.rows().await?, reader.input.status().await?);
     let latest = Latest { reader, rows, status, failure: None, read_at: Instant::now() };
     let ui = Arc::new(Ui { key: hex::encode(pki::random_bytes::<16>()?), latest: Mutex::new(latest) });
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
@@ -127,7 +126,7 @@ impl Ui {
 
 impl Latest {
     async fn refresh(&mut self) -> Result<()> {
-        self.rows = self.reader.rows(Freshness::Cached).await?;
+        self.rows = self.reader.rows().await?;
         self.status = self.reader.input.status().await?;
         Ok(())
     }
