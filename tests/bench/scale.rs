@@ -112,6 +112,7 @@ impl Fleet<'_> {
                 megabytes(process, "VmHWM")
             );
             println!("  idle, % of a core: {}", against(idle_percent(process), 0.5));
+            println!("  MB after that: {:.0}", megabytes(process, "VmRSS"));
         }
         one
     }
