@@ -1,7 +1,7 @@
 //! Which blobs are in use, and which others each is made from.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::blob::{LARGEST_PIECE_BYTES, cut_into_pieces};
 use crate::table::Table;
@@ -61,7 +61,9 @@ impl References {
             return self.add_whole(table, digest, value, Table::put_blob);
         }
         let put = if value.len() > LARGEST_COMPRESSED_BYTES { Table::put_uncompressed } else { Table::put_blob };
-        digests.iter().zip(&parts).try_for_each(|(digest, part)| self.add_whole(table, digest, part, put))?;
+        // In the order of their keys, as sled's cache holds few pages.
+        let in_order = BTreeMap::from_iter(digests.iter().zip(&parts));
+        in_order.into_iter().try_for_each(|(digest, part)| self.add_whole(table, digest, part, put))?;
         match (&digests[..], &parts[..]) {
             ([base], [text]) => table.put_difference(digest, value, (base, text))?,
             _ => table.put_pieces(digest, &digests)?,
