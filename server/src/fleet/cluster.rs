@@ -20,7 +20,7 @@ use super::armings::{arming_of, exchange_with};
 use super::{Arming, Fleet, Notes, Row, Timeline, TokenNote};
 use crate::kubernetes::names::{FLEET_LABEL, FLEET_MAPS, fleet_map};
 use crate::kubernetes::resources::{Host, HostStatus};
-use crate::kubernetes::{Cluster, ClusterHost, Watch, Watched, named, unless_forbidden};
+use crate::kubernetes::{Cluster, ClusterHost, Freshness, Watch, Watched, named, unless_forbidden};
 use crate::platform::health::Check;
 
 const ROUND: Duration = Duration::from_millis(500);
@@ -195,7 +195,7 @@ impl ClusterFleet {
 
     /// For the hand-off. Returns whether the cluster now has it all.
     pub async fn carry_over(cluster: &Cluster, fleet: &Fleet) -> Result<bool> {
-        let hosts = ClusterHost::by_name(unless_forbidden(cluster.objects().list("").await)?);
+        let hosts = unless_forbidden(cluster.objects::<Host>().list_large(Freshness::Latest).await)?;
         let mut known = Self::default();
         exchange_with(cluster, &hosts, fleet).await?;
         known.observe(&hosts, cluster.own::<ConfigMap>().list(FLEET_LABEL).await?.iter(), None);

@@ -17,7 +17,7 @@ use super::Cluster;
 const TIMEOUT: Duration = Duration::from_secs(15);
 const UNAUTHORIZED: u16 = 401;
 const FORBIDDEN: u16 = 403;
-const NOT_FOUND: u16 = 404;
+pub(super) const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 
 /// An error that the API server answered with, as opposed to not reaching it.
@@ -70,13 +70,6 @@ pub trait Kind: Resource + Clone + Debug + Serialize + DeserializeOwned + Send +
 
 impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Kind for K {}
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Freshness {
-    Latest,
-    /// For showing. It may lag, and is several times as quick where the API server would otherwise ask etcd for it all.
-    Cached,
-}
-
 /// The objects of one kind, in one namespace if the kind has them.
 #[derive(Clone)]
 pub struct Objects<K> {
@@ -114,7 +107,7 @@ impl Cluster {
 
 impl<K: Kind> Objects<K> {
     /// `None` if the answer has one of the codes that the caller is ready for.
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         verb: &str,
         name: &str,
@@ -140,12 +133,7 @@ impl<K: Kind> Objects<K> {
 
     /// A kind that the cluster does not know has no objects.
     pub async fn list(&self, labels: &str) -> Result<Vec<K>> {
-        self.list_as(Freshness::Latest, labels).await
-    }
-
-    pub async fn list_as(&self, freshness: Freshness, labels: &str) -> Result<Vec<K>> {
         let options = ListParams::default().labels(labels);
-        let options = if freshness == Freshness::Cached { options.match_any() } else { options };
         let found = self.call("list", "objects", &[NOT_FOUND], self.api.list(&options)).await?;
         Ok(found.map(|list| list.items).unwrap_or_default())
     }

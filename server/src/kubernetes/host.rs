@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::resources::{Host, HostStatus, Json};
-use super::watch::{Kept, Watched};
+use super::watch::Kept;
 
 pub struct ClusterHost {
     pub declared: Arc<mcs_config::Host>,
@@ -20,10 +20,6 @@ impl ClusterHost {
         let declared = mcs_config::Host::of_cluster(&metadata.name.unwrap_or_default(), metadata.uid, spec);
         let version = metadata.resource_version.map(Into::into);
         Self { declared: declared.into(), version, state: state.into(), events, arming: arming.into() }
-    }
-
-    pub fn by_name(hosts: Vec<Host>) -> Watched<Self> {
-        hosts.into_iter().map(Self::new).map(|host| (host.name().to_owned(), host.into())).collect()
     }
 
     pub fn name(&self) -> &str {

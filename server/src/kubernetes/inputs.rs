@@ -12,11 +12,11 @@ use mcs_config::{
 };
 use serde_json::json;
 
-use super::api::{Freshness, Kind, unless_forbidden};
+use super::api::{Kind, unless_forbidden};
 use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
-use super::watch::Kept;
-use super::{Cluster, ClusterHost, Watch, Watched};
+use super::watch::{Kept, entry};
+use super::{Cluster, ClusterHost, Freshness, Watch, Watched};
 use crate::platform::tasks::Tasks;
 
 /// An object, and what `config/` makes of it once that is needed.
@@ -213,23 +213,26 @@ impl Cluster {
 
     /// The freshness is of the two kinds that a fleet has thousands of.
     pub async fn list_inputs(&self, freshness: Freshness) -> Result<Inputs> {
-        let (configs, hosts) = (self.objects(), self.objects());
-        let (configs, hosts) = tokio::join!(configs.list_as(freshness, ""), hosts.list_as(freshness, ""));
-        self.inputs_with(configs?, ClusterHost::by_name(unless_forbidden(hosts)?)).await
+        let (configs, hosts) = (self.objects::<MachineConfig>(), self.objects::<Host>());
+        let (configs, hosts) = tokio::join!(configs.list_large(freshness), hosts.list_large(freshness));
+        self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
     /// For showing, with no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
     pub async fn list_inputs_for(&self, host: &str) -> Result<Inputs> {
         let hosts = self.hosts_named(&[host.to_owned()]).await?;
-        self.inputs_with(self.objects().list_as(Freshness::Cached, "").await?, hosts).await
+        self.inputs_with(self.objects::<MachineConfig>().list_large(Freshness::Cached).await?, hosts).await
     }
 
     /// The latest, with no other Hosts than those and any that clash with them, which are looked for in the cache.
     pub async fn list_inputs_around(&self, names: &[String]) -> Result<Inputs> {
-        let (configs, all) = (self.objects(), self.objects());
-        let (configs, named, all) =
-            tokio::join!(configs.list(""), self.hosts_named(names), all.list_as(Freshness::Cached, ""));
-        let (mut named, mut hosts) = (named?, ClusterHost::by_name(unless_forbidden(all)?));
+        let (configs, all) = (self.objects::<MachineConfig>(), self.objects::<Host>());
+        let (configs, named, all) = tokio::join!(
+            configs.list_large(Freshness::Latest),
+            self.hosts_named(names),
+            all.list_large::<ClusterHost>(Freshness::Cached)
+        );
+        let (mut named, mut hosts) = (named?, unless_forbidden(all)?);
         hosts.retain(|_, other| named.values().any(|host| host.declared.is_related_to(&other.declared)));
         hosts.retain(|name, _| !names.contains(name));
         hosts.append(&mut named);
@@ -237,17 +240,17 @@ impl Cluster {
     }
 
     async fn hosts_named(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
-        let (hosts, names) = (self.objects(), names.iter().filter(|name| mcs_config::is_valid_name(name)));
+        let (hosts, names) = (self.objects::<Host>(), names.iter().filter(|name| mcs_config::is_valid_name(name)));
         let found = unless_forbidden(try_join_all(Vec::from_iter(names.map(|name| hosts.get(name)))).await)?;
-        Ok(ClusterHost::by_name(found.into_iter().flatten().collect()))
+        Ok(found.into_iter().flatten().map(|host| entry(host, None)).collect())
     }
 
-    async fn inputs_with(&self, configs: Vec<MachineConfig>, hosts: Watched<ClusterHost>) -> Result<Inputs> {
-        fn by_name<K: Kind>(objects: Vec<K>) -> Arc<Watched<Manifest<K>>> {
+    async fn inputs_with(&self, configs: Watched<MachineConfig>, hosts: Watched<ClusterHost>) -> Result<Inputs> {
+        fn by_name<K: Kind>(objects: impl IntoIterator<Item = K>) -> Arc<Watched<Manifest<K>>> {
             Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(Manifest::new(object)))).collect())
         }
         Ok(Inputs {
-            configs: by_name(configs),
+            configs: by_name(configs.into_values().map(Arc::unwrap_or_clone)),
             pools: by_name(self.objects().list("").await?),
             controllers: by_name(self.objects().list("").await?),
             images: by_name(unless_forbidden(self.objects().list("").await)?),

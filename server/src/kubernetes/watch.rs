@@ -28,7 +28,7 @@ const PAGE_SIZE: u32 = 100;
 /// By name.
 pub type Watched<T> = BTreeMap<String, Arc<T>>;
 
-/// What a watch holds of an object, for as long as that is there.
+/// What a watch or a large list holds of an object.
 pub trait Kept<K> {
     fn keep(object: K, earlier: Option<&Self>) -> Self;
 }
@@ -37,6 +37,14 @@ impl<K> Kept<K> for K {
     fn keep(object: K, _: Option<&K>) -> K {
         object
     }
+}
+
+/// With its name. `earlier` is what was held before.
+pub(super) fn entry<K: Kind, T: Kept<K>>(mut object: K, earlier: Option<&Watched<T>>) -> (String, Arc<T>) {
+    object.meta_mut().managed_fields = None;
+    let name = object.name_any();
+    let kept = T::keep(object, earlier.and_then(|objects| objects.get(&name)).map(Arc::as_ref));
+    (name, kept.into())
 }
 
 /// Which objects to watch.
@@ -212,12 +220,7 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         state: &Sender<State<T>>,
     ) -> Result<Infallible> {
         let (mut events, mut listed) = (pin!(watcher(self.api.clone(), config)), Watched::new());
-        let entry = |mut object: K| {
-            object.meta_mut().managed_fields = None;
-            let name = object.name_any();
-            let earlier = state.borrow().objects.as_ref().and_then(|objects| objects.get(&name).cloned());
-            (name, Arc::new(T::keep(object, earlier.as_deref())))
-        };
+        let entry = |object: K| entry(object, state.borrow().objects.as_deref());
         let edit = |change: &mut dyn FnMut(&mut Watched<T>)| {
             state.send_modify(|state| state.objects.iter_mut().for_each(|objects| change(Arc::make_mut(objects))));
         };

@@ -1,0 +1,56 @@
+//! Lists a kind that a fleet has thousands of. Each object is read while the rest arrive, and none is held whole.
+
+use std::io::{self, BufReader};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use anyhow::Result;
+use kube::api::{ListParams, Request};
+use serde::{Deserialize, Deserializer};
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tokio_util::io::SyncIoBridge;
+
+use super::api::{Kind, NOT_FOUND, Objects};
+use super::watch::{Kept, Watched, entry};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freshness {
+    Latest,
+    /// For showing. It may lag, and is several times as quick where the API server would otherwise ask etcd for it all.
+    Cached,
+}
+
+#[derive(Deserialize)]
+struct List<Item> {
+    items: Option<Vec<Item>>,
+}
+
+struct Item<K, T>((String, Arc<T>), PhantomData<K>);
+
+impl<'de, K: Kind, T: Kept<K>> Deserialize<'de> for Item<K, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        K::deserialize(deserializer).map(|object| Self(entry(object, None), PhantomData))
+    }
+}
+
+impl<K: Kind> Objects<K> {
+    /// A kind that the cluster does not know has no objects.
+    pub async fn list_large<T: Kept<K> + Send + Sync + 'static>(&self, freshness: Freshness) -> Result<Watched<T>> {
+        let options = ListParams::default();
+        let options = if freshness == Freshness::Cached { options.match_any() } else { options };
+        let listing = async {
+            let request = Request::new(self.api.resource_url()).list(&options).map_err(kube::Error::BuildRequest)?;
+            let body = SyncIoBridge::new(Box::pin(self.cluster.client.request_stream(request).await?.compat()));
+            let read = || serde_json::from_reader::<_, List<Item<K, T>>>(BufReader::with_capacity(BUFFER_BYTES, body));
+            match tokio::task::spawn_blocking(read).await {
+                Ok(Err(error)) if error.is_io() => Err(kube::Error::ReadEvents(error.into())),
+                Ok(list) => list.map_err(kube::Error::SerdeError),
+                Err(error) => Err(kube::Error::ReadEvents(io::Error::from(error))),
+            }
+        };
+        let list = self.call("list", "objects", &[NOT_FOUND], listing).await?;
+        Ok(list.and_then(|list| list.items).into_iter().flatten().map(|Item(entry, _)| entry).collect())
+    }
+}
