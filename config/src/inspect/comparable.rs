@@ -23,7 +23,7 @@ impl Comparable {
     /// A render's config and its other spec fields.
     pub fn from_rendered(rendered: &Rendered) -> Self {
         let settings = Some(rendered.settings().to_value());
-        Self { settings, ..Self::of(rendered.config(), rendered.native_spec().version()) }
+        Self { settings, ..Self::of_merged(rendered.config().clone(), rendered.native_spec().version()) }
     }
 
     /// An Ignition config of any spec, such as a server's response. It must be valid.
@@ -50,7 +50,11 @@ impl Comparable {
     }
 
     fn of(config: &Value, written_in: Version) -> Self {
-        let mut config = ignition::merge(&[config]);
+        Self::of_merged(ignition::merge(&[config]), written_in)
+    }
+
+    /// A merge leaves out what is empty.
+    fn of_merged(mut config: Value, written_in: Version) -> Self {
         remove(&mut config["ignition"], "version");
         if written_in < Spec::V3_6.version() {
             mask_special_bits(&mut config);

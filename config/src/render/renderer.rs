@@ -24,6 +24,9 @@ const MOST_ERRORS_A_TARGET: usize = 100;
 /// A render costs much more memory as a tree than as text, and few of many pools have hosts at one time.
 const MOST_POOLS_UNPACKED: usize = 8;
 
+/// Of the jobs that one thread takes together. Longer ones would leave the other cores idle at the end.
+const LONGEST_RUN: usize = 256;
+
 pub type Pools = BTreeMap<String, Outcome<Rendered>>;
 
 pub struct Renderer<'a> {
@@ -266,7 +269,7 @@ pub fn run_all<J: Send, T: Send>(jobs: Vec<J>, few: usize, run: impl Fn(&mut Pac
     let threads = (jobs.len() > few).then(|| rayon::ThreadPoolBuilder::new().build().ok()).flatten();
     let mut packer = Packer::default();
     match threads {
-        Some(threads) => threads.install(|| jobs.into_par_iter().with_min_len(few / 2).map_with(packer, run).collect()),
+        Some(threads) => threads.install(|| jobs.into_par_iter().with_min_len(few / 2).with_max_len(LONGEST_RUN).map_with(packer, run).collect()),
         None => jobs.into_iter().map(|job| run(&mut packer, job)).collect(),
     }
 }
