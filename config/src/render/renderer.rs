@@ -269,7 +269,9 @@ pub fn run_all<J: Send, T: Send>(jobs: Vec<J>, few: usize, run: impl Fn(&mut Pac
     let threads = (jobs.len() > few).then(|| rayon::ThreadPoolBuilder::new().build().ok()).flatten();
     let mut packer = Packer::default();
     match threads {
-        Some(threads) => threads.install(|| jobs.into_par_iter().with_min_len(few / 2).with_max_len(LONGEST_RUN).map_with(packer, run).collect()),
+        Some(threads) => threads.install(|| {
+            jobs.into_par_iter().with_min_len(few / 2).with_max_len(LONGEST_RUN).map_with(packer, run).collect()
+        }),
         None => jobs.into_iter().map(|job| run(&mut packer, job)).collect(),
     }
 }

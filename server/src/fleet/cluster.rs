@@ -3,6 +3,7 @@
 //! Every write names the version that it was merged with, so no server can overwrite what another has added.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::armings::{arming_of, exchange_with};
-use super::{Arming, Fleet, Notes, Row, Timeline, TokenNote};
+use super::{Arming, Event, Fleet, Notes, Row, Timeline, TokenNote};
 use crate::kubernetes::names::{FLEET_LABEL, FLEET_MAPS, fleet_map};
 use crate::kubernetes::resources::{Host, HostStatus};
 use crate::kubernetes::{Cluster, ClusterHost, Freshness, Watch, Watched, named, unless_forbidden};
@@ -58,14 +59,16 @@ fn map_of(key: &str) -> String {
 
 fn timeline_of(host: &ClusterHost) -> Timeline {
     let events = host.events.parse::<Vec<Value>>().into_iter().filter_map(|event| serde_json::from_value(event).ok());
-    let (uid, mut events) = (host.declared.uid.clone().unwrap_or_default(), Vec::from_iter(events));
-    events.shrink_to_fit();
-    Timeline { host: Some(uid), events, hardware: Vec::new() }
+    Timeline {
+        host: Some(host.declared.uid.clone().unwrap_or_default()),
+        events: events.collect(),
+        hardware: Vec::new(),
+    }
 }
 
 /// The patch that gives it that arming.
 pub(super) fn with_arming(host: &ClusterHost, arming: Option<&Arming>) -> Result<Host> {
-    let status = status_of(&timeline_of(host), arming, Timestamp::now());
+    let status = status_of(&timeline_of(host).events, arming, Timestamp::now());
     Ok(with_status(host, HostStatus { arming: serde_json::to_value(arming)?, ..status }))
 }
 
@@ -74,11 +77,11 @@ fn with_status(host: &ClusterHost, status: HostStatus) -> Host {
     Host { metadata, status, ..Host::default() }
 }
 
-fn status_of(timeline: &Timeline, arming: Option<&Arming>, now: Timestamp) -> HostStatus {
-    let row = Row::of_events("", &timeline.events, arming, now);
+fn status_of(events: &[Event], arming: Option<&Arming>, now: Timestamp) -> HostStatus {
+    let row = Row::of_events("", events, arming, now);
     let [since, address, rendered, reason] =
         [row.since, row.address.map(|it| it.to_string()), row.rendered, row.reason].map(Option::unwrap_or_default);
-    let events = serde_json::to_value(&timeline.events).unwrap_or_default().into();
+    let events = serde_json::to_value(events).unwrap_or_default().into();
     HostStatus { state: row.state.to_string(), since, address, rendered, reason, events, ..HostStatus::default() }
 }
 
@@ -92,27 +95,31 @@ pub struct ClusterFleet {
 
 struct SeenHost {
     host: Arc<ClusterHost>,
-    timeline: Timeline,
+    /// Of the events in its status. They are mostly the fleet's own, and not worth a copy.
+    hash: u64,
     arming: Option<Box<Arming>>,
+}
+
+fn hash_of(events: &[Event]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(events)
 }
 
 impl SeenHost {
     /// The patch for its status, if that lacks something.
     fn patch(&self, notes: &Notes, now: Timestamp) -> Option<Host> {
-        let (Self { host, timeline: known, .. }, arming) = (self, self.arming.as_deref());
+        let (host, arming) = (&self.host, self.arming.as_deref());
         // What a bootstrap server has noted is for whichever Host has the name.
-        let is_its_own = |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == known.host;
-        let own = notes.hosts.get(host.name()).filter(is_its_own).filter(|own| own.events != known.events);
-        let merged = own.and_then(|own| {
-            let mut both = known.clone();
-            both.merge(&own.events).then_some(both)
-        });
+        let is_its_own =
+            |own: &&Timeline| own.host.as_deref().is_none_or(str::is_empty) || own.host == host.declared.uid;
+        let own = notes.hosts.get(host.name()).filter(is_its_own).map_or(&[][..], |own| &own.events);
+        let mut merged = (hash_of(own) != self.hash).then(|| timeline_of(host));
+        let has_news = merged.as_mut().is_some_and(|known| known.merge(own));
+        let events = merged.as_ref().map_or(own, |merged| &merged.events);
         let has_changed = || {
-            (arming.is_some() || !known.events.is_empty())
-                && Row::of_events("", &known.events, arming, now).state.to_string() != *host.state
+            (arming.is_some() || !events.is_empty())
+                && Row::of_events("", events, arming, now).state.to_string() != *host.state
         };
-        (merged.is_some() || has_changed())
-            .then(|| with_status(host, status_of(merged.as_ref().unwrap_or(known), arming, now)))
+        (has_news || has_changed()).then(|| with_status(host, status_of(events, arming, now)))
     }
 }
 
@@ -131,7 +138,7 @@ impl ClusterFleet {
                 let (timeline, arming) = (timeline_of(host), arming_of(host));
                 fleet.filter(|_| !timeline.events.is_empty()).inspect(|fleet| fleet.merge(name, &timeline));
                 fleet.inspect(|fleet| fleet.lock().set_arming(name, arming.clone()));
-                SeenHost { host: host.clone(), timeline, arming: arming.map(Box::new) }
+                SeenHost { host: host.clone(), hash: hash_of(&timeline.events), arming: arming.map(Box::new) }
             }));
         }
         let mut old_shares = std::mem::take(&mut self.shares);

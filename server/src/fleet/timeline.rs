@@ -10,7 +10,7 @@ const EVENTS_KEPT: usize = 12;
 const SAME_BOOT: SignedDuration = SignedDuration::from_mins(1);
 const STILL_ASKING: SignedDuration = SignedDuration::from_hours(12);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
     pub address: IpAddr,
@@ -20,7 +20,7 @@ pub struct Event {
     pub what: What,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum What {
     /// An unknown machine asked to boot from the network.
