@@ -225,13 +225,14 @@ pub fn in_cluster(workload: &Workload) {
             };
             let list =
                 |query| seconds_of(|| drop(cluster.kubectl(&format!("get --raw /apis/{group}/v1/{kind}{query}")).ok()));
-            let [from_etcd, cached] = ["", "?resourceVersion=0"].map(list);
+            let [from_etcd, cached] = ["", "?resourceVersion=0"].map(|query| median((0..ROUNDS).map(|_| list(query))));
             println!("  the API server lists them in {from_etcd:.2} s, and from its cache in {cached:.2} s");
             let for_hosts = ["fleet wait node-1", "fleet disarm node-1", &format!("fleet wait --pool {pool}")];
             let for_hosts = for_hosts.into_iter().filter(|_| form == Form::Table);
             let commands = ["status", "fleet", "fleet show node-1", "explain node-1"].into_iter().chain(for_hosts);
             for words in commands.filter(|_| smaller.is_some()) {
-                let seconds = seconds_of(|| drop(site.run(&format!("{words} {}", cluster.admin())).ok()));
+                let run = || drop(site.run(&format!("{words} {}", cluster.admin())).ok());
+                let seconds = median((0..ROUNDS).map(|_| seconds_of(run)));
                 println!("  `{words} --kubeconfig`, seconds: {}", against(seconds, 1.0));
             }
             Some(wait)
