@@ -156,6 +156,8 @@ fn diff_shows_another_boot_image_without_its_urls() {
     site.put("image", &small_image(&site, "fedora-coreos", "1", "https://secret.invalid/"));
     site.copy_in(site.path("manifests"), "before");
     site.run("diff before manifests --exit-code").ok();
+    site.put("image", &small_image(&site, "fedora-coreos", "1", "https://secret.invalid/moved/"));
+    assert!(!site.run("diff before manifests --exit-code").fails(1, &["x86_64.kernel.source: "]).contains("secret"));
     site.put("image", &small_image(&site, "fedora-coreos", "2", "https://secret.invalid/"));
     let shown = ["changed BootImage stable", "version: 1 -> 2", "x86_64.kernel: sha256-"];
     assert!(!site.run("diff before manifests --exit-code").fails(1, &shown).contains("secret"));

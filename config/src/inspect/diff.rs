@@ -101,7 +101,7 @@ pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Differe
     })
 }
 
-/// How the BootImages differ, and which one each pool names. A file is known by its hash, as a URL may hold credentials.
+/// How the BootImages differ, and which one each pool names. A URL is secret, as it may hold credentials.
 pub fn diff_images(before: &BootImages, after: &BootImages) -> Result<Vec<Difference>, Vec<Finding>> {
     let all = before.by_name.values().chain(after.by_name.values());
     let errors = Vec::from_iter(all.filter_map(|image| image.as_ref().err()).cloned());
@@ -114,10 +114,14 @@ pub fn diff_images(before: &BootImages, after: &BootImages) -> Result<Vec<Differ
         let pools = Some(Vec::from_iter(BTreeSet::from_iter(pools)).join(", ")).filter(|pools| !pools.is_empty());
         let mut own = vec![("os".to_owned(), spec.os.to_string()), ("version".to_owned(), spec.version.clone())];
         own.extend(pools.map(|pools| ("pools".to_owned(), pools)));
+        let mut fields = Fields::from_iter(own.into_iter().map(|(field, value)| (field, FieldValue::Open(value))));
         for (architecture, files) in &spec.architectures {
-            own.extend(files.by_part().map(|(part, file)| (format!("{architecture}.{part}"), file.hash.clone())));
+            for (part, file) in files.by_part() {
+                fields.insert(format!("{architecture}.{part}"), FieldValue::Open(file.hash.clone()));
+                fields.insert(format!("{architecture}.{part}.source"), FieldValue::Secret(file.source.clone().into()));
+            }
         }
-        Some(Fields::from_iter(own.into_iter().map(|(field, value)| (field, FieldValue::Open(value)))))
+        Some(fields)
     };
     let difference = |name: &String| {
         let (old, new) = (fields_of(before, name), fields_of(after, name));
