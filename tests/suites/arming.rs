@@ -189,6 +189,13 @@ fn three_replicas_share_one_boot_and_without_the_api_server_nothing_is_installed
     wait_until(expected, || [site.states(&admin), sites[0].states("")] == [expected; 2]);
     site.run(&format!("fleet arm a {admin}")).fails(1, &["has been up"]);
 
+    let (earlier, state) =
+        (cluster.get("host b")["spec"]["disk"].clone(), || cluster.get("host b")["status"]["state"].clone());
+    for (disk, expected) in [("/dev/other".into(), "declared"), (earlier, "armed")] {
+        cluster.kubectl(&format!("patch host b --type merge -p {}", serde_json::json!({"spec": {"disk": disk}}))).ok();
+        wait_until(expected, || state() == expected);
+    }
+
     cluster.stop_api_server();
     first.ask("mac=52-54-00-00-00-0b").goes_to_disk("cannot be read or stored");
 }

@@ -68,7 +68,7 @@ fn timeline_of(host: &ClusterHost) -> Timeline {
 
 /// The patch that gives it that arming.
 pub(super) fn with_arming(host: &ClusterHost, arming: Option<&Arming>) -> Result<Host> {
-    let status = status_of(&timeline_of(host).events, arming, Timestamp::now());
+    let status = status_of(host, &timeline_of(host).events, arming, Timestamp::now());
     Ok(with_status(host, HostStatus { arming: serde_json::to_value(arming)?, ..status }))
 }
 
@@ -77,8 +77,8 @@ fn with_status(host: &ClusterHost, status: HostStatus) -> Host {
     Host { metadata, status, ..Host::default() }
 }
 
-fn status_of(events: &[Event], arming: Option<&Arming>, now: Timestamp) -> HostStatus {
-    let row = Row::of_events("", events, arming, now);
+fn status_of(host: &ClusterHost, events: &[Event], arming: Option<&Arming>, now: Timestamp) -> HostStatus {
+    let row = Row::of_host("", events, arming, Some(&host.declared), now);
     let [since, address, rendered, reason] =
         [row.since, row.address.map(|it| it.to_string()), row.rendered, row.reason].map(Option::unwrap_or_default);
     let events = serde_json::to_value(events).unwrap_or_default().into();
@@ -117,9 +117,9 @@ impl SeenHost {
         let events = merged.as_ref().map_or(own, |merged| &merged.events);
         let has_changed = || {
             (arming.is_some() || !events.is_empty())
-                && Row::of_events("", events, arming, now).state.to_string() != *host.state
+                && Row::of_host("", events, arming, Some(&host.declared), now).state.to_string() != *host.state
         };
-        (has_news || has_changed()).then(|| with_status(host, status_of(events, arming, now)))
+        (has_news || has_changed()).then(|| with_status(host, status_of(host, events, arming, now)))
     }
 }
 

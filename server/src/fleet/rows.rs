@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use mcs_config::Host;
 use serde::{Deserialize, Serialize};
 
 use super::state::deciding;
-use super::{Event, Notes, State, Timeline, Today, What};
+use super::{Arming, Event, Notes, State, Timeline, Today, What};
 use crate::platform::clock;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,15 +57,21 @@ pub struct Step {
 }
 
 impl Row {
-    fn of(name: &str, notes: &Notes, today: &Today, now: Timestamp) -> Self {
-        let (events, expected) = (events_of(name, &notes.hosts, today), today.hosts.get(name));
-        let host = expected.and_then(|expected| expected.host.as_ref());
-        let arming = notes.armings.get(name).filter(|_| expected.is_some());
+    /// An arming does not count for a Host that has changed since.
+    pub fn of_host(name: &str, events: &[Event], arming: Option<&Arming>, host: Option<&Host>, now: Timestamp) -> Self {
         let mismatch = arming.filter(|it| it.is_open(now)).zip(host).and_then(|(it, host)| it.mismatch(host, &[]));
         let mut row = Self::of_events(name, events, arming.filter(|_| mismatch.is_none()), now);
         if let Some(mismatch) = mismatch.filter(|mismatch| row.reason.as_deref() != Some(mismatch)) {
             row.add_reason(mismatch);
         }
+        row
+    }
+
+    fn of(name: &str, notes: &Notes, today: &Today, now: Timestamp) -> Self {
+        let (events, expected) = (events_of(name, &notes.hosts, today), today.hosts.get(name));
+        let host = expected.and_then(|expected| expected.host.as_ref());
+        let arming = notes.armings.get(name).filter(|_| expected.is_some());
+        let mut row = Self::of_host(name, events, arming, host.map(|host| &**host), now);
         let overlay = events.iter().rev().find_map(|event| match &event.what {
             What::FetchedOverlay { rendered, .. } => Some(rendered),
             _ => None,
