@@ -159,5 +159,8 @@ fn a_host_that_is_read_by_name_still_clashes_with_another() {
     }));
     let waited = |names: &str| site.run(&format!("fleet wait {names} --timeout 1s {}", cluster.admin()));
     wait_until("the clash", || waited("d").stdout.contains("is also that of d"));
+    assert_has(&site.run(&format!("fleet show e {}", cluster.admin())).ok(), &["is also that of d"]);
+    site.run(&format!("explain e {}", cluster.admin())).fails(1, &["is also that of d"]);
+    site.run(&format!("fleet disarm a nobody {}", cluster.admin())).fails(1, &["no Host is named nobody"]);
     waited("a nobody").fails(1, &["2 of 2 hosts", "has not asked for its config", "there is no such host"]);
 }

@@ -103,7 +103,7 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
 /// Every pool, and the overlay of the host of that name.
 pub async fn render_for(cluster: &Cluster, name: &str) -> Result<Renders> {
     let is_wanted = |config: &Manifest<MachineConfig>| config.overlay_host().is_none_or(|host| host == name);
-    let objects = cluster.list_inputs_for(name).await?.snapshot(is_wanted, |_| true);
+    let objects = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?.snapshot(is_wanted, |_| true);
     Ok(mcs_config::render(&objects, Purpose::Offline))
 }
 

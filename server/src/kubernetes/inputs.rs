@@ -218,31 +218,26 @@ impl Cluster {
         self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    /// For showing, with no other Host than that one. A label would not spare the API server the reading of every MachineConfig.
-    pub async fn list_inputs_for(&self, host: &str) -> Result<Inputs> {
-        let hosts = self.hosts_named(&[host.to_owned()]).await?;
-        self.inputs_with(self.objects::<MachineConfig>().list_large(Freshness::Cached).await?, hosts).await
+    /// With no other Hosts than the latest of those names, and any in the cache that clash with them. The freshness is of the
+    /// MachineConfigs, all of which the API server would read for a label too.
+    pub async fn list_inputs_for(&self, names: &[String], freshness: Freshness) -> Result<Inputs> {
+        let configs = self.objects::<MachineConfig>();
+        let (configs, hosts) = tokio::join!(configs.list_large(freshness), self.hosts_around(names));
+        self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    /// The latest, with no other Hosts than those and any that clash with them, which are looked for in the cache.
-    pub async fn list_inputs_around(&self, names: &[String]) -> Result<Inputs> {
-        let (configs, all) = (self.objects::<MachineConfig>(), self.objects::<Host>());
-        let (configs, named, all) = tokio::join!(
-            configs.list_large(Freshness::Latest),
-            self.hosts_named(names),
-            all.list_large::<ClusterHost>(Freshness::Cached)
-        );
-        let (mut named, mut hosts) = (named?, unless_forbidden(all)?);
-        hosts.retain(|_, other| named.values().any(|host| host.declared.is_related_to(&other.declared)));
-        hosts.retain(|name, _| !names.contains(name));
-        hosts.append(&mut named);
-        self.inputs_with(configs?, hosts).await
-    }
-
-    async fn hosts_named(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
-        let (hosts, names) = (self.objects::<Host>(), names.iter().filter(|name| mcs_config::is_valid_name(name)));
-        let found = unless_forbidden(try_join_all(Vec::from_iter(names.map(|name| hosts.get(name)))).await)?;
-        Ok(found.into_iter().flatten().map(|host| entry(host, None)).collect())
+    async fn hosts_around(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
+        let (objects, valid) = (self.objects::<Host>(), names.iter().filter(|name| mcs_config::is_valid_name(name)));
+        let found = try_join_all(Vec::from_iter(valid.map(|name| objects.get(name)))).await?;
+        let mut named = Watched::<ClusterHost>::from_iter(found.into_iter().flatten().map(|host| entry(host, None)));
+        if named.values().any(|host| host.declared.identities().next().is_some()) {
+            let mut others = objects.list_large::<ClusterHost>(Freshness::Cached).await?;
+            others.retain(|name, other| {
+                !names.contains(name) && named.values().any(|host| host.declared.is_related_to(&other.declared))
+            });
+            named.append(&mut others);
+        }
+        Ok(named)
     }
 
     async fn inputs_with(&self, configs: Watched<MachineConfig>, hosts: Watched<ClusterHost>) -> Result<Inputs> {

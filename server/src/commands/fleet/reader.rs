@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use mcs_config::{Purpose, RenderCache};
+use mcs_config::{Purpose, RenderCache, listed};
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
@@ -60,8 +60,8 @@ impl Reader {
         match &self.input {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
-                let (notes, today) =
-                    read(cluster, cluster.list_inputs_for(name).await?, &mut RenderCache::default()).await?;
+                let inputs = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?;
+                let (notes, today) = read(cluster, inputs, &mut RenderCache::default()).await?;
                 Ok(fleet::detail(name, &notes, &today, Timestamp::now()))
             }
         }
@@ -89,9 +89,11 @@ impl Reader {
         rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
         let count = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing)).count();
         let armings = BTreeMap::from_iter(rows.into_iter().map(|row| (row.name, None)));
-        let is_known = !armings.is_empty() && selection.names.iter().all(|name| armings.contains_key(name));
+        let unknown = Vec::from_iter(selection.names.iter().filter(|name| !armings.contains_key(*name)));
+        ensure!(!armings.is_empty(), "there is no such Host or pool; `fleet` lists them");
         self.input.set_armings(armings).await?;
-        ensure!(is_known, "there is no such Host or pool; `fleet` lists them. The others are disarmed");
+        let names = listed(unknown.iter().map(|name| name.as_str()));
+        ensure!(unknown.is_empty(), "no Host is named {names}; the others are disarmed");
         Ok(count)
     }
 
@@ -103,7 +105,7 @@ impl Reader {
 
 async fn latest_inputs(cluster: &Cluster, selection: &Selection) -> Result<Inputs> {
     match (&selection.pool, selection.names.len()) {
-        (None, 1..=MOST_READ_BY_NAME) => cluster.list_inputs_around(&selection.names).await,
+        (None, 1..=MOST_READ_BY_NAME) => cluster.list_inputs_for(&selection.names, Freshness::Latest).await,
         _ => cluster.list_inputs(Freshness::Latest).await,
     }
 }
