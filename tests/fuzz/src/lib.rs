@@ -7,7 +7,8 @@ use serde_json::Value;
 pub fn exercise(rendered: &Rendered) {
     let explanation = explain(rendered);
     assert_printable(&explanation);
-    for entry in explanation.entries.iter().take(4) {
+    // A kernel argument has no fields to show.
+    for entry in explanation.entries.iter().filter(|entry| !entry.kind.ends_with("kernel argument")).take(4) {
         assert_printable(&explain_entry(rendered, &entry.name, true).expect("a listed entry is found"));
     }
     let restored = Rendered::from_object(rendered.object()).expect("a render can be read back");
