@@ -63,7 +63,7 @@ const GROUPS: &str = "audio cdrom dialout disk floppy input kmem kvm render sudo
 const OTHER_GROUPS: &str = "cgred dip docker hugetlbfs lock man mem nogroup portage rkt sgx ssh_keys sys utempter uucp";
 
 fn lists(names: &str, name: &str) -> bool {
-    names.contains(name) && names.split(' ').any(|listed| listed == name)
+    names.split(' ').any(|listed| listed == name)
 }
 
 /// The rest of the path, if it is the folder or lies beneath it.

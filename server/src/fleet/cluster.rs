@@ -68,21 +68,20 @@ fn timeline_of(host: &ClusterHost) -> Timeline {
 
 /// The patch that gives it that arming.
 pub(super) fn with_arming(host: &ClusterHost, arming: Option<&Arming>) -> Result<Host> {
-    let status = status_of(host, &timeline_of(host).events, arming, Timestamp::now());
-    Ok(with_status(host, HostStatus { arming: serde_json::to_value(arming)?, ..status }))
+    let mut patch = status_patch(host, &timeline_of(host).events, arming, Timestamp::now());
+    patch.status.arming = serde_json::to_value(arming)?;
+    Ok(patch)
 }
 
-fn with_status(host: &ClusterHost, status: HostStatus) -> Host {
-    let metadata = ObjectMeta { resource_version: host.version.clone().map(Into::into), ..named(host.name()) };
-    Host { metadata, status, ..Host::default() }
-}
-
-fn status_of(host: &ClusterHost, events: &[Event], arming: Option<&Arming>, now: Timestamp) -> HostStatus {
+fn status_patch(host: &ClusterHost, events: &[Event], arming: Option<&Arming>, now: Timestamp) -> Host {
     let row = Row::of_host("", events, arming, Some(&host.declared), now);
     let [since, address, rendered, reason] =
         [row.since, row.address.map(|it| it.to_string()), row.rendered, row.reason].map(Option::unwrap_or_default);
     let events = serde_json::to_value(events).unwrap_or_default().into();
-    HostStatus { state: row.state.to_string(), since, address, rendered, reason, events, ..HostStatus::default() }
+    let status =
+        HostStatus { state: row.state.to_string(), since, address, rendered, reason, events, ..HostStatus::default() };
+    let metadata = ObjectMeta { resource_version: host.version.clone().map(Into::into), ..named(host.name()) };
+    Host { metadata, status, ..Host::default() }
 }
 
 /// What the cluster was last seen to hold, each with its resource version.
@@ -119,7 +118,7 @@ impl SeenHost {
             (arming.is_some() || !events.is_empty())
                 && Row::of_host("", events, arming, Some(&host.declared), now).state.to_string() != *host.state
         };
-        (has_news || has_changed()).then(|| with_status(host, status_of(host, events, arming, now)))
+        (has_news || has_changed()).then(|| status_patch(host, events, arming, now))
     }
 }
 

@@ -58,7 +58,7 @@ pub(super) fn deciding(events: &[Event]) -> Option<&Event> {
 
 impl Row {
     /// All that follows from the events and the arming alone.
-    pub fn of_events(name: &str, events: &[Event], arming: Option<&Arming>, now: Timestamp) -> Self {
+    pub(super) fn of_events(name: &str, events: &[Event], arming: Option<&Arming>, now: Timestamp) -> Self {
         let mut row = Self::of_boots(name, events, now);
         let last = deciding(events).map(|event| event.time);
         if let Some((state, since, reason)) = arming.and_then(|arming| of_arming(arming, last, now)) {

@@ -59,7 +59,9 @@ impl<K: InputKind> Kept<K> for Manifest<K> {
         let mut manifest = Self { is_watched: true, ..Self::new(object) };
         if manifest.object.is_only_parsed() {
             manifest.parsed();
-            manifest.object.meta_mut().name = std::mem::take(&mut manifest.object).meta_mut().name.take();
+            let name = manifest.object.name_any();
+            manifest.object = K::default();
+            manifest.object.meta_mut().name = Some(name);
         }
         manifest
     }

@@ -1,4 +1,4 @@
-//! Lists a kind that a fleet has thousands of. Each object is read while the rest arrive, and none is held whole.
+//! Lists a kind that a fleet has thousands of. Each object is read while the rest arrive, so the list's text is never held.
 
 use std::io::{self, BufReader};
 use std::marker::PhantomData;

@@ -264,6 +264,7 @@ fn hash_of(read: &Result<Vec<u8>, String>) -> Hash {
     read.as_ref().map_or_else(Sha512_256::digest, Sha256::digest).into()
 }
 
+/// What [`hash_of`] gives for the file.
 fn hash_in_pieces(path: &Path) -> Option<Hash> {
     let mut hasher = Sha256::new();
     io::copy(&mut File::open(path).ok()?.take(MAX_FILE_BYTES + 1), &mut hasher).ok()?;
