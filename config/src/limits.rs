@@ -16,6 +16,14 @@ pub(crate) const LONGEST_PATH_BYTES: usize = 4096;
 pub(crate) const MAX_PROBLEMS: usize = 1000;
 /// In one table.
 pub(crate) const MAX_HOSTS: usize = 100_000;
+/// The widest sheet that a spreadsheet saves. The reader of CSV holds a whole row, with its empty cells.
+pub(crate) const MAX_ROW_CELLS: usize = 16_384;
+/// In the hosts' rows of one table. Empty cells are not kept, so they do not count.
+pub(crate) const MAX_FILLED_CELLS: usize = 4_000_000;
+/// For the text of those cells. A host keeps the heading of each with its value, so that counts each time.
+pub(crate) const MAX_TABLE_TEXT_BYTES: u64 = 128 * MIB;
+/// In one table. A single cell may hold any number of them.
+pub(crate) const MAX_TABLE_MACS: usize = 1_000_000;
 /// In a cluster it is an annotation, of which `kubectl apply` keeps a copy, and those have 256 KiB together.
 pub(crate) const MAX_TEMPLATE_BYTES: usize = 100 << 10;
 /// As in Kubernetes.

@@ -126,3 +126,38 @@ fn a_host_in_yaml_says_the_same_as_a_row() {
             && !Files(&[("a.yaml", &host("").replace(OWN_API_GROUP, "other.test"))]).snapshot().is_incomplete()
     );
 }
+
+#[test]
+fn a_table_past_a_limit_is_refused_by_its_name_and_holds_everything() {
+    let rows = |count: usize, cells: &str| String::from_iter((0..count).map(|row| format!("h{row},worker{cells}\n")));
+    let headings = String::from_iter((0..998).map(|column| format!(",c{column}")));
+    for (table, saying) in [
+        (
+            format!("name,pool\n{}", rows(100_001, "")),
+            "hosts.csv:100002: error: it has more than the limit of 100000 hosts",
+        ),
+        (
+            format!("name,pool{headings}\n{}", rows(4001, &",x".repeat(998))),
+            "limit of 4000000 cells that are not empty",
+        ),
+        (format!("name,pool,{}\n{}", "x".repeat(100_000), rows(2000, ",x")), "limit of 128 MiB of text"),
+        (format!("name,pool,mac\na,worker,{}\n", "x ".repeat(1_000_001)), "limit of 1000000 MAC addresses"),
+        (
+            format!("name,pool\na,worker{}\n", ",".repeat(20_000)),
+            "hosts.csv:2: error: the row has more than the limit of 16384",
+        ),
+        (format!("name,pool\na,worker{}\n", ",\"\n\"".repeat(20_000)), "limit of 16384 cells"),
+        (format!("name,pool{}\na,worker\n", ",".repeat(20_000)), "limit of 16384 cells"),
+    ] {
+        let renders = renders_of(&table);
+        assert_says(said(&renders.findings), &[saying]);
+        assert!(renders.pools["worker"].is_err(), "{saying}");
+    }
+}
+
+#[test]
+fn the_widest_sheet_that_a_spreadsheet_saves_is_read() {
+    let padding = ",".repeat(16_382);
+    let padded = format!("name,pool{padding}\na,worker{padding}\n,{padding}\n");
+    assert_eq!(hosts_in(padded.as_bytes()), hosts_in(b"name,pool\na,worker\n"));
+}

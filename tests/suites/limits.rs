@@ -52,6 +52,24 @@ fn deep_nesting_and_alias_bombs_are_refused() {
 }
 
 #[test]
+fn a_million_empty_rows_take_no_memory() {
+    let site = Site::new();
+    let empty_rows = ",,,,,,,,,\n".repeat(1_000_000);
+    site.write("manifests/hosts.csv", format!("name,pool\na,worker\n{empty_rows}b,wroker\n"));
+    check(&site).fails(1, &["hosts.csv:1000003", "the pool wroker is unknown"]);
+}
+
+#[test]
+fn a_table_with_too_many_cells_is_refused_without_holding_them() {
+    let site = Site::new();
+    let headings = String::from_iter((0..998).map(|column| format!(",c{column}")));
+    let cells = ",x".repeat(998);
+    let rows = String::from_iter((0..5000).map(|row| format!("h{row},worker{cells}\n")));
+    site.write("manifests/hosts.csv", format!("name,pool{headings}\n{rows}"));
+    check(&site).fails(1, &["hosts.csv:4002", "limit of 4000000 cells"]);
+}
+
+#[test]
 fn request_headers_may_have_16_kib() {
     let site = Site::new();
     let _server = Server::await_listening(

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::document::table::{self, DELIMITERS, Row};
+use crate::document::table::{self, DELIMITERS, Row, Table, Unreadable};
 use crate::finding::{Finding, Severity, listed, quoted_word};
-use crate::limits::MAX_HOSTS;
+use crate::limits::{MAX_FILLED_CELLS, MAX_HOSTS, MAX_TABLE_MACS, MAX_TABLE_TEXT_BYTES, MIB};
 use crate::manifest::{Host, HostSpec, split_macs, variable_name};
 use crate::names::is_valid_name;
 use crate::rule::Rule;
@@ -25,30 +25,50 @@ pub struct Header {
 impl Header {
     /// The first line that has the columns `name` and `pool`.
     pub fn find(text: &str) -> Option<Self> {
-        Self::candidates(&table::with_line_feeds(text))
-            .find(|it| it.position("name").and(it.position("pool")).is_some())
+        let text = table::with_line_feeds(text);
+        let first_lines = text.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER);
+        Self::first_among(first_lines)
+    }
+
+    /// Reading a line as CSV costs far more than a search for the two words, so that comes first.
+    fn first_among<'a>(lines: impl Iterator<Item = (&'a str, u32)>) -> Option<Self> {
+        lines
+            .filter(|(written, _)| mentions_required_columns(written))
+            .take(MOST_LINES_ABOVE_HEADER)
+            .flat_map(|(written, line)| Self::readings(written, line).flatten())
+            .find(|header| header.position("name").is_some() && header.position("pool").is_some())
     }
 
     /// For a table in which [`Self::find`] finds none.
     pub fn describe_lack(text: &str) -> String {
         let cause = "it has no header: a row with the columns name and pool, between commas, semicolons or tabs";
-        match Self::candidates(&table::with_line_feeds(text)).find(|it| it.columns.len() > 1) {
-            Some(Self { columns, line, .. }) => {
-                format!("{cause}; line {line} has {}", listed(columns.iter().map(String::as_str)))
+        let text = table::with_line_feeds(text);
+        for (written, line) in text.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER) {
+            for reading in Self::readings(written, line) {
+                match reading {
+                    Ok(header) if header.columns.len() > 1 => {
+                        let columns = listed(header.columns.iter().map(String::as_str));
+                        return format!("{cause}; line {line} has {columns}");
+                    }
+                    Err(unreadable) if mentions_required_columns(written) => {
+                        return format!("{cause}; on line {line}, {}", unreadable.cause);
+                    }
+                    _ => {}
+                }
             }
-            None => cause.to_owned(),
         }
+        cause.to_owned()
     }
 
-    /// Each of the first lines, with each delimiter.
-    fn candidates(text: &str) -> impl Iterator<Item = Self> {
-        text.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER).flat_map(|(written, line)| {
-            DELIMITERS.into_iter().filter_map(move |delimiter| {
-                let cells = table::rows(written, line, delimiter).ok()?.pop()?.cells;
-                let mut columns = Vec::from_iter(cells.iter().map(|cell| variable_name(cell)));
-                while columns.pop_if(|last| last.is_empty()).is_some() {}
-                Some(Self { columns, delimiter, line })
-            })
+    /// The line as a header, with each delimiter.
+    fn readings(written: &str, line: u32) -> impl Iterator<Item = Result<Self, Unreadable>> {
+        DELIMITERS.into_iter().map(move |delimiter| {
+            let mut columns = Vec::new();
+            if let Some(row) = Table::new(written, line, delimiter)?.rows().next_row() {
+                columns.extend((0..row.width()).map(|position| variable_name(row.cell(position))));
+            }
+            while columns.pop_if(|last| last.is_empty()).is_some() {}
+            Ok(Self { columns, delimiter, line })
         })
     }
 
@@ -58,32 +78,57 @@ impl Header {
 
     /// The rows beneath it. An error here could concern any of them.
     pub fn read_hosts(&self, file: &str, text: &str) -> Result<Vec<Host>, Finding> {
-        let refuse = |line, cause: &str| Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax);
-        self.check_columns().map_err(|cause| refuse(self.line, &cause))?;
-        let text = table::with_line_feeds(text);
+        let refuse =
+            |Unreadable { line, cause }| Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax);
+        let table = self.checked_table(&table::with_line_feeds(text)).map_err(refuse)?;
+        let file = Arc::from(file);
+        let mut hosts = Vec::new();
+        let mut rows = table.rows();
+        while let Some(row) = rows.next_row() {
+            if self.is_a_hosts(&row) {
+                hosts.push(self.host(&file, &row));
+            }
+        }
+        Ok(hosts)
+    }
+
+    /// Every check of the whole table comes before the first Host is made, so that a refusal takes little memory.
+    fn checked_table(&self, text: &str) -> Result<Table, Unreadable> {
+        self.check_columns().map_err(|cause| Unreadable { line: self.line, cause })?;
         let body = text.splitn(self.line as usize + 1, '\n').nth(self.line as usize).unwrap_or_default();
-        if body.lines().filter(|line| line.contains(char::is_alphanumeric)).count() > 10 * MAX_HOSTS {
-            return Err(refuse(self.line, &too_many()));
+        let table = Table::new(body, self.line + 1, self.delimiter)?;
+        let survey = self.survey(&table)?;
+        if survey.has_row_of_several_lines {
+            self.check_for_swallowed_rows(&table, &survey.pools)?;
         }
-        let mut rows = table::rows(body, self.line + 1, self.delimiter)
-            .map_err(|line| refuse(line, "a quote opens here, and is not closed"))?;
-        if let Some((opened, line)) = self.swallowed_row(body, &rows) {
-            let cause = format!(
-                "a quote opens here and takes in line {line}, which looks like a row; write out a ditto mark, and double a quote within a cell"
-            );
-            return Err(refuse(opened, &cause));
-        }
-        rows.retain(|row| self.is_a_hosts(row));
-        if let Some(last) = rows.last().filter(|last| last.cells.len() < self.columns.len() && !text.ends_with('\n')) {
+        if let Some(line) = survey.short_last_row
+            && !text.ends_with('\n')
+        {
             let cause =
                 "the file ends within this row, as if it was cut short; give the row all its cells, or a line break";
-            return Err(refuse(last.line, cause));
+            return Err(Unreadable { line, cause: cause.to_owned() });
         }
-        if let Some(surplus) = rows.get(MAX_HOSTS) {
-            return Err(refuse(surplus.line, &too_many()));
+        Ok(table)
+    }
+
+    /// Stops at the first row that passes a limit.
+    fn survey(&self, table: &Table) -> Result<Survey, Unreadable> {
+        let pool_position = self.position("pool");
+        let mut survey = Survey::default();
+        let mut size = TableSize::default();
+        let mut rows = table.rows();
+        while let Some(row) = rows.next_row() {
+            survey.has_row_of_several_lines |= row.written.contains('\n');
+            if !self.is_a_hosts(&row) {
+                continue;
+            }
+            size.add_host(&self.columns, &row).map_err(|cause| Unreadable { line: row.line, cause })?;
+            if let Some(position) = pool_position {
+                survey.pools.insert(row.cell(position).to_owned());
+            }
+            survey.short_last_row = if row.width() < self.columns.len() { Some(row.line) } else { None };
         }
-        let file = Arc::from(file);
-        Ok(rows.into_iter().map(|row| self.host(&file, row)).collect())
+        Ok(survey)
     }
 
     fn check_columns(&self) -> Result<(), String> {
@@ -98,39 +143,65 @@ impl Header {
         }
     }
 
-    /// Two stray quotes make one cell of the rows between them. Returns the line of the first, and of such a row.
-    fn swallowed_row(&self, body: &str, rows: &[Row]) -> Option<(u32, u32)> {
-        let (name, pool) = (self.position("name")?, self.position("pool")?);
-        let pools: HashSet<_> = rows.iter().filter_map(|row| Some(row.cells.get(pool)?.as_str())).collect();
+    /// Two stray quotes make one cell of the rows between them, so that one row has two lines that look like rows.
+    fn check_for_swallowed_rows(&self, table: &Table, pools: &HashSet<String>) -> Result<(), Unreadable> {
         let looks_like_a_row = |written: &str| {
-            let cells =
-                Vec::from_iter(written.split(char::from(self.delimiter)).map(|cell| cell.trim().trim_matches('"')));
-            let [name, pool] = [name, pool].map(|position| cells.get(position).filter(|cell| is_valid_name(cell)));
-            name.and(pool)
-                .is_some_and(|pool| pools.contains(pool) || (cells.len() > 2 && cells.len() == self.columns.len()))
+            let name = self.rough_cell(written, "name");
+            let pool = self.rough_cell(written, "pool");
+            let width = written.split(char::from(self.delimiter)).count();
+            let is_full = width > 2 && width == self.columns.len();
+            is_valid_name(name) && is_valid_name(pool) && (pools.contains(pool) || is_full)
         };
-        let mut last_opened = None;
-        body.lines().zip(self.line + 1..).filter(|(written, _)| looks_like_a_row(written)).find_map(|(_, line)| {
-            let opened = rows.get(rows.partition_point(|row| row.line <= line).checked_sub(1)?)?.line;
-            (last_opened.replace(opened) == Some(opened)).then_some((opened, line))
-        })
+        let mut rows = table.rows();
+        while let Some(row) = rows.next_row() {
+            if !row.written.contains('\n') {
+                continue;
+            }
+            let mut row_like_lines = row.written.lines().zip(row.line..).filter(|(line, _)| looks_like_a_row(line));
+            if let Some((_, swallowed)) = row_like_lines.nth(1) {
+                let cause = format!(
+                    "a quote opens here and takes in line {swallowed}, which looks like a row; write out a ditto mark, \
+                     and double a quote within a cell"
+                );
+                return Err(Unreadable { line: row.line, cause });
+            }
+        }
+        Ok(())
+    }
+
+    /// A column's cell in a line whose quotes cannot be trusted. It is empty if there is none.
+    fn rough_cell<'a>(&self, written: &'a str, column: &str) -> &'a str {
+        let cell = self.position(column).and_then(|position| written.split(char::from(self.delimiter)).nth(position));
+        cell.map_or("", |cell| cell.trim().trim_matches('"'))
     }
 
     /// Not one that is empty, a comment, or the header of a second file that was appended.
-    fn is_a_hosts(&self, Row { cells, .. }: &Row) -> bool {
-        let is_header = || {
-            cells.len() >= self.columns.len()
-                && self.columns.iter().zip(cells).all(|(column, cell)| *column == variable_name(cell))
-        };
-        let is_comment = cells.first().is_some_and(|first| first.starts_with('#') && !table::is_failed_formula(first))
-            && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac"));
-        cells.iter().any(|cell| !cell.is_empty()) && !is_comment && !is_header()
+    fn is_a_hosts(&self, row: &Row) -> bool {
+        !row.is_blank() && !self.is_comment(row.cell(0)) && !self.is_repeated_by(row)
     }
 
-    fn host(&self, file: &Arc<str>, Row { line, cells }: Row) -> Host {
-        let (mut name, mut spec, mut is_unclear) = (String::new(), HostSpec::default(), false);
-        let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-        for (column, cell) in self.columns.iter().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
+    /// In any other first column, a value may start with `#`.
+    fn is_comment(&self, first_cell: &str) -> bool {
+        first_cell.starts_with('#')
+            && !table::is_failed_formula(first_cell)
+            && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac"))
+    }
+
+    fn is_repeated_by(&self, row: &Row) -> bool {
+        row.width() >= self.columns.len()
+            && self.columns.iter().enumerate().all(|(position, column)| *column == variable_name(row.cell(position)))
+    }
+
+    fn host(&self, file: &Arc<str>, row: &Row) -> Host {
+        let mut name = String::new();
+        let mut spec = HostSpec::default();
+        let mut variables = Vec::new();
+        let mut is_unclear = false;
+        let mut filled = 0;
+        for (position, cell) in row.filled_cells() {
+            filled = position + 1;
+            let Some(column) = self.columns.get(position) else { continue };
+            let cell = cell.to_owned();
             match column.as_str() {
                 "" => {}
                 "name" => name = cell,
@@ -147,10 +218,13 @@ impl Header {
                         .map(|it| it < 3);
                     is_unclear = spec.check_in.is_none();
                 }
-                _ => drop(spec.vars.insert(column.clone(), cell)),
+                _ => variables.push((column.clone(), cell)),
             }
         }
-        let mut host = Host::of_row(file, line, name, spec);
+        // The map is a sorted list, to which only the end is cheap to add.
+        variables.sort_unstable();
+        spec.vars = variables.into_iter().collect();
+        let mut host = Host::of_row(file, row.line, name, spec);
         host.findings.extend(is_unclear.then(|| host.error(Rule::HostField, "checkIn: it must be true or false")));
         if filled > self.columns.len() {
             let (columns, delimiter) = (self.columns.len(), char::from(self.delimiter));
@@ -165,6 +239,58 @@ impl Header {
     }
 }
 
-fn too_many() -> String {
-    format!("it has more than the limit of {MAX_HOSTS} hosts")
+fn mentions_required_columns(line: &str) -> bool {
+    if line.len() < "name,pool".len() {
+        return false;
+    }
+    let lowered = line.to_lowercase();
+    lowered.contains("name") && lowered.contains("pool")
+}
+
+/// What a first pass over the rows learns.
+#[derive(Default)]
+struct Survey {
+    /// Those that the hosts' rows name.
+    pools: HashSet<String>,
+    has_row_of_several_lines: bool,
+    /// The line of the last host's row, if that has fewer cells than the header.
+    short_last_row: Option<u32>,
+}
+
+/// What the Hosts of a table would keep.
+#[derive(Default)]
+struct TableSize {
+    hosts: usize,
+    filled_cells: usize,
+    text_bytes: u64,
+    macs: usize,
+}
+
+impl TableSize {
+    /// Fails with the limit that the row passes.
+    fn add_host(&mut self, columns: &[String], row: &Row) -> Result<(), String> {
+        self.hosts += 1;
+        for (position, cell) in row.filled_cells() {
+            let Some(column) = columns.get(position).filter(|column| !column.is_empty()) else { continue };
+            self.filled_cells += 1;
+            self.text_bytes += (column.len() + cell.len()) as u64;
+            if matches!(column.as_str(), "mac" | "macs") {
+                // This counts what `split_macs` would give, and keeps none of it.
+                let is_separator = |letter: char| letter.is_whitespace() || ",;|/".contains(letter);
+                self.macs += cell.split(is_separator).filter(|mac| !mac.is_empty()).count();
+            }
+        }
+        let limit = if self.hosts > MAX_HOSTS {
+            format!("{MAX_HOSTS} hosts")
+        } else if self.filled_cells > MAX_FILLED_CELLS {
+            format!("{MAX_FILLED_CELLS} cells that are not empty")
+        } else if self.text_bytes > MAX_TABLE_TEXT_BYTES {
+            format!("{} MiB of text, in which each cell counts with its heading", MAX_TABLE_TEXT_BYTES / MIB)
+        } else if self.macs > MAX_TABLE_MACS {
+            format!("{MAX_TABLE_MACS} MAC addresses")
+        } else {
+            return Ok(());
+        };
+        Err(format!("it has more than the limit of {limit}"))
+    }
 }

@@ -2,12 +2,90 @@
 
 use std::borrow::Cow;
 
+use crate::limits::MAX_ROW_CELLS;
+
 pub(crate) const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 
-pub(crate) struct Row {
+/// Text that can be divided into rows. They are read one at a time, so a row that the caller drops costs no memory.
+pub(crate) struct Table {
+    text: String,
+    first_line: u32,
+    delimiter: u8,
+}
+
+/// Why text cannot be divided into rows.
+pub(crate) struct Unreadable {
     pub line: u32,
-    /// Without the spaces around them.
-    pub cells: Vec<String>,
+    pub cause: String,
+}
+
+pub(crate) struct Rows<'a> {
+    table: &'a Table,
+    reader: csv::Reader<&'a [u8]>,
+    record: csv::StringRecord,
+}
+
+pub(crate) struct Row<'a> {
+    pub line: u32,
+    /// The row's own text, with its quotes and delimiters. It has several lines if a cell does.
+    pub written: &'a str,
+    record: &'a csv::StringRecord,
+}
+
+impl Table {
+    /// The lines of `text` are numbered from `first_line`.
+    pub fn new(text: &str, first_line: u32, delimiter: u8) -> Result<Self, Unreadable> {
+        let text = prepare_for_reader(text, first_line, delimiter.into())?;
+        Ok(Self { text, first_line, delimiter })
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        let reader = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(self.delimiter)
+            .from_reader(self.text.as_bytes());
+        Rows { table: self, reader, record: csv::StringRecord::new() }
+    }
+}
+
+impl Rows<'_> {
+    /// Each row borrows the same buffer, which an `Iterator` cannot do.
+    pub fn next_row(&mut self) -> Option<Row<'_>> {
+        let start = self.reader.position().clone();
+        // Text that is UTF-8 and in memory gives no errors.
+        if !self.reader.read_record(&mut self.record).ok()? {
+            return None;
+        }
+        let end = self.reader.position();
+        let consumed = self.table.text.get(start.byte() as usize..end.byte() as usize)?;
+        // The reader takes the empty lines before a row together with the row.
+        let written = consumed.trim_start_matches('\n');
+        let empty_lines = consumed.len() - written.len();
+        let line = self.table.first_line + (start.line() - 1) as u32 + empty_lines as u32;
+        Some(Row { line, written: written.trim_end_matches('\n'), record: &self.record })
+    }
+}
+
+impl<'a> Row<'a> {
+    /// Counts the empty cells too.
+    pub fn width(&self) -> usize {
+        self.record.len()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.record.as_slice().chars().all(is_blank)
+    }
+
+    /// Without the spaces around it. A cell past the end of the row is empty.
+    pub fn cell(&self, position: usize) -> &'a str {
+        self.record.get(position).map_or("", trimmed)
+    }
+
+    /// Each cell that is not empty, with its position.
+    pub fn filled_cells(&self) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
+        self.record.iter().map(trimmed).enumerate().filter(|(_, cell)| !cell.is_empty())
+    }
 }
 
 /// What a formula leaves when it fails, in any language: `#REF!`, `#NAME?`, `#N/A`, `Err:502`.
@@ -25,63 +103,76 @@ pub(crate) fn with_line_feeds(text: &str) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
 }
 
-/// The rows of text whose lines are numbered from `first_line`. It fails with the line of a quote that is never closed.
-pub(crate) fn rows(text: &str, first_line: u32, delimiter: u8) -> Result<Vec<Row>, u32> {
-    let text = tighten_quotes(text, delimiter.into()).map_err(|line| first_line + line)?;
-    let mut reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes());
-    // Text that is UTF-8 and in memory gives no errors.
-    let row = |record: csv::StringRecord| {
-        let (byte, line) = record.position().map_or((0, 1), |it| (it.byte() as usize, it.line() as usize));
-        // The position is that of the empty lines before it.
-        let skipped = text.as_bytes().iter().skip(byte).take_while(|byte| **byte == b'\n').count();
-        Row { line: first_line + (line - 1 + skipped) as u32, cells: record.iter().map(trimmed).collect() }
-    };
-    Ok(reader.records().flatten().map(row).collect())
+fn is_blank(letter: char) -> bool {
+    letter.is_whitespace() || matches!(letter, '\u{200b}' | '\u{feff}')
 }
 
 /// A value of several lines keeps the break at its end.
-fn trimmed(cell: &str) -> String {
-    let is_blank = |letter: char| letter.is_whitespace() || matches!(letter, '\u{200b}' | '\u{feff}');
-    match cell.trim_matches(is_blank) {
-        several if several.contains('\n') => cell.trim_matches([' ', '\t']).to_owned(),
-        one => one.to_owned(),
+fn trimmed(cell: &str) -> &str {
+    if cell.is_empty() {
+        return cell;
     }
+    let bare = cell.trim_matches(is_blank);
+    if bare.contains('\n') { cell.trim_matches([' ', '\t']) } else { bare }
 }
 
-/// Drops the spaces before an opening quote, where the reader would take the quote for text. It would also take the rest of
-/// the file for a cell whose quote is never closed, so that gives the number of lines before it.
-fn tighten_quotes(text: &str, delimiter: char) -> Result<String, u32> {
-    let (mut tight, mut cell_start, mut line) = (String::with_capacity(text.len()), Some(0), 0);
-    let mut letters = text.chars().peekable();
+/// Drops the spaces before an opening quote, where the reader would take the quote for text.
+///
+/// It also refuses what the reader would accept: a quote that is never closed, and a row of any width.
+fn prepare_for_reader(text: &str, first_line: u32, delimiter: char) -> Result<String, Unreadable> {
+    let unclosed = |line| Unreadable { line, cause: "a quote opens here, and is not closed".to_owned() };
+    let mut prepared = String::with_capacity(text.len());
+    // This is `None` once the cell has more than spaces, as a quote is then part of its text.
+    let mut cell_start = Some(0);
+    let mut cells_in_row = 1;
+    let mut line = first_line;
+    let mut letters = text.chars();
     while let Some(letter) = letters.next() {
-        match (letter, cell_start) {
-            ('"', Some(start)) => {
-                let opened_at = line;
-                tight.truncate(start);
-                tight.push('"');
-                loop {
-                    let inner = letters.next().ok_or(opened_at)?;
-                    line += u32::from(inner == '\n');
-                    tight.push(inner);
-                    if inner == '"' {
-                        let Some(doubled) = letters.next_if_eq(&'"') else { break };
-                        tight.push(doubled);
-                    }
-                }
-                // Then it was the next quoted cell's opening quote that closed it.
-                if line > opened_at && letters.peek().is_some_and(|next| !next.is_whitespace() && *next != delimiter) {
-                    return Err(opened_at);
-                }
-                cell_start = None;
+        if letter == '"'
+            && let Some(start) = cell_start
+        {
+            let rest = letters.as_str();
+            let (quoted, after) = rest.split_at(quoted_length(rest).ok_or_else(|| unclosed(line))?);
+            let line_breaks = quoted.matches('\n').count();
+            // Then it was the next quoted cell's opening quote that closed it.
+            if line_breaks > 0 && after.starts_with(|next: char| !next.is_whitespace() && next != delimiter) {
+                return Err(unclosed(line));
             }
-            _ => {
-                tight.push(letter);
-                line += u32::from(letter == '\n');
-                let ends_cell = letter == delimiter || letter == '\n';
-                cell_start = if ends_cell { Some(tight.len()) } else { cell_start.filter(|_| letter.is_whitespace()) };
+            prepared.truncate(start);
+            prepared.push('"');
+            prepared.push_str(quoted);
+            line += line_breaks as u32;
+            letters = after.chars();
+            cell_start = None;
+            continue;
+        }
+        prepared.push(letter);
+        if letter == '\n' {
+            line += 1;
+            cells_in_row = 1;
+            cell_start = Some(prepared.len());
+        } else if letter == delimiter {
+            cells_in_row += 1;
+            if cells_in_row > MAX_ROW_CELLS {
+                let cause = format!("the row has more than the limit of {MAX_ROW_CELLS} cells");
+                return Err(Unreadable { line, cause });
             }
+            cell_start = Some(prepared.len());
+        } else if !letter.is_whitespace() {
+            cell_start = None;
         }
     }
-    Ok(tight)
+    Ok(prepared)
+}
+
+/// The bytes from after an opening quote up to and with its closing quote. A doubled quote closes nothing.
+fn quoted_length(text: &str) -> Option<usize> {
+    let mut length = 0;
+    loop {
+        length += text[length..].find('"')? + 1;
+        if !text[length..].starts_with('"') {
+            return Some(length);
+        }
+        length += 1;
+    }
 }
