@@ -104,6 +104,57 @@ fn a_table_that_cannot_be_understood_holds_everything() {
 }
 
 #[test]
+fn rows_above_the_header_hold_everything_wherever_it_was_sorted_to() {
+    let many_rows = String::from_iter((0..5000).map(|row| format!("a{row},worker\n")));
+    let many_empty_rows = ",\n# note, more\n".repeat(2000);
+    for (table, row_line, header_line) in [
+        ("a,worker\nname,pool\nz,worker\n", 1, 2),
+        ("a,worker\nb,worker\nname,pool\n", 1, 3),
+        ("a,worker\n\u{feff}name,pool", 1, 2),
+        ("a,master\nname,pool,ip\nz,worker,1\n", 1, 2),
+        (";;\r\n# rack 4\r\nRack 4\r\na;worker;1\r\nName;Pool;IP\r\nz;worker;2\r\n", 4, 5),
+        ("worker\ta\npool\tname\n", 1, 2),
+        ("\"1,2\",\"a\",\"worker\"\nrack,name,pool\n", 1, 2),
+        ("#7,a,worker\nrack,name,pool\n", 1, 2),
+        ("a,worker,\"two\nlines\"\nname,pool,note\nz,worker,\n", 1, 3),
+        ("A,worker\nname,pool\nz,worker\n", 1, 2),
+        ("a,,52:54:00:00:00:01\nname,pool,mac\nz,worker,\n", 1, 2),
+        (&format!("{many_rows}name,pool\nz,worker\n"), 1, 5001),
+        (&format!("{many_rows}name,pool\n"), 1, 5001),
+        (&format!("{many_empty_rows}a,worker\nname,pool\n"), 4001, 4002),
+    ] {
+        for path in ["hosts.csv", "racks/hosts.csv"] {
+            let renders = Files(&[(path, table), ("pools/worker/a.bu", &fcos(""))]).renders();
+            let place = format!("{path}:{row_line}: error: this looks like a host's row");
+            assert_says(said(&renders.findings), &[&place, &format!("above the header on line {header_line},")]);
+            assert!(renders.pools["worker"].is_err(), "{place}");
+        }
+    }
+}
+
+#[test]
+fn titles_and_notes_above_the_header_are_passed_over_in_silence() {
+    let clean = hosts_in(CLEAN.as_bytes());
+    for title in [
+        "inventory",
+        "Hosts,,,",
+        "Rack 4, by name and pool",
+        "Owner,ops",
+        "Default pool:,worker",
+        "updated,2025-05-01,,",
+        "19\" racks, second floor",
+        "Identity,,Network,",
+        "# old,worker,52:54:00:ab:cd:09,192.0.2.9",
+        "#old,worker,52:54:00:ab:cd:09,192.0.2.9",
+        "\"# old, gone\",worker,52:54:00:ab:cd:09",
+    ] {
+        assert_eq!(hosts_in(format!("{title}\n{CLEAN}").as_bytes()), clean, "{title}");
+    }
+    let far_down = renders_of(&format!("{}{CLEAN}", "A note\n".repeat(100)));
+    assert_says(said(&far_down.findings), &["its header is on line 101, past the limit of 100"]);
+}
+
+#[test]
 fn a_host_in_yaml_says_the_same_as_a_row() {
     let host = |spec: &str| {
         format!(

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use crate::document::table::{self, DELIMITERS, Row, Table, Unreadable};
 use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::limits::{MAX_FILLED_CELLS, MAX_HOSTS, MAX_TABLE_MACS, MAX_TABLE_TEXT_BYTES, MIB};
-use crate::manifest::{Host, HostSpec, split_macs, variable_name};
+use crate::manifest::{Host, HostSpec, parse_mac, split_macs, variable_name};
 use crate::names::is_valid_name;
 use crate::rule::Rule;
 
 pub const HOST_TABLE: &str = "hosts.csv";
 /// For a title, or notes.
 const MOST_LINES_ABOVE_HEADER: usize = 100;
+/// Each is read as CSV by itself, which is slow. Only a file that is refused anyway has more.
+const MOST_LINES_EXAMINED_ABOVE_HEADER: usize = 1000;
 const MOST_COLUMNS: usize = 1000;
 
 pub struct Header {
@@ -24,15 +26,22 @@ pub struct Header {
 
 impl Header {
     /// The first line that has the columns `name` and `pool`.
+    ///
+    /// One that is far down counts only if rows of hosts lie above it, which [`Self::read_hosts`] then reports.
     pub fn find(text: &str) -> Option<Self> {
         let text = table::with_line_feeds(text);
-        let first_lines = text.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER);
-        Self::first_among(first_lines)
+        let header = Self::first_in(&text)?;
+        if header.line as usize <= MOST_LINES_ABOVE_HEADER || header.first_row_above(&text, &HashSet::new()).is_some() {
+            Some(header)
+        } else {
+            None
+        }
     }
 
     /// Reading a line as CSV costs far more than a search for the two words, so that comes first.
-    fn first_among<'a>(lines: impl Iterator<Item = (&'a str, u32)>) -> Option<Self> {
-        lines
+    fn first_in(text: &str) -> Option<Self> {
+        text.lines()
+            .zip(1..)
             .filter(|(written, _)| mentions_required_columns(written))
             .take(MOST_LINES_ABOVE_HEADER)
             .flat_map(|(written, line)| Self::readings(written, line).flatten())
@@ -43,6 +52,9 @@ impl Header {
     pub fn describe_lack(text: &str) -> String {
         let cause = "it has no header: a row with the columns name and pool, between commas, semicolons or tabs";
         let text = table::with_line_feeds(text);
+        if let Some(Self { line, .. }) = Self::first_in(&text) {
+            return format!("its header is on line {line}, past the limit of {MOST_LINES_ABOVE_HEADER}; move it up");
+        }
         for (written, line) in text.lines().zip(1..).take(MOST_LINES_ABOVE_HEADER) {
             for reading in Self::readings(written, line) {
                 match reading {
@@ -98,6 +110,14 @@ impl Header {
         let body = text.splitn(self.line as usize + 1, '\n').nth(self.line as usize).unwrap_or_default();
         let table = Table::new(body, self.line + 1, self.delimiter)?;
         let survey = self.survey(&table)?;
+        if let Some(line) = self.first_row_above(text, &survey.pools) {
+            let cause = format!(
+                "this looks like a host's row, and lies above the header on line {}, as after sorting the file; move \
+                 the header to the top, or start a note with \"# \"",
+                self.line
+            );
+            return Err(Unreadable { line, cause });
+        }
         if survey.has_row_of_several_lines {
             self.check_for_swallowed_rows(&table, &survey.pools)?;
         }
@@ -141,6 +161,47 @@ impl Header {
             Some((_, column)) => Err(format!("the column {} is repeated; rename one", quoted_word(column))),
             None => Ok(()),
         }
+    }
+
+    /// A row above the header would pass for a title, and its host would be deleted. `pools` are those named beneath.
+    fn first_row_above(&self, text: &str, pools: &HashSet<String>) -> Option<u32> {
+        let is_note = |written: &str| {
+            let first_cell = written.split(char::from(self.delimiter)).next().unwrap_or(written).trim_start();
+            first_cell.starts_with("# ") || self.is_comment(first_cell)
+        };
+        let mut lines_above = text
+            .lines()
+            .zip(1..self.line)
+            .filter(|(written, _)| written.contains(char::from(self.delimiter)))
+            .filter(|(written, _)| written.contains(char::is_alphanumeric) && !is_note(written))
+            .take(MOST_LINES_EXAMINED_ABOVE_HEADER);
+        let (_, line) = lines_above.find(|(written, line)| self.describes_a_host(written, *line, pools))?;
+        Some(line)
+    }
+
+    /// In doubt it does, as an error is mended in a moment and a deleted Host's tokens end for good.
+    fn describes_a_host(&self, written: &str, line: u32, pools: &HashSet<String>) -> bool {
+        // A cell of several lines leaves its quote open on the first.
+        let table = Table::new(written, line, self.delimiter)
+            .or_else(|_| Table::new(&written.replace('"', ""), line, self.delimiter));
+        let Ok(table) = table else { return false };
+        let mut rows = table.rows();
+        let Some(row) = rows.next_row().filter(|row| self.is_a_hosts(row)) else { return false };
+        let cell = |column| self.position(column).map_or("", |position| row.cell(position));
+        let name = cell("name");
+        let pool = cell("pool");
+
+        // A note such as `updated,2025-05-01` has a valid name in both places.
+        let may_be_a_pool = is_valid_name(pool) && pool.contains(char::is_alphabetic);
+        let has_known_pool = !pool.is_empty() && pools.contains(pool);
+        let has_mac = [cell("mac"), cell("macs")].iter().any(|macs| {
+            let first = macs.split([' ', ',', ';']).next();
+            first.is_some_and(|first| parse_mac(first).is_ok())
+        });
+        // The last two are rows that have a mistake, and whose hosts are served their last good config.
+        (is_valid_name(name) && may_be_a_pool)
+            || (is_valid_name(&name.to_lowercase()) && has_known_pool)
+            || (!name.is_empty() && has_mac)
     }
 
     /// Two stray quotes make one cell of the rows between them, so that one row has two lines that look like rows.
