@@ -26,5 +26,19 @@ pub(crate) const MAX_TABLE_TEXT_BYTES: u64 = 128 * MIB;
 pub(crate) const MAX_TABLE_MACS: usize = 1_000_000;
 /// In a cluster it is an annotation, of which `kubectl apply` keeps a copy, and those have 256 KiB together.
 pub(crate) const MAX_TEMPLATE_BYTES: usize = 100 << 10;
+/// For a template whose aliases are written out, as it is copied for each host. No template without aliases passes it.
+pub(crate) const MAX_EXPANDED_TEMPLATE_BYTES: u64 = MIB;
+/// Those that hold Jinja. Each takes about 12 KiB once it is compiled.
+pub(crate) const MAX_TEMPLATE_STRINGS: usize = 5000;
+/// In one string. To describe an error, MiniJinja compares each with every other.
+pub(crate) const MAX_TEMPLATE_NAMES: usize = 1000;
+/// For blocks and brackets in a string, and for the lists and mappings that it builds.
+pub(crate) const MAX_TEMPLATE_NESTING: usize = 32;
+/// With the deepest nesting, this must fit a stack of 2 MiB in a build that is not optimised.
+pub(crate) const MAX_TEMPLATE_CHAIN: usize = 500;
+/// For one host. A step costs one, and so do 64 bytes of text that are made or read.
+pub(crate) const MAX_TEMPLATE_STEPS: u64 = 20_000;
+/// For one host: the size of each list, mapping or long text, each time that it is built or gone through.
+pub(crate) const MAX_TEMPLATE_WORK_BYTES: u64 = 8 * MIB;
 /// As in Kubernetes.
 pub const MAX_SECRET_BYTES: u64 = MIB;

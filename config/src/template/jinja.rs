@@ -1,19 +1,47 @@
 //! The strings of one template that hold Jinja, compiled once and filled for each Host.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use minijinja::machinery::tokenize;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, Value};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
+use super::budget::{Budget, Cost, VALUE_BYTES};
+use super::overruns::{MOST_OVERRUNS, Overruns};
+use super::program::Program;
 use super::uses::{Uses, truth_of};
+use super::{guards, nesting};
 use crate::document::table::is_failed_formula;
 use crate::finding::{quoted_word, shortened};
+use crate::limits::MAX_TEMPLATE_STEPS;
 use crate::manifest::Host;
 
-/// For one host. A step costs one, and so do 64 bytes that are made or read.
-const FUEL: u64 = 20_000;
+/// MiniJinja does not say what a string had spent when it failed, so the failures of one host are counted instead.
+const MOST_FAILED_STRINGS: usize = 10;
+
+/// It has no loader, and no function that reads anything.
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    // So that an error names what is undefined.
+    environment.set_debug(true);
+    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
+    // A host may have a variable of such a name, which must be undefined where its cell is empty.
+    for name in ["debug", "dict", "namespace"] {
+        environment.remove_global(name);
+    }
+    environment.add_filter("bool", |value: Value| match value.as_str() {
+        Some(text) => {
+            truth_of(text).ok_or(Error::new(ErrorKind::InvalidOperation, "the value is neither true nor false"))
+        }
+        None => Ok(value.is_true()),
+    });
+    guards::install(&mut environment);
+    environment
+});
 
 pub fn has_jinja(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
@@ -25,10 +53,22 @@ pub struct Failure {
     pub cause: String,
 }
 
+#[derive(Default)]
 pub struct Strings {
-    /// It has no loader, and no function that reads anything.
-    environment: Environment<'static>,
-    variables: Vec<Variables>,
+    strings: Vec<JinjaString>,
+    overruns: Overruns,
+}
+
+struct JinjaString {
+    program: Program,
+    variables: Variables,
+}
+
+/// Why one string was not filled.
+enum Unfilled {
+    Mistake(Failure),
+    /// The host has nothing left to spend on the strings that follow.
+    PastLimit(Failure),
 }
 
 /// Those of one string.
@@ -43,9 +83,34 @@ struct Variables {
 }
 
 impl Variables {
+    fn of(text: &str, names: BTreeSet<&String>, uses: &Uses) -> Result<Self, Failure> {
+        let inner = text.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        let is_whole = inner.is_some_and(|inner| !has_jinja(inner) && !inner.contains("}}"));
+        let may_guard = |line: &&str| ["default", "defined", "d("].iter().any(|word| line.contains(word));
+        let guarding_lines = Vec::from_iter(text.lines().filter(may_guard)).join("\n");
+        let mut variables = Self::default();
+        for name in names {
+            if let Some((line, filter)) = uses.as_other_type(name) {
+                let cause = format!("`{name}` is text, as every value is; write {name} | {filter}");
+                return Err(Failure { line, cause });
+            }
+            if !guarding_lines.contains(name) && name != "range" {
+                variables.unguarded.push(name.clone());
+            }
+            if uses.as_condition(name) {
+                variables.conditions.push(name.clone());
+            }
+            if !is_whole {
+                variables.embedded.push(name.clone());
+            }
+            variables.all.push(name.clone());
+        }
+        Ok(variables)
+    }
+
     /// Why the host's value cannot be used in this string.
-    fn refusal(&self, name: &String, host: &Host) -> Option<String> {
-        let (value, shown) = (host.value_of(name)?, || quoted_word(name));
+    fn refusal(&self, name: &String, value: &str) -> Option<String> {
+        let shown = || quoted_word(name);
         if value.contains(['\n', '\r']) && self.embedded.contains(name) {
             Some(format!("the value of {} has a line break, so it may only be a whole string", shown()))
         } else if is_failed_formula(value) {
@@ -59,100 +124,136 @@ impl Variables {
 }
 
 impl Strings {
-    pub fn new() -> Self {
-        let mut environment = Environment::new();
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(FUEL));
-        // So that an error names what is undefined.
-        environment.set_debug(true);
-        environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
-        // A host may have a variable of such a name, which must be undefined where its cell is empty.
-        ["debug", "dict", "namespace"].into_iter().for_each(|name| environment.remove_global(name));
-        environment.add_filter("bool", |value: Value| match value.as_str() {
-            Some(text) => {
-                truth_of(text).ok_or(Error::new(ErrorKind::InvalidOperation, "the value is neither true nor false"))
-            }
-            None => Ok(value.is_true()),
-        });
-        Self { environment, variables: Vec::new() }
-    }
-
     pub fn add(&mut self, text: &str) -> Result<(), Failure> {
-        let name = self.variables.len().to_string();
-        let compiled = self.environment.add_template_owned(name.clone(), text.to_owned());
-        let variables = compiled.and_then(|()| Ok(self.environment.get_template(&name)?.undeclared_variables(false)));
-        let inner = text.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
-        let is_whole = inner.is_some_and(|inner| !has_jinja(inner) && !inner.contains("}}"));
-        let (own, uses) = (self.variables.push_mut(Variables::default()), Uses::of(text));
-        for name in BTreeSet::from_iter(variables.map_err(|error| failure(&error, text))?) {
-            let is_guard =
-                |line: &str| line.contains(&name) && ["default", "defined", "d("].iter().any(|it| line.contains(it));
-            own.unguarded.extend((!text.lines().any(is_guard) && name != "range").then(|| name.clone()));
-            if let Some((line, filter)) = uses.as_other_type(&name) {
-                return Err(Failure {
-                    line,
-                    cause: format!("`{name}` is text, as every value is; write {name} | {filter}"),
-                });
-            }
-            own.conditions.extend(uses.as_condition(&name).then(|| name.clone()));
-            own.embedded.extend((!is_whole).then(|| name.clone()));
-            own.all.push(name);
-        }
+        // The parser stops at the first token that has an error, and reports it.
+        let tokens = Vec::from_iter(tokenize(text, false, ENVIRONMENT.syntax().clone()).map_while(Result::ok));
+        nesting::check(&tokens)?;
+        let program = Program::compile(&ENVIRONMENT, text, &tokens).map_err(|error| failure(&error, text))?;
+        let variables = Variables::of(text, BTreeSet::from_iter(&program.variables), &Uses::of(&tokens))?;
+        self.strings.push(JinjaString { program, variables });
         Ok(())
     }
 
-    /// Each string in the order in which it was added, until the fuel is spent.
+    /// Each string in the order in which it was added. If some are left out, the last one is a failure.
     pub fn fill(&self, host: &Arc<Host>) -> Vec<Result<String, Failure>> {
-        let (context, mut spent) = (Arc::new(Context { host: host.clone(), missing: Mutex::default() }), 0);
-        let fill = |(position, own): (usize, &Variables)| {
-            if let Some(cause) = own.all.iter().find_map(|name| own.refusal(name, host)) {
-                return Some(Err(Failure { line: 1, cause }));
+        let ration = self.overruns.ration(&host.name);
+        let budget = Arc::new(Budget::new(ration.unwrap_or(Cost::LIMIT)));
+        let context = Arc::new(Context { host: host.clone(), budget, missing: Mutex::default() });
+        // The fuel is a setting of the environment, and differs from string to string.
+        let mut environment = ENVIRONMENT.clone();
+        let mut results = Vec::with_capacity(self.strings.len());
+        let mut failed_strings = 0;
+        for string in &self.strings {
+            match string.fill(&mut environment, &context) {
+                Ok(text) => results.push(Ok(text)),
+                Err(Unfilled::Mistake(failure)) => {
+                    results.push(Err(failure));
+                    failed_strings += 1;
+                    if failed_strings > MOST_FAILED_STRINGS {
+                        break;
+                    }
+                }
+                Err(Unfilled::PastLimit(mut failure)) => {
+                    if ration.is_some() {
+                        failure.cause = format!(
+                            "the template has passed a limit for {MOST_OVERRUNS} other hosts, so it is stopped early \
+                             wherever it is slow; mend that, and then edit the template to have it tried again"
+                        );
+                    } else {
+                        self.overruns.note_overrun(&host.name);
+                    }
+                    results.push(Err(failure));
+                    return results;
+                }
             }
-            let template = self.environment.get_template(&position.to_string()).ok().filter(|_| spent <= FUEL)?;
-            let filled = template.render_captured(Value::from_dyn_object(context.clone()));
-            spent += match &filled {
-                Ok(filled) => filled.state().fuel_levels().map_or(0, |(consumed, _)| consumed),
-                Err(error) if error.kind() == ErrorKind::OutOfFuel => FUEL + 1,
-                Err(_) => FUEL / 10,
-            };
-            let missing = context.missing.lock().map(|mut names| std::mem::take(&mut *names)).unwrap_or_default();
-            let filled = filled.and_then(|filled| match own.unguarded.iter().find(|name| missing.contains(name)) {
-                _ if spent > FUEL => Err(ErrorKind::OutOfFuel.into()),
-                Some(name) => Err(Error::new(ErrorKind::UndefinedError, format!("`{name}` is undefined"))),
-                None => Ok(filled.into_output()),
-            });
-            Some(filled.map_err(|error| {
-                let (mut failure, is_undefined) =
-                    (failure(&error, template.source()), error.kind() == ErrorKind::UndefinedError);
-                let meant = missing.last().filter(|_| is_undefined).and_then(|name| host.variable_like(name));
-                failure.cause.extend(meant.map(|meant| format!("; did you mean `{meant}`?")));
-                failure
-            }))
+        }
+        if failed_strings == 0 {
+            self.overruns.note_success(&host.name, context.budget.spent());
+        }
+        results
+    }
+}
+
+impl JinjaString {
+    fn fill(&self, environment: &mut Environment, context: &Arc<Context>) -> Result<String, Unfilled> {
+        for name in &self.variables.all {
+            let value = context.paid_value(name).map_err(|error| Unfilled::PastLimit(failure(&error, "")))?;
+            if let Some(cause) = value.and_then(|value| self.variables.refusal(name, value)) {
+                return Err(Unfilled::Mistake(Failure { line: 1, cause }));
+            }
+        }
+        let filled = self.program.run(environment, Value::from_dyn_object(context.clone()), &context.budget);
+        let missing = std::mem::take(&mut *context.missing.lock().unwrap_or_else(PoisonError::into_inner));
+        let error = match filled {
+            Ok(text) => match self.variables.unguarded.iter().find(|name| missing.contains(name)) {
+                Some(name) => Error::new(ErrorKind::UndefinedError, format!("`{name}` is undefined")),
+                None => return Ok(text),
+            },
+            Err(error) => error,
         };
-        self.variables.iter().enumerate().map_while(fill).collect()
+        let mut failure = failure(&error, "");
+        if error.kind() == ErrorKind::OutOfFuel {
+            return Err(Unfilled::PastLimit(failure));
+        }
+        if error.kind() == ErrorKind::UndefinedError
+            && let Some(meant) = missing.last().and_then(|name| context.host.variable_like(name))
+        {
+            failure.cause += &format!("; did you mean `{meant}`?");
+        }
+        Err(Unfilled::Mistake(failure))
     }
 }
 
 #[derive(Debug)]
 struct Context {
     host: Arc<Host>,
+    budget: Arc<Budget>,
     /// What was asked for in vain.
     missing: Mutex<Vec<String>>,
 }
 
-impl Object for Context {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        match key.as_str()? {
-            "macs" => Some(self.host.spec.macs.iter().map(String::as_str).collect()),
-            name => self.host.value_of(name).map(Value::from).or_else(|| {
-                self.missing.lock().ok()?.push(name.to_owned());
-                None
-            }),
+impl Context {
+    /// A value is copied each time that it is read, and a name that the host does not have is compared with all that
+    /// it has.
+    fn paid_value(&self, name: &str) -> Result<Option<&str>, Error> {
+        let value = self.host.value_of(name);
+        let bytes = match value {
+            Some(value) => value.len() as u64,
+            None => self.host.spec.vars.len() as u64 * VALUE_BYTES,
+        };
+        self.budget.spend_work(name.len() as u64 + bytes)?;
+        Ok(value)
+    }
+
+    fn variable(&self, name: &str) -> Result<Option<Value>, Error> {
+        if name == "macs" {
+            let macs = &self.host.spec.macs;
+            self.budget.spend_work(macs.len() as u64 * VALUE_BYTES)?;
+            return Ok(Some(macs.iter().map(String::as_str).collect()));
         }
+        let value = self.paid_value(name)?;
+        if value.is_none() {
+            self.missing.lock().unwrap_or_else(PoisonError::into_inner).push(name.to_owned());
+        }
+        Ok(value.map(Value::from))
     }
 }
 
+impl Object for Context {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get_value_by_str(key.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Value> {
+        if name == guards::BUDGET {
+            return Some(Value::from_dyn_object(self.budget.clone()));
+        }
+        // MiniJinja fails with an error that it is given as a value.
+        self.variable(name).unwrap_or_else(|error| Some(Value::from(error)))
+    }
+}
+
+/// `text` is only needed for an error of syntax.
 fn failure(error: &Error, text: &str) -> Failure {
     let (line, detail) = (error.line().unwrap_or(1), shortened(error.detail().unwrap_or_default()));
     let written = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
@@ -160,7 +261,10 @@ fn failure(error: &Error, text: &str) -> Failure {
         ErrorKind::UndefinedError if !detail.is_empty() => {
             format!("{detail} or empty; give the host a value, or the template a | default(…)")
         }
-        ErrorKind::OutOfFuel => format!("the template passes its limit of {FUEL} steps or about 1 MB for one host"),
+        ErrorKind::OutOfFuel if detail.is_empty() => {
+            format!("the template passes its limit of {MAX_TEMPLATE_STEPS} steps or about 1 MB for one host")
+        }
+        ErrorKind::OutOfFuel => format!("the template passes its limit of {detail}"),
         ErrorKind::SyntaxError if ["include", "import", "extends"].iter().any(|word| detail.contains(word)) => {
             "a template cannot read files".to_owned()
         }

@@ -3,7 +3,13 @@
 //! The YAML is parsed first, so no value can change its structure. A template travels as a MachineConfig that has its text in
 //! an annotation, so a cluster fills it too, and an edit is one write there.
 
+mod budget;
+mod costs;
+mod guards;
 mod jinja;
+mod nesting;
+mod overruns;
+mod program;
 mod uses;
 
 use std::sync::Arc;
@@ -14,7 +20,7 @@ use crate::butane::{self, Encoding, Expanded, LocalFiles, Source, TreeNode};
 use crate::butane_spec::Variant;
 use crate::document::{Lines, Style};
 use crate::finding::{Finding, Severity};
-use crate::limits::MAX_TEMPLATE_BYTES;
+use crate::limits::{MAX_EXPANDED_TEMPLATE_BYTES, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_STRINGS, MIB};
 use crate::manifest::{Acceptances, Host};
 use crate::rule::Rule;
 use jinja::{Failure, Strings, has_jinja};
@@ -50,7 +56,7 @@ impl Template {
             .retain(|finding| finding.id.drops_input() || matches!(finding.id, Rule::LocalFile | Rule::RepeatedKey));
         let mut findings = Acceptances::read(file, text, &mut Vec::new()).strictly(findings);
 
-        let (mut strings, mut starts, file_lines) = (Strings::new(), Vec::new(), Vec::from_iter(text.lines()));
+        let (mut strings, mut starts, file_lines) = (Strings::default(), Vec::new(), Vec::from_iter(text.lines()));
         each_with_jinja(&mut source.document.value, &mut source.document.lines, &mut |string, lines| {
             let next_line = file_lines.get(lines.line as usize).map(|line| line.trim());
             let start = *starts
@@ -117,13 +123,68 @@ fn parse(file: &str, text: &str) -> Result<Source, Finding> {
         Ok(source) if source.spec.variant == Variant::OpenShift => {
             Err(refuse(None, "a template is part of an overlay, so its variant must be fcos or flatcar"))
         }
+        Ok(source) => match Extent::of(&source.document.value).excess() {
+            Some(cause) => Err(refuse(None, &cause)),
+            None => Ok(source),
+        },
         Err(error) if error.id == Rule::Syntax => {
             let near = error.line.unwrap_or(1);
             let mut lines =
                 text.lines().zip(1..).filter(|(_, number)| (near.saturating_sub(1)..=near).contains(number));
             Err(lines.find_map(|(line, number)| Some(refuse(Some(number), unquoted(line)?))).unwrap_or(error))
         }
-        other => other,
+        Err(error) => Err(error),
+    }
+}
+
+/// The size of a parsed template, which YAML's aliases can make far larger than its file.
+#[derive(Default)]
+struct Extent {
+    bytes: u64,
+    strings_with_jinja: usize,
+}
+
+impl Extent {
+    /// What a value counts for, apart from its text.
+    const VALUE_BYTES: u64 = 8;
+
+    fn of(document: &Value) -> Self {
+        let mut extent = Self::default();
+        extent.add(document);
+        extent
+    }
+
+    fn add(&mut self, value: &Value) {
+        self.bytes += Self::VALUE_BYTES;
+        match value {
+            Value::String(text) => {
+                self.bytes += text.len() as u64;
+                self.strings_with_jinja += usize::from(has_jinja(text));
+            }
+            Value::Array(items) => {
+                for item in items {
+                    self.add(item);
+                }
+            }
+            Value::Object(members) => {
+                for (key, member) in members {
+                    self.bytes += key.len() as u64;
+                    self.add(member);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn excess(&self) -> Option<String> {
+        if self.bytes > MAX_EXPANDED_TEMPLATE_BYTES {
+            let limit = MAX_EXPANDED_TEMPLATE_BYTES / MIB;
+            Some(format!("with its aliases written out, the template passes its limit of {limit} MiB"))
+        } else if self.strings_with_jinja > MAX_TEMPLATE_STRINGS {
+            Some(format!("the template passes its limit of {MAX_TEMPLATE_STRINGS} strings with Jinja"))
+        } else {
+            None
+        }
     }
 }
 

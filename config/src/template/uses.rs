@@ -1,44 +1,59 @@
 //! Every value is text. To Jinja `"900" > 1000` and `"FALSE"` are both true, so such uses are found and refused.
 
-use minijinja::machinery::{Token, tokenize};
-use minijinja::syntax::SyntaxConfig;
+use std::collections::HashMap;
+
+use minijinja::machinery::{Span, Token};
 
 /// How one string uses a variable.
-pub struct Uses<'a>(Vec<(Token<'a>, usize)>);
+pub struct Uses<'a> {
+    tokens: &'a [(Token<'a>, Span)],
+    /// Where each name stands among those.
+    positions: HashMap<&'a str, Vec<usize>>,
+}
 
 impl<'a> Uses<'a> {
-    pub fn of(text: &'a str) -> Self {
-        let tokens = tokenize(text, false, SyntaxConfig::default()).map_while(Result::ok);
-        Self(tokens.map(|(token, span)| (token, span.start_line as usize)).collect())
+    pub fn of(tokens: &'a [(Token<'a>, Span)]) -> Self {
+        let mut positions = HashMap::<_, Vec<_>>::new();
+        for (position, (token, _)) in tokens.iter().enumerate() {
+            if let Token::Ident(name) = token {
+                positions.entry(*name).or_default().push(position);
+            }
+        }
+        Self { tokens, positions }
     }
 
     fn token(&self, position: Option<usize>) -> Option<&Token<'a>> {
-        self.0.get(position?).map(|(token, _)| token)
+        self.tokens.get(position?).map(|(token, _)| token)
     }
 
     /// Each place where its value is taken as text: its line, and the positions before and after it.
-    fn places(&self, name: &'a str) -> impl Iterator<Item = (usize, usize, usize)> {
-        let own =
-            self.0.iter().enumerate().filter(move |(_, (token, _))| matches!(token, Token::Ident(it) if *it == name));
-        own.filter_map(|(position, (_, line))| {
-            let before = position.checked_sub(1).filter(|it| !matches!(self.0[*it].0, Token::Dot | Token::Pipe))?;
-            Some((*line, before, self.past_text_filters(position + 1)))
+    fn places(&self, name: &str) -> impl Iterator<Item = (usize, usize, usize)> {
+        self.positions.get(name).into_iter().flatten().filter_map(|&position| {
+            let before = position.checked_sub(1)?;
+            if matches!(self.tokens[before].0, Token::Dot | Token::Pipe) {
+                return None;
+            }
+            let line = self.tokens[position].1.start_line.into();
+            Some((line, before, self.past_text_filters(position + 1)))
         })
     }
 
     fn past_text_filters(&self, mut position: usize) -> usize {
         while let [(Token::Pipe, _), (Token::Ident("default" | "d" | "lower" | "upper" | "trim"), _), rest @ ..] =
-            self.0.get(position..).unwrap_or_default()
+            self.tokens.get(position..).unwrap_or_default()
         {
-            let has_arguments = matches!(rest.first(), Some((Token::ParenOpen, _)));
-            let closing = rest.iter().position(|(token, _)| matches!(token, Token::ParenClose));
-            position += 2 + closing.filter(|_| has_arguments).map_or(0, |closing| closing + 1);
+            position += 2;
+            if matches!(rest.first(), Some((Token::ParenOpen, _)))
+                && let Some(closing) = rest.iter().position(|(token, _)| matches!(token, Token::ParenClose))
+            {
+                position += closing + 1;
+            }
         }
         position
     }
 
     /// The line on which it is compared or multiplied as a number or a boolean, and the filter that would make it one.
-    pub fn as_other_type(&self, name: &'a str) -> Option<(usize, &'static str)> {
+    pub fn as_other_type(&self, name: &str) -> Option<(usize, &'static str)> {
         let wanted = |operator: Option<&Token>, other: Option<&Token>| match (operator?, other?) {
             (Token::Eq | Token::Ne, Token::Ident("true" | "false" | "True" | "False")) => Some("bool"),
             (Token::Eq | Token::Ne | Token::Mul, Token::Int(_) | Token::Float(_)) => Some("int"),
@@ -54,7 +69,7 @@ impl<'a> Uses<'a> {
     }
 
     /// Whether it stands alone as a condition.
-    pub fn as_condition(&self, name: &'a str) -> bool {
+    pub fn as_condition(&self, name: &str) -> bool {
         self.places(name).any(|(_, before, after)| {
             matches!(self.token(Some(before)), Some(Token::Ident("if" | "elif" | "not" | "and" | "or")))
                 && matches!(

@@ -1,0 +1,55 @@
+//! Keeps a template that passes its limits from costing those limits again for each of thousands of hosts.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::budget::Cost;
+
+/// After this many hosts the fault lies with the template, and not with a few rows.
+pub const MOST_OVERRUNS: usize = 32;
+/// Each further host may still spend this part of the limits, which is enough for most templates.
+const RATION_DIVISOR: u64 = 40;
+
+/// What the hosts of one template have cost so far.
+#[derive(Default)]
+pub struct Overruns(Mutex<Record>);
+
+#[derive(Default)]
+struct Record {
+    /// The hosts that passed a limit when they were last filled in.
+    hosts: HashSet<String>,
+    /// The most that any other host has needed.
+    costliest_success: Cost,
+}
+
+impl Overruns {
+    /// What the host may spend, if that is less than the limits.
+    pub fn ration(&self, host: &str) -> Option<Cost> {
+        let record = self.record();
+        // A host that has passed a limit keeps its whole budget, so that a mended row can clear its name.
+        if record.hosts.len() < MOST_OVERRUNS || record.hosts.contains(host) {
+            return None;
+        }
+        let part = |limit: u64, needed: u64| (2 * needed).clamp(limit / RATION_DIVISOR, limit);
+        Some(Cost {
+            steps: part(Cost::LIMIT.steps, record.costliest_success.steps),
+            work_bytes: part(Cost::LIMIT.work_bytes, record.costliest_success.work_bytes),
+        })
+    }
+
+    pub fn note_overrun(&self, host: &str) {
+        self.record().hosts.insert(host.to_owned());
+    }
+
+    pub fn note_success(&self, host: &str, cost: Cost) {
+        let mut record = self.record();
+        record.hosts.remove(host);
+        let costliest = &mut record.costliest_success;
+        costliest.steps = costliest.steps.max(cost.steps);
+        costliest.work_bytes = costliest.work_bytes.max(cost.work_bytes);
+    }
+
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
