@@ -2,9 +2,12 @@
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use hyper::StatusCode;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -19,6 +22,8 @@ use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Then another machine has its turn.
 const TURN_BYTES: u64 = 2 << 20;
+/// The steps in which a socket's queue must run empty at the end of a file.
+const UNSENT_BYTES_STEPS: [u32; 3] = [4 << 20, 2 << 20, 1];
 
 struct Request {
     is_head: bool,
@@ -126,18 +131,44 @@ async fn write(stream: &mut TcpStream, bytes: &[u8]) -> io::Result<()> {
     timeout(STALL_TIMEOUT, stream.write_all(bytes)).await?
 }
 
-async fn send_file(
-    stream: &TcpStream,
-    file: &VerifiedFile,
-    Range { start: mut offset, end }: Range<u64>,
-) -> io::Result<()> {
-    while offset < end {
-        let count = (end - offset).min(TURN_BYTES) as usize;
-        let send = || Ok(rustix::fs::sendfile(stream, &file.file, Some(&mut offset), count)?);
+/// The last byte waits until the file is known to be unchanged, so a machine never gets the whole of a damaged one.
+async fn send_file(stream: &mut TcpStream, file: &VerifiedFile, part: Range<u64>) -> io::Result<()> {
+    if part.is_empty() {
+        return Ok(());
+    }
+    let last_offset = part.end - 1;
+    let mut offset = part.start;
+    while offset < last_offset {
+        let count = (last_offset - offset).min(TURN_BYTES) as usize;
+        let send = || Ok(rustix::fs::sendfile(&*stream, &file.file, Some(&mut offset), count)?);
         if timeout(STALL_TIMEOUT, stream.async_io(Interest::WRITABLE, send)).await?? == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
         tokio::task::yield_now().await;
+    }
+    wait_until_sent(stream).await?;
+    let mut last_byte = [0];
+    file.file.read_exact_at(&mut last_byte, last_offset)?;
+    file.check_contents()?;
+    write(stream, &last_byte).await
+}
+
+/// `sendfile` queues the file's own pages and no copy, so a write to the file changes whatever has not yet left.
+async fn wait_until_sent(stream: &TcpStream) -> io::Result<()> {
+    // The queue may hold megabytes, and a slow machine takes them in steps, each of which has its own time.
+    for unsent_bytes in UNSENT_BYTES_STEPS {
+        // The socket now counts as writable only while it has less than this left to send.
+        SockRef::from(stream).set_tcp_notsent_lowat(unsent_bytes)?;
+        timeout(STALL_TIMEOUT, stream.async_io(Interest::WRITABLE, || check_writable(stream))).await??;
+    }
+    Ok(())
+}
+
+/// Tokio remembers that a socket was writable, so the kernel is asked afresh.
+fn check_writable(stream: &TcpStream) -> io::Result<()> {
+    let mut sockets = [PollFd::new(stream, PollFlags::OUT)];
+    if poll(&mut sockets, Some(&Timespec::default()))? == 0 {
+        return Err(ErrorKind::WouldBlock.into());
     }
     Ok(())
 }

@@ -1,19 +1,19 @@
 //! Brings one file of an image into the state directory, and checks its hash.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use aws_lc_rs::digest;
 use hyper::StatusCode;
-use hyper::header::RANGE;
+use hyper::header::{CONTENT_RANGE, RANGE};
 use mcs_config::ImageFile;
 use tokio::task::spawn_blocking;
 
 use super::VerifiedFile;
+use super::images::Verdict;
 use crate::source::directory::FilesDir;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -92,49 +92,76 @@ impl Download {
             }
         }
         let brought = if self.file.is_local() { self.copy(&partial).await } else { self.fetch(&partial).await };
-        let verified = async {
-            brought?;
-            self.verified(&partial).await
+        match brought {
+            Ok(verified) => Ok(verified.rename(&self.path)?),
+            Err(failure) => {
+                if !failure.is_resumable {
+                    // The failure says more than an error here would.
+                    fs::remove_file(&partial).ok();
+                }
+                Err(failure)
+            }
         }
-        .await;
-        match &verified {
-            Ok(_) => fs::rename(&partial, &self.path)?,
-            Err(failure) if failure.is_resumable => {}
-            Err(_) => drop(fs::remove_file(&partial)),
-        }
-        verified
     }
 
     /// It is copied, so that it cannot change once it is verified.
-    async fn copy(&self, to: &Path) -> Result<(), Failure> {
+    async fn copy(&self, partial: &Path) -> Result<VerifiedFile, Failure> {
         let path = self.files_dir.as_deref().ok_or(Failure::unreachable("in a cluster, each source must be a URL"))?;
         let from =
             FilesDir { path, follows_top_link: true }.real_path(&self.file.source).map_err(Failure::unreachable)?;
         let metadata = Some(fs::metadata(&from)?)
             .filter(fs::Metadata::is_file)
             .ok_or(Failure::unreachable("it is not a regular file"))?;
-        let mut to = File::create(to)?;
+        let mut to = File::create(partial)?;
         self.expect(&to, 0, metadata.len())?;
         spawn_blocking(move || io::copy(&mut File::open(from)?, &mut to)).await.map_err(io::Error::other)??;
-        Ok(())
+        self.verified(partial).await
     }
 
-    async fn fetch(&self, to: &Path) -> Result<(), Failure> {
-        let mut to = OpenOptions::new().append(true).create(true).open(to)?;
-        let (mut has, mut request) = (to.metadata()?.len(), http_client().build()?.get(&self.file.source));
+    async fn fetch(&self, partial: &Path) -> Result<VerifiedFile, Failure> {
+        let client = http_client().build()?;
+        let mut to = OpenOptions::new().append(true).create(true).open(partial)?;
+        let has = to.metadata()?.len();
         if has > 0 {
-            request = request.header(RANGE, format!("bytes={has}-"));
+            match client.get(&self.file.source).header(RANGE, format!("bytes={has}-")).send().await {
+                Ok(response) if response.status() == StatusCode::OK => {
+                    self.receive(response, &mut to, 0).await?;
+                    return self.verified(partial).await;
+                }
+                Ok(response) if first_byte(&response) == Some(has) => {
+                    self.receive(response, &mut to, has).await?;
+                    // If the hash is wrong, the fault may lie with the part that was kept.
+                    if let Ok(verified) = self.verified(partial).await {
+                        return Ok(verified);
+                    }
+                    to.set_len(0)?;
+                }
+                // A mirror says this too when nothing is left to send.
+                Ok(response) if response.status() == StatusCode::RANGE_NOT_SATISFIABLE => {
+                    if let Ok(verified) = self.verified(partial).await {
+                        return Ok(verified);
+                    }
+                }
+                Err(error) if error.is_connect() => return Err(error.into()),
+                // Mirrors refuse a range with any status, with another range, or by closing the connection.
+                _ => {}
+            }
         }
-        let mut response = request.send().await?;
-        match response.status() {
-            StatusCode::PARTIAL_CONTENT => {}
-            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
-            StatusCode::OK => (has, ()) = (0, to.set_len(0)?),
-            status => return Err(Failure::unreachable(format!("its server answers {status}"))),
+        // What was kept is dropped only once the whole is on its way, as the mirror may merely be down.
+        let response = client.get(&self.file.source).send().await?;
+        if !matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
+            return Err(Failure::unreachable(format!("its server answers {}", response.status())));
         }
-        self.expect(&to, has, response.content_length().unwrap_or(0))?;
+        self.receive(response, &mut to, 0).await?;
+        self.verified(partial).await
+    }
+
+    /// Writes the body after the first `has` bytes of the file.
+    async fn receive(&self, mut response: reqwest::Response, to: &mut File, mut has: u64) -> Result<(), Failure> {
+        to.set_len(has)?;
+        self.expect(to, has, response.content_length().unwrap_or(0))?;
         while let Some(chunk) = response.chunk().await? {
-            check_room(&to, has, chunk.len() as u64)?;
+            check_room(to, has, chunk.len() as u64)?;
             to.write_all(&chunk)?;
             has += chunk.len() as u64;
             self.progress.bytes.store(has, Relaxed);
@@ -149,26 +176,29 @@ impl Download {
     }
 
     async fn verified(&self, path: &Path) -> Result<VerifiedFile, Failure> {
-        let (mut file, wanted) = (File::open(path)?, self.file.hash.clone());
-        let check = move || {
-            let (name, function) =
-                if wanted.starts_with("sha512") { ("sha512", &digest::SHA512) } else { ("sha256", &digest::SHA256) };
-            let (mut hasher, mut buffer, mut len) = (digest::Context::new(function), vec![0; 256 << 10], 0);
-            while let count @ 1.. = file.read(&mut buffer)? {
-                hasher.update(&buffer[..count]);
-                len += count as u64;
-            }
-            match format!("{name}-{}", hex::encode(hasher.finish())) {
-                hash if hash == wanted => Ok(VerifiedFile { file, len }),
-                hash => Err(Failure {
-                    is_resumable: false,
-                    summary: "a file has the wrong hash",
-                    detail: format!("it has the wrong hash: {hash}"),
-                }),
-            }
-        };
-        spawn_blocking(check).await.map_err(io::Error::other)?
+        let path = path.to_owned();
+        let wanted = self.file.hash.clone();
+        let verdict =
+            spawn_blocking(move || VerifiedFile::verify(&path, &wanted)).await.map_err(io::Error::other)??;
+        match verdict {
+            Verdict::Good(verified) => Ok(verified),
+            Verdict::WrongHash(hash) => Err(Failure {
+                is_resumable: false,
+                summary: "a file has the wrong hash",
+                detail: format!("it has the wrong hash: {hash}"),
+            }),
+        }
     }
+}
+
+/// Where in the file a partial answer starts, if it says so.
+fn first_byte(response: &reqwest::Response) -> Option<u64> {
+    if response.status() != StatusCode::PARTIAL_CONTENT {
+        return None;
+    }
+    let range = response.headers().get(CONTENT_RANGE)?.to_str().ok()?;
+    let (first, _) = range.strip_prefix("bytes ")?.split_once('-')?;
+    first.trim().parse().ok()
 }
 
 fn check_room(file: &File, has: u64, more: u64) -> Result<(), Failure> {

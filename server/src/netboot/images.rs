@@ -1,8 +1,10 @@
 //! Keeps the files that BootImages name. An image goes into service once all its files are verified, and stays until its
-//! successor has.
+//! successor has. A file that changes on disk takes its image out of service until it is verified or fetched again.
+
+mod verified_file;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -13,24 +15,21 @@ use futures_util::FutureExt;
 use mcs_config::{ARCHITECTURES, BootImages, ImageFile, ImageFiles, ImageOs};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::download::{Download, Failure, Progress};
 use crate::fleet::TICKET_LIFE;
 use crate::platform::health::Check;
 use crate::platform::{files, lock};
 use crate::publish::Published;
+pub(super) use verified_file::Verdict;
+pub use verified_file::VerifiedFile;
 
 const ROUND: Duration = Duration::from_millis(200);
 const DOWNLOADS_AT_ONCE: usize = 3;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_mins(10);
 const IN_SERVICE_FILE: &str = "in-service.json";
-
-pub struct VerifiedFile {
-    pub file: File,
-    pub len: u64,
-}
 
 /// One architecture of one image.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -95,7 +94,12 @@ impl Images {
 
     /// Or why a machine must wait.
     pub(super) fn release(&self, name: &str, architecture: &str) -> Result<Release, String> {
-        let (state, key) = (lock(&self.state), format!("{name}/{architecture}"));
+        let key = format!("{name}/{architecture}");
+        let mut state = lock(&self.state);
+        let hashes = state.in_service.get(&key).into_iter().flat_map(|release| release.files.all());
+        for hash in Vec::from_iter(hashes.map(|file| file.hash.clone())) {
+            state.withdraw_if_changed(&hash);
+        }
         if let Some(release) = state.in_service.get(&key).filter(|release| state.is_whole(release)) {
             return Ok(release.clone());
         }
@@ -114,7 +118,8 @@ impl Images {
 
     /// Fails with whether it may yet come.
     pub(super) fn file(&self, hash: &str) -> Result<Arc<VerifiedFile>, bool> {
-        let state = lock(&self.state);
+        let mut state = lock(&self.state);
+        state.withdraw_if_changed(hash);
         state
             .verified
             .get(hash)
@@ -163,6 +168,9 @@ impl Images {
             let (in_service, needed) = {
                 let mut state = lock(&self.state);
                 state.want(published.catalog().images.clone());
+                for hash in Vec::from_iter(state.verified.keys().cloned()) {
+                    state.withdraw_if_changed(&hash);
+                }
                 state.transfer(&self);
                 (state.put_in_service(), state.forget_unneeded())
             };
@@ -202,6 +210,14 @@ fn file_name(file: &ImageFile) -> &str {
 }
 
 impl State {
+    /// The next round finds it missing. It then verifies what is on the disk, and fetches the file if that is wrong.
+    fn withdraw_if_changed(&mut self, hash: &str) {
+        if self.verified.get(hash).is_some_and(|file| !file.is_in_place()) {
+            warn!("the image file {hash} has changed on disk, and is not served until it is verified or fetched again");
+            self.verified.remove(hash);
+        }
+    }
+
     fn is_whole(&self, release: &Release) -> bool {
         release.files.all().all(|file| self.verified.contains_key(&file.hash))
     }
