@@ -34,8 +34,8 @@ pub(crate) const MAX_TEMPLATE_STRINGS: usize = 5000;
 pub(crate) const MAX_TEMPLATE_NAMES: usize = 1000;
 /// For blocks and brackets in a string, and for the lists and mappings that it builds.
 pub(crate) const MAX_TEMPLATE_NESTING: usize = 32;
-/// With the deepest nesting, this must fit a stack of 2 MiB in a build that is not optimised.
-pub(crate) const MAX_TEMPLATE_CHAIN: usize = 500;
+/// With the deepest nesting, this takes up to 1.5 MiB of a thread's 2 MiB of stack in a build that is not optimised.
+pub(crate) const MAX_TEMPLATE_CHAIN: usize = 400;
 /// For one host. A step costs one, and so do 64 bytes of text that are made or read.
 pub(crate) const MAX_TEMPLATE_STEPS: u64 = 20_000;
 /// For one host: the size of each list, mapping or long text, each time that it is built or gone through.

@@ -256,13 +256,13 @@ fn chains(links: usize) -> Vec<String> {
 #[test]
 fn a_long_chain_of_any_kind_is_refused_before_it_is_parsed() {
     for chain in chains(8000) {
-        assert_refused(&chain, "a.host.bu:8: error: the template passes its limit of 500 operators");
+        assert_refused(&chain, "a.host.bu:8: error: the template passes its limit of 400 operators");
     }
-    let chain = "+1".repeat(400);
+    let chain = "+1".repeat(300);
     let chains_in_brackets = format!("{{{{ {}1{} }}}}", "(".repeat(20), format!("{chain})").repeat(20));
-    assert_refused(&chains_in_brackets, "limit of 500 operators");
-    let elifs_in_elifs = format!("{{% if 0 %}}{}", "{%elif 0%}".repeat(400)).repeat(20);
-    assert_refused(&elifs_in_elifs, "limit of 500 operators");
+    assert_refused(&chains_in_brackets, "limit of 400 operators");
+    let elifs_in_elifs = format!("{{% if 0 %}}{}", "{%elif 0%}".repeat(300)).repeat(20);
+    assert_refused(&elifs_in_elifs, "limit of 400 operators");
 }
 
 #[test]
@@ -280,8 +280,8 @@ fn deep_nesting_of_any_kind_is_refused_before_it_is_parsed() {
 
 #[test]
 fn the_deepest_templates_that_are_allowed_fit_a_small_stack() {
-    let mut texts = chains(499);
-    for chain in chains(465) {
+    let mut texts = chains(399);
+    for chain in chains(365) {
         texts.push(format!("{}{chain}{}", "{% for b in [1] %}".repeat(30), "{% endfor %}".repeat(30)));
         if let Some(expression) = chain.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")) {
             texts.push(format!("{{{{ {}{expression}{} }}}}", "range(".repeat(31), ")".repeat(31)));
@@ -322,7 +322,7 @@ fn a_value_that_grows_with_each_statement_is_refused_however_it_is_built() {
         assert_refused(&format!("{{% set a = {start} %}}{steps}{{{{ a }}}}"), "the template passes its limit");
     }
     let keywords = "{% set a = loop.cycle(b=a, c=a) %}".repeat(100);
-    assert_refused(&format!("{{% for a in [1] %}}{keywords}{{% endfor %}}"), "the template passes its limit");
+    assert_refused(&format!("{{% for a in [1] %}}{keywords}{{% endfor %}}"), "unexpected keyword arguments");
     assert_refused("{% set a = absent | default(b=name, c=name) %}", "unexpected keyword arguments");
     let blocks = "{% set a %}{{ a }}{{ a }}{% endset %}".repeat(100);
     assert_refused(&format!("{{% set a = name %}}{blocks}"), "the template passes its limit");
@@ -384,6 +384,7 @@ fn a_size_that_comes_from_an_argument_or_a_constant_is_refused() {
     ] {
         assert_refused(&format!("{{{{ {expression} }}}}"), "the template passes its limit");
     }
+    assert_refused(&"{% set a = range(99999) %}".repeat(3), "limit of 8 MiB of values");
     assert_refused("{{ 9 ** 9999999999 }}", "unable to calculate");
     assert_refused("{{ range(9999999999) }}", "too many elements");
 }
@@ -436,7 +437,7 @@ fn aliases_and_names_cannot_multiply_the_cost_of_reading_a_template() {
 #[test]
 fn guards_change_nothing_that_a_sound_template_gives() {
     let racks = String::from_iter((0..500).map(|number| format!("'rack-{number}': {{'vlan': {number}}}, ")));
-    let elifs = String::from_iter((0..400).map(|number| format!("{{% elif name == 'h{number}' %}}{number}")));
+    let elifs = String::from_iter((0..399).map(|number| format!("{{% elif name == 'h{number}' %}}{number}")));
     let mut environment = minijinja::Environment::new();
     environment.set_fuel(Some(20_000));
     for text in [

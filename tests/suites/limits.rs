@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use crate::support::manifests::{config, file};
+use crate::support::manifests::{config, fcos, file};
 use crate::support::process::Outcome;
 use crate::support::server::Server;
 use crate::support::site::Site;
@@ -67,6 +67,26 @@ fn a_table_with_too_many_cells_is_refused_without_holding_them() {
     let rows = String::from_iter((0..5000).map(|row| format!("h{row},worker{cells}\n")));
     site.write("manifests/hosts.csv", format!("name,pool{headings}\n{rows}"));
     check(&site).fails(1, &["hosts.csv:4002", "limit of 4000000 cells"]);
+}
+
+#[test]
+fn a_server_starts_beside_a_template_that_is_too_deep_or_too_large() {
+    let doubled_list = format!("{{% set a = [name] %}}{}{{{{ a }}}}", "{% set a = [a, a] %}".repeat(40));
+    for (text, limit) in [
+        (format!("{{{{ 1{} }}}}", "+1".repeat(10_000)), "limit of 400 operators"),
+        ("{{ [[1]] | tojson(indent=9999999999) }}".to_owned(), "limit of 8 MiB"),
+        (doubled_list, "limit of 8 MiB"),
+    ] {
+        let site = Site::new();
+        let template = fcos(&format!("storage: {{files: [{{path: /etc/a, contents: {{inline: '{text}'}}}}]}}"));
+        site.write("manifests/hosts.csv", "name,pool\na,worker\n");
+        site.write("manifests/common/a.host.bu", template);
+        let server = Server::await_listening(
+            site.spawn(&mut site.command_after(CAPS, "bootstrap --manifest-dir manifests --advertise 127.0.0.1")),
+        );
+        server.wait_for_log(limit);
+        assert_eq!(site.pool_pointer("worker").send("GET /config/worker", &[]).status, 200);
+    }
 }
 
 #[test]

@@ -49,6 +49,15 @@ pub fn is_cheap_filter(name: &str) -> bool {
     )
 }
 
+/// It is false for the filters that give text, a number, a part of their input, or a value that they pay for.
+pub fn may_build_unpaid_list(name: &str) -> bool {
+    let is_known = matches!(
+        name,
+        "attr" | "chain" | "format" | "indent" | "join" | "last" | "replace" | "sum" | "tojson" | "trim" | "zip"
+    );
+    !is_known && !is_cheap_filter(name)
+}
+
 /// These look only at the type of a value.
 pub fn is_cheap_test(name: &str) -> bool {
     matches!(name, "defined" | "undefined" | "none" | "string" | "number" | "mapping" | "sequence" | "odd" | "even")

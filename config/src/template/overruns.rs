@@ -7,8 +7,8 @@ use super::budget::Cost;
 
 /// After this many hosts the fault lies with the template, and not with a few rows.
 pub const MOST_OVERRUNS: usize = 32;
-/// Each further host may still spend this part of the limits, which is enough for most templates.
-const RATION_DIVISOR: u64 = 40;
+/// Each further host may still spend this. It is enough for most templates, and costs no more than the rest of a render.
+const LEAST_RATION: Cost = Cost { steps: 500, work_bytes: 32 << 10 };
 
 /// What the hosts of one template have cost so far.
 #[derive(Default)]
@@ -30,10 +30,10 @@ impl Overruns {
         if record.hosts.len() < MOST_OVERRUNS || record.hosts.contains(host) {
             return None;
         }
-        let part = |limit: u64, needed: u64| (2 * needed).clamp(limit / RATION_DIVISOR, limit);
+        let needed = record.costliest_success;
         Some(Cost {
-            steps: part(Cost::LIMIT.steps, record.costliest_success.steps),
-            work_bytes: part(Cost::LIMIT.work_bytes, record.costliest_success.work_bytes),
+            steps: (2 * needed.steps).clamp(LEAST_RATION.steps, Cost::LIMIT.steps),
+            work_bytes: (2 * needed.work_bytes).clamp(LEAST_RATION.work_bytes, Cost::LIMIT.work_bytes),
         })
     }
 

@@ -133,7 +133,7 @@ fn add_guards<'source>(compiled: &Instructions<'source>, source: &'source str) -
             continue;
         }
         let before = guard_before(instruction, &original[straight_start..position]);
-        let after = guard_after(instruction);
+        let after = guard_after(instruction, original.get(position + 1));
         has_guards |= !before.is_empty() || !after.is_empty();
         let line = compiled.get_line(position as u32).unwrap_or(1) as u16;
         guarded.extend(before.into_iter().chain([instruction.clone()]).chain(after).map(|step| (step, line)));
@@ -211,12 +211,19 @@ fn guard_before_index<'source>(preceding: &[Instruction<'source>]) -> Vec<Instru
     guard
 }
 
-fn guard_after(instruction: &Instruction) -> Vec<Instruction<'static>> {
+fn guard_after(instruction: &Instruction, next: Option<&Instruction>) -> Vec<Instruction<'static>> {
+    let is_paid_by_item = matches!(next, Some(Instruction::PushLoop(_) | Instruction::In));
     match instruction {
         Instruction::Add | Instruction::Mul | Instruction::Slice => guards::after_lazy(),
         // A list of no stated length holds what a loop's `if` has kept of a value that is already paid for.
         Instruction::BuildList(Some(_)) | Instruction::BuildTuple(_) | Instruction::BuildMap(_) => guards::after(),
-        Instruction::ApplyFilter(name, ..) if !costs::is_cheap_filter(name) => guards::after(),
+        // Any call may be one of `range`, which gives a long sequence for one step.
+        Instruction::CallFunction(..) | Instruction::CallMethod(..) | Instruction::CallObject(_)
+            if !is_paid_by_item =>
+        {
+            guards::after()
+        }
+        Instruction::ApplyFilter(name, ..) if costs::may_build_unpaid_list(name) => guards::after(),
         _ => Vec::new(),
     }
 }
