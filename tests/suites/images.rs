@@ -151,7 +151,8 @@ fn overwrite(path: &Path, offset: u64) {
 
 #[test]
 fn a_file_that_is_damaged_in_service_is_withdrawn_at_once_and_fetched_again() {
-    let damages: [(&str, fn(&Path)); 5] = [
+    type Damage = fn(&Path);
+    let damages: [(&str, Damage); 5] = [
         ("overwritten", |path| overwrite(path, 100)),
         ("overwritten with its time put back", |path| {
             let modified = fs::metadata(path).unwrap().modified().unwrap();
