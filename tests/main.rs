@@ -27,6 +27,7 @@ mod suites {
     mod keys;
     mod layers;
     mod limits;
+    mod lives;
     mod load_balancer;
     mod monitoring;
     mod netboot;
@@ -37,6 +38,8 @@ mod suites {
     mod placement;
     mod probe;
     mod read_only;
+    mod records;
+    mod records_in_cluster;
     mod released;
     mod rollback;
     mod runbook;

@@ -21,20 +21,14 @@ pub struct BootSettings {
     pub unwanted_arguments: Vec<String>,
     /// The arguments that give a static address.
     pub network: Vec<String>,
-    /// The devices that its config wipes.
-    pub wiped: Vec<String>,
 }
 
 impl BootSettings {
     /// OpenShift's daemon applies a MachineConfig's own arguments itself, so of those only the consoles are taken.
     pub fn of(host: &Host, pool: &Rendered, overlay: &Rendered, has_daemon: bool) -> Result<Self, String> {
-        let part = |rendered: &Rendered| {
-            let (config, mut part) = (rendered.config(), json!({"storage": {}}));
-            config.get("kernelArguments").inspect(|it| part["kernelArguments"] = Value::clone(it));
-            for list in ["disks", "filesystems"] {
-                config["storage"].get(list).inspect(|it| part["storage"][list] = Value::clone(it));
-            }
-            part
+        let part = |rendered: &Rendered| match rendered.config().get("kernelArguments") {
+            Some(arguments) => json!({"kernelArguments": arguments}),
+            None => json!({}),
         };
         let config = ignition::merge(&[&part(pool), &part(overlay)]);
         let of_pool = stated_arguments(&Value::Null, pool.settings()).map(|(_, word)| word);
@@ -60,7 +54,6 @@ impl BootSettings {
             network: static_address(&host.name, |name| {
                 host.spec.vars.get(name).map(String::as_str).filter(|it| !it.is_empty())
             })?,
-            wiped: wiped_devices(&config["storage"]),
         })
     }
 }
@@ -78,16 +71,6 @@ fn check_argument(argument: &str) -> Result<(), String> {
         return Ok(());
     };
     Err(format!("among its kernel arguments, {} {cause}", shown(argument)))
-}
-
-fn wiped_devices(storage: &Value) -> Vec<String> {
-    let wipes = |entry: &Value, field: &str| entry[field] == true;
-    let disks = items(&storage["disks"]).iter().filter(|disk| {
-        wipes(disk, "wipeTable")
-            || items(&disk["partitions"]).iter().any(|partition| wipes(partition, "wipePartitionEntry"))
-    });
-    let filesystems = items(&storage["filesystems"]).iter().filter(|filesystem| wipes(filesystem, "wipeFilesystem"));
-    disks.chain(filesystems).map(|entry| text_of(&entry["device"]).to_owned()).collect()
 }
 
 /// From the variables `boot_ip`, `boot_gateway` and `boot_dns`, in dracut's syntax.

@@ -36,6 +36,7 @@ pub use directory::{
 };
 pub use document::{parse_documents, to_yaml};
 pub use finding::{Finding, Findings, Severity, distinct, listed, printable};
+pub use hazards::Wipes;
 pub use host::{AddedFile, AddedUnit, Additions, HostConfig, Inexpressible, compose, compose_overlay};
 pub use ignition::{DataUrlError, data_url, decode_data_url};
 pub use inspect::{

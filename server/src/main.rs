@@ -21,6 +21,7 @@ mod kubernetes;
 mod publish;
 
 mod pki;
+mod record;
 
 mod platform;
 mod protocol;

@@ -1,7 +1,8 @@
 //! Changes that take effect together.
 //!
 //! sled's own batch holds a copy of a page for every key until it ends, which is 140 MB for 10,000 hosts. So ours is
-//! written as one value first, and applied again after a crash. That is safe because sled recovers writes in their order.
+//! first prepared, as one value, and is applied once its commit has been counted. A start applies it again, which is safe
+//! because sled recovers writes in their order.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,15 @@ use serde::{Deserialize, Serialize};
 use crate::table::Table;
 use crate::{Digest, Error};
 
+const PREPARED_KEY: &str = "prepared";
+/// Store formats 2 and 3 began to apply a batch before they counted it, so theirs is always completed.
 const PENDING_KEY: &str = "pending";
+
+#[derive(Serialize, Deserialize)]
+struct Prepared {
+    commit: u64,
+    batch: Digest,
+}
 
 /// Each value is JSON, and `None` removes a key.
 #[derive(Default, Serialize, Deserialize)]
@@ -23,34 +32,52 @@ impl Batch {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn remove(&mut self, key: String) {
         self.0.insert(key.into(), None);
     }
 }
 
 impl Table {
-    /// A crash leaves all of the batch or none of it.
-    pub fn apply(&mut self, batch: Batch) -> Result<(), Error> {
-        let digest = self.begin(&batch)?;
-        self.complete(batch, &digest)
-    }
-
-    pub fn complete_interrupted_batch(&mut self) -> Result<(), Error> {
-        let Some(digest) = self.get(PENDING_KEY)? else { return Ok(()) };
-        self.complete(serde_json::from_str(&self.get_blob(&digest)?).map_err(Error::from_json)?, &digest)
-    }
-
-    fn begin(&mut self, batch: &Batch) -> Result<Digest, Error> {
+    /// Writes the batch aside. It has no effect unless that commit is counted.
+    pub fn prepare(&mut self, batch: &Batch, commit: u64) -> Result<Digest, Error> {
         let digest = self.put_json(batch)?;
-        self.put(PENDING_KEY.to_owned(), &digest).map(|()| digest)
+        self.put(PREPARED_KEY.to_owned(), &Prepared { commit, batch: digest.clone() })?;
+        Ok(digest)
     }
 
-    fn complete(&mut self, Batch(changes): Batch, digest: &Digest) -> Result<(), Error> {
-        changes
-            .into_iter()
-            .try_for_each(|(key, value)| self.set(key.into(), value.map(|text| text.into_boxed_bytes().into())))?;
-        self.set(PENDING_KEY.to_owned(), None)?;
+    /// Applies a prepared batch whose commit has been counted.
+    pub fn complete(&mut self, batch: Batch, digest: &Digest) -> Result<(), Error> {
+        self.apply(batch)?;
+        self.set(PREPARED_KEY.to_owned(), None)?;
         self.remove_blob(digest)
+    }
+
+    pub fn apply(&mut self, Batch(changes): Batch) -> Result<(), Error> {
+        for (key, value) in changes {
+            self.set(key.into(), value.map(|text| text.into_boxed_bytes().into()))?;
+        }
+        Ok(())
+    }
+
+    /// After a crash or a failed write. `counted` is the number of the last commit that took effect.
+    pub fn settle_interrupted_batch(&mut self, counted: u64) -> Result<(), Error> {
+        if let Some(digest) = self.get(PENDING_KEY)? {
+            self.apply(self.batch_at(&digest)?)?;
+            self.set(PENDING_KEY.to_owned(), None)?;
+        }
+        match self.get::<Prepared>(PREPARED_KEY)? {
+            None => Ok(()),
+            Some(prepared) if prepared.commit > counted => self.set(PREPARED_KEY.to_owned(), None),
+            Some(prepared) => self.complete(self.batch_at(&prepared.batch)?, &prepared.batch),
+        }
+    }
+
+    fn batch_at(&self, digest: &Digest) -> Result<Batch, Error> {
+        serde_json::from_str(&self.get_blob(digest)?).map_err(Error::from_json)
     }
 }
 
@@ -58,17 +85,35 @@ impl Table {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_batch_that_was_begun_is_completed() -> Result<(), Error> {
-        let (mut table, mut batch) = (Table::in_memory(), Batch::default());
-        table.put("gone".into(), &0)?;
-        batch.remove("gone".into());
-        ["a", "b"].into_iter().try_for_each(|key| batch.put(key.into(), &1))?;
-        table.begin(&batch)?;
-        table.put("a".into(), &1)?;
+    fn table_and_batch() -> Result<(Table, Batch), Error> {
+        let mut table = Table::in_memory();
+        table.put("key/old".into(), &0)?;
+        let mut batch = Batch::default();
+        batch.remove("key/old".into());
+        batch.put("key/new".into(), &1)?;
+        Ok((table, batch))
+    }
 
-        table.complete_interrupted_batch()?;
-        assert_eq!(table.all::<u8>("")?, [("a".into(), 1), ("b".into(), 1)].into());
+    #[test]
+    fn a_prepared_batch_takes_effect_only_if_its_commit_was_counted() -> Result<(), Error> {
+        for (counted, expected) in [(6, "old"), (7, "new")] {
+            let (mut table, batch) = table_and_batch()?;
+            table.prepare(&batch, 7)?;
+            table.settle_interrupted_batch(counted)?;
+            // A later commit of the same number must not bring a dropped batch back.
+            table.settle_interrupted_batch(7)?;
+            assert_eq!(table.keys("key/")?, [format!("key/{expected}")]);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_batch_that_an_older_format_began_is_completed() -> Result<(), Error> {
+        let (mut table, batch) = table_and_batch()?;
+        let digest = table.put_json(&batch)?;
+        table.put(PENDING_KEY.into(), &digest)?;
+        table.settle_interrupted_batch(0)?;
+        assert_eq!(table.keys("key/")?, ["key/new"]);
         Ok(())
     }
 }

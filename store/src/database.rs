@@ -6,7 +6,7 @@ use crate::batch::Batch;
 use crate::directory::StoreDir;
 use crate::renders::Index;
 use crate::table::Table;
-use crate::{Authentication, Error, format_1};
+use crate::{Authentication, Error, format_1, format_3};
 
 const COMMITS_KEY: &str = "commits";
 
@@ -42,8 +42,10 @@ impl Database {
     }
 
     fn verified(mut table: Table, directory: &StoreDir) -> Result<Self, Error> {
-        table.complete_interrupted_batch()?;
-        let (found, expected) = (commits(&table)?, directory.commits()?);
+        let expected = directory.commits()?;
+        table.settle_interrupted_batch(expected)?;
+        format_3::migrate(&mut table)?;
+        let found = commits(&table)?;
         if found < expected {
             return Err(Error::Damaged(format!("it holds {found} of its {expected} commits")));
         }
@@ -65,13 +67,20 @@ impl Database {
         self.move_to_disk(directory).or_else(|error| if self.takes_temporary_writes { Ok(()) } else { Err(error) })
     }
 
-    /// Makes the batch and all earlier writes durable, and their later loss detectable.
+    /// Makes the batch and all earlier writes durable, and their later loss detectable. The new count of commits decides:
+    /// after an error other than [`Error::InDoubt`], the batch has not taken effect and never will.
     pub fn commit(&mut self, mut batch: Batch, directory: &StoreDir) -> Result<(), Error> {
-        let commits = commits(&self.table)? + 1;
-        batch.put(COMMITS_KEY.to_owned(), &commits)?;
-        self.table.apply(batch)?;
+        let commit = commits(&self.table)? + 1;
+        batch.put(COMMITS_KEY.to_owned(), &commit)?;
+        if !self.table.is_on_disk() {
+            return self.table.apply(batch);
+        }
+        let digest = self.table.prepare(&batch, commit)?;
         self.table.flush()?;
-        if self.table.is_on_disk() { self.table.watch(directory.set_commits(commits)) } else { Ok(()) }
+        self.table.watch(directory.count_commit(commit))?;
+        // A table that fails now is read anew, which completes the batch.
+        let _ = self.table.complete(batch, &digest);
+        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::table::Table;
 
 /// The format that this version writes.
-pub const FORMAT: u64 = 3;
+pub const FORMAT: u64 = 4;
 
 /// A plain file, because opening sled writes to it and a newer store must stay untouched.
 const FORMAT_FILE: &str = "format";
@@ -66,8 +66,14 @@ impl StoreDir {
         Ok(self.read_number(COMMITS_FILE)?.unwrap_or(0))
     }
 
-    pub fn set_commits(&self, commits: u64) -> Result<(), Error> {
-        self.write_number(COMMITS_FILE, commits)
+    pub fn count_commit(&self, commit: u64) -> Result<(), Error> {
+        let Err(error) = self.write_number(COMMITS_FILE, commit) else { return Ok(()) };
+        let is_uncounted = || self.commits().is_ok_and(|counted| counted < commit);
+        // The file may have been replaced before the failure, which is then taken back.
+        if !is_uncounted() {
+            let _ = self.write_number(COMMITS_FILE, commit - 1);
+        }
+        if is_uncounted() { Err(error) } else { Err(Error::InDoubt(error.to_string())) }
     }
 
     pub fn size_bytes(&self) -> u64 {

@@ -10,6 +10,8 @@ pub enum Error {
     NewerFormat(u64),
     #[error("the store is damaged: {0}")]
     Damaged(String),
+    #[error("it is not known whether the change was stored: {0}")]
+    InDoubt(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -3,13 +3,13 @@
 //! `docs/state.md` describes the format.
 
 mod archive;
-mod armings;
 mod batch;
 mod blob;
 mod database;
 mod directory;
 mod error;
 mod format_1;
+mod format_3;
 mod notes;
 mod records;
 mod references;
@@ -25,6 +25,7 @@ pub use archive::Archive;
 pub use blob::{Digest, deflate_uncompressed};
 pub use directory::{FORMAT, Lock, set_aside};
 pub use error::Error;
+pub use notes::NoteChanges;
 pub use records::{Authentication, Record};
 pub use renders::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Publication, Revision, Served, Source};
 

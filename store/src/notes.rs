@@ -1,4 +1,4 @@
-//! What the store keeps for the server without interpreting it: the fleet's state, and rollbacks.
+//! What the store keeps for the server without interpreting it: the hosts' records, the rest of the fleet's state, and rollbacks.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,30 @@ use crate::{Error, Store};
 
 pub(crate) const NOTE: &str = "note/";
 const ROLLBACKS_KEY: &str = "note/rollbacks";
+/// It is outside the notes, and so in no backup: a restored store must not take itself for the one that it was copied from.
+const CUSTODY_KEY: &str = "custody";
+
+/// Changes of notes that take effect together.
+#[derive(Default)]
+pub struct NoteChanges(Batch);
+
+impl NoteChanges {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn put(&mut self, kind: &str, name: &str, note: &impl Serialize) -> Result<(), Error> {
+        self.0.put(format!("{NOTE}{kind}/{name}"), note)
+    }
+
+    pub fn remove(&mut self, kind: &str, name: &str) {
+        self.0.remove(format!("{NOTE}{kind}/{name}"));
+    }
+
+    pub fn set_custody(&mut self, custody: &impl Serialize) -> Result<(), Error> {
+        self.0.put(CUSTODY_KEY.to_owned(), custody)
+    }
+}
 
 impl Store {
     /// By name.
@@ -17,15 +41,17 @@ impl Store {
         self.in_memory_if_need_be(|contents| contents.table.all(&format!("{NOTE}{kind}/")))
     }
 
-    /// `None` removes one. As fetch records, they go to memory while the disk takes no writes.
-    pub fn set_notes<T: Serialize>(&self, kind: &str, notes: &[(String, Option<T>)]) -> Result<(), Error> {
-        self.in_memory_if_need_be(|contents| {
-            for (name, note) in notes {
-                let value = note.as_ref().map(serde_json::to_vec).transpose().map_err(Error::from_json)?;
-                contents.table.set(format!("{NOTE}{kind}/{name}"), value)?;
-            }
-            contents.table.flush()
+    /// They are on disk when this returns. Where only a temporary copy could take them, it fails.
+    pub fn commit_notes(&self, changes: NoteChanges) -> Result<(), Error> {
+        self.with(|contents| {
+            contents.move_to_disk(&self.directory)?;
+            contents.commit(changes.0, &self.directory)
         })
+    }
+
+    /// Who owns the hosts' records. A new or restored store has no answer.
+    pub fn custody<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        self.in_memory_if_need_be(|contents| contents.table.get(CUSTODY_KEY))
     }
 
     /// The render that each pool is rolled back to.

@@ -94,6 +94,21 @@ impl Browser {
         self.post("/actions", &json!({"actions": [{"type": "key", "id": "keys", "actions": Vec::from_iter(actions)}]}));
     }
 
+    /// Two clicks at the place where that element is before the first, with whatever page has loaded in between.
+    pub fn double_click(&self, id: &str) {
+        let corner = self.value_of(&format!("document.getElementById({id:?}).getBoundingClientRect()"));
+        let inside = |edge: &str| corner[edge].as_f64().unwrap() as i64 + 8;
+        let click = [json!({"type": "pointerDown", "button": 0}), json!({"type": "pointerUp", "button": 0})];
+        let actions = [&[json!({"type": "pointerMove", "x": inside("left"), "y": inside("top")})], &click[..]].concat();
+        for _ in 0..2 {
+            self.post("/actions", &json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}));
+        }
+    }
+
+    pub fn back(&self) {
+        self.post("/back", &json!({}));
+    }
+
     /// Presses Tab until that element has the focus.
     #[track_caller]
     pub fn tab_to(&self, id: &str) {

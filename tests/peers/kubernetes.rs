@@ -19,10 +19,11 @@ const ADMIN_TOKEN: &str = "admin-token";
 
 pub struct Kubernetes {
     api_server: Option<Process>,
-    _etcd: Process,
+    etcd: Option<Process>,
     pub site: Site,
     pub port: u16,
     etcd_port: u16,
+    peer_port: u16,
     /// Where in etcd this cluster lives.
     etcd_prefix: String,
     issuer: Issuer,
@@ -31,20 +32,61 @@ pub struct Kubernetes {
 impl Kubernetes {
     pub fn start() -> Self {
         let (site, [port, etcd_port, peer_port]) = (Site::empty(), [(); 3].map(|()| free_port()));
-        let (client, peer) = (format!("http://127.0.0.1:{etcd_port}"), format!("http://127.0.0.1:{peer_port}"));
-        let flags = format!(
-            "--data-dir etcd --unsafe-no-fsync --log-level error --listen-client-urls {client} --advertise-client-urls {client} \
-             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
-        );
-        let etcd = site.spawn(&mut site.program("etcd", &flags));
         let issuer = Issuer::new();
         issuer.issue(&site, 2100);
         site.write("tokens.csv", format!("{ADMIN_TOKEN},admin,1,system:masters\n"));
-        let mut cluster =
-            Self { api_server: None, _etcd: etcd, site, port, etcd_port, etcd_prefix: "/first".into(), issuer };
+        let mut cluster = Self {
+            api_server: None,
+            etcd: None,
+            site,
+            port,
+            etcd_port,
+            peer_port,
+            etcd_prefix: "/first".into(),
+            issuer,
+        };
         cluster.site.write("admin.conf", cluster.kubeconfig(ADMIN_TOKEN));
+        cluster.start_etcd();
         cluster.start_api_server();
         cluster
+    }
+
+    fn member_flags(&self) -> String {
+        let peer = format!("http://127.0.0.1:{}", self.peer_port);
+        format!("--data-dir etcd --initial-advertise-peer-urls {peer} --initial-cluster default={peer}")
+    }
+
+    fn start_etcd(&mut self) {
+        let client = format!("http://127.0.0.1:{}", self.etcd_port);
+        let flags = format!(
+            "{} --unsafe-no-fsync --log-level error --listen-client-urls {client} --advertise-client-urls {client} \
+             --listen-peer-urls http://127.0.0.1:{}",
+            self.member_flags(),
+            self.peer_port
+        );
+        self.etcd = Some(self.site.spawn(&mut self.site.program("etcd", &flags)));
+    }
+
+    pub fn save_etcd(&self) {
+        let words = format!("--endpoints 127.0.0.1:{} snapshot save saved.db", self.etcd_port);
+        run(&mut self.site.program("etcdctl", &words)).ok();
+    }
+
+    /// Goes back to the last [`Self::save_etcd`].
+    pub fn restore_etcd(&mut self) {
+        self.stop_api_server();
+        self.etcd = None;
+        std::fs::remove_dir_all(self.site.path("etcd")).unwrap();
+        // From etcd 3.6 on, only etcdutl restores.
+        let program = if super::find("etcdutl").is_some() { "etcdutl" } else { "etcdctl" };
+        run(&mut self.site.program(program, &format!("snapshot restore saved.db {}", self.member_flags()))).ok();
+        self.start_etcd();
+        self.start_api_server();
+    }
+
+    /// It keeps its port, and answers nothing.
+    pub fn hang_api_server(&self) {
+        self.api_server.as_ref().unwrap().pause();
     }
 
     pub fn with_deployment() -> Self {

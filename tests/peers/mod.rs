@@ -11,18 +11,23 @@ pub mod proxy;
 use std::io::Write;
 use std::path::PathBuf;
 
+const FOR_ROOT: [&str; 3] = ["ignition", "strace", "mkfs.ext4"];
+
 pub fn find(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let usual = ["/usr/sbin", "/usr/lib/dracut/modules.d/30ignition"].map(PathBuf::from);
     std::env::split_paths(&path).chain(usual).map(|dir| dir.join(program)).find(|path| path.is_file())
 }
 
-/// Whether the test can go on. Ignition sets owners, so it counts only for root.
+/// Whether the test can go on. Ignition sets owners, strace attaches to a server and mkfs.ext4 is for a loop device,
+/// so those count only for root.
 pub fn present(programs: &[&str]) -> bool {
     let is_root = rustix::process::geteuid().is_root();
     match programs.iter().find(|program| find(program).is_none()) {
         Some(program) => not_run(program),
-        None if programs.contains(&"ignition") && !is_root => not_run("root, to run ignition"),
+        None if !is_root && let Some(program) = programs.iter().find(|program| FOR_ROOT.contains(program)) => {
+            not_run(&format!("root, to run {program}"))
+        }
         None => return true,
     }
     false

@@ -79,6 +79,7 @@ fn arming_again_neither_strands_a_boot_nor_outlasts_its_install() {
         assert_eq!(site.states("--state installing"), "a:installing");
         if !between.is_empty() {
             assert_has(&site.run(between).ok(), &["disarmed 1 host"]);
+            assert_eq!(site.states("--state installing"), "a:installing");
         }
         site.run("fleet arm a --yes").ok();
         assert_eq!(ticket.fetch().status, if between.is_empty() { 200 } else { 403 });
@@ -118,7 +119,7 @@ fn a_machine_has_been_up_whatever_its_row_is_called() {
     site.write("manifests/hosts.csv", TABLE.replace("\na,", "\nthird,"));
     site.run("fleet arm third").fails(1, &["third has been up"]);
     assert_has(&site.run("fleet show third").ok(), &["its hardware has been up as second"]);
-    assert_eq!(site.states(""), "b:declared m:declared third:declared");
+    assert_eq!(site.states(""), "b:declared m:declared third:up");
 
     site.write(
         "manifests/pools/worker/old.bu",
@@ -139,7 +140,7 @@ fn an_arming_ends_with_its_time_its_disk_or_its_host() {
     site.run("fleet arm a b").ok();
     let ticket = port.pointer(&port.ask(A), "config.ign");
     site.write("manifests/hosts.csv", TABLE.replace("nonesuch", "other"));
-    wait_until("the edit", || site.run("fleet").ok().contains("not armed while"));
+    wait_until("the edit", || site.run("fleet").ok().contains("its hardware or disk was edited"));
     ticket.fetch().refused(403, "changed");
     port.ask(A).goes_to_disk("not armed");
 
@@ -191,10 +192,12 @@ fn three_replicas_share_one_boot_and_without_the_api_server_nothing_is_installed
 
     let (earlier, state) =
         (cluster.get("host b")["spec"]["disk"].clone(), || cluster.get("host b")["status"]["state"].clone());
-    for (disk, expected) in [("/dev/other".into(), "declared"), (earlier, "armed")] {
+    for disk in ["/dev/other".into(), earlier] {
         cluster.kubectl(&format!("patch host b --type merge -p {}", serde_json::json!({"spec": {"disk": disk}}))).ok();
-        wait_until(expected, || state() == expected);
+        wait_until("the arming to end", || state() == "declared");
     }
+    first.ask("mac=52-54-00-00-00-0b").goes_to_disk("its hardware or disk was edited");
+    site.run(&format!("fleet arm b {admin}")).ok();
 
     cluster.stop_api_server();
     first.ask("mac=52-54-00-00-00-0b").goes_to_disk("cannot be read or stored");

@@ -81,10 +81,10 @@ fn a_store_that_is_locked_or_newer_is_refused_and_untouched() {
     site.run(SERVE).fails(1, &["another server is using"]);
     assert_eq!(site.status()["mode"], "bootstrap");
     server.stop();
-    site.write("state/store/format", "4\n");
+    site.write("state/store/format", "5\n");
     site.copy_in(site.path("state/store"), "before");
     for words in [SERVE, "status"] {
-        site.run(words).fails(1, &["format 4", "newer version"]);
+        site.run(words).fails(1, &["format 5", "newer version"]);
     }
     run(Command::new("diff").arg("-r").arg(site.path("before")).arg(site.path("state/store"))).ok();
     assert!(

@@ -45,7 +45,7 @@ fn each_host_has_one_row_that_outlasts_a_restart_and_a_backup() {
     site.write("manifests/hosts.csv", "name,pool,ip\nb,worker,1\n");
     wait_until("the deletion", || site.states("--pool worker") == "b:failed");
     site.write("manifests/hosts.csv", "name,pool,ip\na,worker,1\nb,worker,1\n");
-    wait_until("the new Host", || site.states("--pool worker") == "a:declared b:failed");
+    wait_until("the row's return", || site.states("--pool worker") == "a:up b:failed");
 }
 
 #[test]
@@ -137,13 +137,18 @@ fn replicas_and_kubectl_agree_also_after_an_outage() {
     assert_eq!([&tokens()[0]["pool"], &tokens()[1]["host"]], ["master", "a"]);
 
     cluster.stop_api_server();
-    b.at(first).boot("bad.service");
+    assert_eq!(b.at(first).fetch().status, 200);
+    let check_in = b.at(first).for_check_in();
+    check_in.report("bad.service").refused(503, "cannot read or store");
     cluster.start_api_server();
+    agree("127.0.0.1:fetched a:up b:fetched c:declared");
+    assert_eq!(check_in.report("bad.service").status, 200);
     agree("127.0.0.1:fetched a:up b:failed c:declared");
     site.run(&format!("fleet wait a {admin}")).ok();
     cluster.kubectl("delete host b").ok();
+    agree("127.0.0.1:fetched a:up c:declared");
     cluster.apply(&[host("b", "worker", "192.0.2.9")]);
-    agree("127.0.0.1:fetched a:up b:declared c:declared");
+    agree("127.0.0.1:fetched a:up b:failed c:declared");
 }
 
 #[test]

@@ -380,7 +380,7 @@ fn hosts_their_states_and_secrets_reach_the_cluster_and_a_successor_that_lacks_o
     assert_has(&for_bootstrap, &["/etc/machine-config-server/secrets/join/token"]);
     assert!(!for_bootstrap.contains("unused"));
 
-    let _bootstrap = install.bootstrap("--secrets-dir secrets");
+    let _bootstrap = install.bootstrap("--secrets-dir secrets --drain 0s");
     let (a, cluster) = (install.pointer("a"), &install.cluster);
     a.at(install.bootstrap_port).await_in_overlay("/etc/a", "value");
     let check_in = a.at(install.bootstrap_port).for_check_in();
@@ -400,6 +400,9 @@ fn hosts_their_states_and_secrets_reach_the_cluster_and_a_successor_that_lacks_o
     cluster.apply(&[host("a", "worker", "")]);
     install.await_phase("draining");
 
+    check_in.at(install.replica_port).report("").refused(503, "record");
+    install.site.run("handoff accept").ok();
+    install.await_phase("done");
     let carried = "127.0.0.1:fetched a:fetched";
     wait_until("the fleet's state", || {
         [install.site.states(&cluster.admin()), replica_site.states("")] == [carried; 2]
@@ -422,7 +425,7 @@ fn an_install_that_spans_the_hand_off_happens_once() {
     site.put("image", &small_image(&site, "fedora-coreos", "1", &format!("{}/", mirror.url)));
     let install = Install::of(site, "--control-plane-hosts 0 --boot-port 8080");
     assert_has(&install.site.read("out/manifests/30-workload.yaml"), &["--boot-port=8080", "containerPort: 8080"]);
-    let bootstrap = install.bootstrap("--boot-port 0 --drain 10m");
+    let bootstrap = install.bootstrap("--boot-port 0 --drain 0s");
     await_image(&install.site, "1");
     let first = BootPort::of(&install.site, &bootstrap);
     install.site.run("fleet arm a b").ok();
@@ -434,10 +437,19 @@ fn an_install_that_spans_the_hand_off_happens_once() {
     install.await_phase("draining");
     await_image(&replica_site, "1");
     let second = BootPort::of(&replica_site, &replica);
-    let (_, report) = installed_by(&second.pointer(&script, "config.ign").at(install.replica_port));
-    assert_eq!(report.report("").status, 200);
-    wait_until("both to know", || install.site.states("") == "a:installed b:armed m:declared");
-    [first, second].iter().for_each(|port| port.ask(A).goes_to_disk("not armed"));
-    install.site.run("fleet disarm b").ok();
-    wait_until("the cluster to know", || install.site.states(&install.cluster.admin()).contains("b:declared"));
+    let ticket = second.pointer(&script, "config.ign").at(install.replica_port);
+    ticket.fetch().refused(503, "record");
+    second.ask(A).goes_to_disk("a bootstrap server has");
+    let (_, report) = installed_by(&ticket.at(install.bootstrap_port));
+
+    install.site.run("handoff accept").ok();
+    install.await_phase("done");
+    let admin = install.cluster.admin();
+    assert_eq!(install.site.states(&admin), "a:installing b:armed m:declared");
+    assert_eq!(report.at(install.replica_port).report("").status, 200);
+    second.ask(A).goes_to_disk("not armed");
+    install.site.run("fleet disarm b").fails(1, &["has handed off"]);
+    assert_eq!(install.site.states("--state armed"), "");
+    assert_has(&install.site.run(&format!("fleet disarm b {admin}")).ok(), &["disarmed 1 host"]);
+    assert_eq!(install.site.states(&admin), "a:installed b:declared m:declared");
 }

@@ -166,7 +166,7 @@ fn an_unknown_or_doubtful_machine_boots_from_its_disk_and_what_it_sends_stays_te
     port.ask(&format!("{A}&serial=sn+7")).goes_to_disk("matches a, b");
     port.ask("mac=52-54-00-00-00-0b&serial=other").goes_to_disk("another serial");
     assert_has(&site.run("fleet show a").ok(), &["one machine matches a, b"]);
-    assert!(port.ask("mac=52-54-00-00-00-77&uuid=33221100-5544-7766-8899-aabbccddeeff&serial=Default+string").boots());
+    assert!(port.ask("mac=52-54-00-00-00-0b&uuid=33221100-5544-7766-8899-aabbccddeeff&serial=Default+string").boots());
 
     let declared = row.replace("NAME,POOL", "new,worker,4").replace("DISK", "/dev/sda");
     site.write("manifests/hosts.csv", format!("{TABLE}{declared}\n"));

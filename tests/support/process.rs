@@ -82,6 +82,20 @@ impl Process {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
     }
 
+    /// Returns once every thread has stopped.
+    pub fn pause(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+        super::wait_until("the process to stop", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
+            let mut states = threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+            states.all(|status| status.contains("State:\tT"))
+        });
+    }
+
+    pub fn resume(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    }
+
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         self.child.wait().unwrap();

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::wipes::wiped_devices;
 use super::{Host, Os};
 use crate::rule::Rule;
 use crate::schema::{At, Problems};
@@ -21,7 +22,7 @@ pub fn check(host: &Host, problems: &mut Problems) {
     };
     for label in labels.iter().filter(|label| !has_filesystem(label)) {
         let devices = ["label", "partlabel"].map(|kind| format!("/dev/disk/by-{kind}/{label}"));
-        for device in wiped_devices(host).filter(|device| devices.iter().any(|known| known == device.text())) {
+        for device in overwritten_devices(host).filter(|device| devices.iter().any(|known| known == device.text())) {
             let cause = format!("this wipes the system's own partition, and no filesystem gets its label {label}");
             problems.warn(Rule::BootDisk, device, cause);
         }
@@ -30,7 +31,7 @@ pub fn check(host: &Host, problems: &mut Problems) {
         return;
     }
     let makes_root = has_filesystem("root");
-    for device in wiped_devices(host).filter(|device| device.text() == BOOT_DISK) {
+    for device in overwritten_devices(host).filter(|device| device.text() == BOOT_DISK) {
         problems.warn(
             Rule::BootDisk,
             device,
@@ -57,11 +58,8 @@ pub fn check(host: &Host, problems: &mut Problems) {
     }
 }
 
-fn wiped_devices<'a>(host: &Host<'a>) -> impl Iterator<Item = At<'a>> {
-    let wiped =
-        |list, flag| host.list("storage", list).filter(move |it| it.get(flag).is_given()).map(|it| it.get("device"));
-    let members = host.list("storage", "raid").flat_map(|array| array.get("devices").items());
-    wiped("filesystems", "wipeFilesystem").chain(wiped("luks", "wipeVolume")).chain(members)
+fn overwritten_devices<'a>(host: &Host<'a>) -> impl Iterator<Item = At<'a>> {
+    wiped_devices(host.config).into_iter().filter(|wiped| !wiped.is_repartitioned).map(|wiped| wiped.device)
 }
 
 /// On a disk whose table stays, and of whose partitions the config lists these numbers.

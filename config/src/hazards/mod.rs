@@ -10,12 +10,14 @@ mod image;
 mod nested;
 mod paths;
 mod units;
+mod wipes;
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 
 pub(crate) use image::Os;
+pub use wipes::Wipes;
 
 use crate::ignition::{self, Container};
 use crate::schema::{At, Entry, Problems, entries, items};

@@ -20,6 +20,8 @@ pub struct Nested {
     pub replaces: bool,
     /// Whether there are no others, on some server.
     pub is_whole: bool,
+    /// The sources of those others, and of any that cannot be read.
+    pub unread_sources: Vec<String>,
     budget: Budget,
 }
 
@@ -39,9 +41,13 @@ impl Inner {
 
 pub fn read(config: &Value, problems: &mut Problems) -> Nested {
     let mut nested = Nested { is_whole: true, ..Nested::default() };
-    nested.replaces = config["ignition"]["config"]["replace"].get("source").is_some();
+    nested.replaces = is_replaced(config);
     nested.follow(config, None, problems);
     nested
+}
+
+pub fn is_replaced(config: &Value) -> bool {
+    config["ignition"]["config"]["replace"].get("source").is_some()
 }
 
 impl Nested {
@@ -62,10 +68,14 @@ impl Nested {
         for reference in references {
             let bytes =
                 (self.configs.len() < MOST_CONFIGS).then(|| decoded(reference.value, &mut self.budget)).flatten();
+            let read_before = self.configs.len();
             match bytes.map(|bytes| ignition::parse_nested(&bytes)) {
                 Some(Ok(raw)) => self.add(&raw, reference.get("source").place(), outermost, problems),
                 Some(Err(cause)) => drop(problems.refuse(Rule::NestedConfig, reference.get("source"), cause)),
                 None => self.is_whole = false,
+            }
+            if self.configs.len() == read_before {
+                self.unread_sources.push(reference.get("source").text().to_owned());
             }
         }
     }

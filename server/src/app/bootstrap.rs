@@ -155,6 +155,9 @@ fn follow(
         let step = publisher.decide(&snapshot, now);
         let (settles_at, has_action) = (step.settles_at, step.action.is_some());
         publisher.apply(step);
+        if has_action {
+            fleet.follow_catalog();
+        }
         published.set_stale(snapshot.is_stale);
         if settles_at.is_none() {
             published.set_current_at(now);
@@ -163,7 +166,7 @@ fn follow(
         let may_serve = settles_at.is_none() || (began.elapsed() > 3 * SETTLE && published.catalog().has_pools());
         has_looked.take_if(|_| may_serve).map(|has_looked| has_looked.send(()));
         if has_action {
-            // It must see every deletion, or a Host that soon takes the name would inherit a timeline and an arming.
+            // An arming that the edit has ended must not come back with a crash.
             fleet.flush();
         }
         source.wait(settles_at, &published.next_read);

@@ -10,12 +10,13 @@ use strum::IntoEnumIterator;
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::status::StatusReporter;
-use crate::fleet::{self, Fleet, State, Today};
+use crate::fleet::{self, Fleet, Today};
 use crate::handoff::ProblemKind;
 use crate::platform::health::Part;
 use crate::platform::lock;
 use crate::platform::metrics::Metrics;
 use crate::publish::Catalog;
+use crate::record::State;
 
 pub struct Gauges {
     status: Arc<StatusReporter>,
@@ -102,7 +103,7 @@ impl Gauges {
     pub fn scrape(&self) -> Result<String> {
         let (metrics, readiness) = (lock(&self.metrics), &self.status.readiness);
         self.observe_catalog(&readiness.published.catalog());
-        self.observe_fleet(&Today::of_catalog(&readiness.published.catalog()));
+        self.observe_fleet(&self.fleet.today(self.status.boot_port.is_some()));
         let credentials = readiness.keys.current();
         let newest_ca = credentials.keys.trusted().unwrap_or_default().iter().map(|ca| ca.not_after).max();
         for (certificate, expiry) in [("serving", credentials.certificate().map(|it| it.not_after)), ("ca", newest_ca)]
@@ -144,7 +145,7 @@ impl Gauges {
         for pool in today.pools.keys() {
             State::iter().for_each(|state| self.hosts.with_label_values(&[pool, &state.to_string()]).set(0));
         }
-        let rows = fleet::rows(&self.fleet.lock().notes, today, jiff::Timestamp::now());
+        let rows = fleet::rows(&self.fleet.ledger(), today, jiff::Timestamp::now());
         for row in rows {
             let pool = row.pool.filter(|pool| row.declared || today.pools.contains_key(pool)).unwrap_or_default();
             self.hosts.with_label_values(&[pool, row.state.to_string()]).inc();

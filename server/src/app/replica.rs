@@ -15,7 +15,7 @@ use url::Url;
 
 use super::server::Mode;
 use super::{Server, ServerFlags};
-use crate::fleet::share_with_replicas;
+use crate::fleet::Fleet;
 use crate::http::{self, auxiliary, reply, text_reply};
 use crate::kubernetes::names::{self, APP, FLEET_LABEL, KUBELET_SIGNER, PKI_SECRET};
 use crate::kubernetes::{Cluster, Inputs};
@@ -148,7 +148,10 @@ pub async fn start(flags: &ReplicaFlags, dropped_log_lines: ErrorCounter) -> Res
         start_operator(&server, flags, &cluster, &source, election, goals.subscribe());
     }
     let (published, (has_looked, first_look)) = (server.published.clone(), oneshot::channel());
-    tasks.spawn_blocking("publishing", move || follow(&cluster, source, publisher, &published, &goals, has_looked));
+    let fleet = server.fleet.clone();
+    tasks.spawn_blocking("publishing", move || {
+        follow(&cluster, source, publisher, &published, &fleet, &goals, has_looked)
+    });
     let _ = tokio::time::timeout(FIRST_LOOK, first_look).await;
     Ok(server)
 }
@@ -158,6 +161,7 @@ fn follow(
     mut source: ClusterSource,
     mut publisher: Publisher,
     published: &Published,
+    fleet: &Fleet,
     goals: &watch::Sender<Option<Arc<Goal>>>,
     has_looked: oneshot::Sender<()>,
 ) -> Result<()> {
@@ -175,6 +179,10 @@ fn follow(
             goals.send_replace(current.as_ref().and_then(goal));
         }
         publisher.apply(step);
+        // An arming may be for a change that has yet to settle, and must not be held against the configs before it.
+        if settles_at.is_none() && current.is_some() {
+            fleet.follow_catalog();
+        }
         published.set_stale(current.is_none());
         has_looked.take_if(|_| current.is_some() || source.error().is_some()).map(|has_looked| has_looked.send(()));
         runtime.block_on(source.changed(settles_at));
@@ -217,6 +225,7 @@ fn start_operator(
     let (fleet, keys) = (server.fleet.clone(), server.keys.clone());
     let (inputs, revoked, join_account) =
         (source.inputs.clone(), source.revoked.clone(), flags.join_service_account.clone());
+    let has_boot_port = flags.server.boot_port.is_some();
     let registration =
         WebhookRegistration { cluster: cluster.clone(), keys: server.keys.clone(), url: flags.webhook_url.clone() };
     let secret = flags.server.pki_dir.is_none().then(|| KeySecret {
@@ -234,17 +243,12 @@ fn start_operator(
         tasks.spawn("rendering", operator::reconcile(cluster.clone(), goals, leader.clone(), check("rendering")));
         let maps = cluster.own().watch_labelled_if_allowed(FLEET_LABEL, &tasks);
         let sharing =
-            share_with_replicas(cluster.clone(), fleet.clone(), inputs.hosts, maps, check("sharing the fleet's state"));
+            fleet.clone().follow_cluster(inputs.hosts, maps, has_boot_port, check("sharing the fleet's state"));
         tasks.spawn("sharing the fleet's state", sharing);
         let user_data = UserData { cluster: cluster.clone(), keys, revocations: revocations.clone(), fleet };
         tasks.spawn("user data", user_data.run(inputs.pools, leader.clone(), check("user data")));
-        let restoring = operator::restore_revocations(
-            cluster.clone(),
-            revoked,
-            revocations,
-            leader.clone(),
-            check("restoring revocations"),
-        );
+        let restoring =
+            operator::restore_revocations(cluster.clone(), revoked, revocations, check("restoring revocations"));
         tasks.spawn("restoring revocations", restoring);
         tasks.spawn(
             "noting fetches",

@@ -17,7 +17,7 @@ use super::gauges::Gauges;
 use super::ports::ConfigPorts;
 use super::status::StatusReporter;
 use super::{ServerFlags, admin, signals, storage};
-use crate::fleet::{Armings, Fleet, Recorder};
+use crate::fleet::{Fleet, Recorder};
 use crate::handoff::Progress;
 use crate::http::{self, AccessLog, ConfigServer, Readiness, Router, Threads};
 use crate::kubernetes::{Cluster, names};
@@ -29,7 +29,7 @@ use crate::platform::metrics::Metrics;
 use crate::platform::state_dir::StateDir;
 use crate::platform::tasks::Tasks;
 use crate::platform::{clock, memory};
-use crate::publish::{PoolFilter, Published, Publisher, SourceKind};
+use crate::publish::{PoolFilter, Published, Publisher, SourceKind, rollbacks};
 
 /// How often files that others may change are read again.
 pub(super) const POLL: Duration = Duration::from_millis(500);
@@ -106,7 +106,7 @@ impl Server {
         };
         let keys = Arc::new(KeyManager::start(KeyDir::of(&state), settings, &health)?);
         let revocations = Arc::new(Revocations::load(KeyDir::of(&state), &health)?);
-        progress.forget_if_for_another_ca(&keys.current().keys)?;
+        let is_new_install = progress.forget_if_for_another_ca(&keys.current().keys)?;
 
         let published = Arc::new(Published::new(mode.location, mode.filter)?);
         let mut publisher = Publisher::start(
@@ -115,12 +115,21 @@ impl Server {
             revocations.clone(),
             published.clone(),
             mode.kind,
+            rollbacks::recover(&state, &store)?,
             &metrics,
             &health,
         )?;
         publisher.take_secrets_from(flags.secrets.open(own_keys).follow());
         let recorder = Arc::new(Recorder::new(store.clone(), &metrics, &health)?);
-        let fleet = Arc::new(Fleet::load(store.clone(), published.clone(), revocations.clone(), &health)?);
+        if let Err(error) = rollbacks::save_copy(&state, &store) {
+            warn!("{error:#}, so damage to the store would end the rollbacks");
+        }
+        let owner = mode.cluster.filter(|_| mode.kind == SourceKind::Standalone);
+        let fleet =
+            Arc::new(Fleet::load(&state, store.clone(), published.clone(), revocations.clone(), owner, &health)?);
+        if is_new_install {
+            fleet.reclaim(false)?;
+        }
         let handoff = progress.clone();
         let readiness = Arc::new(Readiness {
             published: published.clone(),
@@ -142,9 +151,7 @@ impl Server {
             keys: keys.clone(),
             revocations: revocations.clone(),
             fleet: fleet.clone(),
-            armings: Armings::new(fleet.clone(), mode.cluster),
             images: images.clone(),
-            arming_check: health.check(Part::Jobs, "armings"),
             scripts: metrics.counters("mcs_boot_scripts_total", "Answers to boot loaders.", &["decision"])?,
         };
         let router = Router {
@@ -167,6 +174,7 @@ impl Server {
             leadership: mode.leadership,
             images,
             boot_port,
+            fleet: fleet.clone(),
             health: health.clone(),
         });
         let gauges = Gauges::new(

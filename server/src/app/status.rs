@@ -8,6 +8,7 @@ use mcs_config::{Finding, Target};
 use mcs_store::{Served, Store};
 use serde::{Deserialize, Serialize};
 
+use crate::fleet::Fleet;
 use crate::handoff::{Progress, Report};
 use crate::http::Readiness;
 use crate::netboot::{ImageStatus, Images};
@@ -27,6 +28,8 @@ pub struct Status {
     pub unable_to_serve: Option<String>,
     pub address: Option<String>,
     pub boot_port: Option<u16>,
+    /// Why the hosts' records cannot be changed here, as during a hand-off.
+    pub records_elsewhere: Option<String>,
     pub images: Vec<ImageStatus>,
     pub source: String,
     pub source_stale_seconds: Option<u64>,
@@ -151,6 +154,7 @@ pub(super) struct StatusReporter {
     pub leadership: Option<Leadership>,
     pub images: Arc<Images>,
     pub boot_port: Option<u16>,
+    pub fleet: Arc<Fleet>,
     pub health: Health,
 }
 
@@ -183,6 +187,7 @@ impl StatusReporter {
             mode: self.mode().to_owned(),
             leader: self.is_leader(),
             boot_port: self.boot_port,
+            records_elsewhere: self.fleet.why_not_owner().map(str::to_owned),
             images: self.images.statuses(),
             unable_to_serve: self.readiness.unable_to_serve().map(str::to_owned),
             source: published.location.clone(),

@@ -10,6 +10,7 @@ use mcs_store::{Error, Store};
 use tempfile::TempDir;
 use tracing::{error, warn};
 
+use crate::fleet;
 use crate::platform::clock;
 use crate::platform::health::{Health, Part};
 use crate::platform::state_dir::{StateDir, StateFlag};
@@ -58,10 +59,11 @@ pub fn open_store(state: &StateDir) -> Result<Store> {
                 bail!("another server is using {}: give each its own --state-dir", state.path().display())
             }
             Err(Error::Damaged(cause)) => {
+                fleet::mark_as_used(state)?;
                 let aside = mcs_store::set_aside(&dir, &format!("damaged-{}", clock::now()));
                 error!(
                     "the store is damaged ({cause}). It was moved to {} and is being rebuilt from the source; \
-                     history, fetch records and hand-off state start anew",
+                     history, fetch records and hand-off state start anew, no host is armed, and each counts as holding a system",
                     aside.with_context(|| format!("the store is damaged ({cause}), and cannot be moved"))?.display()
                 );
                 break Store::open(&dir);

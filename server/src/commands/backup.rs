@@ -15,11 +15,12 @@ use serde_json::Value;
 
 use super::output;
 use crate::app::control::{Request, ask};
+use crate::fleet;
 use crate::pki::{KeyDir, KeyFiles, Keys};
 use crate::platform::state_dir::{StateDir, StateFlag};
 use crate::platform::{clock, files};
 
-const FORMAT: u64 = 2;
+const FORMAT: u64 = 3;
 const FORMAT_FIELD: &str = "machine-config-server-backup";
 
 #[derive(clap::Args)]
@@ -119,6 +120,7 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     let scratch = tempfile::Builder::new().prefix(".restoring").tempdir_in(state.path())?;
     let draft = StateDir::at(scratch.path())?;
     draft.create()?;
+    let had_records = backup.store.is_some() || Store::exists(&state.store());
     if let Some(archive) = backup.store {
         Store::open(&draft.store())?.import(archive).context("the backup cannot be restored")?;
     }
@@ -127,7 +129,11 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         KeyFiles::from_iter(backup.pki.into_iter().map(|(name, text)| (name, text.into_bytes()))),
     );
     // Going back in time must not let a leaked token in again.
-    let revoked = BTreeSet::from_iter(key_files.revoked().chain(present.revoked()));
+    let mut revoked = BTreeSet::from_iter(key_files.revoked().chain(present.revoked()));
+    // A crash may have come between a check-in and the saving of its revocation. A store that cannot be read has none.
+    if args.force && Store::exists(&state.store()) {
+        revoked.extend(ask::<BTreeSet<String>>(&state, Request::EndedTokens).unwrap_or_default());
+    }
     keep_rotated_token_keys(key_files, &present).with_revoked(&revoked).save(&draft.pki(), &KeyFiles::default())?;
     backup
         .pointers
@@ -151,7 +157,17 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
         move_parts(&state, &aside)?;
         output::note(format!("the state that was there is now in {}", aside.path().display()));
     } else {
-        output::note("warning: any token that was revoked since the backup works again; see `token list`");
+        output::note(
+            "warning: any token that was ended since the backup works again. `token rotate-key --overlap 0s` replaces the \
+             key, and so ends every token",
+        );
+    }
+    if had_records {
+        fleet::mark_as_used(&state)?;
+        output::note("no host is armed, and each counts as holding a system, as it may have been installed since");
+    }
+    if state.rollbacks().exists() {
+        files::remove(&state.rollbacks())?;
     }
     move_parts(&draft, &state)?;
     state.leave_to_owner()?;

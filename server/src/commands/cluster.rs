@@ -11,6 +11,7 @@ use mcs_config::{
 
 use crate::app::control::Presence;
 use crate::app::status::{HistoryEntry, PoolSummary, Status};
+use crate::fleet::ClusterCustody;
 use crate::kubernetes::names::APP;
 use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
 use crate::kubernetes::{
@@ -51,6 +52,7 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
     Ok(Status {
         hosts: inputs.hosts.len(),
         findings: if inputs.hosts.is_empty() { Vec::new() } else { findings_of_hosts(&inputs) },
+        records_elsewhere: unless_forbidden(ClusterCustody::read(cluster).await)?.why_not_owner().map(str::to_owned),
         mode: "cluster".to_owned(),
         source: cluster.url().to_owned(),
         pools: cluster.objects().list("").await?.into_iter().map(pool_status).collect(),

@@ -1,10 +1,14 @@
-//! `handoff accept` and `handoff reset`.
+//! `handoff accept`, `handoff reset` and `handoff take`.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::output;
 use crate::app::control::{Request, ask};
+use crate::fleet::ClusterCustody;
 use crate::handoff::Problem;
+use crate::kubernetes::{Cluster, names};
 use crate::platform::state_dir::StateFlag;
 
 #[derive(clap::Subcommand)]
@@ -23,9 +27,19 @@ pub enum Command {
         #[command(flatten)]
         state: StateFlag,
     },
+    /// Give the cluster the hosts' records, when the bootstrap server that has claimed them is gone for good
+    Take {
+        /// The cluster's kubeconfig
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: PathBuf,
+
+        /// The namespace of the cluster's servers
+        #[arg(long, value_name = "NAME", default_value = names::NAMESPACE)]
+        namespace: String,
+    },
 }
 
-pub fn run(command: &Command) -> Result<()> {
+pub async fn run(command: &Command) -> Result<()> {
     match command {
         Command::Accept { force, state } => {
             let waived: Vec<Problem> = ask(&state.resolve()?, Request::AcceptHandoff { force: *force })?;
@@ -41,6 +55,15 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Reset { state } => {
             ask::<()>(&state.resolve()?, Request::ResetHandoff)?;
             output::text("The hand-off is forgotten. A server with --handoff-kubeconfig begins a new one.")
+        }
+        Command::Take { kubeconfig, namespace } => {
+            let was_claimed = ClusterCustody::take(&Cluster::connect(kubeconfig, namespace).await?).await?;
+            output::text(if was_claimed {
+                "The cluster has the hosts' records. No host is armed, and each counts as holding a system. The bootstrap \
+                 server boots no machine if it returns."
+            } else {
+                "No bootstrap server has a claim, so the cluster has the hosts' records already."
+            })
         }
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use futures_util::{StreamExt, stream};
+use anyhow::{Context, Result, bail, ensure};
 use mcs_config::{Declared, Rendered, Renders, Target};
 use mcs_store::{Record, Store};
 
@@ -12,7 +11,7 @@ use super::{cluster, output};
 use crate::app::control::{Presence, Request, ask, is_running};
 use crate::app::status::{HistoryEntry, Status};
 use crate::assets::Installed;
-use crate::fleet::{self, Arming, TokenNote};
+use crate::fleet::{self, Ledger, StoreCustody, TokenNote};
 use crate::handoff::{Phase, Report};
 use crate::identity::{Claims, Issued};
 use crate::kubernetes::{Cluster, is_not_found, names, unless_forbidden};
@@ -154,24 +153,10 @@ impl Input {
         }
     }
 
-    /// By host. With none it is disarmed.
-    pub async fn set_armings(&self, armings: BTreeMap<String, Option<Arming>>) -> Result<()> {
-        const WRITES_AT_ONCE: usize = 16;
-        let cluster = match self {
-            Self::Cluster(cluster) => cluster,
-            Self::State(state) => return ask(changeable(state)?, Request::Arm(armings)),
-        };
-        let set = |(name, new): (String, Option<Arming>)| async move {
-            fleet::change_in_cluster(cluster, &name, |old| Arming::replace(old, new.as_ref(), jiff::Timestamp::now()))
-                .await
-        };
-        stream::iter(armings).map(set).buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
-    }
-
     /// Those that were made here or have been used here, by id.
     pub async fn tokens(&self) -> Result<BTreeMap<String, TokenNote>> {
         let state = match self {
-            Self::Cluster(cluster) => return Ok(fleet::read_cluster(cluster, &BTreeMap::new()).await?.tokens),
+            Self::Cluster(cluster) => return Ok(Ledger::of_cluster(cluster, &BTreeMap::new()).await?.0.tokens),
             Self::State(state) => state,
         };
         let issued = Issued::all(state)?;
@@ -216,15 +201,22 @@ impl Input {
             Self::State(state) => changeable(state)?,
         };
         let saved = KeyDir::of(state).revoke(ids).and_then(|()| state.leave_to_owner());
-        if !is_running(state) {
-            return saved.and_then(|()| warn_of_copies(state));
-        }
-        ask::<()>(state, Request::Revoke(ids.clone()))?;
-        saved.map_err(|error| {
-            error.context(
+        if is_running(state) {
+            ask::<()>(state, Request::Revoke(ids.clone()))?;
+            saved.context(
                 "revoked in memory only: the server refuses the token until it stops, and keeps trying to save that",
-            )
-        })
+            )?;
+        } else {
+            saved?;
+        }
+        let Ok(custody) = ask::<StoreCustody>(state, Request::Custody) else { return warn_of_copies(state) };
+        let in_successor = async {
+            match custody.successor()? {
+                Some(cluster) => cluster.revoke(ids).await,
+                None => warn_of_copies(state),
+            }
+        };
+        in_successor.await.context("revoked here, but not yet in the cluster that this server is handing off to")
     }
 }
 
@@ -233,7 +225,7 @@ fn ask_for_render(state: &StateDir, request: Request) -> Result<Option<Rendered>
 }
 
 /// Fails where a change of the keys would not reach hosts.
-fn changeable(state: &StateDir) -> Result<&StateDir> {
+pub fn changeable(state: &StateDir) -> Result<&StateDir> {
     let handoff = ask::<Option<Report>>(state, Request::Handoff).unwrap_or_default();
     ensure!(
         handoff.is_none_or(|report| report.phase < Phase::Closing),

@@ -128,7 +128,7 @@ impl Command {
             Self::Probe(args) => probe::run(args).await,
             Self::Token(command) => token::run(command).await,
             Self::Ca(command) => ca::run(command).await,
-            Self::Handoff(command) => handoff::run(&command),
+            Self::Handoff(command) => handoff::run(&command).await,
             Self::Backup(args) => backup::backup(&args),
             Self::Restore(args) => backup::restore(&args),
             Self::Completions { shell } => {

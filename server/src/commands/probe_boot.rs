@@ -10,9 +10,10 @@ use super::fleet::reader::Reader;
 use super::input::InputFlags;
 use crate::app::control::Presence;
 use crate::client::{FetchFailure, FetchStep};
-use crate::identity::{Claims, PointerFile, Ticket, pointer};
+use crate::identity::{Claims, PointerFile, Reference, Ticket, Token, pointer};
 use crate::netboot::{Selection, archive, http_client};
-use crate::pki::Address;
+use crate::pki::{Address, Keys};
+use crate::platform::clock;
 use crate::protocol::Route;
 
 const TOKEN_LIFE: Duration = Duration::from_mins(2);
@@ -32,6 +33,20 @@ struct Start {
     installs: bool,
     /// For its configs, which that ticket does not open.
     own_pointer: PointerFile,
+    keys: Keys,
+}
+
+impl Start {
+    /// The ticket in the initrd has crossed in the clear, so it opens nothing. This gives that pointer one that has not.
+    fn with_own_ticket(&self, pointer: &PointerFile) -> Result<PointerFile> {
+        let public = pointer.references().first().and_then(Reference::token).context("the initrd has no ticket")?;
+        let claims = Token::verify(self.keys.token_keys()?, &public, clock::now()).map(|token| token.claims);
+        let claims =
+            claims.filter(|claims| claims.arming.is_none()).context("the initrd's ticket is not for `probe`")?;
+        let own = self.keys.token_keys()?.sign(&Claims { is_probe: true, ..claims })?;
+        let text = String::from_utf8_lossy(pointer.text()).replace(&public, &own);
+        PointerFile::parse("the initrd's pointer".as_ref(), text.into())
+    }
 }
 
 impl BootWalk<'_> {
@@ -50,7 +65,13 @@ impl BootWalk<'_> {
         let script = self.script(&start, steps).await.map_err(failure(FetchStep::BootScript, remedy))?;
         let in_initrd =
             self.files(&script, steps).await.map_err(failure(FetchStep::Image, "`images` shows each file's state"))?;
-        Ok(start.installs.then_some(in_initrd).into_iter().chain([start.own_pointer]).collect())
+        let mut pointers = Vec::new();
+        if start.installs {
+            let remedy = "check that the boot address is this server's";
+            pointers.push(start.with_own_ticket(&in_initrd).map_err(failure(FetchStep::Token, remedy))?);
+        }
+        pointers.push(start.own_pointer);
+        Ok(pointers)
     }
 
     async fn start(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<Start> {
@@ -78,11 +99,11 @@ impl BootWalk<'_> {
 
         let claims = Claims { opens_keys: false, ..Claims::new(&keys, &pool, Some(self.host), Some(TOKEN_LIFE))? };
         let claims = claims.for_host(Some(&declared), &reader.input.revoked().await?);
-        let text = pointer::build(&keys, &address, &Route::of_host(self.host), &keys.token_keys()?.sign(&claims)?)?;
-        let ticket =
-            Ticket { armed: 0, installs: false, os: ImageOs::FedoraCoreos, arch: String::new(), origin: String::new() };
+        let token = keys.token_keys()?.sign(&Claims { is_probe: true, ..claims.clone() })?;
+        let text = pointer::build(&keys, &address, &Route::of_host(self.host), &token)?;
+        let ticket = Ticket { installs: false, os: ImageOs::FedoraCoreos, arch: String::new(), origin: String::new() };
         let ticket = keys.token_keys()?.sign(&Claims { ticket: Some(ticket.into()), ..claims })?;
-        let is_armed = reader.detail(self.host).await?.is_some_and(|detail| detail.armed);
+        let is_armed = reader.detail(self.host).await?.is_some_and(|detail| detail.row.armed);
         steps.push(format!(
             "{} is declared, and {}",
             self.host,
@@ -92,8 +113,9 @@ impl BootWalk<'_> {
         Ok(Start {
             origin,
             query: format!("{}&probe={ticket}", candidate.query),
-            installs: candidate.disk.is_some(),
+            installs: candidate.terms.disk.is_some(),
             own_pointer,
+            keys,
         })
     }
 

@@ -83,6 +83,7 @@ fn as_text(status: &Status) -> String {
         ("Held hosts", (!status.held_hosts.is_empty()).then(|| listed(status.held_hosts.iter().map(String::as_str)))),
     ];
     lines.push(("Boot port", status.boot_port.map(|port| port.to_string())));
+    lines.push(("Records", status.records_elsewhere.clone()));
     let image = |it: &ImageStatus| {
         format!("{} {} for {}: {}", it.name, it.version, it.architecture, super::images::progress(it))
     };

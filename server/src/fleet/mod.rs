@@ -1,27 +1,31 @@
-//! What hosts did: a log of requests, and a timeline for each host from which its state follows.
+//! Keeps the hosts' records, and lists them.
 //!
-//! Timelines merge by taking every event of both. So replicas, a hand-off and a restart all agree without asking each other.
+//! A record has one owner at a time: the store, or the API server. A change counts once that owner holds it. What hosts
+//! without a row did, and the use of tokens, is only for showing, so servers share that freely.
 
-mod arming;
-mod armings;
 pub mod check_in;
-mod cluster;
-mod hardware;
+mod custody;
+mod formers;
+mod in_cluster;
+mod in_store;
+mod ledger;
 mod live;
 mod recorder;
+mod replica;
 mod rows;
-mod state;
-mod timeline;
+mod saving;
+mod shares;
 mod today;
 mod tokens;
+mod visitors;
 
-pub use arming::{Arming, End, TICKET_LIFE, fingerprint};
-pub use armings::{Armings, change_in_cluster};
-pub use cluster::{ClusterFleet, note_token, read_cluster, share_with_replicas};
-pub use live::{Fleet, Notes};
+pub use custody::{ClusterCustody, StoreCustody, mark_as_used};
+pub use in_cluster::{ClusterRecords, is_in_doubt};
+pub use ledger::Ledger;
+pub use live::{Fleet, Unavailable};
 pub use recorder::Recorder;
 pub use rows::{Detail, Row, detail, rows};
-pub use state::State;
-pub use timeline::{Event, Timeline, What};
+pub use shares::note_token;
 pub use today::Today;
 pub use tokens::TokenNote;
+pub use visitors::MOST_STRANGERS;

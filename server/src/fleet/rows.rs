@@ -1,15 +1,16 @@
 //! The fleet as it is listed: a row for each host, and one host's timeline.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use mcs_config::Host;
 use serde::{Deserialize, Serialize};
 
-use super::state::deciding;
-use super::{Arming, Event, Notes, State, Timeline, Today, What};
+use super::today::Expected;
+use super::visitors::Timeline;
+use super::{Ledger, Today};
 use crate::platform::clock;
+use crate::record::{Line, Record, Standing, State, What, hardware_key, hardware_of};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Row {
@@ -28,6 +29,12 @@ pub struct Row {
     pub declared: bool,
     /// Whether it can get any further than `fetched`.
     pub checks_in: bool,
+    /// Whether its next boot from the network is allowed.
+    pub armed: bool,
+    /// Whether it was armed for a boot that has not happened, and has not been disarmed by hand.
+    pub awaits_boot: bool,
+    /// Whether it was disarmed by hand, and has not booted since it was armed.
+    pub disarmed: bool,
     pub os: Option<String>,
     /// These three are a discovered machine's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,8 +50,6 @@ pub struct Detail {
     #[serde(flatten)]
     pub row: Row,
     pub failed_units: Vec<String>,
-    /// Whether its next boot from the network is allowed.
-    pub armed: bool,
     /// Oldest first.
     pub timeline: Vec<Step>,
 }
@@ -57,42 +62,60 @@ pub struct Step {
 }
 
 impl Row {
-    /// An arming does not count for a Host that has changed since.
-    pub fn of_host(name: &str, events: &[Event], arming: Option<&Arming>, host: Option<&Host>, now: Timestamp) -> Self {
-        let mismatch = arming.filter(|it| it.is_open(now)).zip(host).and_then(|(it, host)| it.mismatch(host, &[]));
-        let mut row = Self::of_events(name, events, arming.filter(|_| mismatch.is_none()), now);
-        if let Some(mismatch) = mismatch.filter(|mismatch| row.reason.as_deref() != Some(mismatch)) {
-            row.add_reason(mismatch);
+    fn of(name: &str, pool: Option<String>, standing: &Standing, today: &Today) -> Self {
+        let served = pool.as_ref().and_then(|pool| today.pools.get(pool));
+        let mut row = Self {
+            name: name.to_owned(),
+            state: standing.state,
+            since: standing.since.map(|time| clock::show(time.as_second())),
+            address: standing.address,
+            rendered: standing.rendered.clone(),
+            reason: standing.reason(),
+            outdated: differ(standing.rendered.as_ref(), served),
+            armed: standing.is_armed,
+            awaits_boot: standing.awaits_boot,
+            disarmed: standing.is_disarmed,
+            pool,
+            ..Self::default()
+        };
+        match standing.deciding.as_ref().map(|event| &event.what) {
+            Some(What::CheckedIn { os, version, .. }) => row.os = Some(format!("{os} {version}").trim().to_owned()),
+            Some(What::Discovered { mac, uuid, serial }) => {
+                row.mac.clone_from(mac);
+                row.uuid.clone_from(uuid);
+                row.serial.clone_from(serial);
+            }
+            _ => {}
         }
         row
     }
 
-    fn of(name: &str, notes: &Notes, today: &Today, now: Timestamp) -> Self {
-        let (events, expected) = (events_of(name, &notes.hosts, today), today.hosts.get(name));
-        let host = expected.and_then(|expected| expected.host.as_ref());
-        let arming = notes.armings.get(name).filter(|_| expected.is_some());
-        let mut row = Self::of_host(name, events, arming, host.map(|host| &**host), now);
-        let overlay = events.iter().rev().find_map(|event| match &event.what {
-            What::FetchedOverlay { rendered, .. } => Some(rendered),
-            _ => None,
-        });
-        if let Some(expected) = expected {
-            (row.pool, row.declared, row.checks_in) =
-                (Some(expected.pool.clone()), true, !expected.declared.skips_check_in);
-            expected.error.iter().for_each(|error| row.add_reason(&format!("it is held: {error}")));
+    fn of_host(name: &str, expected: &Expected, record: &Record, today: &Today, now: Timestamp) -> (Self, Standing) {
+        let mut standing = record.standing(today.obstacle, now);
+        if let Some(error) = &expected.error {
+            standing.add_reason(&format!("it is held: {error}"));
         }
-        let differs = |had: Option<&String>, has: Option<&String>| had.zip(has).is_some_and(|(had, has)| had != has);
-        row.outdated = differs(row.rendered.as_ref(), row.pool.as_ref().and_then(|pool| today.pools.get(pool)))
-            || differs(overlay, expected.and_then(|expected| expected.overlay.as_ref()));
-        row
+        let mut row = Self::of(name, Some(expected.pool.clone()), &standing, today);
+        row.declared = true;
+        row.checks_in = !expected.declared.skips_check_in;
+        row.outdated |= differ(standing.overlay.as_ref(), expected.overlay.as_ref());
+        (row, standing)
+    }
+
+    fn of_visitor(name: &str, timeline: &Timeline, today: &Today, now: Timestamp) -> (Self, Standing) {
+        let standing = Standing::of_events(&timeline.events, now);
+        let pool = timeline.events.iter().rev().find_map(|event| event.pool.clone());
+        (Self::of(name, pool, &standing, today), standing)
+    }
+
+    fn hardware(&self) -> [Option<String>; 3] {
+        [("MAC", &self.mac), ("UUID", &self.uuid), ("serial", &self.serial)]
+            .map(|(noun, value)| Some(hardware_key(noun, value.as_ref()?)))
     }
 }
 
-/// None where they are of a Host that has been deleted.
-fn events_of<'a>(name: &str, timelines: &'a BTreeMap<String, Timeline>, today: &Today) -> &'a [Event] {
-    let uid = today.hosts.get(name).map(|expected| expected.declared.uid.as_deref().unwrap_or_default());
-    let is_its_own = |timeline: &&Timeline| timeline.host.is_none() || timeline.host.as_deref() == uid;
-    timelines.get(name).filter(is_its_own).map_or(&[], |timeline| &timeline.events)
+fn differ(had: Option<&String>, has: Option<&String>) -> bool {
+    had.zip(has).is_some_and(|(had, has)| had != has)
 }
 
 /// So that node-2 comes before node-10.
@@ -101,55 +124,129 @@ fn order(row: &Row) -> impl Ord {
 }
 
 /// By pool, and then by name.
-pub fn rows(notes: &Notes, today: &Today, now: Timestamp) -> Vec<Row> {
-    let (timelines, mut last_served) = (&notes.hosts, HashMap::new());
-    for event in timelines.values().flat_map(|timeline| &timeline.events).filter(|event| event.is_boot()) {
-        let last = last_served.entry(event.address).or_insert(event.time);
-        *last = event.time.max(*last);
-    }
-    // A machine that was refused under its address may since have booted under its name.
-    let is_superseded = |timeline: &Timeline| {
-        let was_served_later = |last: &Event| {
-            matches!(last.what, What::Refused { .. })
-                && last_served.get(&last.address).is_some_and(|time| *time > last.time)
-        };
-        timeline.is_a_strangers() && timeline.events.last().is_some_and(was_served_later)
-    };
-    let others = timelines.iter().filter(|(name, timeline)| {
-        !today.hosts.contains_key(*name)
-            && timeline.host.is_none()
-            && !timeline.has_lapsed(now)
-            && !is_superseded(timeline)
-    });
-    let names = today.hosts.keys().chain(others.map(|(name, _)| name));
-    let mut rows = Vec::from_iter(names.map(|name| Row::of(name, notes, today, now)));
-    rows.retain(|row| row.declared || row.state != State::Declared);
-    if rows.iter().any(|row| row.state == State::Discovered) {
-        let hosts = today.hosts.values().filter_map(|expected| expected.host.as_ref());
-        let declared: HashSet<_> =
-            hosts.flat_map(|host| host.identities()).map(|(_, value)| value.to_ascii_lowercase()).collect();
-        rows.retain(|row| {
-            ![&row.mac, &row.uuid, &row.serial]
-                .into_iter()
-                .flatten()
-                .any(|it| declared.contains(&it.to_ascii_lowercase()))
-        });
+pub fn rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
+    let mut rows = visitor_rows(ledger, today, now);
+    for (name, expected) in &today.hosts {
+        let record = ledger.current(name, expected.host.as_deref(), now);
+        rows.push(Row::of_host(name, expected, &record, today, now).0);
     }
     rows.sort_by(|a, b| order(a).cmp(&order(b)));
     rows
 }
 
-pub fn detail(name: &str, notes: &Notes, today: &Today, now: Timestamp) -> Option<Detail> {
-    let (events, arming) = (events_of(name, &notes.hosts, today), notes.armings.get(name));
-    let failed_units = match deciding(events).map(|event| &event.what) {
-        Some(What::CheckedIn { failed_units, .. }) => failed_units.clone(),
+fn visitor_rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
+    let timelines = &ledger.visitors.timelines;
+    if timelines.is_empty() {
+        return Vec::new();
+    }
+    let mut last_served = HashMap::new();
+    let of_visitors = timelines.values().flat_map(|timeline| &timeline.events);
+    for event in of_visitors.chain(ledger.events_of_hosts()).filter(|event| event.is_boot()) {
+        let last = last_served.entry(event.address).or_insert(event.time);
+        *last = event.time.max(*last);
+    }
+    let mut rows = Vec::new();
+    for (name, timeline) in timelines {
+        // A machine that was refused under its address may since have booted under its name.
+        let was_served_later = timeline.events.last().is_some_and(|last| {
+            matches!(last.what, What::Refused { .. }) && last_served.get(&last.address) > Some(&last.time)
+        });
+        let is_superseded = timeline.is_a_strangers() && was_served_later;
+        if !today.hosts.contains_key(name) && !timeline.has_lapsed(now) && !is_superseded {
+            rows.push(Row::of_visitor(name, timeline, today, now).0);
+        }
+    }
+    rows.retain(|row| row.state != State::Declared);
+    if rows.iter().any(|row| row.state == State::Discovered) {
+        advise_on_discovered(&mut rows, ledger, today);
+    }
+    rows
+}
+
+/// Drops the machines that have been declared since, and gives each other one a row to paste.
+fn advise_on_discovered(rows: &mut Vec<Row>, ledger: &Ledger, today: &Today) {
+    let shared = ledger.shared_hardware();
+    let mut declared = HashMap::new();
+    for host in today.hosts.values().filter_map(|expected| expected.host.as_ref()) {
+        declared.extend(hardware_of(host).into_iter().map(|key| (key, host)));
+    }
+    rows.retain_mut(|row| {
+        if row.state != State::Discovered {
+            return true;
+        }
+        let [mac, uuid, serial] = row.hardware();
+        if mac.is_some_and(|mac| declared.contains_key(&mac)) {
+            return false;
+        }
+        let mut cells = [row.mac.clone(), row.uuid.clone(), row.serial.clone()];
+        let mut likeness = String::new();
+        for ((noun, key), cell) in [("UUID", uuid), ("serial", serial)].into_iter().zip(&mut cells[1..]) {
+            let Some(key) = key else { continue };
+            if let Some(host) = declared.get(&key) {
+                let is_unique = !shared.contains(&key) && ledger.stored(&host.name).doubt().is_none();
+                if row.mac.is_none() || (host.spec.macs.is_empty() && is_unique) {
+                    return false;
+                }
+                let name = &host.name;
+                likeness = format!(
+                    "it has the {noun} of {name}, but not its MAC; if it is {name}, add this MAC to that row; "
+                );
+            }
+            if shared.contains(&key) || declared.contains_key(&key) {
+                *cell = None;
+            }
+        }
+        row.reason = Some(likeness + &row_to_paste(&cells));
+        true
+    });
+}
+
+/// A serial that a table or a spreadsheet could take for something else is left out.
+fn row_to_paste(identities: &[Option<String>; 3]) -> String {
+    let is_plain = |text: &&str| {
+        text.starts_with(char::is_alphanumeric)
+            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || ":-_. ".contains(letter))
+    };
+    let cells = identities.each_ref().map(|cell| cell.as_deref().filter(is_plain).unwrap_or_default()).join(",");
+    format!("to declare it, add NAME,POOL,{cells},DISK to hosts.csv, under name,pool,mac,uuid,serial,disk")
+}
+
+impl Ledger {
+    /// The UUIDs and serials that more than one discovered machine has sent.
+    pub fn shared_hardware(&self) -> HashSet<String> {
+        let mut seen = HashSet::new();
+        let mut shared = HashSet::new();
+        for last in self.visitors.timelines.values().filter_map(|timeline| timeline.events.last()) {
+            let What::Discovered { uuid, serial, .. } = &last.what else { continue };
+            for (noun, value) in [("UUID", uuid), ("serial", serial)] {
+                let Some(key) = value.as_ref().map(|value| hardware_key(noun, value)) else { continue };
+                if !seen.insert(key.clone()) {
+                    shared.insert(key);
+                }
+            }
+        }
+        shared
+    }
+}
+
+pub fn detail(name: &str, ledger: &Ledger, today: &Today, now: Timestamp) -> Option<Detail> {
+    let (row, standing, lines) = match today.hosts.get(name) {
+        Some(expected) => {
+            let record = ledger.current(name, expected.host.as_deref(), now);
+            let (row, standing) = Row::of_host(name, expected, &record, today, now);
+            (row, standing, record.timeline())
+        }
+        None => {
+            let timeline = ledger.visitors.timelines.get(name)?;
+            let (row, standing) = Row::of_visitor(name, timeline, today, now);
+            let listed = visitor_rows(ledger, today, now).into_iter().find(|listed| listed.name == name);
+            (listed.unwrap_or(row), standing, timeline.events.iter().map(Line::of).collect())
+        }
+    };
+    let failed_units = match standing.deciding.map(|event| event.what) {
+        Some(What::CheckedIn { failed_units, .. }) => failed_units,
         _ => Vec::new(),
     };
-    let steps = events.iter().map(|event| (event.time, Some(event.address), event.describe()));
-    let mut steps = Vec::from_iter(steps.chain(arming.into_iter().flat_map(|arming| arming.steps())));
-    steps.sort_by_key(|(time, ..)| *time);
-    let timeline =
-        steps.into_iter().map(|(time, address, event)| Step { time: clock::show(time.as_second()), address, event });
-    let (row, armed) = (Row::of(name, notes, today, now), arming.is_some_and(|arming| arming.is_open(now)));
-    (row.declared || !events.is_empty()).then(|| Detail { row, failed_units, armed, timeline: timeline.collect() })
+    let step = |line: Line| Step { time: clock::show(line.time.as_second()), address: line.address, event: line.text };
+    Some(Detail { row, failed_units, timeline: lines.into_iter().map(step).collect() })
 }

@@ -14,6 +14,8 @@ pub struct Today {
     pub hosts: BTreeMap<String, Expected>,
     /// Each pool's render.
     pub pools: BTreeMap<String, String>,
+    /// Why no machine would be booted from the network, however it is armed.
+    pub obstacle: Option<&'static str>,
 }
 
 pub struct Expected {
@@ -50,7 +52,7 @@ impl Today {
             Some((name.to_owned(), Expected::of(catalog.host(name), catalog.overlay(name), errors)?))
         };
         let pools = catalog.pools().map(|(pool, entry)| (pool.to_owned(), entry.ready.served.name.to_string()));
-        Self { hosts: catalog.declared_hosts().filter_map(expected).collect(), pools: pools.collect() }
+        Self { hosts: catalog.declared_hosts().filter_map(expected).collect(), pools: pools.collect(), obstacle: None }
     }
 
     /// For a server that is not running.
@@ -75,6 +77,6 @@ impl Today {
             Some((host.name.clone(), Expected::of(Some(host), overlay.ok(), overlay.err())?))
         };
         let pools = objects.pools().filter_map(|pool| Some((pool.name.clone(), pool.named_render()?.to_owned())));
-        Self { hosts: objects.hosts().filter_map(expected).collect(), pools: pools.collect() }
+        Self { hosts: objects.hosts().filter_map(expected).collect(), pools: pools.collect(), obstacle: None }
     }
 }

@@ -23,7 +23,11 @@ impl TokenNote {
     /// Returns whether that changed it.
     pub fn merge(&mut self, other: &Self) -> bool {
         let merged = (self.made.max(other.made), self.last_used.max(other.last_used));
-        let is_news = merged != (self.made, self.last_used);
+        let mut is_news = merged != (self.made, self.last_used);
+        // The pointer of an install loses its expiry when that install finishes.
+        if self.claims.arming.is_some() && other.claims.expires.is_none() {
+            is_news |= self.claims.expires.take().is_some();
+        }
         (self.made, self.last_used) = merged;
         self.signer = self.signer.take().or_else(|| other.signer.clone());
         is_news

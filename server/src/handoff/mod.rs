@@ -18,9 +18,9 @@ use url::Url;
 pub use progress::{Phase, Problem, ProblemKind, Progress, Report};
 pub use verify::Verifier;
 
-use crate::fleet::{ClusterFleet, Fleet, Recorder};
+use crate::fleet::{Fleet, Recorder};
 use crate::identity::Issued;
-use crate::kubernetes::{Cluster, Servers, is_forbidden, is_not_found, names, to_machine_config};
+use crate::kubernetes::{Cluster, Servers, is_forbidden, is_not_found, names, to_machine_config, unless_forbidden};
 use crate::pki::{Address, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::Check;
@@ -90,10 +90,10 @@ impl Handoff {
             if report.phase != Phase::Done {
                 let cluster = Cluster::connect(&kubeconfig, &self.flags.handoff_namespace).await;
                 let (phase, problems) = match (report.phase, cluster) {
-                    (Phase::Closing, cluster) => self.finish(cluster).await,
+                    (Phase::Closing, cluster) => self.finish(cluster, &kubeconfig).await,
                     (_, cluster) => {
                         let round = match cluster {
-                            Ok(cluster) => self.verify(&cluster, &mut to_create).await,
+                            Ok(cluster) => self.verify(&cluster, &kubeconfig, &mut to_create).await,
                             Err(error) => Round::NoCluster(Problem::new(ProblemKind::Cluster, error)),
                         };
                         let now = Instant::now();
@@ -122,17 +122,29 @@ impl Handoff {
         })
     }
 
-    async fn finish(&self, cluster: Result<Cluster>) -> (Phase, Vec<Problem>) {
+    async fn finish(&self, cluster: Result<Cluster>, kubeconfig: &Path) -> (Phase, Vec<Problem>) {
         // Read first, so that what is carried over has every fetch of a port that has closed.
         let is_closed = !self.progress.is_listening();
-        match async { self.carry_over(&cluster?).await }.await {
-            Ok(is_whole) => (if is_closed && is_whole { Phase::Done } else { Phase::Closing }, Vec::new()),
+        let finishing = async {
+            let cluster = cluster?;
+            self.carry_over(&cluster).await?;
+            if !is_closed {
+                return Ok(false);
+            }
+            match self.fleet.hand_over(&cluster, kubeconfig).await {
+                // Once a claim stands, the replicas would wait for it for good.
+                handed if self.fleet.has_claim() => handed,
+                handed => Ok(unless_openshifts(handed)?.unwrap_or(true)),
+            }
+        };
+        match finishing.await {
+            Ok(is_done) => (if is_done { Phase::Done } else { Phase::Closing }, Vec::new()),
             Err(error) => (Phase::Closing, vec![Problem::new(ProblemKind::Cluster, error)]),
         }
     }
 
     /// What speaks against the successors. A failure to create or carry over does not hide a difference.
-    async fn verify(&self, cluster: &Cluster, to_create: &mut Option<&Path>) -> Round {
+    async fn verify(&self, cluster: &Cluster, kubeconfig: &Path, to_create: &mut Option<&Path>) -> Round {
         let mut problems = Vec::new();
         if let Some(dir) = *to_create {
             let failures = cluster.create_missing(dir, &block_in_place(|| read_snapshot(dir, None))).await;
@@ -143,7 +155,9 @@ impl Handoff {
             };
             problems.extend(failures.into_iter().map(acceptable));
         }
-        problems.extend(self.carry_over(cluster).await.err().map(|error| Problem::new(ProblemKind::Cluster, error)));
+        let claimed = unless_openshifts(self.fleet.claim(cluster, kubeconfig).await);
+        let carried = self.carry_over(cluster).await;
+        problems.extend(claimed.and(carried).err().map(|error| Problem::new(ProblemKind::Cluster, error)));
         let servers = match self.flags.handoff_to.as_slice() {
             [] => cluster.servers(self.port).await,
             named => Ok(Servers { ready: named.iter().map(Address::of_url).collect(), standby: None }),
@@ -159,9 +173,9 @@ impl Handoff {
         if is_port_awaited { Round::PortAwaited(problems) } else { Round::Verified(problems) }
     }
 
-    /// Gives the cluster every rendered config that a host has fetched, every revocation, and the fleet's state. Returns
-    /// false if a replica was quicker to write some of that, so that it must be done again.
-    async fn carry_over(&self, cluster: &Cluster) -> Result<bool> {
+    /// Gives the cluster every rendered config that a host has fetched, every revocation, and what servers share
+    /// of the fleet. It takes the cluster's revocations too.
+    async fn carry_over(&self, cluster: &Cluster) -> Result<()> {
         let is_pool = |path: &str| matches!(Target::from_path(path), Some(Target::Pool(_)));
         let (fetched, history) = block_in_place(|| {
             self.recorder.flush();
@@ -174,13 +188,19 @@ impl Handoff {
             }
         }
         cluster.revoke(&self.revocations.all()).await?;
-        block_in_place(|| Issued::all(&self.state))?
-            .into_iter()
-            .for_each(|issued| self.fleet.lock().merge_token(&issued.into()));
-        // OpenShift's own servers have no namespace of ours, and would not read it.
-        let is_not_ours = |error: &_| is_not_found(error) || is_forbidden(error);
-        ClusterFleet::carry_over(cluster, &self.fleet)
-            .await
-            .or_else(|error| if is_not_ours(&error) { Ok(true) } else { Err(error) })
+        let revoked = unless_forbidden(cluster.revoked().await)?;
+        block_in_place(|| self.revocations.save_and_add(&revoked));
+        for issued in block_in_place(|| Issued::all(&self.state))? {
+            self.fleet.ledger().merge_token(&issued.into());
+        }
+        unless_openshifts(self.fleet.share_with(cluster).await).map(drop)
+    }
+}
+
+/// OpenShift's own servers have no namespace of ours, and would not read it.
+fn unless_openshifts<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if is_not_found(&error) || is_forbidden(&error) => Ok(None),
+        other => other.map(Some),
     }
 }

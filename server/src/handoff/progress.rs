@@ -165,10 +165,10 @@ impl Progress {
         Ok(result)
     }
 
-    /// A new CA means a new install, which has not handed off.
-    pub fn forget_if_for_another_ca(&self, keys: &Keys) -> Result<()> {
+    /// A new CA means a new install, which has not handed off. Returns whether a hand-off was forgotten.
+    pub fn forget_if_for_another_ca(&self, keys: &Keys) -> Result<bool> {
         let cas = ca_ids(keys)?;
-        self.update(|report| Ok(report.take_if(|report| report.cas != cas && report.cas.is_disjoint(&cas)))).map(drop)
+        self.update(|report| Ok(report.take_if(|report| report.cas != cas && report.cas.is_disjoint(&cas)).is_some()))
     }
 
     pub fn accept(&self, force: bool) -> Result<Vec<Problem>> {

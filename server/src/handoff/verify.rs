@@ -147,6 +147,7 @@ impl Verifier {
             pool: Some(target.pool().or(overlay.and_then(|it| it.pool())).unwrap_or_default().to_owned()),
             host: target.pool().is_none().then(|| target.name().to_owned()),
             expires: Some(clock::after(clock::plausible(clock::now()), TOKEN_LIFE)),
+            is_probe: true,
             ..Claims::default()
         };
         let claims = claims.for_host(overlay.and_then(|it| it.declared()), &self.revocations.all());

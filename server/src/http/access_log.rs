@@ -14,12 +14,13 @@ use strum::IntoEnumIterator;
 use tracing::{info, warn};
 
 use super::response::Refused;
-use crate::fleet::{Event, Fleet, Recorder, What};
+use crate::fleet::{Fleet, Recorder};
 use crate::identity::Claims;
 use crate::platform::metrics::Metrics;
 use crate::platform::{clock, lock};
 use crate::protocol::{HandshakeFault, Outcome, PROBE_AGENT, Refusal};
 use crate::publish::Ready;
+use crate::record::{Event, What};
 
 const MAX_AGENT_BYTES: usize = 64;
 const LOG_WINDOW: Duration = Duration::from_secs(10);
@@ -42,32 +43,55 @@ pub(super) struct Exchange<'a> {
     pub pool: Option<String>,
     /// Whether what was sent has the check-in.
     pub has_check_in: bool,
-    /// What a check-in said.
-    pub report: Option<What>,
+    pub has_checked_in: bool,
 }
 
 impl Exchange<'_> {
     pub fn with(peer: SocketAddr) -> Self {
-        let (agent, target, claims, spec, sent, pool, report) = Default::default();
-        Self { peer, agent, target, is_known: false, claims, spec, sent, pool, has_check_in: false, report }
+        let (agent, target, claims, spec, sent, pool) = Default::default();
+        Self {
+            peer,
+            agent,
+            target,
+            is_known: false,
+            claims,
+            spec,
+            sent,
+            pool,
+            has_check_in: false,
+            has_checked_in: false,
+        }
+    }
+
+    /// Anyone can send the name of `probe`, so it counts only for a token that `probe` would be given.
+    pub fn is_probe(&self) -> bool {
+        let is_a_pointers = |claims: &Claims| claims.arming.is_none() && !claims.is_for_check_in;
+        self.agent.is_some_and(|agent| agent.starts_with(PROBE_AGENT.as_bytes()))
+            && self.claims.as_ref().is_none_or(is_a_pointers)
     }
 
     /// What it adds to a host's timeline. A request for nothing of ours is no host's.
     fn event(&mut self, outcome: Outcome, reason: Option<&str>) -> Option<Event> {
         use HandshakeFault::{Clock, UnknownCa, WrongName};
-        let refused = || Some(What::Refused { reason: printable(reason?).into(), is_stranger: self.claims.is_none() });
-        let what = match (outcome, &self.target, self.sent.as_ref().map(|(ready, _)| ready.served.name.to_string())) {
-            (Outcome::CheckedIn, ..) => self.report.take()?,
-            (Outcome::Refused(_), Some(_), _) | (Outcome::HandshakeFailed(Clock | UnknownCa | WrongName), ..) => {
-                refused()?
+        let claims = self.claims.as_ref();
+        let reason = reason.map(|reason| printable(reason).into_owned());
+        let rendered = self.sent.as_ref().map(|(ready, _)| ready.served.name.to_string());
+        let what = match (outcome, &self.target, rendered) {
+            // That is the server's trouble. The host tries again, and is in the state that it was.
+            (Outcome::Refused(Refusal::ArmingUnknown), ..) => return None,
+            (Outcome::Refused(_), Some(_), _) if claims.is_some_and(|claims| claims.ticket.is_some()) => {
+                What::NotBooted { reason: reason? }
             }
+            (Outcome::Refused(_), Some(_), _) | (Outcome::HandshakeFailed(Clock | UnknownCa | WrongName), ..) => {
+                What::Refused { reason: reason?, is_stranger: claims.is_none() }
+            }
+            (Outcome::Probe, _, Some(_)) if claims.is_some_and(|claims| !claims.is_probe) => What::Probed,
             (Outcome::Served, Some(Target::Host(_)), Some(rendered)) => {
                 What::FetchedOverlay { rendered, has_check_in: self.has_check_in }
             }
-            (Outcome::Served, _, Some(rendered)) => What::FetchedPool {
-                rendered,
-                has_more: self.claims.as_ref().is_some_and(|claims| claims.pool.is_none()),
-            },
+            (Outcome::Served, _, Some(rendered)) => {
+                What::FetchedPool { rendered, has_more: claims.is_some_and(|claims| claims.pool.is_none()) }
+            }
             _ => return None,
         };
         Some(Event::now(self.peer.ip(), self.pool.take(), what))
@@ -159,9 +183,9 @@ impl AccessLog {
     pub(super) fn request(&self, mut exchange: Exchange, refused: Option<&Refused>) {
         let (ready, bytes) = exchange.sent.clone().unzip();
         let outcome = match refused {
-            _ if exchange.agent.is_some_and(|agent| agent.starts_with(PROBE_AGENT.as_bytes())) => Outcome::Probe,
+            _ if exchange.is_probe() => Outcome::Probe,
             Some(refused) => Outcome::Refused(refused.refusal),
-            None if exchange.report.is_some() => Outcome::CheckedIn,
+            None if exchange.has_checked_in => Outcome::CheckedIn,
             None if bytes.is_none() => Outcome::Install,
             None if bytes == Some(0) => Outcome::Head,
             None => Outcome::Served,
@@ -170,11 +194,7 @@ impl AccessLog {
         self.requests.with_label_values(&[pool, exchange.spec.map_or("", Spec::as_str), outcome.name()]).inc();
         self.response_bytes.inc_by(bytes.unwrap_or(0));
         if let Some(event) = exchange.event(outcome, refused.map(Refused::reason)) {
-            if event.is_check_in() {
-                let host = exchange.claims.as_ref().and_then(|claims| claims.host.as_deref());
-                info!(peer = %event.address, host, "{}", event.describe());
-            }
-            self.fleet.note(exchange.claims.as_ref(), event);
+            self.note(exchange.claims.as_ref(), event);
         }
         let record = exchange.into_record(outcome, refused.map(Refused::reason));
         if outcome == Outcome::Install {
@@ -204,11 +224,24 @@ impl AccessLog {
         }
     }
 
+    /// `claims` are those of a token that we signed.
+    fn note(&self, claims: Option<&Claims>, event: Event) {
+        if let Some(claims) = claims.filter(|claims| !claims.is_for_check_in && claims.ticket.is_none()) {
+            self.fleet.note_use(claims, event.time.as_second());
+        }
+        match claims.and_then(|claims| claims.host.as_deref()) {
+            Some(host) => self.fleet.note(host, event),
+            None => self.fleet.note(&event.address.to_string(), event),
+        }
+    }
+
     pub(super) fn failed_handshake(&self, peer: SocketAddr, fault: HandshakeFault, reason: &str) {
         let outcome = Outcome::HandshakeFailed(fault);
         self.handshake_failures.with_label_values(&[outcome.name()]).inc();
         let mut exchange = Exchange::with(peer);
-        exchange.event(outcome, Some(reason)).into_iter().for_each(|event| self.fleet.note(None, event));
+        if let Some(event) = exchange.event(outcome, Some(reason)) {
+            self.note(None, event);
+        }
         self.refusal(outcome, None, exchange.into_record(outcome, Some(reason)));
     }
 

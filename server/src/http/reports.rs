@@ -3,8 +3,7 @@
 use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::{Request, StatusCode};
 use mcs_config::Target;
-use tokio::runtime::Handle;
-use tokio::task::block_in_place;
+use tracing::info;
 
 use super::access_log::Exchange;
 use super::limiter::Permit;
@@ -14,8 +13,9 @@ use super::{Router, access};
 use crate::fleet::check_in;
 use crate::identity::Claims;
 use crate::platform::clock;
-use crate::protocol::{Refusal, Route};
-use crate::publish;
+use crate::protocol::Refusal;
+use crate::publish::{self, Catalog};
+use crate::record::{Change, Event};
 
 impl Router {
     /// Of a good token of that host's.
@@ -23,7 +23,7 @@ impl Router {
         let (now, catalog) = (clock::now(), self.published.catalog());
         let token = verify_token(request, &self.keys.current().keys, now)?;
         (exchange.target, exchange.claims) = (Some(Target::Host(host.to_owned())), Some(token.claims.clone()));
-        token.check(&self.revocations.all(), now)?;
+        self.check(&token, now)?;
         if token.claims.host.as_deref() != Some(host) {
             return Err(Refusal::WrongHost);
         }
@@ -31,54 +31,83 @@ impl Router {
         Ok(token.claims)
     }
 
-    /// Only a token from a network boot waits here, for the disk or the API server.
-    pub(super) fn admit(&self, permit: &Permit, claims: &Claims) -> Result<(), Refusal> {
-        match claims.arming {
-            None => Ok(()),
-            Some(_) if permit.is_plain => Err(Refusal::NeedsTls),
-            Some(_) => block_in_place(|| Handle::current().block_on(self.netboot.admit(claims, permit.peer.ip()))),
+    /// Only a token that a record can end waits here, for the disk or the API server.
+    pub(super) async fn admit(&self, permit: &Permit, claims: &Claims, catalog: &Catalog) -> Result<(), Refusal> {
+        if claims.arming.is_some() && permit.is_plain {
+            return Err(Refusal::NeedsTls);
         }
+        if let Some(host) = claims.host.as_ref().filter(|_| claims.once) {
+            // Another replica may have just taken the check-in that ends it.
+            self.netboot.fleet.refresh(host).await;
+            if claims.is_revoked(&self.revocations.all()) {
+                return Err(Refusal::Revoked);
+            }
+        }
+        self.netboot.admit(claims, permit.peer.ip(), catalog).await
     }
 
-    pub(super) fn report<B>(
+    /// The host reports only until it is answered, so the answer waits until its record holds the report.
+    pub(super) async fn check_in<B>(
         &self,
-        permit: &Permit,
         request: &Request<B>,
-        route: &Route,
-        exchange: &mut Exchange,
+        host: &str,
+        exchange: &mut Exchange<'_>,
     ) -> Result<Reply, Refused> {
-        let (Route::CheckIn(host) | Route::Installed(host)) = route else { return Err(Refusal::BadPath.into()) };
         let claims = self.claims_of(request, host, exchange)?;
-        match route {
-            _ if !claims.is_for_check_in => return Err(Refusal::WrongUse.into()),
-            Route::CheckIn(_) => {
-                exchange.report = Some(check_in::report_in(request.uri().query().unwrap_or_default(), &claims))
-            }
-            _ if claims.arming.is_none() => return Err(Refusal::WrongUse.into()),
-            _ => self.admit(permit, &claims)?,
+        if !claims.is_for_check_in {
+            return Err(Refusal::WrongUse.into());
         }
+        let report = check_in::report_in(request.uri().query().unwrap_or_default());
+        let event = Event::now(exchange.peer.ip(), None, report);
+        let description = event.describe();
+        self.netboot.change(host, Change::CheckIn { event, ends_token: claims.once.then_some(claims.id) }).await?;
+        info!(peer = %exchange.peer.ip(), host, "{description}");
+        exchange.has_checked_in = true;
         Ok(text_reply(StatusCode::OK, "noted"))
     }
 
-    pub(super) fn installer<B>(
+    pub(super) async fn installed<B>(
         &self,
         permit: &Permit,
         request: &Request<B>,
-        host: String,
-        exchange: &mut Exchange,
+        host: &str,
+        exchange: &mut Exchange<'_>,
     ) -> Result<Reply, Refused> {
-        let claims = self.claims_of(request, &host, exchange)?;
-        if claims.ticket.as_ref().is_none_or(|ticket| !ticket.installs) {
+        let claims = self.claims_of(request, host, exchange)?;
+        if !claims.is_for_check_in || claims.arming.is_none() {
             return Err(Refusal::WrongUse.into());
         }
-        // It is compared again below, so that an edit in between cannot name a disk that nobody armed.
+        if permit.is_plain {
+            return Err(Refusal::NeedsTls.into());
+        }
+        self.netboot.finish_install(host, &claims).await?;
+        Ok(text_reply(StatusCode::OK, "noted"))
+    }
+
+    pub(super) async fn installer<B>(
+        &self,
+        permit: &Permit,
+        request: &Request<B>,
+        host: &str,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<Reply, Refused> {
+        let claims = self.claims_of(request, host, exchange)?;
+        // The ticket that `probe` gets in the clear is for no arming, and `probe` signs another for this request.
+        let is_allowed = claims.arming.is_some() || claims.is_probe;
+        if !is_allowed || claims.ticket.as_ref().is_none_or(|ticket| !ticket.installs) {
+            return Err(Refusal::WrongUse.into());
+        }
+        // The config and the terms come from one catalog, so that an edit in between cannot name a disk that nobody armed.
         let catalog = self.published.catalog();
         let address = address_used(permit, request, &self.keys.current().keys).map_err(|_| Refusal::NoKeys)?;
-        let config =
-            self.netboot.installer(&claims, &catalog, &address).map_err(|(it, why)| Refused::because(it, why))?;
-        self.admit(permit, &claims)?;
-        if catalog.host(&host) != self.published.catalog().host(&host) || !permit.start_serving() {
+        let made = self.netboot.installer(&claims, &catalog, &address);
+        let (config, pointer) = made.map_err(|(refusal, why)| Refused::because(refusal, why))?;
+        if !permit.start_serving() {
             return Err(Refusal::Overload.into());
+        }
+        self.admit(permit, &claims, &catalog).await?;
+        if claims.arming.is_some() {
+            self.netboot.note_pointer(&pointer);
         }
         let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
         let payload =

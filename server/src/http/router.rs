@@ -1,4 +1,4 @@
-//! Answers one request on a config port. A new [`Route`] gets its arm in [`Router::answer`].
+//! Answers one request on a config port. A new [`Route`] gets its arm in [`Router::logged`].
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -22,7 +22,8 @@ use crate::protocol::{
     INSTANCE_HEADER, POOL_HEADER, RENDERED_HEADER, Refusal, Route, SPEC_HEADER, TOKEN_EXPIRES_HEADER,
 };
 use crate::publish::host_files::HostFiles;
-use crate::publish::{CatalogEntry, Published, Render, Sent, body_for_one, overlay_body};
+use crate::publish::{Catalog, CatalogEntry, Published, Render, Sent, body_for_one, overlay_body};
+use crate::record::Holds;
 
 /// Making the bytes of a larger one would keep other hosts waiting.
 const QUICK_OVERLAY_BYTES: usize = 64 << 10;
@@ -46,28 +47,8 @@ impl Router {
     pub(super) async fn answer<B>(&self, permit: &Permit, request: &Request<B>) -> Reply {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let mut response = match Route::parse(request.uri().path()) {
-            Some(route @ (Route::CheckIn(_) | Route::Installed(_))) if request.method() == Method::POST => {
-                let reply = self.logged(permit, request, |exchange| self.report(permit, request, &route, exchange));
-                // The host reports only once.
-                if reply.status().is_success() {
-                    Box::pin(self.netboot.fleet.until_flushed()).await;
-                }
-                reply
-            }
-            _ if !is_read => self.logged(permit, request, |_| Err(Refusal::BadMethod.into())),
-            None | Some(Route::CheckIn(_) | Route::Installed(_)) => {
-                self.logged(permit, request, |_| Err(Refusal::BadPath.into()))
-            }
-            Some(Route::Install(host)) => {
-                self.logged(permit, request, |exchange| self.installer(permit, request, host, exchange))
-            }
-            Some(Route::Health) => probe_reply(self.readiness.unhealthy()),
-            Some(Route::Config(target)) => {
-                self.logged(permit, request, |exchange| self.config(permit, request, &Wanted::Target(target), exchange))
-            }
-            Some(Route::PoolOf(host)) => {
-                self.logged(permit, request, |exchange| self.config(permit, request, &Wanted::PoolOf(host), exchange))
-            }
+            Some(Route::Health) if is_read => probe_reply(self.readiness.unhealthy()),
+            route => self.logged(permit, request, route, is_read).await,
         };
         response.headers_mut().insert(INSTANCE_HEADER, self.instance_id.clone());
         // Closing frees a connection's buffers as soon as the kernel has the body.
@@ -77,33 +58,81 @@ impl Router {
         response
     }
 
-    fn logged<B>(
-        &self,
-        permit: &Permit,
-        request: &Request<B>,
-        answer: impl FnOnce(&mut Exchange) -> Result<Reply, Refused>,
-    ) -> Reply {
-        let (started, agent) = (Instant::now(), request.headers().get(USER_AGENT).map(HeaderValue::as_bytes));
+    /// What waits for a record is on the heap, so that other connections stay small.
+    async fn logged<B>(&self, permit: &Permit, request: &Request<B>, route: Option<Route>, is_read: bool) -> Reply {
+        let started = Instant::now();
+        let agent = request.headers().get(USER_AGENT).map(HeaderValue::as_bytes);
         let mut exchange = Exchange { agent, ..Exchange::with(permit.peer) };
-        let answer = answer(&mut exchange);
+        let is_post = request.method() == Method::POST;
+        let answer = match route {
+            Some(Route::CheckIn(host)) if is_post => Box::pin(self.check_in(request, &host, &mut exchange)).await,
+            Some(Route::Installed(host)) if is_post => {
+                Box::pin(self.installed(permit, request, &host, &mut exchange)).await
+            }
+            _ if !is_read => Err(Refusal::BadMethod.into()),
+            Some(Route::Install(host)) => Box::pin(self.installer(permit, request, &host, &mut exchange)).await,
+            Some(Route::Config(target)) => self.config(permit, request, &Wanted::Target(target), &mut exchange).await,
+            Some(Route::PoolOf(host)) => self.config(permit, request, &Wanted::PoolOf(host), &mut exchange).await,
+            _ => Err(Refusal::BadPath.into()),
+        };
+        let newly_used = self.host_in_first_use(&exchange);
         self.log.request(exchange, answer.as_ref().err());
+        if let Some(host) = newly_used {
+            Box::pin(self.netboot.fleet.settle(&host)).await;
+        }
         self.log.observe_duration(started.elapsed());
         answer.unwrap_or_else(|refused| refused.reply())
     }
 
-    fn config<B>(
+    /// A Host that can be armed, and gets its first config. Arming it must ask from then on, even after a crash.
+    fn host_in_first_use(&self, exchange: &Exchange) -> Option<String> {
+        let name =
+            exchange.claims.as_ref()?.host.as_ref().filter(|_| exchange.sent.is_some() && !exchange.is_probe())?;
+        let can_be_armed = self.published.catalog().host(name)?.identities().next().is_some();
+        (can_be_armed && self.netboot.fleet.holds(name) == Holds::Nothing).then(|| name.clone())
+    }
+
+    async fn config<B>(
         &self,
         permit: &Permit,
         request: &Request<B>,
         wanted: &Wanted,
-        exchange: &mut Exchange,
+        exchange: &mut Exchange<'_>,
     ) -> Result<Reply, Refused> {
-        let (credentials, catalog, now) = (self.keys.current(), self.published.catalog(), clock::now());
+        let catalog = self.published.catalog();
+        let (reply, token) = self.config_from(&catalog, permit, request, wanted, exchange)?;
+        if let Some(Token { claims, .. }) = token.filter(|token| token.claims.once || token.claims.arming.is_some())
+            && let Err(refusal) = Box::pin(self.admit(permit, &claims, &catalog)).await
+        {
+            exchange.sent = None;
+            return Err(refusal.into());
+        }
+        Ok(reply)
+    }
+
+    /// Whether the token is good for anything.
+    pub(super) fn check(&self, token: &Token, now: i64) -> Result<(), Refusal> {
+        match token.check(&self.revocations.all(), now) {
+            Err(Refusal::Expired) if self.netboot.outlasts_its_expiry(&token.claims) => Ok(()),
+            verdict => verdict,
+        }
+    }
+
+    fn config_from<B>(
+        &self,
+        catalog: &Catalog,
+        permit: &Permit,
+        request: &Request<B>,
+        wanted: &Wanted,
+        exchange: &mut Exchange,
+    ) -> Result<(Reply, Option<Token>), Refused> {
+        let credentials = self.keys.current();
+        let now = clock::now();
         let token = verify_token(request, &credentials.keys, now);
         exchange.claims = token.as_ref().ok().map(|token| token.claims.clone());
         let granted = token.and_then(|token| {
-            token.check(&self.revocations.all(), now)?;
-            Ok((access::grant(&token.claims, wanted, &catalog)?, token))
+            self.check(&token, now)?;
+            Ok((access::grant(&token.claims, wanted, catalog)?, token))
         });
         let target = match (&granted, wanted) {
             (Ok((target, _)), _) | (_, Wanted::Target(target)) => target.clone(),
@@ -112,7 +141,7 @@ impl Router {
         (exchange.is_known, exchange.target) = (catalog.knows(&target), Some(target.clone()));
         exchange.pool = match (&exchange.claims, target.pool()) {
             (_, Some(pool)) if exchange.is_known => Some(pool.to_owned()),
-            (claims, _) => claims.as_ref().and_then(|claims| access::pool_of(claims, &catalog).ok()).map(str::to_owned),
+            (claims, _) => claims.as_ref().and_then(|claims| access::pool_of(claims, catalog).ok()).map(str::to_owned),
         };
         let entry = catalog.entries.get(&target).filter(|_| self.published.filter.admits(&target));
         let is_open = target.pool().is_some() && self.allows_anonymous(permit);
@@ -126,13 +155,14 @@ impl Router {
 
         exchange.spec = asked_spec(request)?;
         let entry = entry.ok_or_else(|| match self.published.filter.admits(&target) {
-            true => access::absence(&catalog, &target),
+            true => access::absence(catalog, &target),
             false => Refusal::Withheld,
         })?;
         if entry.has_expired_credential(now) {
             return Err(Refusal::JoinExpired.into());
         }
-        if entry.holds_secrets() && permit.is_plain {
+        let opens_keys = token.as_ref().is_some_and(|token| token.claims.opens_keys) && target == HostFiles::target();
+        if (entry.holds_secrets() || opens_keys) && permit.is_plain {
             return Err(Refusal::NeedsTls.into());
         }
         let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
@@ -141,7 +171,7 @@ impl Router {
         let for_memory = |rendered: &Rendered| from_memory.then(|| rendered.without_kernel_arguments()).flatten();
         let (spec, payload) = match (entry.candidate.render.overlay(), &token) {
             (Some(overlay), Some(token)) => {
-                let pool = access::pool_of(&token.claims, &catalog)?;
+                let pool = access::pool_of(&token.claims, catalog)?;
                 exchange.has_check_in = overlay.declared().is_some_and(|declared| !declared.skips_check_in);
                 let with_check_in = exchange.has_check_in.then(|| {
                     let address = address_used(permit, request, &credentials.keys)?;
@@ -150,7 +180,7 @@ impl Router {
                 let with_check_in = with_check_in.transpose().map_err(|_| Refusal::NoKeys)?;
                 let additions = with_check_in.as_ref().unwrap_or(&entry.candidate.additions);
                 let make = || {
-                    let rendered = access::fitting_overlay(&catalog, entry, pool)?;
+                    let rendered = access::fitting_overlay(catalog, entry, pool)?;
                     Ok(overlay_body(&for_memory(&rendered).unwrap_or(rendered), additions, exchange.spec, gzip))
                 };
                 let made: Result<Sent, Refused> = if overlay.stored_bytes() > QUICK_OVERLAY_BYTES {
@@ -169,8 +199,6 @@ impl Router {
                 })
             }
             _ => {
-                let opens_keys =
-                    target == HostFiles::target() && token.as_ref().is_some_and(|token| token.claims.opens_keys);
                 let host_files = opens_keys.then(|| HostFiles::of(&credentials.keys)).flatten();
                 entry.ready.pool_body(host_files.as_ref(), exchange.spec, gzip).ok_or(Refusal::NoKeys)?
             }
@@ -180,7 +208,6 @@ impl Router {
         if !permit.start_serving() {
             return Err(Refusal::Overload.into());
         }
-        token.iter().try_for_each(|token| self.admit(permit, &token.claims))?;
 
         let content_type = if gzip { "application/gzip" } else { "application/json" };
         exchange.sent =
@@ -192,9 +219,9 @@ impl Router {
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         let pool = entry.candidate.render.overlay().and_then(|overlay| HeaderValue::from_str(overlay.pool()?).ok());
         headers.extend(pool.map(|pool| (POOL_HEADER, pool)));
-        let expires = token.and_then(|token| HeaderValue::try_from(clock::show(token.expires()?)).ok());
+        let expires = token.as_ref().and_then(|token| HeaderValue::try_from(clock::show(token.expires()?)).ok());
         headers.extend(expires.map(|time| (TOKEN_EXPIRES_HEADER, time)));
-        Ok(response)
+        Ok((response, token))
     }
 
     fn allows_anonymous(&self, permit: &Permit) -> bool {

@@ -28,7 +28,7 @@ pub struct Claims {
     pub host: Option<String>,
     /// See [`HostTokens`] for these two.
     #[serde(rename = "gen", default, skip_serializing_if = "is_first")]
-    pub generation: u32,
+    pub generation: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     #[serde(rename = "exp", default, skip_serializing_if = "Option::is_none")]
@@ -42,6 +42,9 @@ pub struct Claims {
     /// Whether it is good for the check-in, and then for nothing else.
     #[serde(rename = "checkIn", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_for_check_in: bool,
+    /// Whether `probe` or a hand-off signed it for itself, so that its use is no boot.
+    #[serde(rename = "probe", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_probe: bool,
     /// The arming that it was made for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arming: Option<String>,
@@ -49,11 +52,9 @@ pub struct Claims {
     pub ticket: Option<Box<Ticket>>,
 }
 
-/// Marks a token that crosses the boot network in the clear. One with no arming is `probe`'s, and opens nothing.
+/// Marks a token that crosses the boot network in the clear. One with no arming is `probe`'s, and opens no config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
-    /// When its host was armed, in Unix milliseconds.
-    pub armed: i64,
     /// Whether it opens the installer, and then no config.
     pub installs: bool,
     pub os: ImageOs,
@@ -114,7 +115,7 @@ impl Claims {
     }
 }
 
-fn is_first(generation: &u32) -> bool {
+fn is_first(generation: &u64) -> bool {
     *generation == 0
 }
 

@@ -54,6 +54,11 @@ pub(super) fn is_denied(error: &anyhow::Error) -> bool {
     is_forbidden(error) || has_code(error, UNAUTHORIZED)
 }
 
+/// Whether the API server turned the request down, so that it has had no effect.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_some_and(|error| (400..500).contains(&error.code))
+}
+
 pub fn is_not_found(error: &anyhow::Error) -> bool {
     has_code(error, NOT_FOUND)
 }
@@ -125,6 +130,13 @@ impl<K: Kind> Objects<K> {
 
     pub async fn get(&self, name: &str) -> Result<Option<K>> {
         self.call("get", name, &[NOT_FOUND], self.api.get(name)).await
+    }
+
+    /// As [`Self::get`], with only the right to list.
+    pub async fn find(&self, name: &str) -> Result<Option<K>> {
+        let options = ListParams::default().fields(&format!("metadata.name={name}"));
+        let found = self.call("get", name, &[NOT_FOUND], self.api.list(&options)).await?;
+        Ok(found.and_then(|mut list| list.items.pop()))
     }
 
     pub async fn get_metadata(&self, name: &str) -> Result<Option<ObjectMeta>> {

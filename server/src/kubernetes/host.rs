@@ -9,17 +9,18 @@ pub struct ClusterHost {
     pub declared: Arc<mcs_config::Host>,
     /// Its resource version.
     pub version: Option<Box<str>>,
-    /// These three are from its status.
+    /// These four are from its status.
     pub state: Box<str>,
+    pub record: Option<Box<str>>,
     pub events: Json,
     pub arming: Json,
 }
 
 impl ClusterHost {
-    pub fn new(Host { metadata, spec, status: HostStatus { state, events, arming, .. } }: Host) -> Self {
+    pub fn new(Host { metadata, spec, status: HostStatus { state, record, events, arming, .. } }: Host) -> Self {
         let declared = mcs_config::Host::of_cluster(&metadata.name.unwrap_or_default(), metadata.uid, spec);
         let version = metadata.resource_version.map(Into::into);
-        Self { declared: declared.into(), version, state: state.into(), events, arming: arming.into() }
+        Self { declared: declared.into(), version, state: state.into(), record: record.map(Into::into), events, arming }
     }
 
     pub fn name(&self) -> &str {

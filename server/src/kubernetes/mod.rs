@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{Client, Config};
 use tokio::sync::watch::{Receiver, Sender};
 
-pub use api::{Objects, is_forbidden, is_not_found, named, unless_forbidden};
+pub use api::{Objects, is_forbidden, is_not_found, is_refusal, named, unless_forbidden};
 pub use host::ClusterHost;
 pub use inputs::{InputWatches, Inputs, Manifest};
 pub use keys::{keys_in, revoked_in, secret_of};

@@ -26,7 +26,9 @@ pub fn webhook_host(namespace: &str) -> String {
     format!("{WEBHOOK_SERVICE}.{namespace}.svc")
 }
 
-/// On the ConfigMaps that hold what is known of tokens, and of hosts that are not declared.
+/// Says whether a bootstrap server has claimed the hosts' records.
+pub const CUSTODY_CONFIG_MAP: &str = "machine-config-server-fleet-custody";
+/// On that ConfigMap, and on those that hold what is known of tokens and of machines that have no Host.
 pub const FLEET_LABEL: &str = "machine-config-server/fleet";
 /// Each holds at most 1 MiB.
 pub const FLEET_MAPS: usize = 32;

@@ -174,7 +174,7 @@ pub struct PoolStatus {
     pub updated_machine_count: Option<u64>,
 }
 
-/// The other fields follow from the events and the arming. An empty one is written too, as a patch would otherwise keep the old.
+/// The other fields follow from the record. An empty one is written too, as a patch would otherwise keep the old.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostStatus {
@@ -183,10 +183,11 @@ pub struct HostStatus {
     pub address: String,
     pub rendered: String,
     pub reason: String,
+    /// JSON as text, so that a patch replaces it whole.
+    pub record: Option<String>,
+    /// 0.3.0 wrote these two in place of the record. Each write removes them.
     pub events: Json,
-    /// Written only by those who change it.
-    #[serde(skip_serializing_if = "Value::is_null")]
-    pub arming: Value,
+    pub arming: Json,
 }
 
 /// A rendered MachineConfig, and those that it was made from.

@@ -1,18 +1,21 @@
 //! What someone should know before arming a Host.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use mcs_config::{Host, Renders, Snapshot, listed};
+use mcs_config::{Host, Renders, Snapshot, Wipes, listed};
 use serde::{Deserialize, Serialize};
 
+use super::machine::is_identifiable;
 use super::plan::Ingredients;
-use crate::fleet::{Arming, End, Event, Notes, fingerprint};
+use crate::fleet::Ledger;
 use crate::identity::new_token_id;
-use crate::platform::clock;
+use crate::platform::{clock, lock};
 use crate::publish::Catalog;
+use crate::record::{Change, Holds, Record, Terms, hardware_of};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
@@ -23,15 +26,12 @@ pub struct Selection {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Candidate {
     pub name: String,
-    /// See [`fingerprint`].
-    pub machine: String,
+    /// See [`Record::version`].
+    pub version: String,
     /// Its identity, as a boot loader would send it.
     pub query: String,
-    pub disk: Option<String>,
-    /// That disk, and the devices that its config wipes.
-    pub overwrites: Vec<String>,
-    /// Whether it may hold something that would be missed.
-    pub has_been_up: bool,
+    pub terms: Terms,
+    pub holds: Holds,
     /// Why it cannot be booted.
     pub problem: Option<String>,
 }
@@ -53,12 +53,17 @@ impl Selection {
         Ok(found)
     }
 
-    pub fn in_catalog(&self, catalog: &Catalog, notes: &Notes) -> Result<Vec<Candidate>> {
-        let of = |host: &Arc<Host>| Candidate::of(host, &Ingredients::in_catalog(catalog, host), notes);
+    pub fn in_catalog(&self, catalog: &Catalog, ledger: &Mutex<Ledger>) -> Result<Vec<Candidate>> {
+        let shared = lock(ledger).shared_hardware();
+        let of = |host: &Arc<Host>| {
+            let record = lock(ledger).current(&host.name, Some(host), Timestamp::now());
+            Candidate::of(host, &Ingredients::in_catalog(catalog, host), &record, &shared)
+        };
         Ok(self.among(catalog.hosts.iter())?.into_iter().map(of).collect())
     }
 
-    pub fn in_cluster(&self, objects: &Snapshot, renders: &Renders, notes: &Notes) -> Result<Vec<Candidate>> {
+    pub fn in_cluster(&self, objects: &Snapshot, renders: &Renders, ledger: &Ledger) -> Result<Vec<Candidate>> {
+        let shared = ledger.shared_hardware();
         let of = |host: &Arc<Host>| {
             let named = objects.pool(&host.spec.pool).and_then(|pool| objects.rendered(pool.named_render()?)?.ok());
             let ingredients = Ingredients {
@@ -67,26 +72,25 @@ impl Selection {
                 has_daemon: objects.controller_config().is_some(),
                 images: Some(objects.boot_images()),
             };
-            Candidate::of(host, &ingredients, notes)
+            Candidate::of(host, &ingredients, &ledger.current(&host.name, Some(host), Timestamp::now()), &shared)
         };
         Ok(self.among(objects.hosts())?.into_iter().map(of).collect())
     }
 }
 
 impl Candidate {
-    fn of(host: &Host, ingredients: &Ingredients, notes: &Notes) -> Self {
-        let plan = match host.identities().next() {
-            None => Err("it has no mac, uuid or serial, so no machine can be it".to_owned()),
-            Some(_) => ingredients.plan(host),
+    /// `shared` is the hardware that several unknown machines have sent.
+    fn of(host: &Host, ingredients: &Ingredients, record: &Record, shared: &HashSet<String>) -> Self {
+        let is_like_several = host.spec.macs.is_empty() && hardware_of(host).iter().any(|key| shared.contains(key));
+        let plan = if host.identities().next().is_none() {
+            Err("it has no mac, uuid or serial, so no machine can be it".to_owned())
+        } else if !is_identifiable(host) || is_like_several {
+            Err("several machines have its UUID or serial; add its MAC to its row".to_owned())
+        } else if let Some(doubt) = record.doubt() {
+            Err(doubt)
+        } else {
+            ingredients.plan(host)
         };
-        let disk = Some(host.spec.disk.clone()).filter(|disk| !disk.is_empty());
-        let wiped = plan.iter().flat_map(|plan| &plan.settings.wiped).filter(|device| Some(*device) != disk.as_ref());
-        let overwrites = Vec::from_iter(disk.iter().chain(wiped).cloned());
-        let events = notes.hosts.get(&host.name).map_or(&[][..], |timeline| &timeline.events);
-        let was_installed =
-            notes.armings.get(&host.name).is_some_and(|it| matches!(it.ended, Some((End::Installed, _))));
-        let was_given_a_config =
-            was_installed || events.iter().any(Event::is_boot) || notes.earlier_use(host).is_some();
         let fields = [
             ("mac", host.spec.macs.first().map_or("", |mac| mac)),
             ("uuid", &host.spec.uuid),
@@ -94,25 +98,30 @@ impl Candidate {
         ];
         Self {
             name: host.name.clone(),
-            machine: fingerprint(host),
+            version: record.version(),
             query: url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish(),
-            has_been_up: events.iter().any(Event::is_check_in) || (was_given_a_config && !overwrites.is_empty()),
-            problem: plan.err(),
-            disk,
-            overwrites,
+            holds: record.holds,
+            problem: plan.as_ref().err().cloned(),
+            terms: plan.map_or_else(|_| Terms::of(host, Wipes::default()), |plan| plan.terms),
         }
     }
 
+    /// Whether it may hold something that would be missed.
+    pub fn needs_consent(&self) -> bool {
+        self.holds.needs_consent(&self.terms)
+    }
+
     /// With no `life` it lasts until it is disarmed.
-    pub fn arming(&self, life: Option<Duration>) -> Result<Arming> {
+    pub fn arming(&self, life: Option<Duration>) -> Result<Change> {
         let name = &self.name;
-        self.problem.as_ref().map_or(Ok(()), |problem| Err(anyhow::anyhow!("{name} cannot be armed: {problem}")))?;
+        if let Some(problem) = &self.problem {
+            bail!("{name} cannot be armed: {problem}");
+        }
         ensure!(
-            life.is_some() || self.disk.is_none(),
+            life.is_some() || self.terms.disk.is_none(),
             "{name} has a disk, and --always would install it anew at every boot"
         );
         let until = life.map(|life| Timestamp::from_second(clock::after(clock::now(), life))).transpose()?;
-        let (machine, disk, overwrites) = (self.machine.clone(), self.disk.clone(), self.overwrites.clone());
-        Ok(Arming { id: new_token_id()?, at: Timestamp::now(), until, machine, disk, overwrites, ..Arming::default() })
+        Ok(Change::Arm { version: self.version.clone(), id: new_token_id()?, until, terms: self.terms.clone() })
     }
 }

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use mcs_config::{Host, ImageOs};
 use tracing::info;
 
@@ -11,13 +10,11 @@ use super::NetBoot;
 use super::images::Release;
 use super::machine::{Machine, Match};
 use super::plan::Ingredients;
-use crate::fleet::{Arming, End, Event, TICKET_LIFE, What};
+use crate::fleet::Unavailable;
 use crate::identity::{Claims, Ticket, new_token_id};
 use crate::platform::clock;
 use crate::publish::Catalog;
-
-const NOT_ARMED: &str = "it is not armed; `fleet arm` allows it to boot from the network";
-const EXHAUSTED: &str = "it is not armed, as three attempts did not finish; `fleet arm` allows three more";
+use crate::record::{Answer, Change, Event, TICKET_LIFE, Terms, What};
 
 pub enum Decision {
     /// Or, where there is none, it asks again.
@@ -47,77 +44,93 @@ pub struct Asker<'a> {
 struct Prepared {
     release: Release,
     arguments: Vec<String>,
-    wiped: Vec<String>,
+    terms: Terms,
 }
 
 impl NetBoot {
     pub(super) async fn decide(&self, asker: &Asker<'_>) -> Decision {
-        let (catalog, machine) = (self.published.catalog(), &asker.machine);
-        let note = |name: String, what| {
-            if asker.probed.is_none() {
-                self.fleet.note_as(name, None, Event::now(asker.address, None, what));
+        let catalog = self.published.catalog();
+        match asker.machine.find(&catalog.hosts) {
+            Match::Unknown { .. } if catalog.images.is_none() => {
+                Decision::Disk("the server has not read its hosts yet".into())
             }
-        };
-        let (hosts, decision) = match machine.find(&catalog.hosts) {
-            Match::None if catalog.images.is_none() => {
-                return Decision::Disk("the server has not read its hosts yet".into());
+            Match::Unknown { like } => {
+                self.note_as_discovered(asker);
+                for host in like {
+                    let mac = asker.machine.mac.as_deref().unwrap_or_default();
+                    let reason = format!(
+                        "{mac} has its UUID or serial, and is not installed; if that is it, add the MAC to its row"
+                    );
+                    self.note(&host.name, asker, What::NotBooted { reason });
+                }
+                Decision::Disk("this machine is not declared; `fleet` lists it as discovered".into())
             }
-            Match::None => {
-                let (mac, uuid, serial) = (machine.mac.clone(), machine.uuid.clone(), machine.serial.clone());
-                machine.name().into_iter().for_each(|name| {
-                    note(name, What::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() })
-                });
-                return Decision::Disk("this machine is not declared; `fleet` lists it as discovered".into());
+            Match::Doubtful(hosts, reason) => {
+                for host in hosts {
+                    self.note(&host.name, asker, What::NotBooted { reason: reason.clone() });
+                }
+                Decision::Disk(reason)
             }
-            Match::Doubtful(hosts, reason) => (hosts, Decision::Disk(reason)),
-            Match::One(host) => {
-                let decided = self.arming_check.report(self.decide_for(host, &catalog, asker).await);
-                (
-                    vec![host],
-                    decided.unwrap_or_else(|| {
-                        Decision::Disk("its arming cannot be read or stored; `status` says why".into())
-                    }),
-                )
-            }
-        };
-        if let Decision::Disk(reason) | Decision::Wait(reason) = &decision {
-            hosts.iter().for_each(|host| note(host.name.clone(), What::NotBooted { reason: reason.clone() }));
+            Match::One(host) => match self.decide_for(host, &catalog, asker).await {
+                Ok(decision) => {
+                    if let Decision::Disk(reason) | Decision::Wait(reason) = &decision {
+                        self.note(&host.name, asker, What::NotBooted { reason: reason.clone() });
+                    }
+                    if host.spec.macs.is_empty() && self.fleet.record(&host.name).doubt().is_some() {
+                        self.note_as_discovered(asker);
+                    }
+                    decision
+                }
+                Err(error) => Decision::Disk(match error.downcast_ref() {
+                    Some(Unavailable::NotOwner(reason)) => (*reason).to_owned(),
+                    _ => "its arming cannot be read or stored; `status` says why".to_owned(),
+                }),
+            },
         }
-        decision
+    }
+
+    fn note(&self, name: &str, asker: &Asker<'_>, what: What) {
+        if asker.probed.is_none() {
+            self.fleet.note(name, Event::now(asker.address, None, what));
+        }
+    }
+
+    fn note_as_discovered(&self, asker: &Asker<'_>) {
+        let Machine { mac, uuid, serial, .. } = &asker.machine;
+        if let Some(name) = asker.machine.name() {
+            self.note(&name, asker, What::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() });
+        }
     }
 
     async fn decide_for(&self, host: &Host, catalog: &Catalog, asker: &Asker<'_>) -> Result<Decision> {
-        let (prepared, id, now) = (self.prepare(host, catalog, asker), new_token_id()?, Timestamp::now());
-        let mut arming = None;
-        if asker.probed.as_ref() != Some(&host.name) {
-            let wiped = prepared.as_ref().map_or(&[][..], |prepared| &prepared.wiped);
-            let begin = |arming: &mut Option<Arming>| {
-                let own = arming.as_mut().ok_or(NOT_ARMED)?;
-                if own.is_open(now) {
-                    own.mismatch(host, wiped).map_or(Ok(()), Err)?;
-                    if prepared.is_err() || own.begin(&id, asker.address, now) {
-                        return Ok(own.clone());
-                    }
+        let prepared = self.prepare(host, catalog, asker);
+        let id = new_token_id()?;
+        let arming = match &asker.probed {
+            Some(probed) if *probed == host.name => None,
+            Some(_) => return Ok(Decision::Disk("the ticket of `probe` is for another host".to_owned())),
+            None => {
+                let offer = prepared.as_ref().map(|prepared| prepared.terms.clone()).map_err(String::clone);
+                let ask =
+                    Change::Ask { ticket: id.clone(), address: asker.address, mac: asker.machine.mac.clone(), offer };
+                match self.fleet.change(&host.name, ask).await? {
+                    Answer::Boot { arming } => Some(arming),
+                    Answer::Wait(reason) => return Ok(Decision::Wait(reason)),
+                    Answer::Disk(reason) => return Ok(Decision::Disk(reason)),
+                    other => anyhow::bail!("{other:?} is no answer for a boot loader"),
                 }
-                Err(if matches!(own.ended, Some((End::Exhausted, _))) { EXHAUSTED } else { NOT_ARMED })
-            };
-            match if asker.probed.is_none() { self.armings.change(&host.name, begin).await? } else { Err(NOT_ARMED) } {
-                Ok(own) => arming = Some(own),
-                Err(reason) => return Ok(Decision::Disk(reason.to_owned())),
             }
-        }
-        let Prepared { release, arguments, .. } = match prepared {
+        };
+        let Prepared { release, arguments, terms } = match prepared {
             Ok(prepared) => prepared,
             Err(reason) => return Ok(Decision::Wait(reason)),
         };
-        let (armed, installs) = (arming.as_ref().map_or(0, |it| it.at.as_millisecond()), !host.spec.disk.is_empty());
-        let ticket =
-            Ticket { armed, installs, os: release.os, arch: asker.machine.arch.into(), origin: asker.origin.into() };
+        let installs = terms.disk.is_some();
+        let ticket = Ticket { installs, os: release.os, arch: asker.machine.arch.into(), origin: asker.origin.into() };
         let claims = Claims {
             id,
             host: Some(host.name.clone()),
             expires: Some(clock::now() + TICKET_LIFE.as_secs()),
-            arming: arming.map(|arming| arming.id),
+            arming,
             ticket: Some(ticket.into()),
             ..Claims::default()
         };
@@ -156,7 +169,7 @@ impl NetBoot {
         let interface = asker.machine.mac.as_ref().filter(|_| !plan.settings.network.is_empty());
         arguments.extend(interface.map(|mac| format!("BOOTIF=01-{}", mac.replace(':', "-"))));
         arguments.extend(plan.settings.network.into_iter().chain(plan.settings.arguments));
-        Ok(Prepared { release, arguments, wiped: plan.settings.wiped })
+        Ok(Prepared { release, arguments, terms: plan.terms })
     }
 }
 

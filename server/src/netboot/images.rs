@@ -18,10 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::download::{Download, Failure, Progress};
-use crate::fleet::TICKET_LIFE;
 use crate::platform::health::Check;
 use crate::platform::{files, lock};
 use crate::publish::Published;
+use crate::record::TICKET_LIFE;
 pub(super) use verified_file::Verdict;
 pub use verified_file::VerifiedFile;
 

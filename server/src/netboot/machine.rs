@@ -7,7 +7,7 @@ use mcs_config::{Host, listed, parse_mac, parse_uuid, printable};
 
 const LONGEST_SERIAL_CHARS: usize = 128;
 /// What makers leave in many machines alike.
-const PLACEHOLDER_SERIALS: [&str; 8] = [
+const PLACEHOLDER_SERIALS: [&str; 9] = [
     "to be filled by o.e.m.",
     "default string",
     "system serial number",
@@ -16,6 +16,7 @@ const PLACEHOLDER_SERIALS: [&str; 8] = [
     "0",
     "0123456789",
     "123456789",
+    "1234567890",
 ];
 const PLACEHOLDER_UUIDS: [&str; 3] = [
     "00000000-0000-0000-0000-000000000000",
@@ -32,7 +33,10 @@ pub struct Machine {
 }
 
 pub enum Match<'a> {
-    None,
+    /// Those Hosts have its UUID or serial, and not its MAC.
+    Unknown {
+        like: Vec<&'a Host>,
+    },
     One(&'a Host),
     /// It may be any of these, for that reason.
     Doubtful(Vec<&'a Host>, String),
@@ -47,9 +51,8 @@ impl Machine {
         let serial = String::from_iter(printable(serial.trim_matches([' ', '\0'])).chars().take(LONGEST_SERIAL_CHARS));
         Self {
             mac: parse_mac(field("mac")).ok(),
-            uuid: parse_uuid(field("uuid")).ok().filter(|uuid| !is_placeholder(uuid)),
-            serial: Some(serial)
-                .filter(|it| !it.is_empty() && !PLACEHOLDER_SERIALS.contains(&&*it.to_ascii_lowercase())),
+            uuid: parse_uuid(field("uuid")).ok().filter(|uuid| !is_placeholder_uuid(uuid)),
+            serial: Some(serial).filter(|serial| !serial.is_empty() && !is_placeholder_serial(serial)),
             arch: match field("arch") {
                 // On BIOS the boot loader is 32-bit on any machine.
                 "" | "i386" | "x86_64" => "x86_64",
@@ -78,8 +81,12 @@ impl Machine {
                 || agrees(host).iter().any(|(_, it)| *it == Some(true))
         };
         let found = Vec::from_iter(hosts.iter().map(Arc::as_ref).filter(is_like));
+        // The blades of a chassis share a serial, and cheap boards a UUID, so neither outweighs a row's MACs.
+        let has_other_mac = |host: &Host| {
+            !host.spec.macs.is_empty() && self.mac.as_ref().is_some_and(|mac| !host.spec.macs.contains(mac))
+        };
         let reason = match found[..] {
-            [] => return Match::None,
+            _ if found.iter().all(|host| has_other_mac(host)) => return Match::Unknown { like: found },
             // A network card may have moved to another machine.
             [host] => match agrees(host).iter().find(|(_, agrees)| *agrees == Some(false)) {
                 None => return Match::One(host),
@@ -96,7 +103,18 @@ impl Machine {
     }
 }
 
-fn is_placeholder(uuid: &str) -> bool {
+fn is_placeholder_serial(serial: &str) -> bool {
+    PLACEHOLDER_SERIALS.contains(&&*serial.to_ascii_lowercase())
+}
+
+/// Whether the row has anything that tells its machine from others.
+pub fn is_identifiable(host: &Host) -> bool {
+    let has_uuid = !host.spec.uuid.is_empty() && !is_placeholder_uuid(&host.spec.uuid);
+    let has_serial = !host.spec.serial.is_empty() && !is_placeholder_serial(&host.spec.serial);
+    !host.spec.macs.is_empty() || has_uuid || has_serial
+}
+
+fn is_placeholder_uuid(uuid: &str) -> bool {
     [uuid, &in_other_byte_order(uuid)].iter().any(|spelling| PLACEHOLDER_UUIDS.contains(spelling))
 }
 
@@ -107,4 +125,46 @@ fn in_other_byte_order(uuid: &str) -> String {
         _ => digits.to_owned(),
     };
     Vec::from_iter(uuid.split('-').enumerate().map(field)).join("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_is_a_host_only_if_nothing_speaks_against_it() {
+        const UUID: &str = "00112233-4455-6677-8899-aabbccddeeff";
+        let rows = [
+            ("a", json!({"macs": ["02:00:00:00:00:0a", "02:00:00:00:01:0a"]})),
+            ("b", json!({"macs": ["02:00:00:00:00:0b"], "uuid": UUID, "serial": "chassis"})),
+            ("c", json!({"serial": "own"})),
+        ];
+        let hosts = rows.map(|(name, spec)| Arc::new(Host::of_cluster(name, None, spec)));
+        for (query, expected) in [
+            ("mac=02000000000a", "a"),
+            ("mac=02000000010a&serial=any", "a"),
+            ("mac=02000000000b&serial=CHASSIS", "b"),
+            ("mac=02000000000b&serial=1234567890", "b"),
+            ("mac=02000000000b&uuid=33221100-5544-7766-8899-aabbccddeeff", "b"),
+            ("serial=chassis", "b"),
+            ("mac=020000000099&serial=own", "c"),
+            ("mac=020000000099", "unknown"),
+            ("mac=020000000099&serial=chassis", "unknown"),
+            (&format!("mac=020000000099&uuid={UUID}&serial=chassis"), "unknown"),
+            ("mac=02000000000b&serial=other", "doubtful"),
+            ("mac=02000000000a&serial=chassis", "doubtful"),
+            ("mac=02000000000a&serial=own", "doubtful"),
+            (&format!("mac=020000000099&uuid={UUID}&serial=own"), "doubtful"),
+        ] {
+            let machine = Machine::from_query(&url::form_urlencoded::parse(query.as_bytes()).into_owned().collect());
+            let found = match machine.find(&hosts) {
+                Match::Unknown { .. } => "unknown",
+                Match::One(host) => &host.name,
+                Match::Doubtful(..) => "doubtful",
+            };
+            assert_eq!(found, expected, "{query}");
+        }
+    }
 }

@@ -25,9 +25,8 @@ pub use download::http_client;
 pub use images::{ImageStatus, Images, VerifiedFile};
 pub use requests::Answer;
 
-use crate::fleet::{Armings, Fleet};
+use crate::fleet::Fleet;
 use crate::pki::{KeyManager, Revocations};
-use crate::platform::health::Check;
 use crate::publish::Published;
 
 pub struct NetBoot {
@@ -35,9 +34,7 @@ pub struct NetBoot {
     pub keys: Arc<KeyManager>,
     pub revocations: Arc<Revocations>,
     pub fleet: Arc<Fleet>,
-    pub armings: Armings,
     pub images: Arc<Images>,
-    pub arming_check: Check,
     /// By decision.
     pub scripts: IntCounterVec,
 }

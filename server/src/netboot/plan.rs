@@ -1,8 +1,9 @@
 //! What a Host would be booted with, or why it cannot be.
 
-use mcs_config::{BootImages, BootSettings, Host, Overlay, Rendered, Target};
+use mcs_config::{BootImages, BootSettings, Host, Overlay, Rendered, Target, Wipes};
 
 use crate::publish::{Catalog, Render};
+use crate::record::Terms;
 
 /// What its plan is made from.
 pub struct Ingredients<'a> {
@@ -16,6 +17,7 @@ pub struct Ingredients<'a> {
 pub struct Plan {
     pub image: String,
     pub settings: BootSettings,
+    pub terms: Terms,
 }
 
 impl<'a> Ingredients<'a> {
@@ -36,6 +38,7 @@ impl<'a> Ingredients<'a> {
         let (overlay, images) = overlay.zip(self.images).ok_or("errors hold its config; `status` shows them")?;
         let pool = self.pool.ok_or_else(|| format!("its pool {} is not served; `status` says why", host.spec.pool))?;
         let settings = BootSettings::of(host, pool, &overlay, self.has_daemon)?;
-        Ok(Plan { image: images.name_for(host)?.to_owned(), settings })
+        let terms = Terms::of(host, Wipes::of(pool, &overlay));
+        Ok(Plan { image: images.name_for(host)?.to_owned(), settings, terms })
     }
 }

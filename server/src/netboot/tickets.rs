@@ -1,68 +1,76 @@
 //! What a ticket opens over TLS, and the ways in which an install disarms its host.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
-use jiff::Timestamp;
 use mcs_config::Host;
 
 use super::NetBoot;
 use super::decision::file_path;
 use super::installer::Installer;
 use super::plan::Ingredients;
-use crate::fleet::{Arming, End};
 use crate::identity::{Claims, Issued, pointer};
 use crate::pki::{Address, Keys};
 use crate::protocol::{Refusal, Route};
 use crate::publish::Catalog;
-
-/// For a host with no check-in to end its token.
-const LIFE_WITHOUT_CHECK_IN: Duration = Duration::from_hours(24);
+use crate::record::{Answer, Change, INSTALL_LIFE};
 
 impl NetBoot {
-    /// Before any config is sent. A ticket becomes that address's, and the first use of an installed pointer disarms.
-    pub async fn admit(&self, claims: &Claims, address: IpAddr) -> Result<(), Refusal> {
-        let (Some(name), Some(id)) = (&claims.host, &claims.arming) else { return Ok(()) };
-        let now = Timestamp::now();
-        let Some(ticket) = &claims.ticket else {
-            let is_over =
-                |arming: &Arming| arming.ends_with_install_of(id) && matches!(arming.ended, Some((End::Installed, _)));
-            if self.fleet.lock().notes.armings.get(name).is_some_and(is_over) {
-                return Ok(());
-            }
-            let end = |arming: &mut Option<Arming>| {
-                arming
-                    .iter_mut()
-                    .filter(|it| it.ends_with_install_of(id))
-                    .for_each(|arming| arming.end(End::Installed, now));
-            };
-            return self.arming_check.report(self.armings.change(name, end).await).ok_or(Refusal::ArmingUnknown);
-        };
-        let catalog = self.published.catalog();
+    /// Before a config from that catalog is sent. A ticket becomes that address's, and an installed pointer's first use
+    /// disarms. Neither opens a config that wipes more than `fleet arm` showed.
+    pub async fn admit(&self, claims: &Claims, address: IpAddr, catalog: &Catalog) -> Result<(), Refusal> {
+        let (Some(name), Some(arming)) = (&claims.host, &claims.arming) else { return Ok(()) };
+        if claims.ticket.is_none() {
+            self.finish_install(name, claims).await?;
+            let wipes = catalog.wipes_of(name).ok_or(Refusal::NotRendered)?;
+            let is_allowed = self.fleet.record(name).allows_first_boot(&claims.id, &wipes);
+            return if is_allowed { Ok(()) } else { Err(Refusal::WipesMore) };
+        }
         let host = catalog.host(name).ok_or(Refusal::UnknownHost)?;
-        // Either may hide an edit that voids the arming.
-        let plan =
-            Ingredients::in_catalog(&catalog, host).plan(host).ok().filter(|_| !self.published.is_removal_pending());
-        let redeem = |arming: &mut Option<Arming>| match arming {
-            Some(own) if own.takes_tickets_of(id) && own.mismatch(host, &[]).is_none() => {
-                let wiped = &plan.as_ref().ok_or(Refusal::NotRendered)?.settings.wiped;
-                own.mismatch(host, wiped).map_or(Ok(()), |_| Err(Refusal::NotArmed))?;
-                own.redeem(&claims.id, address, now)
-            }
-            Some(own) if own.at.as_millisecond() >= ticket.armed => Err(Refusal::NotArmed),
-            // During a hand-off, the other server may be a moment ahead.
-            _ => Err(Refusal::ArmingUnknown),
-        };
-        self.arming_check.report(self.armings.change(name, redeem).await).unwrap_or(Err(Refusal::ArmingUnknown))
+        // Errors and a removal that waits may each hide an edit that voids the arming.
+        let plan = Ingredients::in_catalog(catalog, host).plan(host).ok();
+        let terms = plan.filter(|_| !self.published.is_removal_pending()).map(|plan| plan.terms);
+        self.change(name, Change::Redeem { arming: arming.clone(), ticket: claims.id.clone(), address, terms }).await
     }
 
-    /// The config of the live system, for a host with a disk. `address` is where that host found us.
+    /// Once that is known, the first boot needs neither the disk nor the API server.
+    pub async fn finish_install(&self, name: &str, claims: &Claims) -> Result<(), Refusal> {
+        if !self.fleet.record(name).has_finished(&claims.id) {
+            self.change(name, Change::Installed { install: claims.id.clone() }).await?;
+        }
+        let mut ledger = self.fleet.ledger();
+        if let Some(mut note) =
+            ledger.tokens.get(&claims.id).filter(|note| note.claims.once && !note.claims.opens_keys).cloned()
+        {
+            note.claims.expires = None;
+            ledger.merge_token(&note);
+        }
+        Ok(())
+    }
+
+    /// The pointer of an install that finished lasts until the check-in, however late the machine is started.
+    pub fn outlasts_its_expiry(&self, claims: &Claims) -> bool {
+        let is_installed_pointer = claims.once && claims.arming.is_some() && claims.ticket.is_none();
+        // A token that opens the server's keys never lasts longer than it says.
+        is_installed_pointer
+            && !claims.opens_keys
+            && claims.host.as_ref().is_some_and(|name| self.fleet.record(name).has_finished(&claims.id))
+    }
+
+    pub async fn change(&self, name: &str, change: Change) -> Result<(), Refusal> {
+        match self.fleet.change(name, change).await {
+            Ok(Answer::Refused(refusal)) => Err(refusal),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Refusal::ArmingUnknown),
+        }
+    }
+
+    /// The config of the live system for a host with a disk, and the claims of the pointer in it. `address` is where that host found us.
     pub fn installer(
         &self,
         claims: &Claims,
         catalog: &Catalog,
         address: &Address,
-    ) -> Result<String, (Refusal, String)> {
+    ) -> Result<(String, Claims), (Refusal, String)> {
         let refuse = |refusal: Refusal| (refusal, refusal.reason().to_owned());
         let (name, ticket) = claims.host.as_ref().zip(claims.ticket.as_ref()).ok_or(refuse(Refusal::WrongUse))?;
         let host = catalog.host(name).ok_or(refuse(Refusal::UnknownHost))?;
@@ -83,21 +91,30 @@ impl NetBoot {
             };
             let source =
                 disk_image.map(|file| (format!("http://{}{}", ticket.origin, file_path(&file.hash)), &*file.hash));
-            flatcar
-                .as_ref()
-                .map_or_else(|| installer.for_coreos(), |release| installer.for_flatcar(&release.version, source))
+            let config = match &flatcar {
+                Some(release) => installer.for_flatcar(&release.version, source)?,
+                None => installer.for_coreos()?,
+            };
+            anyhow::Ok((config, own.clone()))
         };
         make(&self.keys.current().keys).map_err(|_| refuse(Refusal::NoKeys))
     }
 
-    /// Every attempt of one arming gets the same id, so the check-in ends them all. `probe` gets one that is long dead.
+    /// The installed pointer has its ticket's id, by which the record knows the install. `probe` gets one that is long dead.
     fn own_claims(&self, ticket: &Claims, host: &Host, keys: &Keys) -> anyhow::Result<Claims> {
-        let once = host.spec.check_in != Some(false);
-        let Some(id) = ticket.arming.clone() else { return Ok(Claims { expires: Some(0), ..Claims::default() }) };
-        let own = Claims::new(keys, &host.spec.pool, Some(&host.name), (!once).then_some(LIFE_WITHOUT_CHECK_IN))?;
+        if ticket.arming.is_none() {
+            return Ok(Claims { expires: Some(0), ..Claims::default() });
+        }
+        let own = Claims::new(keys, &host.spec.pool, Some(&host.name), Some(INSTALL_LIFE.unsigned_abs()))?;
         let own = own.for_host(Some(&host.into()), &self.revocations.all());
-        let own = Claims { arming: Some(id.clone()), id, once, ..own };
-        self.fleet.lock().merge_token(&Issued::now(keys, &own)?.into());
-        Ok(own)
+        let once = host.spec.check_in != Some(false);
+        Ok(Claims { id: ticket.id.clone(), arming: ticket.arming.clone(), once, ..own })
+    }
+
+    /// So that `token list` has it.
+    pub fn note_pointer(&self, claims: &Claims) {
+        if let Ok(issued) = Issued::now(&self.keys.current().keys, claims) {
+            self.fleet.ledger().merge_token(&issued.into());
+        }
     }
 }

@@ -89,16 +89,15 @@ pub async fn reconcile(
     }
 }
 
-/// A new replica has no memory of what a deleted ConfigMap held, so the leader puts it back.
+/// Each replica adds what only it has seen end, and puts back what a deletion or a restore has taken from the ConfigMap.
 pub async fn restore_revocations(
     cluster: Cluster,
     mut list: Watch<ConfigMap>,
     revocations: Arc<Revocations>,
-    mut leadership: Leadership,
     check: Check,
 ) -> Result<()> {
     loop {
-        leadership.next_turn(list.changed(), &check).await;
+        tokio::time::sleep(RETRY).await;
         let Some(listed) = list.current_one() else { continue };
         let missing: BTreeSet<_> = &*revocations.all() - &revoked_in(listed.as_deref());
         check.report(cluster.revoke(&missing).await);

@@ -82,7 +82,7 @@ impl UserData {
             Secret { metadata, type_: Some(SECRET_TYPE.to_owned()), data: Some(data.into()), ..Secret::default() };
         if if old.is_some() { secrets.replace(&secret).await? } else { secrets.create(&secret).await? } {
             info!(token_id = claims.id, "renewed the Secret {name}");
-            self.fleet.lock().merge_token(&Issued::now(keys, &claims)?.into());
+            self.fleet.ledger().merge_token(&Issued::now(keys, &claims)?.into());
         }
         Ok(())
     }

@@ -1,11 +1,15 @@
 //! Ends all of a host's tokens at once, with entries in the list of revoked ids.
 //!
-//! A token states its host's generation: how often that host's tokens had been ended when it was made. Each generation has an
-//! id. So it needs no clock and no list of tokens, and it is saved, backed up and handed off as any revocation is.
+//! A token states its host's generation when it was made, and an entry ends all generations before the one that it names. So it
+//! needs no list of tokens, and it is saved, backed up and handed off as any revocation is.
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
+
+/// The generation that a Host's deletion from a cluster begins. It is above all that 0.3.0 counted, and below any time.
+const AFTER_DELETION: u64 = 1 << 32;
 
 #[derive(Clone, Copy)]
 pub struct HostTokens<'a> {
@@ -23,29 +27,45 @@ impl HostTokens<'_> {
         self.uid.map(|_| self.id("deleted"))
     }
 
-    /// The one for a new token.
-    pub fn generation(self, revoked: &BTreeSet<String>) -> u32 {
-        (0..u32::MAX).find(|generation| !revoked.contains(&self.id(&generation.to_string()))).unwrap_or(u32::MAX)
+    fn id_before(self, generation: u64) -> String {
+        format!("{}.{generation}", self.id("before"))
     }
 
-    /// The id that ends all that have been made so far.
+    /// The one for a new token, which is the first that has not been ended.
+    pub fn generation(self, revoked: &BTreeSet<String>) -> u64 {
+        let start = format!("{}.", self.id("before"));
+        let own = revoked.range(start.clone()..).map_while(|id| id.strip_prefix(&start));
+        let named = own.filter_map(|generation| generation.parse().ok()).max();
+        let deleted = self.deletion_id().filter(|id| revoked.contains(id)).map(|_| AFTER_DELETION);
+        // 0.3.0 counted from zero, with an id for each generation that it ended.
+        let counted = (0..AFTER_DELETION).find(|generation| !revoked.contains(&self.id(&generation.to_string())));
+        named.max(deleted).max(counted).unwrap_or(AFTER_DELETION)
+    }
+
+    /// The id that ends all that have been made so far. The next generation is the time, and not a count, so that it is also
+    /// above those that a restore has forgotten.
     pub fn id_of_all(self, revoked: &BTreeSet<String>) -> String {
-        self.id(&self.generation(revoked).to_string())
+        let now = u64::try_from(Timestamp::now().as_millisecond()).unwrap_or(0);
+        self.id_before(now.max(self.generation(revoked).saturating_add(1)))
     }
 
-    pub fn is_revoked(self, generation: u32, revoked: &BTreeSet<String>) -> bool {
-        !revoked.is_empty()
-            && self.deletion_id().into_iter().chain([self.id(&generation.to_string())]).any(|id| revoked.contains(&id))
+    pub fn is_revoked(self, generation: u64, revoked: &BTreeSet<String>) -> bool {
+        !revoked.is_empty() && generation < self.generation(revoked)
     }
 
-    /// They also end the tokens that were made before the Host came to its cluster, which have no uid. Every replica gives
-    /// the same, whether or not it has heard from another first.
+    /// In a cluster they also end the tokens that were made before the Host came there, which have no uid. They are not
+    /// timed there, so that replicas which see the deletion together give the same.
     pub fn ids_for_deletion(self, revoked: &BTreeSet<String>) -> Vec<String> {
-        let by_name = Self { uid: None, ..self };
-        match self.deletion_id() {
-            Some(id) if revoked.contains(&id) => Vec::new(),
-            own => own.into_iter().chain([by_name.id_of_all(revoked)]).collect(),
+        let Some(deletion) = self.deletion_id() else { return vec![self.id_of_all(revoked)] };
+        let next = |tokens: Self| tokens.id_before(tokens.generation(revoked).saturating_add(1));
+        let mut ids = Vec::new();
+        if self.generation(revoked) >= AFTER_DELETION {
+            ids.push(next(self));
         }
+        if !revoked.contains(&deletion) {
+            ids.extend([deletion, next(Self { uid: None, ..self })]);
+        }
+        ids
     }
 }
 
@@ -53,14 +73,34 @@ impl HostTokens<'_> {
 mod tests {
     use super::*;
 
+    const BY_NAME: HostTokens = HostTokens { name: "a", uid: None };
+    const FIRST: HostTokens = HostTokens { name: "a", uid: Some("1") };
+    const SECOND: HostTokens = HostTokens { name: "a", uid: Some("2") };
+
     #[test]
-    fn a_deletion_that_two_replicas_see_ends_one_generation() {
-        let [by_name, first, second] = [None, Some("1"), Some("2")].map(|uid| HostTokens { name: "a", uid });
+    fn a_deletion_that_two_replicas_see_spares_a_later_host_of_the_name() {
         let mut revoked = BTreeSet::new();
         for _ in 0..2 {
-            revoked.extend(first.ids_for_deletion(&revoked));
+            revoked.extend(FIRST.ids_for_deletion(&revoked));
         }
-        assert!(first.is_revoked(0, &revoked) && by_name.is_revoked(0, &revoked) && !second.is_revoked(0, &revoked));
-        assert_eq!(by_name.generation(&revoked), 1);
+        assert!(FIRST.is_revoked(0, &revoked) && BY_NAME.is_revoked(0, &revoked) && !SECOND.is_revoked(0, &revoked));
+        assert_eq!(BY_NAME.generation(&revoked), 1);
+    }
+
+    #[test]
+    fn a_host_that_a_restore_brings_back_gets_tokens_that_its_next_deletion_ends() {
+        let mut revoked = BTreeSet::from_iter(FIRST.ids_for_deletion(&BTreeSet::new()));
+        let generation = FIRST.generation(&revoked);
+        assert!(!FIRST.is_revoked(generation, &revoked));
+        revoked.extend(FIRST.ids_for_deletion(&revoked));
+        assert!(FIRST.is_revoked(generation, &revoked));
+    }
+
+    #[test]
+    fn the_generations_that_0_3_0_ended_stay_ended_and_those_it_forgot_can_be_ended() {
+        let counted = BTreeSet::from([BY_NAME.id("0"), BY_NAME.id("1")]);
+        assert_eq!([1, 2].map(|generation| BY_NAME.is_revoked(generation, &counted)), [true, false]);
+        let after_restore = BTreeSet::from([BY_NAME.id_of_all(&BTreeSet::new())]);
+        assert!(BY_NAME.is_revoked(2, &after_restore));
     }
 }

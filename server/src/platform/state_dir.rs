@@ -68,6 +68,16 @@ impl StateDir {
         self.0.join("store")
     }
 
+    /// It is outside the store, so that the store's loss shows.
+    pub fn records_mark(&self) -> PathBuf {
+        self.0.join("had-records")
+    }
+
+    /// A copy of the renders that pools are rolled back to, which outlives the store.
+    pub fn rollbacks(&self) -> PathBuf {
+        self.0.join("rollbacks.json")
+    }
+
     /// After root has run a command on another user's state, whose server could not read root's files.
     pub fn leave_to_owner(&self) -> Result<()> {
         let owner = fs::metadata(&self.0)?;

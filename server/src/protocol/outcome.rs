@@ -1,6 +1,7 @@
 //! How a request or a connection can end. The names are those in logs, fetch records and metrics.
 
 use hyper::StatusCode;
+use serde::{Deserialize, Serialize};
 use strum::{EnumIter, EnumString, IntoStaticStr};
 
 pub const MAX_HEAD_BYTES: usize = 16 * 1024;
@@ -44,7 +45,7 @@ pub enum HandshakeFault {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, IntoStaticStr, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Refusal {
     Malformed,
@@ -62,6 +63,7 @@ pub enum Refusal {
     NotArmed,
     TicketTaken,
     ArmingUnknown,
+    WipesMore,
     NoKeys,
     ClockWrong,
     UnknownPool,
@@ -123,14 +125,16 @@ impl Refusal {
             Self::WrongUse => {
                 "the token is not for this: a pointer's fetches, a ticket boots, and the check-in's only checks in"
             }
-            Self::NotArmed => {
-                "the host was disarmed or changed after this boot began; run `fleet arm`, and boot it again"
-            }
+            Self::NotArmed => "the host was disarmed or changed after this boot began, so nothing is written; reset it",
             Self::TicketTaken => {
                 "another address has used this ticket, so someone may have taken the host's place; run `token revoke --host`, \
                  and replace its secrets"
             }
-            Self::ArmingUnknown => "this server cannot read or store the host's arming; `status` says why",
+            Self::ArmingUnknown => "this server cannot read or store the host's record; `status` says why",
+            Self::WipesMore => {
+                "its config wipes a device that `fleet arm` did not show before this install, or may do so; take that out, \
+                 or run `fleet arm` and install it again"
+            }
             Self::NoKeys => "this server does not have its keys yet; `status` says why",
             Self::ClockWrong => "the server's clock is too early to check the token's expiry; set it",
             Self::UnknownPool => "there is no such pool; add a MachineConfigPool of that name",
@@ -143,7 +147,7 @@ impl Refusal {
                 "the token's Host is not declared here; add it or, if it was replaced or renamed, make a new pointer or install it again"
             }
             Self::NoSecret => "a secret that the config needs is missing; `status` says which",
-            Self::NeedsTls => "the config holds a secret, and so is served only over HTTPS; make a new pointer",
+            Self::NeedsTls => "the config holds a secret or keys, and so is served only over HTTPS; make a new pointer",
             Self::OverlayMismatch => "the overlay does not match the pointer's pool",
             Self::JoinExpired => "the credential to join the cluster has expired; `status` says why it is not renewed",
             Self::Inexpressible => "the host's Ignition is too old for this config",

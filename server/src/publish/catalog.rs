@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use mcs_config::{BootImages, Declared, Finding, Host, Overlay, Target};
+use mcs_config::{BootImages, Declared, Finding, Host, Overlay, Target, Wipes};
 use mcs_store::Served;
 
 use super::{CatalogEntry, PoolFilter, secrets};
@@ -121,6 +121,18 @@ impl Catalog {
 
     pub fn host(&self, name: &str) -> Option<&Arc<Host>> {
         host_named(&self.hosts, name)
+    }
+
+    /// Whether the source has that Host, or it is still served.
+    pub fn declares(&self, name: &str) -> bool {
+        self.host(name).is_some() || self.overlay(name).is_some_and(|overlay| overlay.declared().is_some())
+    }
+
+    /// What a Host would wipe with the configs that are served, which errors may keep at older ones.
+    pub fn wipes_of(&self, host: &str) -> Option<Wipes> {
+        let overlay = self.overlay(host)?;
+        let pool = self.entries.get(&Target::Pool(overlay.pool()?.to_owned()))?;
+        Some(Wipes::of(&pool.candidate.render.rendered().ok()?, &overlay.rendered().ok()?))
     }
 
     /// Each Host that the source has or that is served, with its uid.

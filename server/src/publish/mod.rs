@@ -13,6 +13,7 @@ pub mod host_files;
 mod policy;
 mod preparation;
 mod publisher;
+pub mod rollbacks;
 mod secrets;
 mod snapshot;
 pub mod stored;

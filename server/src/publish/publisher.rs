@@ -41,6 +41,10 @@ pub struct Publisher {
     last_action: Option<Action>,
     /// The store stands in for this source only.
     source: Source,
+    /// The Hosts that were declared when the store was last written, from whichever source, each with its uid.
+    stored_hosts: BTreeMap<String, Option<String>>,
+    /// The cluster that those are of.
+    stored_cluster: Option<String>,
     policy: Policy,
     unstored: Option<Unstored>,
     failures: IntCounter,
@@ -62,12 +66,19 @@ impl Publisher {
         revocations: Arc<Revocations>,
         published: Arc<Published>,
         kind: SourceKind,
+        rollbacks: BTreeMap<String, Rendered>,
         metrics: &Metrics,
         health: &Health,
     ) -> Result<Self> {
         let (mut source, mut catalog, mut inputs) = (store.source()?, Catalog::default(), BTreeSet::new());
         let secrets = Secrets::default();
-        if source.location == published.location {
+        let stored_cluster = source.id.clone();
+        let is_same_source = source.location == published.location;
+        // A directory's Hosts are not deleted by a cluster that has yet to get them, nor the other way round.
+        let is_same_kind = source.location.starts_with('/') != kind.is_cluster();
+        let stored_hosts =
+            if is_same_kind { stored::declared_hosts(&store, !is_same_source)? } else { BTreeMap::new() };
+        if is_same_source {
             catalog.entries =
                 Preparation::new(&secrets, HostFiles::of(&keys.current().keys)).load(&store, &published.filter)?;
             inputs = store.inputs()?;
@@ -81,7 +92,9 @@ impl Publisher {
             failures: metrics.counter("mcs_render_failures_total", "Changes of the source that brought errors.")?,
             storing: health.check(Part::Store, "publishing"),
             unstored: None,
-            rollbacks: BTreeMap::new(),
+            stored_hosts,
+            stored_cluster,
+            rollbacks,
             is_ending_a_rollback: false,
             last_action: None,
             secrets,
@@ -218,9 +231,18 @@ impl Publisher {
     }
 
     /// Before the store forgets them, so that no crash can leave their tokens for a later Host of the same name.
-    fn end_deleted_hosts(&self, plan: &Plan) {
-        let (old, revoked) = (self.published.catalog(), self.revocations.all());
-        let deleted = Vec::from_iter(old.declared_hosts().filter(|(name, uid)| plan.has_deleted(name, *uid)));
+    fn end_deleted_hosts(&mut self, plan: &Plan) {
+        let old = self.published.catalog();
+        let revoked = self.revocations.all();
+        let mut deleted = Vec::from_iter(old.declared_hosts().filter(|(name, uid)| plan.has_deleted(name, *uid)));
+        let is_known_whole = plan.may_lack_hosts.is_none();
+        let stored_hosts = if is_known_whole { std::mem::take(&mut self.stored_hosts) } else { BTreeMap::new() };
+        if self.stored_cluster == self.source.id {
+            let is_gone = |name: &str| plan.host(name).is_none() && !old.declares(name);
+            deleted.extend(
+                stored_hosts.iter().filter(|(name, _)| is_gone(name)).map(|(name, uid)| (&**name, uid.as_deref())),
+            );
+        }
         let ids = deleted.iter().flat_map(|&(name, uid)| HostTokens { name, uid }.ids_for_deletion(&revoked));
         self.revocations.save_and_add(&ids.collect());
         match deleted[..] {

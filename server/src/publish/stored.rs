@@ -1,6 +1,6 @@
 //! A render's form in the store.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -66,4 +66,20 @@ pub fn text_by_name(store: &Store, name: &str) -> Result<Option<String>> {
         .find(|revision| *revision.name == *name)
         .map(|revision| store.read(&revision.config))
         .transpose()?)
+}
+
+/// The Hosts among the store's inputs, also those that errors kept out of service. Their uids are read only if wanted.
+pub(super) fn declared_hosts(store: &Store, wants_uids: bool) -> Result<BTreeMap<String, Option<String>>> {
+    let mut hosts = BTreeMap::new();
+    let mut packer = Packer::default();
+    let has_uids = wants_uids && store.source()?.id.is_some();
+    for name in store.inputs()?.iter().filter_map(|input| input.strip_prefix("Host/")) {
+        let mut uid = None;
+        if has_uids && let Some(served) = store.served_at(&Target::Host(name.to_owned()).path())? {
+            let overlay = Overlay::from_stored(&store.read(&served.config)?, &mut packer)?;
+            uid = overlay.declared().and_then(|declared| declared.uid.clone());
+        }
+        hosts.insert(name.to_owned(), uid);
+    }
+    Ok(hosts)
 }

@@ -2,11 +2,11 @@
 
 mod socket;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use mcs_config::{Declared, Host, Overlay, Packer, Target};
 use mcs_store::Store;
@@ -17,13 +17,15 @@ pub(super) use socket::serve;
 pub use socket::{ask, is_running};
 
 use super::status::{HistoryEntry, Status, StatusReporter};
-use crate::fleet::{self, Arming, Fleet, Notes, Recorder, Today};
+use crate::fleet::{self, Fleet, Ledger, Recorder, StoreCustody, Today, Unavailable};
 use crate::handoff::Progress;
 use crate::netboot::Selection;
-use crate::pki::{KeyManager, Revocations};
+use crate::pki::{KeyDir, KeyManager, Revocations};
 use crate::platform::clock;
+use crate::platform::health::Health;
 use crate::platform::state_dir::StateDir;
-use crate::publish::{Published, REMOVAL_WAIT, stored};
+use crate::publish::{PoolFilter, Published, REMOVAL_WAIT, rollbacks, stored};
+use crate::record::Change;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -39,9 +41,13 @@ pub enum Request {
     /// One host's timeline.
     FleetHost(String),
     Candidates(Selection),
-    /// By host. With none it is disarmed.
-    Arm(BTreeMap<String, Option<Arming>>),
+    /// Each is for a host's record, and they take effect together.
+    Change(Vec<(String, Change)>),
+    /// Who has the records.
+    Custody,
     Tokens,
+    /// The ids that the hosts' records have ended last.
+    EndedTokens,
     /// To that render, or with none an end to it. It answers with the one that it replaces.
     Rollback(String, Option<String>),
     Export,
@@ -112,6 +118,7 @@ fn answer(
     let served = |target: &Target| {
         anyhow::Ok(store.served_at(&target.path())?.map(|served| store.read(&served.config)).transpose()?)
     };
+    let fleet = || running.map_or_else(|| stopped_fleet(state, store), |server| Ok(server.fleet.clone()));
     // The others do not wait for the disk.
     if let (Request::Records | Request::History(_) | Request::Export, Some(server)) = (&request, running) {
         server.recorder.flush();
@@ -130,36 +137,41 @@ fn answer(
                 served(&target)?.map(|text| Overlay::from_stored(&text, &mut Packer::default())).transpose()?;
             to_raw_value(&stored.as_ref().map_or(Presence::Absent, Presence::of))?
         }
-        (Request::Fleet, _) => {
-            to_raw_value(&with_fleet(store, running, |notes, today| fleet::rows(notes, today, Timestamp::now()))?)?
-        }
-        (Request::FleetHost(name), _) => to_raw_value(&with_fleet(store, running, |notes, today| {
-            fleet::detail(&name, notes, today, Timestamp::now())
+        (Request::Fleet, _) => to_raw_value(&with_fleet(state, store, running, |ledger, today| {
+            fleet::rows(ledger, today, Timestamp::now())
+        })?)?,
+        (Request::FleetHost(name), _) => to_raw_value(&with_fleet(state, store, running, |ledger, today| {
+            fleet::detail(&name, ledger, today, Timestamp::now())
         })?)?,
         (Request::Candidates(selection), Some(server)) => {
             server.await_source();
-            server.fleet.flush();
-            let notes = server.fleet.lock().notes.of_hosts();
-            to_raw_value(&selection.in_catalog(&server.published.catalog(), &notes)?)?
+            if !server.status.kind.is_cluster() {
+                server.fleet.follow_catalog();
+            }
+            to_raw_value(&selection.in_catalog(&server.published.catalog(), &server.fleet.ledger)?)?
         }
         (Request::Candidates(_), None) => {
             bail!("no server is running, and only it knows the hosts' disks; start it first")
         }
-        (Request::Arm(armings), _) => {
-            let names = Vec::from_iter(armings.keys().map(String::as_str));
-            let change = |name: &str, old: &mut _| {
-                Arming::replace(old, armings.get(name).and_then(Option::as_ref), Timestamp::now())
-            };
-            match running {
-                Some(server) => server.fleet.change_armings(&names, change)?,
-                None => drop(store.change_armings(&names, change)?),
+        (Request::Change(changes), _) => {
+            // An edit that was saved before the command counts before it.
+            if let Some(server) = running.filter(|_| changes.iter().any(|(_, change)| *change != Change::Disarm)) {
+                server.await_source();
             }
-            RawValue::NULL.to_owned()
+            match fleet()?.change_all(changes) {
+                Err(Unavailable::InDoubt(cause)) => bail!("{cause}; `fleet` shows what holds"),
+                answers => to_raw_value(&answers.context("nothing was changed")?)?,
+            }
         }
-        (Request::Tokens, _) => to_raw_value(&with_fleet(store, running, |notes, _| notes.tokens.clone())?)?,
+        (Request::Custody, _) => to_raw_value(&StoreCustody::load(state, store)?)?,
+        (Request::Tokens, _) => to_raw_value(&with_fleet(state, store, running, |ledger, _| ledger.tokens.clone())?)?,
+        (Request::EndedTokens, _) => {
+            to_raw_value(&with_fleet(state, store, running, |ledger, _| ledger.ended_tokens())?)?
+        }
         (Request::Rollback(pool, render), _) => {
             let replaced = store.set_rollback(&pool, render.as_deref())?;
             running.inspect(|server| server.published.next_read.wake());
+            rollbacks::save_copy(state, store).context("it is in force, but damage to the store would change that")?;
             to_raw_value(&replaced)?
         }
         (Request::Export, _) => to_raw_value(&store.export()?)?,
@@ -171,22 +183,37 @@ fn answer(
         (Request::ReloadKeys | Request::Revoke(_), None) => RawValue::NULL.to_owned(),
         (Request::Handoff, _) => to_raw_value(&progress()?.report())?,
         (Request::AcceptHandoff { force }, _) => to_raw_value(&progress()?.accept(force)?)?,
-        (Request::ResetHandoff, _) => to_raw_value(&progress()?.reset()?)?,
+        (Request::ResetHandoff, _) => {
+            fleet()?.reclaim(progress()?.is_closed())?;
+            to_raw_value(&progress()?.reset()?)?
+        }
     })
 }
 
+/// For a change while no server runs. It knows no Host, so it can disarm and not arm.
+fn stopped_fleet(state: &StateDir, store: &Arc<Store>) -> Result<Arc<Fleet>> {
+    let health = Health::default();
+    let published = Published::new(String::new(), PoolFilter::All)?;
+    let revocations = Revocations::load(KeyDir::of(state), &health)?;
+    Ok(Fleet::load(state, store.clone(), published.into(), revocations.into(), None, &health)?.into())
+}
+
 fn with_fleet<T>(
+    state: &StateDir,
     store: &Store,
     running: Option<&RunningServer>,
-    answer: impl FnOnce(&Notes, &Today) -> T,
+    answer: impl FnOnce(&Ledger, &Today) -> T,
 ) -> Result<T> {
-    Ok(match running {
+    match running {
         Some(server) => {
-            let today = Today::of_catalog(&server.published.catalog());
-            answer(&server.fleet.lock().notes, &today)
+            let today = server.fleet.today(server.status.boot_port.is_some());
+            Ok(answer(&server.fleet.ledger(), &today))
         }
-        None => answer(&Notes::load(store)?, &Today::of_store(store)?),
-    })
+        None => {
+            let (ledger, obstacle) = Ledger::of_store(state, store)?;
+            Ok(answer(&ledger, &Today { obstacle, ..Today::of_store(store)? }))
+        }
+    }
 }
 
 impl RunningServer {

@@ -110,7 +110,7 @@ pub fn ask<T: DeserializeOwned>(state: &StateDir, request: Request) -> Result<T>
         match connect(state) {
             Ok(stream) => {
                 break ask_server(stream, &request)
-                    .context("the server did not answer")?
+                    .context("the server did not answer, so it is not known whether it acted")?
                     .map_err(|why| anyhow!(why))?;
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

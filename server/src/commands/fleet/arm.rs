@@ -12,6 +12,7 @@ use crate::commands::offline::counted;
 use crate::commands::output;
 use crate::netboot::{Candidate, Selection};
 use crate::platform::clock;
+use crate::record::{Holds, Terms};
 
 pub const USUAL_LIFE: Duration = Duration::from_hours(1);
 
@@ -58,33 +59,61 @@ impl Hosts {
 }
 
 pub fn overwritten(candidate: &Candidate) -> String {
-    if candidate.overwrites.is_empty() {
-        "nothing; it runs from memory".to_owned()
-    } else {
-        candidate.overwrites.join(", ")
+    let Terms { disk, wipes, .. } = &candidate.terms;
+    let others = wipes.devices.iter().filter(|device| Some(*device) != disk.as_ref());
+    let mut names = Vec::from_iter(disk.iter().chain(others).map(String::as_str));
+    if !wipes.remote_configs.is_empty() {
+        names.push("whatever its remote config may wipe");
+    }
+    if names.is_empty() { "nothing; it runs from memory".to_owned() } else { names.join(", ") }
+}
+
+pub fn has_been_up(candidate: &Candidate) -> &'static str {
+    match candidate.holds {
+        _ if !candidate.needs_consent() => "no",
+        Holds::Unknown => "unknown",
+        _ => "yes",
     }
 }
 
+fn table(candidates: &[Candidate]) -> String {
+    let row =
+        |candidate: &Candidate| [candidate.name.clone(), overwritten(candidate), has_been_up(candidate).to_owned()];
+    output::table(["HOST", "WILL OVERWRITE", "HAS BEEN UP"], candidates.iter().map(row))
+}
+
+/// Returns whether it asked.
+fn ask_for_consent(candidates: &[Candidate]) -> Result<bool> {
+    let used = Vec::from_iter(candidates.iter().filter(|candidate| candidate.needs_consent()));
+    if used.is_empty() {
+        return Ok(false);
+    }
+    let mut past = format!("{} has been up", listed(used.iter().map(|candidate| candidate.name.as_str())));
+    if used.iter().any(|candidate| candidate.holds == Holds::Unknown) {
+        past += ", or may have been, as records were lost,";
+    }
+    ensure!(io::stdin().is_terminal(), "nothing was armed, as {past} and would lose what it holds; give --yes");
+    output::note(format!("{past} and will lose what it holds at its next boot. Type yes to go on:"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was armed");
+    Ok(true)
+}
+
 pub async fn arm(args: Args) -> Result<()> {
-    let ((reader, selection), life) =
-        (args.hosts.open().await?, (!args.always).then(|| args.life.unwrap_or(USUAL_LIFE)));
+    let (reader, selection) = args.hosts.open().await?;
+    let life = (!args.always).then(|| args.life.unwrap_or(USUAL_LIFE));
     let candidates = reader.candidates(&selection).await?;
-    candidates.iter().try_for_each(|candidate| candidate.arming(life).map(drop))?;
-    let row = |it: &Candidate| [it.name.clone(), overwritten(it), if it.has_been_up { "yes" } else { "no" }.to_owned()];
-    output::text(output::table(["HOST", "WILL OVERWRITE", "HAS BEEN UP"], candidates.iter().map(row)))?;
-    let used = Vec::from_iter(candidates.iter().filter(|it| it.has_been_up).map(|it| it.name.as_str()));
-    if !used.is_empty() && !args.yes {
-        let (used, mut answer) = (listed(used.into_iter()), String::new());
-        ensure!(
-            io::stdin().is_terminal(),
-            "nothing was armed, as {used} has been up and would lose what it holds; give --yes"
-        );
-        output::note(format!("{used} has been up, and will lose what it holds at its next boot. Type yes to go on:"));
-        io::stdin().read_line(&mut answer)?;
-        ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was armed");
+    for candidate in &candidates {
+        candidate.arming(life)?;
+    }
+    output::text(table(&candidates))?;
+    if !args.yes && ask_for_consent(&candidates)? {
+        reader.ensure_unchanged(&selection, &candidates).await?;
     }
     reader.arm(&candidates, life).await?;
-    if reader.input.state().is_some() && reader.input.status().await?.boot_port.is_none() {
+    // The hosts are armed, so nothing may fail the command from here on.
+    if reader.input.state().is_some() && reader.input.status().await.is_ok_and(|status| status.boot_port.is_none()) {
         output::note("warning: the server has no --boot-port, so no machine can boot from it");
     }
     let limit = life.map_or("`fleet disarm`".to_owned(), |life| clock::show(clock::after(clock::now(), life)));

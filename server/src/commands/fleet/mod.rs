@@ -1,6 +1,7 @@
 //! `fleet`: which machines are up, which are not, and why.
 
 mod arm;
+mod changes;
 pub(super) mod reader;
 mod ui;
 mod wait;
@@ -12,7 +13,8 @@ use anyhow::{Context, Result};
 use super::input::{InputFlags, parse_name};
 use super::offline::counted;
 use super::output::{self, LiveView, OutputFlag};
-use crate::fleet::{Detail, Row, State};
+use crate::fleet::{Detail, MOST_STRANGERS, Row};
+use crate::record::State;
 use reader::Reader;
 
 #[derive(clap::Args)]
@@ -111,7 +113,14 @@ async fn list(args: &Args) -> Result<()> {
 fn as_text(rows: &[Row]) -> String {
     let older = rows.iter().filter(|row| row.outdated).count();
     let remark = if older > 0 { format!("; {older} with an older render than today's (*)") } else { String::new() };
-    format!("{}\n{}{remark}", table(rows), tally(rows))
+    let is_stranger = |row: &&Row| !row.declared && matches!(row.state, State::Discovered | State::Refused);
+    let mut text = format!("{}\n{}{remark}", table(rows), tally(rows));
+    if rows.iter().filter(is_stranger).count() >= MOST_STRANGERS {
+        text += &format!(
+            "\nAt most {MOST_STRANGERS} unknown machines are listed. The address that has the most loses its oldest."
+        );
+    }
+    text
 }
 
 fn table(rows: &[Row]) -> String {

@@ -1,15 +1,14 @@
 //! Reads the fleet from a state directory or a cluster, as often as a live view needs.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use jiff::Timestamp;
-use mcs_config::{Purpose, RenderCache, listed};
+use mcs_config::{Purpose, RenderCache};
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
-use crate::fleet::{self, Detail, Notes, Row, State, Today};
+use crate::fleet::{self, Detail, Ledger, Row, Today};
 use crate::kubernetes::{Cluster, Freshness, Inputs};
 use crate::netboot::{Candidate, Selection};
 
@@ -48,8 +47,8 @@ impl Reader {
                     Some(selection) => latest_inputs(cluster, selection).await?,
                     None => cluster.list_inputs(Freshness::Cached).await?,
                 };
-                let (notes, today) = read(cluster, inputs, &mut self.cache).await?;
-                Ok(fleet::rows(&notes, &today, Timestamp::now()))
+                let (ledger, today) = read(cluster, inputs, &mut self.cache).await?;
+                Ok(fleet::rows(&ledger, &today, Timestamp::now()))
             }
         };
         self.took = started.elapsed();
@@ -61,8 +60,8 @@ impl Reader {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
                 let inputs = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?;
-                let (notes, today) = read(cluster, inputs, &mut RenderCache::default()).await?;
-                Ok(fleet::detail(name, &notes, &today, Timestamp::now()))
+                let (ledger, today) = read(cluster, inputs, &mut RenderCache::default()).await?;
+                Ok(fleet::detail(name, &ledger, &today, Timestamp::now()))
             }
         }
     }
@@ -74,27 +73,8 @@ impl Reader {
         };
         let inputs = latest_inputs(cluster, selection).await?;
         let objects = inputs.snapshot_of_declared();
-        let notes = fleet::read_cluster(cluster, &inputs.hosts).await?;
-        selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &notes)
-    }
-
-    pub async fn arm(&self, candidates: &[Candidate], life: Option<Duration>) -> Result<()> {
-        let arming = |candidate: &Candidate| Ok((candidate.name.clone(), Some(candidate.arming(life)?)));
-        self.input.set_armings(candidates.iter().map(arming).collect::<Result<_>>()?).await
-    }
-
-    /// Returns how many were armed. It needs no running server, and no good config.
-    pub async fn disarm(&mut self, selection: &Selection) -> Result<usize> {
-        let mut rows = self.latest_rows(selection).await?;
-        rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
-        let count = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing)).count();
-        let armings = BTreeMap::from_iter(rows.into_iter().map(|row| (row.name, None)));
-        let unknown = Vec::from_iter(selection.names.iter().filter(|name| !armings.contains_key(*name)));
-        ensure!(!armings.is_empty(), "there is no such Host or pool; `fleet` lists them");
-        self.input.set_armings(armings).await?;
-        let names = listed(unknown.iter().map(|name| name.as_str()));
-        ensure!(unknown.is_empty(), "no Host is named {names}; the others are disarmed");
-        Ok(count)
+        let (ledger, _) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
+        selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &ledger)
     }
 
     /// Before the next read. A large fleet is asked for less often.
@@ -110,8 +90,8 @@ async fn latest_inputs(cluster: &Cluster, selection: &Selection) -> Result<Input
     }
 }
 
-async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Notes, Today)> {
+async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Today)> {
     let objects = inputs.snapshot_of_declared();
-    let notes = fleet::read_cluster(cluster, &inputs.hosts).await?;
-    Ok((notes, Today::of_cluster(&objects, &cache.render(&objects))))
+    let (ledger, custody) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
+    Ok((ledger, Today { obstacle: custody.obstacle(), ..Today::of_cluster(&objects, &cache.render(&objects)) }))
 }

@@ -1,6 +1,6 @@
 //! `fleet wait`: what a Terraform or Ansible run waits on.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -9,9 +9,10 @@ use super::reader::Reader;
 use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::offline::counted;
 use crate::commands::output;
-use crate::fleet::{Row, State};
+use crate::fleet::Row;
 use crate::netboot::Selection;
 use crate::platform::clock;
+use crate::record::State;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,16 +40,15 @@ pub async fn run(args: Args) -> Result<()> {
     let (mut reader, deadline) = (Reader::new(args.input.open().await?), Instant::now() + args.timeout);
     let selection = Selection { names: args.names.clone(), pool: args.pool.clone() };
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
-    let (mut rows, mut shown, mut armed_since) =
-        (args.select(reader.latest_rows(&selection).await?), String::new(), HashMap::new());
+    let mut rows = args.select(reader.latest_rows(&selection).await?);
+    let mut shown = String::new();
+    let mut seen_armed = HashSet::new();
     ensure!(!rows.is_empty(), "there is no declared Host to wait for; `fleet` lists the hosts and their pools");
     loop {
-        // If an arming lapses, the boot before it is not the one that is waited for.
-        let armed = rows.iter().filter(|row| matches!(row.state, State::Armed | State::Installing));
-        armed_since.extend(armed.filter_map(|row| Some((row.name.clone(), row.since.clone()?))));
-        let awaited = Vec::from_iter(
-            rows.iter().filter_map(|row| unless_done(row, earliest.as_ref().max(armed_since.get(&row.name)))),
-        );
+        // If a host is disarmed meanwhile, the boot before that is not the one that is waited for.
+        seen_armed.extend(rows.iter().filter(|row| row.awaits_boot).map(|row| row.name.clone()));
+        let awaited = rows.iter().filter_map(|row| unless_done(row, earliest.as_ref(), seen_armed.contains(&row.name)));
+        let awaited = Vec::from_iter(awaited);
         let mut progress = super::tally(&rows);
         if awaited.is_empty() && !rows.is_empty() {
             return output::text(progress);
@@ -88,11 +88,12 @@ impl Args {
 }
 
 /// The row, with a reason. A host that has no check-in is done once it has its config.
-fn unless_done(row: &Row, earliest: Option<&String>) -> Option<Row> {
+fn unless_done(row: &Row, earliest: Option<&String>, was_seen_armed: bool) -> Option<Row> {
     let reason = match row.state {
-        State::Up | State::Fetched if row.since.as_ref() < earliest => {
-            "that is from before --since, or before it was armed"
+        State::Up | State::Fetched if row.awaits_boot || (was_seen_armed && row.disarmed) => {
+            "that is from before it was armed"
         }
+        State::Up | State::Fetched if row.since.as_ref() < earliest => "that is from before --since",
         State::Up => return None,
         State::Fetched if !row.checks_in => return None,
         State::Fetched => "it has its config, and has not checked in yet; look at its console",

@@ -42,7 +42,7 @@ impl Latest {
             let (candidates, hash) = self.candidates(query).await?;
             ensure!(
                 query.get("seen") == Some(&hash),
-                "nothing was armed, as the hosts have changed since they were shown; look again"
+                "nothing was armed by this request, as the hosts have changed since they were shown; look again"
             );
             self.reader.arm(&candidates, Some(USUAL_LIFE)).await?;
         }

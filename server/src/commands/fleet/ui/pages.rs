@@ -7,9 +7,10 @@ use mcs_config::Difference;
 
 use super::Query;
 use crate::app::status::{HistoryEntry, Status};
-use crate::commands::fleet::arm::overwritten;
-use crate::fleet::{Detail, Row, State};
+use crate::commands::fleet::arm::{has_been_up, overwritten};
+use crate::fleet::{Detail, Row};
 use crate::netboot::Candidate;
+use crate::record::State;
 
 /// A browser lays out only the groups that are in sight. It divides evenly into any number of columns up to six.
 const TILES_IN_A_GROUP: usize = 240;
@@ -174,7 +175,7 @@ fn tile(row: &Row) -> Markup {
     }
 }
 
-pub fn host(Detail { row, failed_units, armed, timeline }: &Detail) -> Markup {
+pub fn host(Detail { row, failed_units, timeline }: &Detail) -> Markup {
     html! {
         h1 { (row.name) }
         div #page data-live {
@@ -192,9 +193,10 @@ pub fn host(Detail { row, failed_units, armed, timeline }: &Detail) -> Markup {
                 }
                 @if !failed_units.is_empty() { dt { "Failed units" } dd { (failed_units.join(", ")) } }
             }
-            @if *armed {
+            @if row.armed || row.awaits_boot {
                 form #disarming method="post" action=(link("disarm", "name", &row.name)) { button #disarm { "Disarm" } }
-            } @else if row.declared {
+            }
+            @if row.declared && !row.armed {
                 p #arming { a #arm href=(link("arm", "name", &row.name)) { "Arm for network boot…" } }
             }
             h2 #timeline-title { "Timeline" }
@@ -208,20 +210,24 @@ pub fn host(Detail { row, failed_units, armed, timeline }: &Detail) -> Markup {
     }
 }
 
-/// It does not change by itself, and `action` holds a hash of what it shows.
+/// It does not change by itself, and `action` holds a hash of what it shows. It always takes a tick as well as a click, so
+/// that a double click on the link to it arms nothing, and no browser may remember that tick.
 pub fn confirmation(candidates: &[Candidate], action: &str) -> Markup {
+    let agreement = if candidates.iter().any(Candidate::needs_consent) {
+        "Hosts that have been up will lose what they hold"
+    } else {
+        "These hosts may boot from the network, and overwrite what is listed"
+    };
     html! {
         h1 { "Arm for network boot" }
         table #disks {
             tr { th { "Host" } th { "Will overwrite" } th { "Has been up" } }
             @for candidate in candidates {
-                tr { td { (candidate.name) } td { (overwritten(candidate)) } td { @if candidate.has_been_up { b { "yes" } } @else { "no" } } }
+                tr { td { (candidate.name) } td { (overwritten(candidate)) } td { @if candidate.needs_consent() { b { (has_been_up(candidate)) } } @else { "no" } } }
             }
         }
-        form method="post" action=(action) {
-            @if candidates.iter().any(|candidate| candidate.has_been_up) {
-                label.agreement { input #sure type="checkbox" required; "Hosts that have been up will lose what they hold" }
-            }
+        form method="post" action=(action) autocomplete="off" {
+            label.agreement { input #sure type="checkbox" autocomplete="off" required; (agreement) }
             button #confirm { "Arm for one hour" }
         }
     }

@@ -1,0 +1,200 @@
+//! Records that the store owns. The changes that arrive during one write share the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use mcs_store::Store;
+use tokio::sync::oneshot;
+
+use super::custody::{StoreCustody, Tenure, mark_as_used};
+use super::ledger::Draft;
+use super::live::Owner;
+use super::saving::Kind;
+use super::{Fleet, Ledger, Unavailable};
+use crate::platform::lock;
+use crate::platform::state_dir::StateDir;
+use crate::publish::Catalog;
+use crate::record::{Answer, Change};
+
+const STORE_FAILS: &str = "the server cannot write to its store, so it boots no machine; `status` says why";
+
+pub(super) struct StoreOwner {
+    pub custody: Mutex<StoreCustody>,
+    /// Whether the cluster has shown, since this start, that our claim has not been taken.
+    pub is_claim_confirmed: AtomicBool,
+    pub is_custody_saved: AtomicBool,
+    has_failed: AtomicBool,
+    requests: Mutex<Vec<Request>>,
+    state: StateDir,
+}
+
+/// Changes that take effect together, or not at all.
+struct Request {
+    changes: Vec<(String, Change)>,
+    reply: oneshot::Sender<Result<Vec<Answer>, Unavailable>>,
+}
+
+impl StoreOwner {
+    pub fn load(state: &StateDir, store: &Store, ledger: &mut Ledger) -> Result<Self> {
+        let custody = StoreCustody::load(state, store)?;
+        ledger.lost_at = custody.lost_at;
+        Ok(Self {
+            custody: Mutex::new(custody),
+            is_claim_confirmed: false.into(),
+            is_custody_saved: store.custody::<StoreCustody>()?.is_some().into(),
+            has_failed: false.into(),
+            requests: Mutex::default(),
+            state: state.clone(),
+        })
+    }
+
+    pub fn why_not_owner(&self) -> Option<&'static str> {
+        lock(&self.custody).why_not_owner(self.is_claim_confirmed.load(SeqCst))
+    }
+
+    pub fn obstacle(&self) -> Option<&'static str> {
+        self.why_not_owner().or(self.has_failed.load(SeqCst).then_some(STORE_FAILS))
+    }
+
+    fn enqueue(&self, changes: Vec<(String, Change)>) -> oneshot::Receiver<Result<Vec<Answer>, Unavailable>> {
+        let (reply, answers) = oneshot::channel();
+        lock(&self.requests).push(Request { changes, reply });
+        answers
+    }
+}
+
+fn stopped() -> Unavailable {
+    Unavailable::InDoubt("the server stopped before it could answer".to_owned())
+}
+
+impl Fleet {
+    pub(super) async fn change_in_store(
+        &self,
+        owner: &StoreOwner,
+        name: &str,
+        change: Change,
+    ) -> Result<Answer, Unavailable> {
+        if change != Change::CatchUp && self.record(name).open_arming().is_some() {
+            self.confirm_claim(owner).await;
+        }
+        if let Some(reason) = owner.why_not_owner() {
+            return Err(Unavailable::NotOwner(reason));
+        }
+        // Anyone may ask in the name of a host that is not armed, and that must cost no write.
+        if let Change::Ask { .. } = change {
+            let catalog = self.published.catalog();
+            let host = catalog.host(name).map(AsRef::as_ref);
+            let now = Timestamp::now();
+            let ledger = self.ledger();
+            let current = ledger.current(name, host, now);
+            let (after, answer) = current.clone().step(&change, &ledger.circumstances(host, now));
+            if after == current && !matches!(answer, Answer::Boot { .. }) {
+                return Ok(answer);
+            }
+        }
+        let answers = owner.enqueue(vec![(name.to_owned(), change)]);
+        self.flush_wanted.wake();
+        answers.await.map_err(|_| stopped())??.pop().ok_or_else(stopped)
+    }
+
+    /// For a command. If any answer is [`Answer::Changed`], nothing was done. Blocks.
+    pub fn change_all(&self, changes: Vec<(String, Change)>) -> Result<Vec<Answer>, Unavailable> {
+        let Owner::Store(owner) = &self.owner else {
+            return Err(Unavailable::NotOwner("the cluster has the hosts' records; give --kubeconfig"));
+        };
+        tokio::runtime::Handle::current().block_on(self.confirm_claim(owner));
+        let answers = owner.enqueue(changes);
+        self.flush();
+        answers.blocking_recv().map_err(|_| stopped())?
+    }
+
+    /// Writes all that waits. Blocks.
+    pub(super) fn commit(&self, owner: &StoreOwner, catalog: &Catalog) {
+        let _writing = lock(&self.writing);
+        let mut requests = std::mem::take(&mut *lock(&owner.requests));
+        if let Some(reason) = owner.why_not_owner() {
+            for request in requests.drain(..) {
+                let _ = request.reply.send(Err(Unavailable::NotOwner(reason)));
+            }
+        }
+        if matches!(lock(&owner.custody).tenure, Tenure::Leaving(_) | Tenure::Left) {
+            self.ledger().unwritten.clear();
+        }
+        let (drafts, answers) = draft_all(&self.ledger(), catalog, &requests);
+        let written = self.write(owner, drafts);
+        let failure = written.as_ref().err().map(|error| match error.downcast_ref() {
+            Some(mcs_store::Error::InDoubt(_)) => Unavailable::InDoubt(format!("{error:#}")),
+            _ => Unavailable::Failed(format!("{error:#}")),
+        });
+        owner.has_failed.store(failure.is_some(), SeqCst);
+        self.saving.report(written.context("hosts are still served"));
+        for (request, answers) in requests.into_iter().zip(answers) {
+            let _ = request.reply.send(failure.clone().map_or(Ok(answers), Err));
+        }
+    }
+
+    fn write(&self, owner: &StoreOwner, mut drafts: BTreeMap<String, Draft>) -> Result<()> {
+        let now = Timestamp::now();
+        let mut ledger = self.ledger();
+        let mut unsaved = std::mem::take(&mut ledger.unsaved);
+        let mut changes = ledger.changes_for(&unsaved, false)?;
+        let mut ended_tokens = BTreeSet::new();
+        for (name, draft) in &mut drafts {
+            if draft.record.succeed(&ledger.stored(name), now) {
+                changes.put(Kind::Record.name(), name, &draft.record)?;
+                ended_tokens.extend(draft.record.ended_tokens.iter().cloned());
+                // After a failure that leaves it in doubt, the record as it was is written again.
+                unsaved.insert((Kind::Record, name.clone()));
+            }
+        }
+        drop(ledger);
+        let saves_custody = !owner.is_custody_saved.swap(true, SeqCst);
+        if saves_custody {
+            changes.set_custody(&*lock(&owner.custody))?;
+        }
+        if !changes.is_empty()
+            && let Err(error) = self.store.commit_notes(changes)
+        {
+            self.ledger().unsaved.extend(unsaved);
+            owner.is_custody_saved.fetch_and(!saves_custody, SeqCst);
+            return Err(error).context("cannot write to the store");
+        }
+        self.revocations.save_and_add(&ended_tokens);
+        let mut ledger = self.ledger();
+        for (name, draft) in drafts {
+            ledger.accept(&name, draft);
+        }
+        drop(ledger);
+        if saves_custody {
+            // It only helps a later start to notice a lost store, and no host should suffer for it.
+            let _ = mark_as_used(&owner.state);
+        }
+        Ok(())
+    }
+}
+
+/// The records with the unwritten changes and those of the requests, and each request's answers.
+fn draft_all(ledger: &Ledger, catalog: &Catalog, requests: &[Request]) -> (BTreeMap<String, Draft>, Vec<Vec<Answer>>) {
+    let now = Timestamp::now();
+    let host = |name: &str| catalog.host(name).map(AsRef::as_ref);
+    let begin = |name: &str| ledger.draft(name, ledger.stored(name), host(name), now);
+    let mut drafts = BTreeMap::from_iter(ledger.unwritten.keys().map(|name| (name.clone(), begin(name))));
+    let mut all_answers = Vec::new();
+    for request in requests {
+        let mut own_drafts = Vec::new();
+        let mut answers = Vec::new();
+        for (name, change) in &request.changes {
+            let mut draft = drafts.get(name).cloned().unwrap_or_else(|| begin(name));
+            answers.push(ledger.apply(&mut draft, change, host(name), now));
+            own_drafts.push((name.clone(), draft));
+        }
+        if !answers.contains(&Answer::Changed) {
+            drafts.extend(own_drafts);
+        }
+        all_answers.push(answers);
+    }
+    (drafts, all_answers)
+}

@@ -1,0 +1,312 @@
+//! A replica's part: it asks the API server for each decision, and remembers each record that it has seen.
+//!
+//! That memory is what keeps an ended arming ended when etcd is restored, and what outlives a deleted Host.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+
+use super::in_cluster::{WRITES_AT_ONCE, record_of};
+use super::live::Owner;
+use super::saving::Kind;
+use super::shares::Shares;
+use super::{ClusterCustody, ClusterRecords, Fleet, Unavailable};
+use crate::kubernetes::{Cluster, ClusterHost, Watch, Watched};
+use crate::platform::health::{Check, Health, Part};
+use crate::platform::lock;
+use crate::record::{Answer, Change};
+
+const UNREACHABLE: &str = "this replica cannot reach the hosts' records, so it boots no machine; `status` says why";
+const ROUND: Duration = Duration::from_millis(500);
+/// A host becomes overdue without any event. This is for each thousand hosts.
+const REVIEW_EVERY: Duration = Duration::from_secs(10);
+const WRITES_IN_A_ROUND: usize = 256;
+/// After a question has timed out, those that can do without an answer are not asked for this long.
+const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Replica {
+    cluster: Cluster,
+    hosts: OnceLock<Watch<ClusterHost>>,
+    /// There is none while the cluster is not being followed.
+    custody: Mutex<Option<ClusterCustody>>,
+    /// Anyone on the boot network can make us ask about an unarmed host, and that must delay no armed one.
+    glances: Lane,
+    boots: Lane,
+    reports: Lane,
+    timed_out_at: Mutex<Option<Instant>>,
+    changing: Check,
+}
+
+/// Limits the calls of one kind.
+struct Lane {
+    turns: Semaphore,
+    limit: Duration,
+}
+
+impl Replica {
+    pub fn new(cluster: Cluster, health: &Health) -> Self {
+        let lane = |turns, limit| Lane { turns: Semaphore::new(turns), limit };
+        Self {
+            cluster,
+            hosts: OnceLock::new(),
+            custody: Mutex::default(),
+            glances: lane(8, Duration::from_millis(750)),
+            boots: lane(WRITES_AT_ONCE, Duration::from_secs(4)),
+            reports: lane(2 * WRITES_AT_ONCE, Duration::from_secs(20)),
+            timed_out_at: Mutex::default(),
+            changing: health.check(Part::Jobs, "the hosts' records"),
+        }
+    }
+
+    pub fn why_not_owner(&self) -> Option<&'static str> {
+        lock(&self.custody).as_ref()?.why_not_owner()
+    }
+
+    pub fn obstacle(&self) -> Option<&'static str> {
+        lock(&self.custody).as_ref().map_or(Some(UNREACHABLE), ClusterCustody::why_not_owner)
+    }
+
+    fn watched(&self, name: &str) -> Option<Arc<ClusterHost>> {
+        self.hosts.get()?.clone().current()?.get(name).cloned()
+    }
+}
+
+impl Fleet {
+    pub(super) async fn change_in_cluster(
+        &self,
+        replica: &Replica,
+        name: &str,
+        change: Change,
+    ) -> Result<Answer, Unavailable> {
+        let is_armed = || self.record(name).open_arming().is_some();
+        let lane = match change {
+            Change::Ask { .. } if is_armed() => &replica.boots,
+            Change::Ask { .. } | Change::CatchUp => &replica.glances,
+            Change::Redeem { .. } => &replica.boots,
+            _ => &replica.reports,
+        };
+        let is_glance = std::ptr::eq(lane, &replica.glances);
+        if is_glance && lock(&replica.timed_out_at).is_some_and(|time| time.elapsed() < PAUSE_AFTER_TIMEOUT) {
+            return Err(Unavailable::Failed(UNREACHABLE.to_owned()));
+        }
+        let asking = async {
+            let _turn = lane.turns.acquire().await?;
+            let known = lock(&replica.custody).clone();
+            // The watch may be behind. A new claim must stop a boot at once, and one that has ended must stop nothing.
+            let custody = match known.filter(|known| known.why_not_owner().is_none()) {
+                Some(known) if !std::ptr::eq(lane, &replica.boots) => known,
+                _ => ClusterCustody::read(&replica.cluster).await?,
+            };
+            if let Some(reason) = custody.why_not_owner() {
+                return Ok(Err(Unavailable::NotOwner(reason)));
+            }
+            let records = ClusterRecords { cluster: &replica.cluster, ledger: &self.ledger, custody: &custody };
+            let watched = if is_glance { None } else { replica.watched(name) };
+            let answer = records.change(name, &change, watched).await?;
+            self.revocations.add(&self.record(name).ended_tokens.into_iter().collect());
+            anyhow::Ok(Ok(answer))
+        };
+        let answer = timeout(lane.limit, asking).await;
+        if is_glance && answer.is_err() {
+            *lock(&replica.timed_out_at) = Some(Instant::now());
+        }
+        let answer = answer.unwrap_or_else(|_| Err(anyhow!("the API server timed out")));
+        // The watches report an outage, and no machine is harmed by a glance that fails.
+        let answer = if is_glance { answer.ok() } else { replica.changing.report(answer) };
+        answer.unwrap_or_else(|| Err(Unavailable::Failed(UNREACHABLE.to_owned())))
+    }
+
+    /// Keeps what this replica has seen in its own store. Blocks.
+    pub(super) fn save_copy(&self) {
+        let _writing = lock(&self.writing);
+        let mut ledger = self.ledger();
+        let unsaved = std::mem::take(&mut ledger.unsaved);
+        let changes = ledger.changes_for(&unsaved, true);
+        drop(ledger);
+        if unsaved.is_empty() {
+            return;
+        }
+        let saved = changes.and_then(|changes| Ok(self.store.commit_notes(changes)?));
+        if self.saving.report(saved.context("cannot write to the store; hosts are still served")).is_none() {
+            self.ledger().unsaved.extend(unsaved);
+        }
+    }
+
+    /// Takes up what the cluster holds, and writes what no request waits for.
+    pub async fn follow_cluster(
+        self: Arc<Self>,
+        mut host_watch: Watch<ClusterHost>,
+        mut map_watch: Watch<ConfigMap>,
+        has_boot_port: bool,
+        check: Check,
+    ) -> Result<()> {
+        let Owner::Cluster(replica) = &self.owner else { return Ok(()) };
+        replica.hosts.get_or_init(|| host_watch.clone());
+        let mut seen = Seen::default();
+        loop {
+            // Without the rights of this version, each replica keeps its own list of visitors.
+            if let (Some((hosts, hides_hosts)), Some((maps, false))) =
+                (host_watch.current_or_absent(), map_watch.current_or_absent())
+            {
+                let started = Instant::now();
+                block_in_place(|| self.observe(replica, &mut seen, Some(hosts).filter(|_| !hides_hosts), &maps));
+                let observing_took = started.elapsed();
+                let written = self.write_behind(replica, &mut seen, has_boot_port).await;
+                let pause = if check.report(written).is_some() { (10 * observing_took).min(ROUND) } else { ROUND };
+                tokio::time::sleep(pause).await;
+            } else {
+                *lock(&replica.custody) = None;
+            }
+            tokio::select! {
+                () = host_watch.changed() => {}
+                () = map_watch.changed() => {}
+                () = tokio::time::sleep(ROUND) => {}
+            }
+        }
+    }
+
+    fn observe(
+        &self,
+        replica: &Replica,
+        seen: &mut Seen,
+        hosts: Option<Arc<Watched<ClusterHost>>>,
+        maps: &Watched<ConfigMap>,
+    ) {
+        let now = Timestamp::now();
+        let earlier_custody = seen.shares.custody.clone();
+        let is_a_host = |name: &str| hosts.as_ref().is_some_and(|hosts| hosts.contains_key(name));
+        for name in seen.shares.update(maps.values().map(Arc::as_ref)) {
+            seen.shares.give_to(&name, &mut self.ledger(), is_a_host);
+            seen.shared_version = None;
+        }
+        let custody = &seen.shares.custody;
+        self.ledger().lost_at = custody.lost_at;
+        *lock(&replica.custody) = Some(custody.clone());
+        let Some(hosts) = hosts else { return };
+
+        let mut news = Vec::new();
+        if !Arc::ptr_eq(&seen.hosts, &hosts) {
+            let is_known = |name, host| seen.hosts.get(name).is_some_and(|known| Arc::ptr_eq(known, host));
+            news.extend(hosts.iter().filter(|(name, host)| !is_known(*name, *host)).map(|(_, host)| host));
+        }
+        let mut ledger = self.ledger();
+        let unwritten = ledger.unwritten.keys();
+        let known = ledger.records.keys().filter(|_| !Arc::ptr_eq(&seen.hosts, &hosts)).chain(unwritten);
+        for name in BTreeSet::from_iter(known.filter(|name| !hosts.contains_key(*name)).cloned()) {
+            ledger.retire(&name, now);
+        }
+        drop(ledger);
+        let ended_tokens = news.iter().flat_map(|host| self.observe_host(host, now));
+        self.revocations.add(&ended_tokens.collect());
+
+        let review_after = REVIEW_EVERY.mul_f32(1.0 + hosts.len() as f32 / 1000.0);
+        let has_new_formers = std::mem::take(&mut self.ledger().has_new_formers);
+        if has_new_formers
+            || *custody != earlier_custody
+            || seen.reviewed_at.is_none_or(|at| at.elapsed() > review_after)
+        {
+            seen.reviewed_at = Some(Instant::now());
+            news = hosts.values().collect();
+        }
+        let records = ClusterRecords { cluster: &replica.cluster, ledger: &self.ledger, custody };
+        for host in news {
+            self.review_host(&records, host, now);
+        }
+        seen.hosts = hosts;
+    }
+
+    /// Returns the tokens that its record has ended.
+    fn observe_host(&self, host: &ClusterHost, now: Timestamp) -> Vec<String> {
+        let name = host.name();
+        let found = record_of(host);
+        let ended_tokens = found.ended_tokens.clone();
+        let mut ledger = self.ledger();
+        let mut remembered = found.clone();
+        if let Some(seen) = ledger.records.get(name).filter(|seen| !seen.is_of_an_earlier(&host.declared)) {
+            remembered.remember(seen, now);
+        }
+        if remembered == found {
+            ledger.follow_row(&host.declared, now);
+            if ledger.set(name, found) {
+                ledger.unsaved.insert((Kind::Record, name.to_owned()));
+            }
+            ledger.review(name, Some(&host.declared), now);
+        } else {
+            // Either the watch is behind, or etcd was restored. The write tells which.
+            ledger.unwritten.entry(name.to_owned()).or_default();
+        }
+        ended_tokens
+    }
+
+    fn review_host(&self, records: &ClusterRecords, host: &ClusterHost, now: Timestamp) {
+        let name = host.name();
+        let mut ledger = self.ledger();
+        let current = ledger.current(name, Some(&host.declared), now);
+        if current != ledger.stored(name) || records.shows_another_state(host, &current, now) {
+            ledger.unwritten.entry(name.to_owned()).or_default();
+        }
+    }
+
+    async fn write_behind(&self, replica: &Replica, seen: &mut Seen, has_boot_port: bool) -> Result<()> {
+        let cluster = &replica.cluster;
+        let custody = &seen.shares.custody;
+        // One replica with the port is enough, so one without it says so only once.
+        if custody.lacks_boot_port == has_boot_port && (has_boot_port || !seen.has_reported_boot_port) {
+            let mut corrected = custody.clone();
+            corrected.lacks_boot_port = !has_boot_port;
+            seen.has_reported_boot_port = corrected.write(cluster).await?;
+        } else {
+            seen.has_reported_boot_port = true;
+        }
+
+        let version = self.ledger().shared_version;
+        let mut outcome = Ok(());
+        if seen.shared_version != Some(version) {
+            let is_a_host = |name: &str| seen.hosts.contains_key(name);
+            match seen.shares.write(cluster, &self.ledger, is_a_host).await {
+                Ok(has_all) => seen.shared_version = has_all.then_some(version),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        if custody.why_not_owner().is_some() {
+            return outcome;
+        }
+        let records = ClusterRecords { cluster, ledger: &self.ledger, custody };
+        let due = {
+            let ledger = self.ledger();
+            Vec::from_iter(
+                ledger.unwritten.keys().filter_map(|name| seen.hosts.get(name)).take(WRITES_IN_A_ROUND).cloned(),
+            )
+        };
+        let write = async |host: Arc<ClusterHost>| {
+            // Check-ins go first, and mostly carry their hosts' unwritten changes with them.
+            let _turn = replica.reports.turns.acquire().await?;
+            records.change(host.name(), &Change::CatchUp, replica.watched(host.name())).await.map(drop)
+        };
+        let results: Vec<_> = stream::iter(due).map(write).buffer_unordered(WRITES_AT_ONCE).boxed().collect().await;
+        let outcome = results.into_iter().fold(outcome, Result::and);
+        if outcome.is_ok() {
+            replica.changing.report(Ok(()));
+        }
+        outcome
+    }
+}
+
+/// What the last round found in the cluster.
+#[derive(Default)]
+struct Seen {
+    hosts: Arc<Watched<ClusterHost>>,
+    shares: Shares,
+    /// The ledger's, when the shares were last found to lack nothing.
+    shared_version: Option<u64>,
+    reviewed_at: Option<Instant>,
+    has_reported_boot_port: bool,
+}

@@ -1,0 +1,205 @@
+//! What the servers of a cluster share, spread over some ConfigMaps: formers, visitors and the notes of tokens.
+//!
+//! Every write names the version that it was merged with, so no server can overwrite what another has added.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::formers::supersedes;
+use super::visitors::{MOST_STRANGERS, Timeline, most_dispensable};
+use super::{ClusterCustody, Ledger, TokenNote};
+use crate::kubernetes::names::{CUSTODY_CONFIG_MAP, FLEET_LABEL, FLEET_MAPS, fleet_map};
+use crate::kubernetes::{Cluster, named};
+use crate::platform::lock;
+use crate::record::Former;
+
+const DATA_KEY: &str = "notes.json";
+const MOST_STRANGERS_IN_A_SHARE: usize = 2 * MOST_STRANGERS / FLEET_MAPS;
+/// More would not fit in a ConfigMap.
+const MOST_FORMERS_WITH_LOGS: usize = 64;
+
+/// One ConfigMap's contents.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Share {
+    hosts: BTreeMap<String, Timeline>,
+    tokens: BTreeMap<String, TokenNote>,
+    formers: BTreeMap<String, Former>,
+}
+
+pub(super) fn contents_of<T: DeserializeOwned + Default>(map: &ConfigMap) -> T {
+    map.data.as_ref().and_then(|data| serde_json::from_str(data.get(DATA_KEY)?).ok()).unwrap_or_default()
+}
+
+/// Returns false if another writer was quicker.
+pub(super) async fn write_map(
+    cluster: &Cluster,
+    name: &str,
+    contents: &impl Serialize,
+    version: Option<String>,
+) -> Result<bool> {
+    let is_new = version.is_none();
+    let labels = Some([(FLEET_LABEL.to_owned(), "true".to_owned())].into());
+    let metadata = ObjectMeta { labels, resource_version: version, ..named(name) };
+    let data = Some([(DATA_KEY.to_owned(), serde_json::to_string(contents)?)].into());
+    let map = ConfigMap { metadata, data, ..ConfigMap::default() };
+    if is_new { cluster.own().create(&map).await } else { cluster.own().replace(&map).await }
+}
+
+fn map_of(key: &str) -> String {
+    fleet_map(key.bytes().fold(0, |sum, byte| (sum * 7 + usize::from(byte)) % 65_521) % FLEET_MAPS)
+}
+
+impl Share {
+    fn give_to(&self, ledger: &mut Ledger, is_a_host: &impl Fn(&str) -> bool) {
+        let now = Timestamp::now();
+        for (name, timeline) in
+            self.hosts.iter().filter(|(name, timeline)| !is_a_host(name) && !timeline.has_lapsed(now))
+        {
+            ledger.merge_visitor(name, &timeline.events);
+        }
+        for note in self.tokens.values() {
+            ledger.merge_token(note);
+        }
+        for former in self.formers.values().filter(|former| !former.has_lapsed(now)) {
+            ledger.add_former(former.clone());
+        }
+    }
+
+    fn trim(&mut self, is_a_host: &impl Fn(&str) -> bool, now: Timestamp) {
+        self.hosts.retain(|name, timeline| !timeline.has_lapsed(now) && !is_a_host(name));
+        self.tokens.retain(|_, note| !note.has_lapsed(now.as_second()));
+        self.formers.retain(|_, former| !former.has_lapsed(now));
+        let is_stranger = |(_, timeline): &(&String, &Timeline)| timeline.is_a_strangers();
+        while self.hosts.iter().filter(is_stranger).count() > MOST_STRANGERS_IN_A_SHARE
+            && let Some((name, _)) = most_dispensable(self.hosts.iter().filter(is_stranger))
+        {
+            self.hosts.remove(&name);
+        }
+        if self.formers.len() > MOST_FORMERS_WITH_LOGS {
+            for former in self.formers.values_mut() {
+                former.record.log.clear();
+            }
+        }
+    }
+}
+
+/// What the ConfigMaps were last seen to hold.
+#[derive(Default)]
+pub(super) struct Shares {
+    /// By name, each with its resource version.
+    maps: HashMap<String, (Option<String>, Share)>,
+    pub custody: ClusterCustody,
+}
+
+impl Shares {
+    pub async fn read(cluster: &Cluster) -> Result<Self> {
+        let mut shares = Self::default();
+        shares.update(cluster.own::<ConfigMap>().list(FLEET_LABEL).await?.iter());
+        Ok(shares)
+    }
+
+    /// Parses only what has changed, and returns the names of those maps, and of any that are gone.
+    pub fn update<'a>(&mut self, maps: impl Iterator<Item = &'a ConfigMap>) -> Vec<String> {
+        let mut earlier = std::mem::take(&mut self.maps);
+        let mut changed = Vec::new();
+        self.custody = ClusterCustody::default();
+        for map in maps {
+            let name = map.name_any();
+            let version = map.resource_version();
+            if name == CUSTODY_CONFIG_MAP {
+                self.custody = ClusterCustody::of(Some(map));
+            } else if let Some(known) = earlier.remove(&name).filter(|(known_version, _)| *known_version == version) {
+                self.maps.insert(name, known);
+            } else {
+                self.maps.insert(name.clone(), (version, contents_of(map)));
+                changed.push(name);
+            }
+        }
+        changed.extend(earlier.into_keys());
+        changed
+    }
+
+    pub fn give_all_to(&self, ledger: &mut Ledger, is_a_host: impl Fn(&str) -> bool) {
+        self.maps.keys().for_each(|name| self.give_to(name, ledger, &is_a_host));
+    }
+
+    pub fn give_to(&self, name: &str, ledger: &mut Ledger, is_a_host: impl Fn(&str) -> bool) {
+        if let Some((_, share)) = self.maps.get(name) {
+            share.give_to(ledger, &is_a_host);
+        }
+    }
+
+    fn share_of(&self, key: &str) -> Option<&Share> {
+        self.maps.get(&map_of(key)).map(|(_, share)| share)
+    }
+
+    /// The ConfigMaps that lack something, as they should be.
+    fn completed(&self, ledger: &Ledger, is_a_host: impl Fn(&str) -> bool) -> BTreeMap<String, Share> {
+        let mut edited = BTreeMap::<String, Share>::new();
+        let known = |key: &str| self.share_of(key).cloned().unwrap_or_default();
+        for (name, own) in &ledger.visitors.timelines {
+            if self.share_of(name).and_then(|share| share.hosts.get(name)) != Some(own) {
+                let share = edited.entry(map_of(name)).or_insert_with(|| known(name));
+                share.hosts.entry(name.clone()).or_default().merge(&own.events);
+            }
+        }
+        for (id, own) in &ledger.tokens {
+            if self.share_of(id).and_then(|share| share.tokens.get(id)) != Some(own) {
+                let share = edited.entry(map_of(id)).or_insert_with(|| known(id));
+                share.tokens.entry(id.clone()).or_insert_with(|| own.clone()).merge(own);
+            }
+        }
+        for (key, own) in &ledger.formers.by_key {
+            if supersedes(own, self.share_of(key).and_then(|share| share.formers.get(key))) {
+                edited.entry(map_of(key)).or_insert_with(|| known(key)).formers.insert(key.clone(), own.clone());
+            }
+        }
+        let now = Timestamp::now();
+        edited.retain(|name, share| {
+            share.trim(&is_a_host, now);
+            self.maps.get(name).map_or(*share != Share::default(), |(_, stored)| stored != share)
+        });
+        edited
+    }
+
+    /// Returns whether the cluster now has it all.
+    pub async fn write(
+        &self,
+        cluster: &Cluster,
+        ledger: &Mutex<Ledger>,
+        is_a_host: impl Fn(&str) -> bool,
+    ) -> Result<bool> {
+        let completed = tokio::task::block_in_place(|| self.completed(&lock(ledger), is_a_host));
+        let mut outcome = Ok(true);
+        for (name, share) in completed {
+            let version = self.maps.get(&name).and_then(|(version, _)| version.clone());
+            let written = write_map(cluster, &name, &share, version).await;
+            outcome = outcome.and_then(|has_all| Ok(written? && has_all));
+        }
+        outcome
+    }
+}
+
+/// For a token that was made outside any replica.
+pub async fn note_token(cluster: &Cluster, note: &TokenNote) -> Result<()> {
+    const ATTEMPTS: usize = 5;
+    let name = map_of(&note.claims.id);
+    for _ in 0..ATTEMPTS {
+        let map = cluster.own::<ConfigMap>().get(&name).await?;
+        let mut share: Share = map.as_ref().map(contents_of).unwrap_or_default();
+        share.tokens.insert(note.claims.id.clone(), note.clone());
+        if write_map(cluster, &name, &share, map.and_then(|map| map.resource_version())).await? {
+            return Ok(());
+        }
+    }
+    bail!("the ConfigMap {name} keeps changing")
+}

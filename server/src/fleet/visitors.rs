@@ -1,0 +1,96 @@
+//! What machines without a row have done. It is only shown, so two servers' timelines merge by taking the events of both.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::record::Event;
+
+const EVENTS_KEPT: usize = 12;
+/// Past this, the address that has the most loses its oldest.
+pub const MOST_STRANGERS: usize = 1000;
+/// Past this, new ones are not noted until old ones lapse.
+const MOST_VISITORS: usize = 20_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timeline {
+    /// Oldest first.
+    pub events: Vec<Event>,
+}
+
+impl Timeline {
+    /// Returns whether that changed it.
+    pub fn merge(&mut self, events: &[Event]) -> bool {
+        let mut all = [&self.events, events].concat();
+        all.sort();
+        all.dedup();
+        // Refusals go first, so that whoever has a dead token cannot push a boot out.
+        while all.len() > EVENTS_KEPT {
+            all.remove(all[..all.len() - 2].iter().position(|event| !event.is_boot()).unwrap_or(0));
+        }
+        all.shrink_to_fit();
+        std::mem::replace(&mut self.events, all) != self.events
+    }
+
+    pub fn is_a_strangers(&self) -> bool {
+        self.events.iter().all(Event::is_a_strangers)
+    }
+
+    pub fn has_lapsed(&self, now: Timestamp) -> bool {
+        let days = if self.is_a_strangers() { 1 } else { 30 };
+        self.events.last().is_none_or(|last| now.duration_since(last.time) > SignedDuration::from_hours(24 * days))
+    }
+}
+
+/// Of those strangers, the oldest at the address that has the most. So one address cannot crowd out another's machines.
+pub fn most_dispensable<'a>(strangers: impl Iterator<Item = (&'a String, &'a Timeline)>) -> Option<(String, IpAddr)> {
+    let last_events = Vec::from_iter(strangers.filter_map(|(name, timeline)| Some((name, timeline.events.last()?))));
+    let mut counts = HashMap::<IpAddr, usize>::new();
+    for (_, last) in &last_events {
+        *counts.entry(last.address).or_default() += 1;
+    }
+    let (name, last) =
+        last_events.into_iter().max_by_key(|(_, last)| (counts.get(&last.address), std::cmp::Reverse(last.time)))?;
+    Some((name.clone(), last.address))
+}
+
+#[derive(Default)]
+pub struct Visitors {
+    /// By name, MAC or address.
+    pub timelines: BTreeMap<String, Timeline>,
+    /// The names of those that showed no token of ours.
+    strangers: BTreeSet<String>,
+}
+
+impl Visitors {
+    /// Returns whether that changed its timeline.
+    pub fn merge(&mut self, name: &str, events: &[Event]) -> bool {
+        let is_full = self.timelines.len() >= MOST_VISITORS + self.strangers.len();
+        if is_full && !self.timelines.contains_key(name) && !events.iter().all(Event::is_a_strangers) {
+            return false;
+        }
+        let timeline = self.timelines.entry(name.to_owned()).or_default();
+        let has_changed = timeline.merge(events);
+        if timeline.is_a_strangers() {
+            self.strangers.insert(name.to_owned());
+        } else {
+            self.strangers.remove(name);
+        }
+        has_changed
+    }
+
+    /// The stranger that must make room, if one must, with its address.
+    pub fn surplus(&self) -> Option<(String, IpAddr)> {
+        if self.strangers.len() <= MOST_STRANGERS {
+            return None;
+        }
+        most_dispensable(self.strangers.iter().filter_map(|name| self.timelines.get_key_value(name)))
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Timeline> {
+        self.strangers.remove(name);
+        self.timelines.remove(name)
+    }
+}

@@ -1,0 +1,182 @@
+//! Someone's permission to boot one host from the network, and what has become of it.
+
+use std::net::IpAddr;
+
+use jiff::{SignedDuration, Timestamp};
+use mcs_config::{Host, Wipes};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::platform::clock;
+
+pub const TICKET_LIFE: SignedDuration = SignedDuration::from_mins(30);
+pub(super) const MOST_ATTEMPTS: usize = 3;
+pub(super) const NOT_ARMED: &str = "it is not armed; `fleet arm` allows it to boot from the network";
+
+/// What whoever arms a host is shown, and so agrees to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// A hash of the row's hardware and disk.
+    pub machine: String,
+    /// A host with none runs from memory.
+    pub disk: Option<String>,
+    /// That disk, and what the host's config wipes.
+    pub wipes: Wipes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arming {
+    pub id: String,
+    /// A later arming of the same host has a higher one.
+    pub serial: i64,
+    /// When it was made or last extended.
+    pub at: Timestamp,
+    /// There is none for `--always`.
+    pub until: Option<Timestamp>,
+    pub terms: Terms,
+    /// The boots whose tickets may still be good.
+    pub attempts: Vec<Attempt>,
+    /// How many boots have begun since `at`. Those of a host that is always armed are not counted.
+    pub attempts_used: usize,
+    pub ended: Option<(End, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The id of its ticket.
+    pub id: String,
+    pub at: Timestamp,
+    /// The address that asked for the script.
+    pub from: IpAddr,
+    /// The address that got a config with the ticket.
+    pub holder: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum End {
+    Installed,
+    /// A host that runs from memory got its config.
+    Booted,
+    Disarmed,
+    Exhausted,
+    Lapsed,
+    RowEdited,
+    WipesMore,
+    Deleted,
+    /// The machine turned out to hold a system, of which whoever armed it was not told.
+    HoldsSystem,
+    RecordLost,
+    Upgraded,
+}
+
+impl Terms {
+    pub fn of(host: &Host, mut wipes: Wipes) -> Self {
+        let disk = Some(host.spec.disk.clone()).filter(|disk| !disk.is_empty());
+        wipes.devices.extend(disk.clone());
+        Self { machine: machine_of(host), disk, wipes }
+    }
+
+    /// Why an arming on these terms cannot go on, now that the host's are the others.
+    pub fn breach(&self, present: &Self) -> Option<End> {
+        if self.machine != present.machine {
+            Some(End::RowEdited)
+        } else if !self.wipes.covers(&present.wipes) {
+            Some(End::WipesMore)
+        } else {
+            None
+        }
+    }
+
+    /// For the log.
+    pub(super) fn describe_arming(&self, until: Option<Timestamp>, is_extension: bool) -> String {
+        let again = if is_extension { " again" } else { "" };
+        let limit = until.map_or("always".to_owned(), |until| format!("until {}", clock::show(until.as_second())));
+        match &self.disk {
+            Some(disk) => format!("armed{again} to install to {disk}, {limit}"),
+            None => format!("armed{again} to run from memory, {limit}"),
+        }
+    }
+}
+
+pub(super) fn machine_of(host: &Host) -> String {
+    let mut hasher = Sha256::new();
+    for (noun, value) in host.identities() {
+        hasher.update(format!("{noun}={value}\n"));
+    }
+    hasher.update(&host.spec.disk);
+    hex::encode(&hasher.finalize()[..8])
+}
+
+impl Attempt {
+    pub fn is_under_way(&self, now: Timestamp) -> bool {
+        now.duration_since(self.at) < TICKET_LIFE
+    }
+}
+
+impl Arming {
+    /// It stays open past its time and its attempts for as long as a boot is under way.
+    pub fn is_open(&self) -> bool {
+        self.ended.is_none()
+    }
+
+    pub fn end(&self) -> Option<End> {
+        self.ended.map(|(end, _)| end)
+    }
+
+    pub(super) fn attempt_under_way(&self, now: Timestamp) -> Option<&Attempt> {
+        self.attempts.last().filter(|attempt| attempt.is_under_way(now))
+    }
+
+    /// Why its limits allow no further attempt.
+    pub(super) fn spent(&self, now: Timestamp) -> Option<End> {
+        let until = self.until?;
+        // A clock that was set back would otherwise lengthen it.
+        let is_from_the_future = self.at.duration_since(now) > TICKET_LIFE;
+        if self.attempts_used >= MOST_ATTEMPTS {
+            Some(End::Exhausted)
+        } else if now >= until || is_from_the_future {
+            Some(End::Lapsed)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn allows_attempt(&self, now: Timestamp) -> Result<(), String> {
+        match self.end().or_else(|| self.spent(now)) {
+            None => Ok(()),
+            Some(end) => Err(end.explain().unwrap_or_else(|| NOT_ARMED.to_owned())),
+        }
+    }
+}
+
+impl End {
+    /// Why it ended, unless that is what whoever armed or disarmed the host had asked for.
+    fn cause(self) -> Option<&'static str> {
+        match self {
+            Self::Installed | Self::Booted | Self::Disarmed | Self::Deleted => None,
+            Self::Exhausted => Some("three attempts did not finish"),
+            Self::Lapsed => Some("its arming lapsed"),
+            Self::RowEdited => Some("its hardware or disk was edited after `fleet arm`"),
+            Self::WipesMore => Some("its config wipes a device that `fleet arm` did not show, or may do so"),
+            Self::HoldsSystem => Some("its hardware has been up, which `fleet arm` did not show"),
+            Self::RecordLost => Some("its record was restored or taken over, and may be out of date"),
+            Self::Upgraded => Some("the server was upgraded"),
+        }
+    }
+
+    pub(super) fn explain(self) -> Option<String> {
+        self.cause().map(|cause| format!("it is not armed, as {cause}; `fleet arm` arms it again"))
+    }
+
+    /// For the log.
+    pub(super) fn describe(self) -> String {
+        match (self, self.cause()) {
+            (_, Some(cause)) => format!("disarmed, as {cause}"),
+            (Self::Installed, _) => "installed, and so disarmed".to_owned(),
+            (Self::Booted, _) => "disarmed by its boot".to_owned(),
+            (Self::Deleted, _) => "disarmed, as its row was removed".to_owned(),
+            _ => "disarmed".to_owned(),
+        }
+    }
+}

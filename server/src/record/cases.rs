@@ -1,0 +1,382 @@
+//! The table of cases for [`Record::step`]. Each is a host's life, with what each step is answered and `fleet` then says.
+
+use std::net::IpAddr;
+
+use jiff::{SignedDuration, Timestamp};
+use mcs_config::{Host, Wipes};
+use serde_json::json;
+
+use super::State::{Armed, Declared, Failed, Fetched, Installed, Installing, Up};
+use super::{Answer, Change, Circumstances, End, Event, Former, Holds, Record, Standing, State, Terms, What};
+use crate::protocol::Refusal;
+use Step::*;
+
+const HERE: [u8; 4] = [192, 0, 2, 1];
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    /// For an hour, on what is shown now.
+    Arm,
+    ArmAlways,
+    /// Someone is shown the host, and confirms later.
+    Show,
+    Confirm,
+    Disarm,
+    /// The machine asks to boot. Its tickets are numbered from 1.
+    Ask,
+    AskWithMac(&'static str),
+    AskWhileNotReady,
+    Redeem(usize),
+    RedeemElsewhere(usize),
+    Report(usize),
+    /// Answers whether the pointer of that ticket gets the present config.
+    FirstBoot(usize),
+    Fetch,
+    CheckIn,
+    /// Answers whether that ticket's pointer is ended.
+    IsEnded(usize),
+    NeedsConsent,
+    AwaitsBoot,
+    Minutes(i64),
+    SetDisk(&'static str),
+    SetMac(&'static str),
+    /// The config now wipes that device, and the publisher has yet to compare it with the arming.
+    Wipe(&'static str),
+    Publish,
+    Snapshot,
+    /// The snapshot comes back, and a replica remembers what it has seen since.
+    RestoreEtcd,
+    RestoreBackup,
+    Rename,
+}
+
+struct Life {
+    record: Record,
+    snapshot: Record,
+    host: Host,
+    wipes: Wipes,
+    now: Timestamp,
+    lost_at: Option<Timestamp>,
+    formers: Vec<Former>,
+    shown: Option<Change>,
+    /// The arming of each ticket.
+    tickets: Vec<String>,
+    armings: usize,
+}
+
+impl Life {
+    fn new() -> Self {
+        let spec = json!({"pool": "worker", "macs": ["02:00:00:00:00:01"], "serial": "one", "disk": "/dev/a"});
+        Self {
+            record: Record::default(),
+            snapshot: Record::default(),
+            host: Host::of_cluster("a", None, spec),
+            wipes: Wipes::default(),
+            now: Timestamp::from_second(1_800_000_000).unwrap(),
+            lost_at: None,
+            formers: Vec::new(),
+            shown: None,
+            tickets: Vec::new(),
+            armings: 0,
+        }
+    }
+
+    fn terms(&self) -> Terms {
+        Terms::of(&self.host, self.wipes.clone())
+    }
+
+    fn change(&mut self, change: &Change) -> Answer {
+        let formers = self.formers.iter().collect();
+        let circumstances = Circumstances { now: self.now, host: Some(&self.host), lost_at: self.lost_at, formers };
+        let (mut record, answer) = self.record.clone().step(change, &circumstances);
+        record.succeed(&self.record, self.now);
+        self.record = record;
+        answer
+    }
+
+    fn arming(&mut self, life: Option<SignedDuration>) -> Change {
+        self.armings += 1;
+        let until = life.map(|life| self.now + life);
+        Change::Arm { version: self.record.version(), id: self.armings.to_string(), until, terms: self.terms() }
+    }
+
+    fn ask(&mut self, mac: Option<&str>, offer: Result<Terms, String>) -> Answer {
+        let ticket = (self.tickets.len() + 1).to_string();
+        let answer = self.change(&Change::Ask { ticket, address: HERE.into(), mac: mac.map(str::to_owned), offer });
+        if let Answer::Boot { arming } = &answer {
+            self.tickets.push(arming.clone());
+        }
+        answer
+    }
+
+    fn redeem(&mut self, ticket: usize, address: IpAddr) -> Answer {
+        let arming = self.tickets[ticket - 1].clone();
+        self.change(&Change::Redeem { arming, ticket: ticket.to_string(), address, terms: Some(self.terms()) })
+    }
+
+    fn event(&self, what: What) -> Event {
+        Event { time: self.now, address: HERE.into(), pool: None, what }
+    }
+
+    fn standing(&self) -> Standing {
+        self.record.standing(None, self.now)
+    }
+
+    fn take(&mut self, step: Step) -> &'static str {
+        self.now += SignedDuration::from_secs(1);
+        let hour = Some(SignedDuration::from_hours(1));
+        let yes_if = |is_so: bool| if is_so { "yes" } else { "no" };
+        let answer = match step {
+            Arm | ArmAlways => {
+                let arming = self.arming(hour.filter(|_| matches!(step, Arm)));
+                self.change(&arming)
+            }
+            Confirm => self.change(&self.shown.clone().unwrap()),
+            Disarm => self.change(&Change::Disarm),
+            Ask => self.ask(None, Ok(self.terms())),
+            AskWithMac(mac) => self.ask(Some(mac), Ok(self.terms())),
+            AskWhileNotReady => self.ask(None, Err("no image".to_owned())),
+            Redeem(ticket) => self.redeem(ticket, HERE.into()),
+            RedeemElsewhere(ticket) => self.redeem(ticket, [192, 0, 2, 2].into()),
+            Report(ticket) => self.change(&Change::Installed { install: ticket.to_string() }),
+            Fetch => {
+                let what = What::FetchedOverlay { rendered: "overlay".into(), has_check_in: true };
+                self.change(&Change::Note(self.event(what)))
+            }
+            CheckIn => {
+                let what = What::CheckedIn { os: "os".into(), version: "1".into(), failed_units: Vec::new() };
+                self.change(&Change::CheckIn { event: self.event(what), ends_token: None })
+            }
+            FirstBoot(ticket) => return yes_if(self.record.allows_first_boot(&ticket.to_string(), &self.wipes)),
+            IsEnded(ticket) => return yes_if(self.record.ended_tokens.contains(&ticket.to_string())),
+            NeedsConsent => return yes_if(self.record.holds.needs_consent(&self.terms())),
+            AwaitsBoot => return yes_if(self.standing().awaits_boot),
+            _ => {
+                self.change_circumstances(step);
+                self.change(&Change::CatchUp)
+            }
+        };
+        match answer {
+            Answer::Done => "",
+            Answer::Changed => "changed",
+            Answer::WasNotArmed => "not armed",
+            Answer::Boot { .. } => "boot",
+            Answer::Wait(_) => "wait",
+            Answer::Disk(_) => "disk",
+            Answer::Refused(Refusal::NotRendered) => "wait",
+            Answer::Refused(refusal) => refusal.into(),
+        }
+    }
+
+    fn change_circumstances(&mut self, step: Step) {
+        match step {
+            Show => self.shown = Some(self.arming(Some(SignedDuration::from_hours(1)))),
+            Minutes(minutes) => self.now += SignedDuration::from_mins(minutes),
+            SetDisk(disk) => self.host.spec.disk = disk.to_owned(),
+            SetMac(mac) => self.host.spec.macs = Vec::from_iter((!mac.is_empty()).then(|| mac.to_owned())),
+            Wipe(device) => {
+                self.wipes.devices = [device].into_iter().filter(|name| !name.is_empty()).map(From::from).collect()
+            }
+            Publish => {
+                let arming = self.record.open_arming().unwrap().clone();
+                if let Some(end) = arming.terms.breach(&self.terms()) {
+                    self.change(&Change::Void { arming: arming.id, end });
+                }
+            }
+            Snapshot => self.snapshot = self.record.clone(),
+            RestoreEtcd => {
+                let seen = std::mem::replace(&mut self.record, self.snapshot.clone());
+                self.record.remember(&seen, self.now);
+            }
+            RestoreBackup => {
+                self.record = self.snapshot.clone();
+                self.lost_at = Some(self.now);
+            }
+            Rename => {
+                let record = std::mem::take(&mut self.record);
+                self.formers.insert(0, Former::of(&self.host.name, record, End::Deleted, self.now));
+                self.host.name += "-renamed";
+            }
+            _ => unreachable!(),
+        }
+    }
+}
+
+type Row = (Step, &'static str, State);
+
+const INSTALLED_AND_UP: &[Row] = &[
+    (Arm, "", Armed),
+    (Ask, "boot", Installing),
+    (Redeem(1), "", Installing),
+    (Report(1), "", Installed),
+    (Fetch, "", Fetched),
+    (CheckIn, "", Up),
+];
+const INSTALLER_RUNS: &[Row] = &[(Arm, "", Armed), (Ask, "boot", Installing), (Redeem(1), "", Installing)];
+
+#[rustfmt::skip]
+const CASES: &[(&str, &[&[Row]])] = &[
+    ("nothing is installed unarmed", &[&[(Ask, "disk", Declared), (Disarm, "not armed", Declared), (NeedsConsent, "no", Declared)]]),
+    ("an install disarms", &[INSTALLED_AND_UP, &[(Ask, "disk", Up), (Redeem(1), "not-armed", Up), (NeedsConsent, "yes", Up), (AwaitsBoot, "no", Up)]]),
+    ("waiting uses no attempt", &[&[(Arm, "", Armed)], &[(AskWhileNotReady, "wait", Armed); 4], &[(Ask, "boot", Installing)]]),
+    ("three attempts", &[&[(Arm, "", Armed)], &[(Ask, "boot", Installing); 3], &[(Ask, "disk", Failed), (Redeem(3), "not-armed", Failed), (Arm, "", Armed)]]),
+    ("a ticket has one holder", &[INSTALLER_RUNS, &[(RedeemElsewhere(1), "ticket-taken", Installing), (Redeem(1), "", Installing)]]),
+    ("one arming finishes one install", &[INSTALLER_RUNS, &[
+        (Ask, "boot", Installing), (Redeem(2), "", Installing), (Report(2), "", Installed), (IsEnded(1), "yes", Installed),
+        (Report(1), "revoked", Installed), (FirstBoot(1), "no", Installed), (FirstBoot(2), "yes", Installed),
+    ]]),
+    ("arming again is the same arming", &[INSTALLER_RUNS, &[(Arm, "", Installing); 40], &[(Redeem(1), "", Installing), (Report(1), "", Installed), (Ask, "disk", Installed)]]),
+    ("an install uses up a later arming", &[INSTALLER_RUNS, &[(Disarm, "", Installing), (Arm, "", Armed), (Report(1), "", Installed), (Ask, "disk", Installed)]]),
+    ("a repeated report ends no new arming", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Report(1), "", Armed), (Ask, "boot", Installing)]]),
+    ("a yes after an install", &[INSTALLED_AND_UP, &[
+        (Arm, "", Armed), (Show, "", Armed), (Ask, "boot", Installing), (Redeem(2), "", Installing), (Report(2), "", Installed),
+        (Confirm, "changed", Installed), (Ask, "disk", Installed),
+    ]]),
+    ("a yes counts once", &[&[(Show, "", Declared), (Confirm, "", Armed), (Disarm, "", Declared), (Confirm, "changed", Declared)]]),
+    ("a yes for another disk", &[&[(Show, "", Declared), (SetDisk("/dev/b"), "", Declared), (Confirm, "changed", Declared)]]),
+    ("a yes for a blank machine that has since come up", &[&[(Show, "", Declared), (CheckIn, "", Up), (Confirm, "changed", Up)]]),
+    ("asking does not spoil a yes", &[&[(Show, "", Declared), (Ask, "disk", Declared), (Confirm, "", Armed)]]),
+    ("an undone edit", &[&[(Arm, "", Armed), (SetDisk("/dev/b"), "", Declared), (SetDisk("/dev/a"), "", Declared), (Ask, "disk", Declared), (AwaitsBoot, "yes", Declared)]]),
+    ("a new wipe", &[&[
+        (Arm, "", Armed), (Ask, "boot", Installing), (Wipe("/dev/data"), "", Installing), (Ask, "wait", Installing), (Redeem(1), "wait", Installing),
+        (Publish, "", Declared), (Wipe(""), "", Declared), (Redeem(1), "not-armed", Declared), (Ask, "disk", Declared),
+    ]]),
+    ("fewer wipes", &[&[(Wipe("/dev/data"), "", Declared), (Arm, "", Armed), (Wipe(""), "", Armed), (Publish, "", Armed), (Ask, "boot", Installing)]]),
+    ("a wipe after the installer has its config", &[INSTALLER_RUNS, &[
+        (Wipe("/dev/data"), "", Installing), (Publish, "", Installing), (Report(1), "", Installed), (FirstBoot(1), "no", Installed),
+        (Wipe(""), "", Installed), (FirstBoot(1), "yes", Installed),
+    ]]),
+    ("disarming in time", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Ask, "boot", Installing), (Disarm, "", Up), (Redeem(2), "not-armed", Up), (AwaitsBoot, "no", Up)]]),
+    ("disarming too late", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Ask, "boot", Installing), (Redeem(2), "", Installing), (Disarm, "", Installing), (Minutes(30), "", Failed)]]),
+    ("an open arming shows", &[&[(Arm, "", Armed), (Fetch, "", Armed), (CheckIn, "", Armed), (Ask, "boot", Installing), (CheckIn, "", Installing)]]),
+    ("a lapse", &[INSTALLED_AND_UP, &[
+        (Arm, "", Armed), (Minutes(60), "", Up), (AwaitsBoot, "yes", Up), (Minutes(-30), "", Up), (Ask, "disk", Up), (Disarm, "not armed", Up), (AwaitsBoot, "no", Up),
+    ]]),
+    ("a boot outlasts the hour", &[&[(Arm, "", Armed), (Minutes(59), "", Armed), (Ask, "boot", Installing), (Minutes(5), "", Installing), (Redeem(1), "", Installing), (Ask, "disk", Failed)]]),
+    ("a clock that is set back", &[&[(Arm, "", Armed), (Minutes(-31), "", Declared), (Ask, "disk", Declared), (Arm, "", Armed), (Ask, "boot", Installing)]]),
+    ("an abandoned install", &[INSTALLER_RUNS, &[(Minutes(1439), "", Failed), (IsEnded(1), "no", Failed), (Minutes(1), "", Failed), (IsEnded(1), "yes", Failed), (Report(1), "revoked", Failed)]]),
+    ("a boot from memory", &[&[
+        (SetDisk(""), "", Declared), (Arm, "", Armed), (Ask, "boot", Armed), (Redeem(1), "", Declared), (Redeem(1), "", Declared), (Ask, "disk", Declared),
+        (Disarm, "not armed", Declared), (Redeem(1), "not-armed", Declared),
+    ]]),
+    ("always from memory", &[&[(SetDisk(""), "", Declared), (ArmAlways, "", Armed)], &[(Ask, "boot", Armed); 5], &[
+        (Redeem(5), "", Armed), (CheckIn, "", Up), (AwaitsBoot, "no", Up), (Minutes(9999), "", Up), (Ask, "boot", Up),
+    ]]),
+    ("two machines match a row with no MAC", &[&[
+        (SetMac(""), "", Declared), (Arm, "", Armed), (AskWithMac("one"), "boot", Installing), (AskWithMac("two"), "disk", Installing),
+        (Redeem(1), "not-armed", Installing), (AskWithMac("one"), "disk", Installing), (SetMac("02:00:00:00:00:01"), "", Declared), (Arm, "", Armed),
+    ]]),
+    ("etcd is restored after a disarm", &[&[(Arm, "", Armed), (Snapshot, "", Armed), (Disarm, "", Declared), (RestoreEtcd, "", Declared), (Ask, "disk", Declared)]]),
+    ("etcd is restored after an install", &[&[(Arm, "", Armed), (Snapshot, "", Armed)], INSTALLED_AND_UP, &[(RestoreEtcd, "", Up), (Ask, "disk", Up)]]),
+    ("etcd is restored to the present", &[&[(Arm, "", Armed), (Snapshot, "", Armed), (RestoreEtcd, "", Armed), (Ask, "boot", Installing)]]),
+    ("a backup is restored", &[&[(Arm, "", Armed), (Snapshot, "", Armed), (RestoreBackup, "", Declared), (Ask, "disk", Declared), (NeedsConsent, "yes", Declared), (Arm, "", Armed)]]),
+    ("a backup keeps an install", &[INSTALLER_RUNS, &[(Report(1), "", Installed), (Snapshot, "", Installed), (RestoreBackup, "", Installed), (FirstBoot(1), "yes", Installed)]]),
+    ("a record is lost during an install", &[INSTALLER_RUNS, &[
+        (RestoreBackup, "", Declared), (NeedsConsent, "yes", Declared), (Arm, "", Armed), (Report(1), "", Installed), (Ask, "disk", Installed), (FirstBoot(1), "yes", Installed),
+    ]]),
+    ("a rename", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Rename, "", Up), (Ask, "disk", Up), (NeedsConsent, "yes", Up), (Minutes(99_999), "", Up)]]),
+];
+
+#[test]
+fn each_life_goes_as_the_table_says() {
+    for (name, parts) in CASES {
+        let mut life = Life::new();
+        for (number, (step, answer, state)) in parts.concat().into_iter().enumerate() {
+            let found = (life.take(step), life.standing().state);
+            assert_eq!(found, (answer, state), "{name}, step {}: {step:?}", number + 1);
+
+            let settled = life.record.clone();
+            life.change(&Change::CatchUp);
+            assert_eq!(life.record, settled, "{name}: catching up again changes the record after {step:?}");
+            assert_eq!(serde_json::from_value::<Record>(json!(settled)).unwrap(), settled);
+        }
+    }
+}
+
+#[test]
+fn an_arming_made_in_ignorance_of_the_hardwares_past_ends() {
+    let mut earlier = Life::new();
+    earlier.take(CheckIn);
+    let mut life = Life::new();
+    life.take(Arm);
+    life.formers.push(Former::of("other", earlier.record, End::Deleted, life.now));
+    assert_eq!((life.take(Ask), life.record.holds), ("disk", Holds::System));
+}
+
+#[test]
+fn a_restored_record_that_has_changed_since_does_not_revive_its_arming() {
+    let mut life = Life::new();
+    for step in [Arm, Snapshot, Disarm] {
+        life.take(step);
+    }
+    let seen = std::mem::replace(&mut life.record, life.snapshot.clone());
+    life.take(Fetch);
+    assert!(life.record.revision > seen.revision);
+    life.record.remember(&seen, life.now);
+    assert_eq!(life.take(Ask), "disk");
+}
+
+#[test]
+fn a_hand_off_keeps_the_bootstrap_servers_arming_and_ends_any_of_the_clusters() {
+    let mut armed = Life::new();
+    armed.take(Arm);
+    let blank = Record::default();
+    let circumstances = Circumstances { now: armed.now, host: Some(&armed.host), lost_at: None, formers: Vec::new() };
+    for (own, in_cluster, stays_armed) in [(&armed.record, &blank, true), (&blank, &armed.record, false)] {
+        let moved = own.handed_over(in_cluster, &circumstances);
+        assert_eq!(moved.open_arming().is_some(), stays_armed);
+        assert_eq!(own.handed_over(&moved, &circumstances), moved);
+    }
+}
+
+#[test]
+fn the_log_keeps_earlier_armings_through_any_number_of_refusals() {
+    let mut life = Life::new();
+    for (step, ..) in INSTALLED_AND_UP {
+        life.take(*step);
+    }
+    life.take(Arm);
+    life.take(Minutes(60));
+    for number in 0..100 {
+        life.take(Minutes(0));
+        life.change(&Change::Note(life.event(What::Refused { reason: number.to_string(), is_stranger: false })));
+    }
+    let texts = Vec::from_iter(life.record.timeline().into_iter().map(|line| line.text));
+    let count = |start: &str| texts.iter().filter(|text| text.starts_with(start)).count();
+    assert_eq!(
+        [count("armed"), count("installed"), count("disarmed, as its arming lapsed"), count("refused")],
+        [2, 1, 1, 9]
+    );
+}
+
+#[test]
+fn the_state_follows_the_last_event_that_bears_on_it() {
+    let pool = |has_more| What::FetchedPool { rendered: "r".into(), has_more };
+    let overlay = |has_check_in| What::FetchedOverlay { rendered: "o".into(), has_check_in };
+    let refused = || What::Refused { reason: "why".into(), is_stranger: false };
+    let checked_in = |units: &[&str]| What::CheckedIn {
+        os: "os".into(),
+        version: "1".into(),
+        failed_units: units.iter().map(ToString::to_string).collect(),
+    };
+    for (events, minutes_later, expected) in [
+        (vec![(1, pool(true))], 0, Declared),
+        (vec![(1, pool(true)), (1, refused())], 0, State::Refused),
+        (vec![(1, pool(false))], 99, Fetched),
+        (vec![(1, pool(true)), (1, overlay(true))], 14, Fetched),
+        (vec![(1, pool(true)), (1, overlay(true))], 15, State::Overdue),
+        (vec![(1, overlay(false))], 99, Fetched),
+        (vec![(1, overlay(true)), (1, checked_in(&[]))], 99, Up),
+        (vec![(1, checked_in(&["a.service"]))], 0, Failed),
+        (vec![(1, checked_in(&[])), (2, refused())], 0, Up),
+        (vec![(1, checked_in(&[])), (1, refused())], 0, State::Refused),
+        (vec![(1, checked_in(&[])), (1, What::Probed)], 0, Up),
+        (vec![(1, checked_in(&[])), (2, overlay(true))], 0, Fetched),
+    ] {
+        let time = Timestamp::UNIX_EPOCH;
+        let event = |(last, what)| Event { time, address: [192, 0, 2, last].into(), pool: None, what };
+        let events = Vec::from_iter(events.into_iter().map(event));
+        let now = time + SignedDuration::from_mins(minutes_later);
+        assert_eq!(Standing::of_events(&events, now).state, expected, "{events:?}");
+    }
+}

@@ -1,0 +1,192 @@
+//! All that is known of one machine, and the rules by which that changes. Nothing here reads a clock, a disk or a network.
+//!
+//! [`Record::step`] decides every boot, install and check-in. `fleet/` keeps the records, in the store or in a cluster.
+
+mod arming;
+#[cfg(test)]
+mod cases;
+mod catch_up;
+mod event;
+mod log;
+mod standing;
+mod step;
+pub mod upgrade;
+
+use jiff::{SignedDuration, Timestamp};
+use mcs_config::{Host, Wipes};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use arming::{Arming, End, TICKET_LIFE, Terms};
+pub use catch_up::{Circumstances, Former};
+pub use event::{Event, What};
+pub use log::Line;
+pub use standing::{Standing, State};
+pub use step::{Answer, Change};
+
+/// How long an installer may take to report, and how long the pointer that it brings lasts unless it does.
+pub const INSTALL_LIFE: SignedDuration = SignedDuration::from_hours(24);
+/// Each server copies them to its revocations, so a record need only bridge a crash.
+const MOST_ENDED_TOKENS: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// It grows with each change, and follows the clock, so that a record which a restore brings back is seen to be older.
+    pub revision: i64,
+    /// The last loss of records that this one has allowed for. See [`Circumstances::lost_at`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_at: Option<Timestamp>,
+    /// That of its Host, in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// What its row knows the machine by, as [`hardware_of`] gives it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hardware: Vec<String>,
+    /// For a row with no MAC: those of the machines that have matched it. Two make it ambiguous.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub seen_macs: Vec<String>,
+    pub holds: Holds,
+    /// The last one, which may have ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arming: Option<Box<Arming>>,
+    /// The last that finished, and each that has begun since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub installs: Vec<Install>,
+    /// The newest event of each kind, oldest first. They say what it booted with, and how that went.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub latest: Vec<Event>,
+    /// The ids of its tokens that ended last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ended_tokens: Vec<String>,
+    /// It is for people, and may be cut short, so no decision reads it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub log: Vec<Line>,
+}
+
+/// What the machine's disks may hold. It never goes down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Holds {
+    #[default]
+    Nothing,
+    /// A record of it may have been lost.
+    Unknown,
+    /// It was installed or given a config.
+    Config,
+    /// It has checked in.
+    System,
+}
+
+/// An installer that was given its config, and so may have written to the disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Install {
+    /// That of its ticket, and of the token in the pointer that it installs.
+    pub id: String,
+    pub arming: String,
+    pub terms: Terms,
+    pub began: Timestamp,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Progress {
+    Running,
+    Finished(Timestamp),
+    Abandoned,
+}
+
+/// Each MAC, UUID and serial of the row, in one spelling.
+pub fn hardware_of(host: &Host) -> Vec<String> {
+    host.identities().map(|(noun, value)| hardware_key(noun, value)).collect()
+}
+
+pub fn hardware_key(noun: &str, value: &str) -> String {
+    format!("{noun} {}", value.to_ascii_lowercase())
+}
+
+impl Holds {
+    /// Whether someone must agree to a loss before the host is armed on those terms.
+    pub fn needs_consent(self, terms: &Terms) -> bool {
+        self == Self::System || (self > Self::Nothing && !terms.wipes.is_empty())
+    }
+}
+
+impl Record {
+    /// What a confirmation carries. It changes with whatever could change the answer of someone who is asked to arm the host.
+    pub fn version(&self) -> String {
+        let arming = self.arming.as_ref().map(|arming| (&arming.id, arming.is_open()));
+        let install = self.finished_install().map(|install| &install.id);
+        let check_in = self.latest.iter().find(|event| event.is_check_in()).map(|event| event.time);
+        let facts = serde_json::json!([arming, install, check_in, self.holds]);
+        hex::encode(&Sha256::digest(facts.to_string())[..8])
+    }
+
+    pub fn open_arming(&self) -> Option<&Arming> {
+        self.arming.as_deref().filter(|arming| arming.is_open())
+    }
+
+    /// The arming under which a machine that asked now would boot from the network, or why it would be sent to its disk.
+    pub fn next_boot(&self, now: Timestamp) -> Result<&Arming, String> {
+        if let Some(doubt) = self.doubt() {
+            return Err(doubt);
+        }
+        match self.arming.as_deref() {
+            Some(arming) => arming.allows_attempt(now).map(|()| arming),
+            None => Err(arming::NOT_ARMED.to_owned()),
+        }
+    }
+
+    /// Why no machine can be taken for this host.
+    pub fn doubt(&self) -> Option<String> {
+        let [first, second, ..] = &self.seen_macs[..] else { return None };
+        Some(format!("both {first} and {second} match its row, so neither is installed; add its MACs to the row"))
+    }
+
+    pub fn has_finished(&self, install: &str) -> bool {
+        self.finished_install().is_some_and(|finished| finished.id == install)
+    }
+
+    /// Whether the system that this install wrote may be given a config with those wipes.
+    pub fn allows_first_boot(&self, install: &str, wipes: &Wipes) -> bool {
+        self.finished_install().is_some_and(|finished| finished.id == install && finished.terms.wipes.covers(wipes))
+    }
+
+    fn finished_install(&self) -> Option<&Install> {
+        self.installs.iter().find(|install| matches!(install.progress, Progress::Finished(_)))
+    }
+
+    /// Makes this the successor of the record that its owner holds, if the two differ. Returns whether they do.
+    pub fn succeed(&mut self, stored: &Self, now: Timestamp) -> bool {
+        let differs = self != stored;
+        if differs {
+            let highest = self.revision.max(stored.revision);
+            self.revision = highest.saturating_add(1).max(now.as_millisecond());
+        }
+        differs
+    }
+
+    fn end_arming(&mut self, end: End, now: Timestamp) {
+        if self.open_arming().is_some() {
+            self.set_end(end, now);
+        }
+    }
+
+    fn set_end(&mut self, end: End, now: Timestamp) {
+        let time = self.next_time(now);
+        if let Some(arming) = &mut self.arming {
+            arming.ended = Some((end, time));
+            self.write(Line::remark(time, end.describe()));
+        }
+    }
+
+    fn end_token(&mut self, id: &str) {
+        if self.ended_tokens.iter().all(|ended| ended != id) {
+            self.ended_tokens.push(id.to_owned());
+        }
+        if self.ended_tokens.len() > MOST_ENDED_TOKENS {
+            self.ended_tokens.remove(0);
+        }
+    }
+}
