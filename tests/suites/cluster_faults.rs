@@ -90,7 +90,9 @@ fn the_leader_keeps_its_lease_while_its_store_hangs() {
     needs!("etcd", "kube-apiserver", "kubectl");
     let (cluster, site) = (Kubernetes::with_deployment(), Site::empty());
     let (_replica, _) = serving(&cluster, &site);
-    // The next commit opens this for writing, which waits for a reader.
+    // This stores what the fetch has left to be stored, so that the next commit is the publish.
+    site.run("history worker").ok();
+    // That opens this for writing, which waits for a reader.
     run(&mut site.program("mkfifo", "state/store/.commits")).ok();
     let rendered = || cluster.get("mcp worker")["status"]["configuration"]["name"].clone();
     let first = rendered();

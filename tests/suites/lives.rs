@@ -1,4 +1,4 @@
-//! Random lives of three machines, held against the five rules of `docs/netboot.md` after every step.
+//! Random lives of three machines, held against the five rules of `docs/arming.md` after every step.
 //!
 //! `MCS_TEST_SEED` chooses other lives.
 

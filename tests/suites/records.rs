@@ -343,7 +343,7 @@ fn the_ticket_of_probe_opens_nothing_and_its_name_hides_nobody() {
     let script = crate::support::netboot::Script(port.get(&overheard[1]).text());
     port.pointer(&script, "config.ign").fetch().refused(403, "not for this");
 
-    let as_probe = ["User-Agent: machine-config-server/0.3.0 probe", &accept("3.5.0")];
+    let as_probe = ["User-Agent: machine-config-server/1 probe", &accept("3.5.0")];
     let pointer = site.mint("--host b --once");
     assert_eq!(pointer.send("GET /hosts/b/pool", &as_probe).status, 200);
     assert_has(&site.run("fleet show b").ok(), &["a client that calls itself `probe`"]);

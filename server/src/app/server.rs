@@ -115,10 +115,10 @@ impl Server {
             revocations.clone(),
             published.clone(),
             mode.kind,
-            rollbacks::recover(&state, &store)?,
             &metrics,
             &health,
         )?;
+        publisher.resume_rollbacks(rollbacks::recover(&state, &store)?);
         publisher.take_secrets_from(flags.secrets.open(own_keys).follow());
         let recorder = Arc::new(Recorder::new(store.clone(), &metrics, &health)?);
         if let Err(error) = rollbacks::save_copy(&state, &store) {

@@ -164,14 +164,17 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     }
     if had_records {
         fleet::mark_as_used(&state)?;
-        output::note("no host is armed, and each counts as holding a system, as it may have been installed since");
     }
     if state.rollbacks().exists() {
         files::remove(&state.rollbacks())?;
     }
     move_parts(&draft, &state)?;
     state.leave_to_owner()?;
-    output::text(format!("restored into {}", state.path().display()))
+    output::text(format!("restored into {}", state.path().display()))?;
+    if had_records {
+        output::text("no host is armed, and each counts as holding a system, as it may have been installed since")?;
+    }
+    Ok(())
 }
 
 /// A token key that a rotation has ended stays ended. The same CA means the same install, whose keys are the newer.

@@ -31,7 +31,7 @@ const WARN_EVERY: Duration = Duration::from_mins(10);
 
 pub(super) enum Owner {
     Store(StoreOwner),
-    Cluster(Replica),
+    Cluster(Box<Replica>),
 }
 
 /// Why a record cannot be changed now.
@@ -75,7 +75,7 @@ impl Fleet {
         // A crash may have come between a check-in and the saving of its revocation.
         revocations.add(&ledger.ended_tokens());
         let owner = match cluster {
-            Some(cluster) => Owner::Cluster(Replica::new(cluster, health)),
+            Some(cluster) => Owner::Cluster(Replica::new(cluster, health).into()),
             None => Owner::Store(StoreOwner::load(state, &store, &mut ledger)?),
         };
         Ok(Self {

@@ -66,7 +66,6 @@ impl Publisher {
         revocations: Arc<Revocations>,
         published: Arc<Published>,
         kind: SourceKind,
-        rollbacks: BTreeMap<String, Rendered>,
         metrics: &Metrics,
         health: &Health,
     ) -> Result<Self> {
@@ -94,7 +93,7 @@ impl Publisher {
             unstored: None,
             stored_hosts,
             stored_cluster,
-            rollbacks,
+            rollbacks: BTreeMap::new(),
             is_ending_a_rollback: false,
             last_action: None,
             secrets,
@@ -105,6 +104,11 @@ impl Publisher {
             kind,
             source,
         })
+    }
+
+    /// For renders that a rebuilt store lacks, by pool.
+    pub fn resume_rollbacks(&mut self, renders: BTreeMap<String, Rendered>) {
+        self.rollbacks = renders;
     }
 
     pub fn take_secrets_from(&mut self, source: Box<dyn SecretSource>) {

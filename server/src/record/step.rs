@@ -247,7 +247,7 @@ impl Record {
         let is_for_one_boot = arming.until.is_some();
         let terms = arming.terms.clone();
         self.arming = Some(arming.into());
-        self.write_from(address, "used its ticket", now);
+        self.write_from(address, &format!("{address} used its ticket"), now);
         if terms.disk.is_some() {
             let id = ticket.to_owned();
             self.begin(Install { id, arming: arming_id.to_owned(), terms, began: now, progress: Progress::Running });
