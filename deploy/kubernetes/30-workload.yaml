@@ -32,7 +32,7 @@ spec:
         env:
         - name: MCS_STATE_DIR
           value: /var/lib/machine-config-server
-        image: localhost/machine-config-server:0.3.0
+        image: localhost/machine-config-server:0.4.0
         livenessProbe:
           failureThreshold: 6
           httpGet:
@@ -75,7 +75,7 @@ spec:
         - /var/lib/machine-config-server
         command:
         - /usr/bin/machine-config-server
-        image: localhost/machine-config-server:0.3.0
+        image: localhost/machine-config-server:0.4.0
         name: own-state
         securityContext:
           allowPrivilegeEscalation: false
