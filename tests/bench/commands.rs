@@ -66,7 +66,7 @@ fn measure(count: u32) -> Vec<(String, bool, f64)> {
     site.write("other-template/common/bench.host.bu", template("other"));
     let server = site.serve("--secrets-dir secrets --boot-port 0");
     let hosts = pointers_like(&site.mint("--host node-0"), &site.read("state/pki/token.key"), count as usize, |_| None);
-    assert_eq!(Hosts::new(&hosts[0], &site.read("state/pki/ca.crt"), "").boot_named(&hosts, 2000), 0);
+    assert_eq!(Hosts::new(&hosts[0], &site.read("state/pki/ca.crt"), "").boot_named(&hosts, 2000).failed, 0);
     let command = |words: &str| time(|round| drop(site.run(&words.replace("ROUND", &round.to_string())).ok()));
     let shown = |words: &str| format!("`{}`", words.split(" --dest-dir").next().unwrap().replace("-ROUND", ""));
     times.extend(READING.map(|words| (shown(words), true, command(words))));

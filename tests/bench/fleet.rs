@@ -1,7 +1,7 @@
 //! A large fleet: listing it, its page, and thousands of hosts that boot at once.
 
 use crate::Workload;
-use crate::hosts::Hosts;
+use crate::hosts::{Boots, Hosts};
 use crate::measure::{against, median, seconds_of};
 use crate::peers::browser::Browser;
 use crate::pointers::pointers_like;
@@ -20,14 +20,15 @@ pub fn run(workload: &Workload) {
     let _server = site.serve("--secrets-dir secrets");
     let pointers = pointers_like(&site.mint("--host node-0"), &site.read("state/pki/token.key"), BOOTING, |_| None);
     let hosts = Hosts::new(&pointers[0], &site.read("state/pki/ca.crt"), "");
-    let mut failed = 0;
+    let mut boots = Boots::default();
     let seconds = seconds_of(|| {
-        failed = hosts.boot_named(&pointers, BOOTING);
+        boots = hosts.boot_named(&pointers, BOOTING);
         let up = || site.run("fleet --state up -o json").json().as_array().unwrap().len();
-        wait_until("all to be up", || up() == BOOTING - failed);
+        wait_until("all to be up", || up() == BOOTING - boots.failed);
     });
+    let Boots { failed, repeated } = boots;
     println!(
-        "{BOOTING} hosts fetch and check in at once; {failed} failed; seconds until all are up: {}",
+        "{BOOTING} hosts fetch and check in at once; {failed} failed, {repeated} checked in again; seconds until all are up: {}",
         against(seconds, 10.0)
     );
     if crate::peers::find("chromedriver").is_some() {

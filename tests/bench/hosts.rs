@@ -23,6 +23,7 @@ use crate::support::client::{Pointer, Response, accept, gunzip};
 
 /// Ignition's wait for a handshake, and again for the response's headers.
 const TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_CHECK_INS: u64 = 15;
 pub const SPEC: &str = "3.5.0";
 
 /// A body's length and CRC-32.
@@ -32,6 +33,13 @@ pub fn fingerprint(body: &[u8]) -> Fingerprint {
     let mut crc = Crc::new();
     crc.update(body);
     (crc.amount(), crc.sum())
+}
+
+#[derive(Default)]
+pub struct Boots {
+    pub failed: usize,
+    /// The hosts that had to send their check-in again.
+    pub repeated: usize,
 }
 
 /// What Ignition was built with.
@@ -120,8 +128,8 @@ impl Hosts {
         format!("{:?}", stream.get_ref().1.negotiated_key_exchange_group().unwrap().name())
     }
 
-    /// Each gets its pool and an overlay that has its name, and a declared one checks in. Returns how many failed.
-    pub fn boot_named(&self, pointers: &[Pointer], at_once: usize) -> usize {
+    /// Each gets its pool and an overlay that has its name, and a declared one checks in.
+    pub fn boot_named(&self, pointers: &[Pointer], at_once: usize) -> Boots {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let boot = |hosts: Self, pointer: Pointer| async move {
             let (name, mut body) = (pointer.text.split_once("/hosts/")?.1.split(['/', '?']).next()?, Vec::new());
@@ -132,15 +140,23 @@ impl Hosts {
             let overlay = Response { status: 200, headers: Vec::new(), body: gunzip(&body) };
             overlay.file("/etc/hostname").filter(|own| own == name)?;
             if !pointer.path.ends_with("/pool") {
-                return Some(());
+                return Some(0);
             }
             let check_in = pointer.for_check_in_of(&overlay);
             let report = check_in.head(&format!("POST {}?os=fedora&version=43&failed=", check_in.path), &[]);
-            hosts.exchange(hosts.connect().await, &report, |_| ()).await
+            // The host's own script pauses so. Nothing else is sent twice.
+            for repeats in 0..MOST_CHECK_INS {
+                if hosts.exchange(hosts.connect().await, &report, |_| ()).await.is_some() {
+                    return Some(repeats);
+                }
+                tokio::time::sleep(Duration::from_secs(2 * (repeats + 1))).await;
+            }
+            None
         };
         let boots = stream::iter(pointers).map(|pointer| runtime.spawn(boot(self.clone(), pointer.clone())));
         let results: Vec<_> = runtime.block_on(boots.buffer_unordered(at_once).collect());
-        results.into_iter().filter(|result| result.as_ref().unwrap().is_none()).count()
+        let repeats = Vec::from_iter(results.into_iter().filter_map(Result::unwrap));
+        Boots { failed: pointers.len() - repeats.len(), repeated: repeats.iter().filter(|count| **count > 0).count() }
     }
 
     /// What each of `total` hosts got, `at_once` of them at a time.

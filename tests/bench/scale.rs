@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Workload;
 use crate::cluster::{create_all, patch};
-use crate::hosts::Hosts;
+use crate::hosts::{Boots, Hosts};
 use crate::measure::{against, cpu_seconds, median, megabytes, seconds_of};
 use crate::peers::kubernetes::{Kubernetes, await_ready};
 use crate::pointers::pointers_like;
@@ -104,11 +104,12 @@ impl Fleet<'_> {
             against(megabytes(process, "VmHWM"), 120.0)
         );
         if smaller.is_some() {
-            let mut failed = 0;
+            let mut boots = Boots::default();
             let seconds =
-                seconds_of(|| failed = Hosts::new(host, &self.ca, "").boot_named(&self.hosts, self.hosts.len()));
+                seconds_of(|| boots = Hosts::new(host, &self.ca, "").boot_named(&self.hosts, self.hosts.len()));
+            let Boots { failed, repeated } = boots;
             println!(
-                "  all boot at once in {seconds:.1} s; {failed} failed; peak MB: {:.0}",
+                "  all boot at once in {seconds:.1} s; {failed} failed, {repeated} checked in again; peak MB: {:.0}",
                 megabytes(process, "VmHWM")
             );
             println!("  idle, % of a core: {}", against(idle_percent(process), 0.5));
