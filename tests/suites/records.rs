@@ -317,7 +317,13 @@ fn fleet_says_what_the_next_boot_would_do() {
     assert_eq!(row(&site, "m")["armed"], true);
     assert_has(&site.run("fleet --state up").ok(), &["it is armed always"]);
 
+    site.write(HOSTS, format!("{TABLE}twin,worker,4,52:54:00:00:00:0a\n"));
+    await_edit(&site);
+    port.ask(A).goes_to_disk("matches a, twin");
+    assert_has(&site.run("fleet --state up").ok(), &["it is armed, but it is held"]);
+
     server.stop();
+    site.write(HOSTS, TABLE);
     let _server = site.serve("");
     assert_eq!(site.states(""), "a:up b:declared m:up");
     assert_has(&site.run("fleet show a").ok(), &["it is armed, but the server has no --boot-port"]);
@@ -391,6 +397,45 @@ fn a_row_that_is_gone_for_a_while_keeps_its_history_but_not_its_arming_or_tokens
     // The hardware takes what it holds to whichever row has it.
     site.write(HOSTS, TABLE.replace(":0a", ":xx").replace(":0b", ":0a").replace(":xx", ":0b"));
     site.run("fleet arm b").fails(1, &["b has been up"]);
+}
+
+#[test]
+fn an_install_goes_with_its_machine_when_rows_swap_their_hardware() {
+    let site = fleet("fedora-coreos");
+    let rows = |first: &str, second: &str| {
+        format!(
+            "name,pool,ip,mac,disk\na,worker,1,52:54:00:00:00:{first},/dev/sda\nb,worker,2,52:54:00:00:00:{second},/dev/sda\n"
+        )
+    };
+    site.write(HOSTS, rows("0a", "0b"));
+    let (_server, port) = serve(&site, "");
+    site.run("fleet arm a b").ok();
+    install(port, B);
+    let (own, report) = installed_by(&port.pointer(&port.ask(A), "config.ign"));
+    site.write(HOSTS, rows("0b", "0a"));
+    await_edit(&site);
+    assert_eq!([report.report("").status, own.fetch().status], [403; 2]);
+    site.run("fleet arm a").fails(1, &["a has been up"]);
+    assert_has(&site.run("fleet show b").ok(), &["failed since", "given other hardware during its install"]);
+}
+
+#[test]
+fn an_install_that_a_restore_has_forgotten_boots_with_the_wipes_that_were_shown() {
+    let site = fleet("fedora-coreos");
+    let wiping = |device: &str| fcos(&format!("storage: {{disks: [{{device: {device}, wipe_table: true}}]}}"));
+    site.write("manifests/hosts/a/data.bu", wiping("/dev/shown"));
+    let flags = format!("--secure-port {}", free_port());
+    let (server, port) = serve(&site, &flags);
+    site.run("backup saved").ok();
+    site.run("fleet arm a").ok();
+    let (own, _) = installed_by(&port.pointer(&port.ask(A), "config.ign"));
+    server.stop();
+    site.run("restore saved --force").ok();
+    let (_server, _) = serve(&site, &flags);
+    assert_eq!(own.overlay().status, 200);
+    site.write("manifests/hosts/a/data.bu", wiping("/dev/other"));
+    await_edit(&site);
+    own.overlay().refused(503, "did not show");
 }
 
 #[test]

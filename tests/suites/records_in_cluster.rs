@@ -1,5 +1,7 @@
 //! A host's record in a cluster: deletions, restores of etcd, outages, and who owns it during a hand-off.
 
+use serde_json::json;
+
 use super::netboot::{A, M, TABLE, fleet};
 use super::records::{B, install};
 use crate::peers::kubernetes::{Kubernetes, NAMESPACE, await_ready};
@@ -118,8 +120,13 @@ fn a_deleted_or_renamed_host_has_still_been_up() {
     cluster.kubectl("delete host b").ok();
     apply(&cluster, &site);
     site.run(&format!("fleet arm b {admin}")).ok();
+    site.run(&format!("fleet arm renamed --yes {admin}")).ok();
+    for disk in ["/dev/other", "/dev/nonesuch"] {
+        cluster.kubectl(&format!("patch host renamed --type merge -p {}", json!({"spec": {"disk": disk}}))).ok();
+    }
     replica.restart();
     replica.boot_port.ask(B).goes_to_disk("its hardware has been up");
+    replica.boot_port.ask(A).goes_to_disk("was edited");
 }
 
 #[test]
@@ -211,6 +218,7 @@ fn only_one_side_of_a_hand_off_decides_and_take_ends_a_dead_servers_claim() {
         bootstrap.site.run(&format!("fleet {command} {admin}")).fails(1, &["a bootstrap server has", "handoff take"]);
     }
     assert_has(&bootstrap.site.run(&format!("status {admin}")).ok(), &["Records:", "a bootstrap server has"]);
+    assert_has(&bootstrap.site.run(&format!("fleet show a {admin}")).ok(), &["a bootstrap server has"]);
     let pointer = bootstrap.site.mint("--host m");
 
     bootstrap.server.kill();

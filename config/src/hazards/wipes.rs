@@ -51,6 +51,11 @@ impl Wipes {
         self.devices.is_empty() && self.remote_configs.is_empty()
     }
 
+    /// Short enough for a token.
+    pub fn digest(&self) -> String {
+        hex::encode(&Sha256::digest(json!(self).to_string())[..8])
+    }
+
     /// Whether whoever agreed to these wipes has agreed to the others too.
     pub fn covers(&self, others: &Self) -> bool {
         others.devices.is_subset(&self.devices) && others.remote_configs.is_subset(&self.remote_configs)

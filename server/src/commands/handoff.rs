@@ -54,7 +54,10 @@ pub async fn run(command: &Command) -> Result<()> {
         }
         Command::Reset { state } => {
             ask::<()>(&state.resolve()?, Request::ResetHandoff)?;
-            output::text("The hand-off is forgotten. A server with --handoff-kubeconfig begins a new one.")
+            output::text(
+                "The hand-off is forgotten. A server with --handoff-kubeconfig begins a new one. Without that, it shares \
+                 nothing with a cluster that still runs, so arm hosts on only one of the two.",
+            )
         }
         Command::Take { kubeconfig, namespace } => {
             let was_claimed = ClusterCustody::take(&Cluster::connect(kubeconfig, namespace).await?).await?;

@@ -60,7 +60,8 @@ pub(super) struct Successor {
 
 /// From now on, a store without an owner in this state directory is known to replace one that had records.
 pub fn mark_as_used(state: &StateDir) -> Result<()> {
-    files::write(&state.records_mark(), b"", files::SECRET)
+    let mark = state.records_mark();
+    if mark.exists() { Ok(()) } else { files::write(&mark, b"", files::SECRET) }
 }
 
 fn later_than(earlier: Option<Timestamp>) -> Option<Timestamp> {

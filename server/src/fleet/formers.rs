@@ -33,7 +33,7 @@ impl Formers {
         if !supersedes(&former, self.by_key.get(&key)) {
             return None;
         }
-        for known_by in former.record.hardware.iter().chain([&former.name]) {
+        for known_by in former.record.known_by().iter().chain([&former.name]) {
             self.index.entry(known_by.clone()).or_default().insert(key.clone());
         }
         self.by_key.insert(key.clone(), former);

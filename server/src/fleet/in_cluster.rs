@@ -113,6 +113,7 @@ impl ClusterRecords<'_> {
     async fn write(&self, host: &ClusterHost, record: &Record, now: Timestamp) -> Result<bool> {
         let standing = record.standing(self.custody.obstacle(), now);
         let status = HostStatus {
+            observed_generation: host.generation,
             state: standing.state.to_string(),
             since: standing.since.map(|time| clock::show(time.as_second())).unwrap_or_default(),
             address: standing.address.map(|address| address.to_string()).unwrap_or_default(),

@@ -55,8 +55,8 @@ impl StoreOwner {
         lock(&self.custody).why_not_owner(self.is_claim_confirmed.load(SeqCst))
     }
 
-    pub fn obstacle(&self) -> Option<&'static str> {
-        self.why_not_owner().or(self.has_failed.load(SeqCst).then_some(STORE_FAILS))
+    pub fn outage(&self) -> Option<&'static str> {
+        self.has_failed.load(SeqCst).then_some(STORE_FAILS)
     }
 
     fn enqueue(&self, changes: Vec<(String, Change)>) -> oneshot::Receiver<Result<Vec<Answer>, Unavailable>> {
@@ -77,7 +77,13 @@ impl Fleet {
         name: &str,
         change: Change,
     ) -> Result<Answer, Unavailable> {
-        if change != Change::CatchUp && self.record(name).open_arming().is_some() {
+        let is_armed = self.record(name).open_arming().is_some();
+        let asks_cluster = match change {
+            Change::CatchUp => false,
+            Change::Ask { .. } => is_armed,
+            _ => is_armed || !owner.is_claim_confirmed.load(SeqCst),
+        };
+        if asks_cluster {
             self.confirm_claim(owner).await;
         }
         if let Some(reason) = owner.why_not_owner() {

@@ -49,7 +49,7 @@ pub(super) struct Draft {
 }
 
 impl Ledger {
-    /// As a stopped server's store holds it, with why that server would boot no machine.
+    /// As a stopped server's store holds it, with why that store does not own the records.
     pub fn of_store(state: &StateDir, store: &Store) -> Result<(Self, Option<&'static str>)> {
         let custody = StoreCustody::load(state, store)?;
         Ok((Self { lost_at: custody.lost_at, ..Self::load(store)? }, custody.why_not_owner(true)))

@@ -10,6 +10,7 @@ use mcs_config::Target;
 use mcs_store::Store;
 use tracing::warn;
 
+use super::custody::NO_BOOT_PORT;
 use super::in_store::StoreOwner;
 use super::replica::Replica;
 use super::{Ledger, MOST_STRANGERS, Today, TokenNote};
@@ -21,7 +22,7 @@ use crate::platform::lock;
 use crate::platform::state_dir::StateDir;
 use crate::platform::wakeup::Wakeup;
 use crate::publish::{Catalog, Published};
-use crate::record::{Answer, Change, Event, Holds, Record, Terms};
+use crate::record::{Answer, Change, End, Event, Holds, Record};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 /// What time alone brings about is shown at once, and is written this often.
@@ -43,6 +44,8 @@ pub enum Unavailable {
     Failed(String),
     #[error("{0}")]
     InDoubt(String),
+    #[error("too many hosts report at once")]
+    Busy,
 }
 
 pub struct Fleet {
@@ -156,15 +159,22 @@ impl Fleet {
 
     /// What the hosts would get now. Blocks.
     pub fn today(&self, has_boot_port: bool) -> Today {
-        let obstacle = match &self.owner {
+        let outage = match &self.owner {
             Owner::Store(owner) => {
                 self.follow_catalog();
-                owner.obstacle()
+                owner.outage()
             }
-            Owner::Cluster(replica) => replica.obstacle(),
+            Owner::Cluster(replica) => replica.outage(),
         };
-        let obstacle = obstacle.or((!has_boot_port).then_some(super::custody::NO_BOOT_PORT));
-        Today { obstacle, ..Today::of_catalog(&self.published.catalog()) }
+        let catalog = self.published.catalog();
+        let obstacle = if !has_boot_port {
+            Some(NO_BOOT_PORT)
+        } else if catalog.all_held {
+            Some("errors hold every config; `status` shows them")
+        } else {
+            outage
+        };
+        Today { records_elsewhere: self.why_not_owner(), obstacle, ..Today::of_catalog(&catalog) }
     }
 
     /// The publisher calls this for every catalog, so that no edit is missed that is soon undone. Blocks.
@@ -222,10 +232,9 @@ impl Fleet {
         let Some((host, wipes)) = catalog.host(name).zip(catalog.wipes_of(name)) else { return };
         let record = self.record(name);
         let Some(arming) = record.open_arming() else { return };
-        let present = Terms::of(host, wipes);
-        // For an edit of the row, the record itself is compared with the latest Host.
-        if let Some(end) = arming.terms.breach(&present).filter(|_| arming.terms.machine == present.machine) {
-            self.ledger().void(name, &arming.id, end);
+        // An edit of the row is judged by the latest Host, which a replica's catalog may not have yet.
+        if arming.terms.are_for(host) && !arming.terms.wipes.covers(&wipes) {
+            self.ledger().void(name, &arming.id, End::WipesMore);
         }
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
@@ -22,12 +22,14 @@ use super::{ClusterCustody, ClusterRecords, Fleet, Unavailable};
 use crate::kubernetes::{Cluster, ClusterHost, Watch, Watched};
 use crate::platform::health::{Check, Health, Part};
 use crate::platform::lock;
-use crate::record::{Answer, Change};
+use crate::record::{Answer, Change, End};
 
 const UNREACHABLE: &str = "this replica cannot reach the hosts' records, so it boots no machine; `status` says why";
 const ROUND: Duration = Duration::from_millis(500);
 /// A host becomes overdue without any event. This is for each thousand hosts.
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
+/// A host sends its report again, and one that waited here would keep others from their configs.
+const MOST_WAITING_REPORTS: usize = 256;
 const WRITES_IN_A_ROUND: usize = 256;
 /// After a question has timed out, those that can do without an answer are not asked for this long.
 const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,11 +38,12 @@ pub(super) struct Replica {
     cluster: Cluster,
     hosts: OnceLock<Watch<ClusterHost>>,
     /// There is none while the cluster is not being followed.
-    custody: Mutex<Option<ClusterCustody>>,
+    custody: watch::Sender<Option<ClusterCustody>>,
     /// Anyone on the boot network can make us ask about an unarmed host, and that must delay no armed one.
     glances: Lane,
     boots: Lane,
     reports: Lane,
+    waiting_reports: Semaphore,
     timed_out_at: Mutex<Option<Instant>>,
     changing: Check,
 }
@@ -57,21 +60,22 @@ impl Replica {
         Self {
             cluster,
             hosts: OnceLock::new(),
-            custody: Mutex::default(),
+            custody: watch::Sender::default(),
             glances: lane(8, Duration::from_millis(750)),
             boots: lane(WRITES_AT_ONCE, Duration::from_secs(4)),
             reports: lane(2 * WRITES_AT_ONCE, Duration::from_secs(20)),
+            waiting_reports: Semaphore::new(MOST_WAITING_REPORTS),
             timed_out_at: Mutex::default(),
             changing: health.check(Part::Jobs, "the hosts' records"),
         }
     }
 
     pub fn why_not_owner(&self) -> Option<&'static str> {
-        lock(&self.custody).as_ref()?.why_not_owner()
+        self.custody.borrow().as_ref()?.why_not_owner()
     }
 
-    pub fn obstacle(&self) -> Option<&'static str> {
-        lock(&self.custody).as_ref().map_or(Some(UNREACHABLE), ClusterCustody::why_not_owner)
+    pub fn outage(&self) -> Option<&'static str> {
+        self.custody.borrow().is_none().then_some(UNREACHABLE)
     }
 
     fn watched(&self, name: &str) -> Option<Arc<ClusterHost>> {
@@ -93,13 +97,23 @@ impl Fleet {
             Change::Redeem { .. } => &replica.boots,
             _ => &replica.reports,
         };
+        let _place = match change {
+            Change::CheckIn { .. } | Change::Installed { .. } => {
+                Some(replica.waiting_reports.try_acquire().map_err(|_| Unavailable::Busy)?)
+            }
+            _ => None,
+        };
         let is_glance = std::ptr::eq(lane, &replica.glances);
         if is_glance && lock(&replica.timed_out_at).is_some_and(|time| time.elapsed() < PAUSE_AFTER_TIMEOUT) {
             return Err(Unavailable::Failed(UNREACHABLE.to_owned()));
         }
         let asking = async {
             let _turn = lane.turns.acquire().await?;
-            let known = lock(&replica.custody).clone();
+            // Only the watch knows of an edit that has been undone, so no machine boots without it.
+            if matches!(change, Change::Ask { .. } | Change::Redeem { .. }) {
+                replica.custody.subscribe().wait_for(Option::is_some).await?;
+            }
+            let known = replica.custody.borrow().clone();
             // The watch may be behind. A new claim must stop a boot at once, and one that has ended must stop nothing.
             let custody = match known.filter(|known| known.why_not_owner().is_none()) {
                 Some(known) if !std::ptr::eq(lane, &replica.boots) => known,
@@ -158,12 +172,15 @@ impl Fleet {
             {
                 let started = Instant::now();
                 block_in_place(|| self.observe(replica, &mut seen, Some(hosts).filter(|_| !hides_hosts), &maps));
+                if replica.custody.send_replace(Some(seen.shares.custody.clone())).is_none() {
+                    *lock(&replica.timed_out_at) = None;
+                }
                 let observing_took = started.elapsed();
                 let written = self.write_behind(replica, &mut seen, has_boot_port).await;
                 let pause = if check.report(written).is_some() { (10 * observing_took).min(ROUND) } else { ROUND };
                 tokio::time::sleep(pause).await;
             } else {
-                *lock(&replica.custody) = None;
+                replica.custody.send_replace(None);
             }
             tokio::select! {
                 () = host_watch.changed() => {}
@@ -189,7 +206,6 @@ impl Fleet {
         }
         let custody = &seen.shares.custody;
         self.ledger().lost_at = custody.lost_at;
-        *lock(&replica.custody) = Some(custody.clone());
         let Some(hosts) = hosts else { return };
 
         let mut news = Vec::new();
@@ -229,6 +245,9 @@ impl Fleet {
         let found = record_of(host);
         let ended_tokens = found.ended_tokens.clone();
         let mut ledger = self.ledger();
+        if let Some(broken) = found.open_arming().filter(|arming| host.broken_arming.as_deref() == Some(&arming.id)) {
+            ledger.void(name, &broken.id, End::RowEdited);
+        }
         let mut remembered = found.clone();
         if let Some(seen) = ledger.records.get(name).filter(|seen| !seen.is_of_an_earlier(&host.declared)) {
             remembered.remember(seen, now);

@@ -91,9 +91,11 @@ impl Row {
     }
 
     fn of_host(name: &str, expected: &Expected, record: &Record, today: &Today, now: Timestamp) -> (Self, Standing) {
-        let mut standing = record.standing(today.obstacle, now);
-        if let Some(error) = &expected.error {
-            standing.add_reason(&format!("it is held: {error}"));
+        let held = expected.error.as_ref().map(|error| format!("it is held: {error}"));
+        let obstacle = today.records_elsewhere.or(today.obstacle).or(held.as_deref());
+        let mut standing = record.standing(obstacle, now);
+        for reason in [today.records_elsewhere, held.as_deref()].into_iter().flatten() {
+            standing.add_reason(reason);
         }
         let mut row = Self::of(name, Some(expected.pool.clone()), &standing, today);
         row.declared = true;

@@ -14,7 +14,9 @@ pub struct Today {
     pub hosts: BTreeMap<String, Expected>,
     /// Each pool's render.
     pub pools: BTreeMap<String, String>,
-    /// Why no machine would be booted from the network, however it is armed.
+    /// Why the records that are shown are not the ones that count.
+    pub records_elsewhere: Option<&'static str>,
+    /// Why else no machine would be booted from the network, however it is armed.
     pub obstacle: Option<&'static str>,
 }
 
@@ -52,7 +54,11 @@ impl Today {
             Some((name.to_owned(), Expected::of(catalog.host(name), catalog.overlay(name), errors)?))
         };
         let pools = catalog.pools().map(|(pool, entry)| (pool.to_owned(), entry.ready.served.name.to_string()));
-        Self { hosts: catalog.declared_hosts().filter_map(expected).collect(), pools: pools.collect(), obstacle: None }
+        Self {
+            hosts: catalog.declared_hosts().filter_map(expected).collect(),
+            pools: pools.collect(),
+            ..Self::default()
+        }
     }
 
     /// For a server that is not running.
@@ -77,6 +83,6 @@ impl Today {
             Some((host.name.clone(), Expected::of(Some(host), overlay.ok(), overlay.err())?))
         };
         let pools = objects.pools().filter_map(|pool| Some((pool.name.clone(), pool.named_render()?.to_owned())));
-        Self { hosts: objects.hosts().filter_map(expected).collect(), pools: pools.collect(), obstacle: None }
+        Self { hosts: objects.hosts().filter_map(expected).collect(), pools: pools.collect(), ..Self::default() }
     }
 }

@@ -79,6 +79,9 @@ impl Exchange<'_> {
         let what = match (outcome, &self.target, rendered) {
             // That is the server's trouble. The host tries again, and is in the state that it was.
             (Outcome::Refused(Refusal::ArmingUnknown), ..) => return None,
+            (Outcome::Refused(Refusal::Overload), ..) if claims.is_some_and(|claims| claims.is_for_check_in) => {
+                return None;
+            }
             (Outcome::Refused(_), Some(_), _) if claims.is_some_and(|claims| claims.ticket.is_some()) => {
                 What::NotBooted { reason: reason? }
             }

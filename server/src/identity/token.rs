@@ -48,6 +48,9 @@ pub struct Claims {
     /// The arming that it was made for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arming: Option<String>,
+    /// For an installed pointer: the digest of the wipes that were allowed at its install, in case the record is lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wipes: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Box<Ticket>>,
 }
@@ -87,6 +90,7 @@ impl Claims {
             opens_keys: false,
             is_for_check_in: true,
             ticket: None,
+            wipes: None,
             arming: self.arming.clone().filter(|_| self.ticket.is_none()),
             ..self.clone()
         }

@@ -4,37 +4,103 @@ use std::sync::Arc;
 
 use super::resources::{Host, HostStatus, Json};
 use super::watch::Kept;
+use crate::record::{Arming, Record};
 
 pub struct ClusterHost {
     pub declared: Arc<mcs_config::Host>,
     /// Its resource version.
     pub version: Option<Box<str>>,
+    /// It counts the edits of the spec.
+    pub generation: i64,
     /// These four are from its status.
     pub state: Box<str>,
     pub record: Option<Box<str>>,
     pub events: Json,
     pub arming: Json,
+    /// The id of the last arming that an edit broke, or may have broken. Only the watch knows of an edit that is undone.
+    pub broken_arming: Option<Box<str>>,
 }
 
 impl ClusterHost {
     pub fn new(Host { metadata, spec, status: HostStatus { state, record, events, arming, .. } }: Host) -> Self {
         let declared = mcs_config::Host::of_cluster(&metadata.name.unwrap_or_default(), metadata.uid, spec);
         let version = metadata.resource_version.map(Into::into);
-        Self { declared: declared.into(), version, state: state.into(), record: record.map(Into::into), events, arming }
+        Self {
+            declared: declared.into(),
+            version,
+            generation: metadata.generation.unwrap_or_default(),
+            state: state.into(),
+            record: record.map(Into::into),
+            events,
+            arming,
+            broken_arming: None,
+        }
     }
 
     pub fn name(&self) -> &str {
         &self.declared.name
+    }
+
+    fn open_arming(&self) -> Option<Arming> {
+        let record: Record = serde_json::from_str(self.record.as_ref()?).ok()?;
+        record.open_arming().cloned()
     }
 }
 
 impl Kept<Host> for ClusterHost {
     /// The status changes with every boot, and the rest is then still what is served from.
     fn keep(object: Host, earlier: Option<&Self>) -> Self {
-        let new = Self::new(object);
-        match earlier.filter(|earlier| earlier.declared == new.declared) {
-            Some(earlier) => Self { declared: earlier.declared.clone(), ..new },
-            None => new,
+        let last_seen = object.status.observed_generation.max(earlier.map_or(0, |earlier| earlier.generation));
+        let mut new = Self::new(object);
+        let has_missed_an_edit = new.generation > last_seen + 1;
+        let mut is_edited = false;
+        if let Some(earlier) = earlier {
+            new.broken_arming.clone_from(&earlier.broken_arming);
+            is_edited = earlier.declared != new.declared;
+            if !is_edited {
+                new.declared = earlier.declared.clone();
+            }
+        }
+        if (is_edited || has_missed_an_edit)
+            && let Some(arming) = new.open_arming()
+        {
+            // A host that runs from memory may be armed for years, and so gets the benefit of the doubt.
+            if !arming.terms.are_for(&new.declared) || (has_missed_an_edit && arming.terms.disk.is_some()) {
+                new.broken_arming = Some(arming.id.into());
+            }
+        }
+        new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::record::{Change, Circumstances, Terms};
+
+    #[test]
+    fn an_edit_of_the_disk_is_remembered_after_it_is_undone() {
+        let host = mcs_config::Host::of_cluster("a", None, json!({"disk": "/dev/a"}));
+        let terms = Terms::of(&host, Default::default());
+        let arm = Change::Arm { version: Record::default().version(), id: "first".into(), until: None, terms };
+        let circumstances =
+            Circumstances { now: Timestamp::now(), host: Some(&host), lost_at: None, formers: Vec::new() };
+        let (record, _) = Record::default().step(&arm, &circumstances);
+
+        let mut kept = None;
+        for (disk, pool, expected) in [
+            ("/dev/a", "one", None),
+            ("/dev/a", "two", None),
+            ("/dev/b", "two", Some("first")),
+            ("/dev/a", "two", Some("first")),
+        ] {
+            let status = json!({"record": json!(record).to_string()});
+            let object = json!({"metadata": {"name": "a"}, "spec": {"disk": disk, "pool": pool}, "status": status});
+            let new = ClusterHost::keep(serde_json::from_value::<Host>(object).unwrap(), kept.as_ref());
+            assert_eq!(kept.insert(new).broken_arming.as_deref(), expected);
         }
     }
 }

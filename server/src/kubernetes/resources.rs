@@ -176,8 +176,10 @@ pub struct PoolStatus {
 
 /// The other fields follow from the record. An empty one is written too, as a patch would otherwise keep the old.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct HostStatus {
+    /// That of the Host when the record was written.
+    pub observed_generation: i64,
     pub state: String,
     pub since: String,
     pub address: String,

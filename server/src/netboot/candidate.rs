@@ -121,6 +121,10 @@ impl Candidate {
             life.is_some() || self.terms.disk.is_none(),
             "{name} has a disk, and --always would install it anew at every boot"
         );
+        ensure!(
+            life != Some(Duration::ZERO),
+            "nothing was armed, as the arming would end at once; give a longer --for"
+        );
         let until = life.map(|life| Timestamp::from_second(clock::after(clock::now(), life))).transpose()?;
         Ok(Change::Arm { version: self.version.clone(), id: new_token_id()?, until, terms: self.terms.clone() })
     }

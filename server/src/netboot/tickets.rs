@@ -8,6 +8,7 @@ use super::NetBoot;
 use super::decision::file_path;
 use super::installer::Installer;
 use super::plan::Ingredients;
+use crate::fleet::Unavailable;
 use crate::identity::{Claims, Issued, pointer};
 use crate::pki::{Address, Keys};
 use crate::protocol::{Refusal, Route};
@@ -22,7 +23,8 @@ impl NetBoot {
         if claims.ticket.is_none() {
             self.finish_install(name, claims).await?;
             let wipes = catalog.wipes_of(name).ok_or(Refusal::NotRendered)?;
-            let is_allowed = self.fleet.record(name).allows_first_boot(&claims.id, &wipes);
+            let is_allowed =
+                claims.wipes == Some(wipes.digest()) || self.fleet.record(name).allows_first_boot(&claims.id, &wipes);
             return if is_allowed { Ok(()) } else { Err(Refusal::WipesMore) };
         }
         let host = catalog.host(name).ok_or(Refusal::UnknownHost)?;
@@ -60,6 +62,7 @@ impl NetBoot {
         match self.fleet.change(name, change).await {
             Ok(Answer::Refused(refusal)) => Err(refusal),
             Ok(_) => Ok(()),
+            Err(Unavailable::Busy) => Err(Refusal::Overload),
             Err(_) => Err(Refusal::ArmingUnknown),
         }
     }
@@ -80,7 +83,8 @@ impl NetBoot {
         let flatcar = flatcar.transpose().map_err(|why| (Refusal::NotRendered, why))?;
         let disk_image = flatcar.as_ref().and_then(|release| release.files.disk.as_ref());
         let make = |keys: &Keys| {
-            let own = self.own_claims(claims, host, keys)?;
+            let wipes = catalog.wipes_of(name).map(|wipes| wipes.digest());
+            let own = Claims { wipes, ..self.own_claims(claims, host, keys)? };
             let installer = Installer {
                 disk: &host.spec.disk,
                 settings: &plan.settings,

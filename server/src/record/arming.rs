@@ -77,6 +77,11 @@ impl Terms {
         Self { machine: machine_of(host), disk, wipes }
     }
 
+    /// Whether the row still has the hardware and the disk that were shown.
+    pub fn are_for(&self, host: &Host) -> bool {
+        self.machine == machine_of(host)
+    }
+
     /// Why an arming on these terms cannot go on, now that the host's are the others.
     pub fn breach(&self, present: &Self) -> Option<End> {
         if self.machine != present.machine {
@@ -99,7 +104,7 @@ impl Terms {
     }
 }
 
-pub(super) fn machine_of(host: &Host) -> String {
+fn machine_of(host: &Host) -> String {
     let mut hasher = Sha256::new();
     for (noun, value) in host.identities() {
         hasher.update(format!("{noun}={value}\n"));
@@ -157,7 +162,7 @@ impl End {
             Self::Installed | Self::Booted | Self::Disarmed | Self::Deleted => None,
             Self::Exhausted => Some("three attempts did not finish"),
             Self::Lapsed => Some("its arming lapsed"),
-            Self::RowEdited => Some("its hardware or disk was edited after `fleet arm`"),
+            Self::RowEdited => Some("its hardware or disk was edited after `fleet arm`, or may have been"),
             Self::WipesMore => Some("its config wipes a device that `fleet arm` did not show, or may do so"),
             Self::HoldsSystem => Some("its hardware has been up, which `fleet arm` did not show"),
             Self::RecordLost => Some("its record was restored or taken over, and may be out of date"),

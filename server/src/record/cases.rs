@@ -48,6 +48,8 @@ enum Step {
     RestoreEtcd,
     RestoreBackup,
     Rename,
+    /// The row gets the hardware of that number, where the first machine has 1.
+    SetMachine(u8),
 }
 
 struct Life {
@@ -197,6 +199,11 @@ impl Life {
                 self.formers.insert(0, Former::of(&self.host.name, record, End::Deleted, self.now));
                 self.host.name += "-renamed";
             }
+            SetMachine(number) => {
+                self.formers.insert(0, Former::of(&self.host.name, self.record.clone(), End::RowEdited, self.now));
+                self.host.spec.macs = vec![format!("02:00:00:00:00:0{number}")];
+                self.host.spec.serial.clear();
+            }
             _ => unreachable!(),
         }
     }
@@ -273,6 +280,15 @@ const CASES: &[(&str, &[&[Row]])] = &[
     ("a backup keeps an install", &[INSTALLER_RUNS, &[(Report(1), "", Installed), (Snapshot, "", Installed), (RestoreBackup, "", Installed), (FirstBoot(1), "yes", Installed)]]),
     ("a record is lost during an install", &[INSTALLER_RUNS, &[
         (RestoreBackup, "", Declared), (NeedsConsent, "yes", Declared), (Arm, "", Armed), (Report(1), "", Installed), (Ask, "disk", Installed), (FirstBoot(1), "yes", Installed),
+    ]]),
+    ("a rename during an install", &[INSTALLER_RUNS, &[(Report(1), "", Installed), (Rename, "", Failed), (NeedsConsent, "yes", Failed), (Arm, "", Armed)]]),
+    ("another machine takes the row", &[INSTALLED_AND_UP, &[(SetMachine(2), "", Declared), (NeedsConsent, "yes", Declared), (SetMachine(1), "", Up)]]),
+    ("another machine takes the row during an install", &[INSTALLER_RUNS, &[
+        (SetMachine(2), "", Declared), (Arm, "", Armed), (Report(1), "revoked", Armed), (IsEnded(1), "yes", Armed), (SetMachine(1), "", Failed),
+    ]]),
+    ("the row of a host that came by a pointer is corrected", &[&[(CheckIn, "", Up), (SetMachine(2), "", Up)]]),
+    ("a row with no MAC is replaced by one with only that", &[&[
+        (SetMac(""), "", Declared), (AskWithMac("02:00:00:00:00:03"), "disk", Declared), (CheckIn, "", Up), (Rename, "", Up), (SetMachine(3), "", Up), (Rename, "", Up),
     ]]),
     ("a rename", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Rename, "", Up), (Ask, "disk", Up), (NeedsConsent, "yes", Up), (Minutes(99_999), "", Up)]]),
 ];

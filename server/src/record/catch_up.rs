@@ -4,7 +4,6 @@ use jiff::{SignedDuration, Timestamp};
 use mcs_config::Host;
 use serde::{Deserialize, Serialize};
 
-use super::arming::machine_of;
 use super::{Change, End, Event, Holds, INSTALL_LIFE, Line, Progress, Record, Terms, hardware_of};
 
 const KEPT_AFTER_ROW: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -29,13 +28,18 @@ pub struct Former {
 
 impl Circumstances<'_> {
     pub(super) fn is_machine_of(&self, terms: &Terms) -> bool {
-        self.host.is_some_and(|host| machine_of(host) == terms.machine)
+        self.host.is_some_and(|host| terms.are_for(host))
     }
 }
 
 impl Former {
     pub fn of(name: &str, mut record: Record, end: End, now: Timestamp) -> Self {
         record.end_arming(end, now);
+        let mut installs = std::mem::take(&mut record.installs);
+        for install in installs.iter_mut().filter(|install| !record.has_booted_since(install.began)) {
+            install.progress = Progress::Orphaned;
+        }
+        record.installs = installs;
         Self { name: name.to_owned(), left_at: now, record }
     }
 
@@ -45,11 +49,7 @@ impl Former {
 
     /// The name decides only where one of the two has no hardware to compare.
     fn is_machine_of(&self, host: &Host) -> bool {
-        let present = hardware_of(host);
-        if present.is_empty() || self.record.hardware.is_empty() {
-            return self.name == host.name;
-        }
-        present.iter().any(|key| self.record.hardware.contains(key))
+        self.record.shares_hardware_with(host).unwrap_or(self.name == host.name)
     }
 }
 
@@ -90,12 +90,35 @@ impl Record {
         self.uid.is_some() && self.uid != host.uid
     }
 
+    /// There is no answer where one of the two has no hardware to compare.
+    fn shares_hardware_with(&self, host: &Host) -> Option<bool> {
+        let own = self.known_by();
+        let present = hardware_of(host);
+        (!own.is_empty() && !present.is_empty()).then(|| present.iter().any(|key| own.contains(key)))
+    }
+
+    /// What was installed went with the old machine. It may only have got a new network card, so `holds` stays.
+    fn give_up_machine(&mut self, now: Timestamp) {
+        for install in std::mem::take(&mut self.installs) {
+            self.end_token(&install.id);
+        }
+        let time = self.next_time(now);
+        for event in std::mem::take(&mut self.latest) {
+            self.write(Line::of(&event));
+        }
+        self.write(Line::remark(time, "its row was given other hardware".to_owned()));
+    }
+
     fn follow_row(&mut self, host: &Host, formers: &[&Former], now: Timestamp) {
         if self.is_of_an_earlier(host) {
             self.end_arming(End::Deleted, now);
         }
-        if self.open_arming().is_some_and(|arming| arming.terms.machine != machine_of(host)) {
+        if self.open_arming().is_some_and(|arming| !arming.terms.are_for(host)) {
             self.end_arming(End::RowEdited, now);
+        }
+        // A host that booted with a pointer is not tied to its row's hardware, which may only have been corrected.
+        if !self.installs.is_empty() && self.shares_hardware_with(host) == Some(false) {
+            self.give_up_machine(now);
         }
         if !self.seen_macs.is_empty() && self.hardware != hardware_of(host) {
             self.seen_macs.clear();
@@ -104,7 +127,8 @@ impl Record {
             // Only a restore of etcd brings a deleted Host's uid back.
             if host.uid.is_some() && former.record.uid == host.uid {
                 self.remember(&former.record, now);
-            } else if former.is_machine_of(host) {
+            }
+            if former.is_machine_of(host) {
                 self.inherit(former, host, now);
             }
         }

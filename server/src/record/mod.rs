@@ -95,6 +95,8 @@ pub enum Progress {
     Running,
     Finished(Timestamp),
     Abandoned,
+    /// Its row was removed or given to another machine before its first boot, which ended its pointer.
+    Orphaned,
 }
 
 /// Each MAC, UUID and serial of the row, in one spelling.
@@ -142,6 +144,16 @@ impl Record {
     pub fn doubt(&self) -> Option<String> {
         let [first, second, ..] = &self.seen_macs[..] else { return None };
         Some(format!("both {first} and {second} match its row, so neither is installed; add its MACs to the row"))
+    }
+
+    /// Its row's hardware, and the MACs that have matched that.
+    pub fn known_by(&self) -> Vec<String> {
+        let seen = self.seen_macs.iter().map(|mac| hardware_key("MAC", mac));
+        self.hardware.iter().cloned().chain(seen).collect()
+    }
+
+    fn has_booted_since(&self, time: Timestamp) -> bool {
+        self.latest.iter().any(|event| event.is_boot() && event.time > time)
     }
 
     pub fn has_finished(&self, install: &str) -> bool {

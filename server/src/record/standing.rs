@@ -105,7 +105,7 @@ impl Standing {
     }
 
     pub fn add_reason(&mut self, reason: &str) {
-        if self.reasons.iter().all(|known| known != reason) {
+        if self.reasons.iter().all(|known| !known.ends_with(reason)) {
             self.reasons.push(reason.to_owned());
         }
     }
@@ -137,7 +137,6 @@ impl Record {
     pub fn standing(&self, obstacle: Option<&str>, now: Timestamp) -> Standing {
         let mut standing = Standing::of_events(&self.latest, now);
         let last_event = standing.deciding.as_ref().map(|event| event.time);
-        let has_booted_since = |time: Timestamp| self.latest.iter().any(|event| event.is_boot() && event.time > time);
         for install in &self.installs {
             match install.progress {
                 Progress::Finished(time) if last_event <= Some(time) => {
@@ -146,7 +145,12 @@ impl Record {
                     standing.set(State::Installed, time, is_late.then_some(reason));
                 }
                 Progress::Finished(_) => {}
-                _ if has_booted_since(install.began) => {}
+                _ if self.has_booted_since(install.began) => {}
+                Progress::Orphaned => {
+                    let reason = "its row was removed, renamed or given other hardware during its install, which ended \
+                                  its pointer; run `fleet arm` again";
+                    standing.set(State::Failed, install.began, Some(reason));
+                }
                 _ if now.duration_since(install.began) < TICKET_LIFE => {
                     let reason = "it is no longer armed, but its installer has its config and is not stopped";
                     standing.set(State::Installing, install.began, Some(reason));
@@ -158,7 +162,7 @@ impl Record {
             }
         }
         if let Some(arming) = &self.arming {
-            let is_unused = !has_booted_since(arming.at);
+            let is_unused = !self.has_booted_since(arming.at);
             match arming.ended {
                 None => self.add_open_arming(arming, is_unused, obstacle, now, &mut standing),
                 Some((end, time)) if is_unused => add_ended_arming(arming, end, time, now, &mut standing),

@@ -210,8 +210,8 @@ fn with_fleet<T>(
             Ok(answer(&server.fleet.ledger(), &today))
         }
         None => {
-            let (ledger, obstacle) = Ledger::of_store(state, store)?;
-            Ok(answer(&ledger, &Today { obstacle, ..Today::of_store(store)? }))
+            let (ledger, records_elsewhere) = Ledger::of_store(state, store)?;
+            Ok(answer(&ledger, &Today { records_elsewhere, ..Today::of_store(store)? }))
         }
     }
 }

@@ -88,12 +88,14 @@ fn ask_for_consent(candidates: &[Candidate]) -> Result<bool> {
     if used.is_empty() {
         return Ok(false);
     }
-    let mut past = format!("{} has been up", listed(used.iter().map(|candidate| candidate.name.as_str())));
+    let names = listed(used.iter().map(|candidate| candidate.name.as_str()));
+    let (has, its_contents) = if used.len() == 1 { ("has", "what it holds") } else { ("have", "what they hold") };
+    let mut past = format!("{names} {has} been up");
     if used.iter().any(|candidate| candidate.holds == Holds::Unknown) {
         past += ", or may have been, as records were lost,";
     }
-    ensure!(io::stdin().is_terminal(), "nothing was armed, as {past} and would lose what it holds; give --yes");
-    output::note(format!("{past} and will lose what it holds at its next boot. Type yes to go on:"));
+    ensure!(io::stdin().is_terminal(), "nothing was armed, as {past} and would lose {its_contents}; give --yes");
+    output::note(format!("{past} and will lose {its_contents} at the next boot. Type yes to go on:"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was armed");

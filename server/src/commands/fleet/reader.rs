@@ -93,5 +93,6 @@ async fn latest_inputs(cluster: &Cluster, selection: &Selection) -> Result<Input
 async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Today)> {
     let objects = inputs.snapshot_of_declared();
     let (ledger, custody) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
-    Ok((ledger, Today { obstacle: custody.obstacle(), ..Today::of_cluster(&objects, &cache.render(&objects)) }))
+    let today = Today::of_cluster(&objects, &cache.render(&objects));
+    Ok((ledger, Today { records_elsewhere: custody.why_not_owner(), obstacle: custody.obstacle(), ..today }))
 }
