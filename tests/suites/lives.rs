@@ -429,7 +429,7 @@ fn through_a_hand_off_and_on_two_replicas() {
     let (site, _mirror) = fleet_with_mirror();
     write_manifests(&site, &machines(), 0);
     let ports = [free_port(), free_port()];
-    let mut world = World::new(3, bootstrap_for(site, &ports), None);
+    let mut world = World::new(7, bootstrap_for(site, &ports), None);
     world.live(40, true);
 
     let cluster = Kubernetes::with_deployment();

@@ -82,7 +82,7 @@ impl ClusterRecords<'_> {
                 let answer = ledger.apply(&mut draft, change, Some(&host.declared), now);
                 (draft, answer)
             };
-            let must_write = draft.record.succeed(&stored, now) || self.shows_another_state(&host, &draft.record, now);
+            let must_write = draft.record.succeed(&stored, now) || self.has_stale_status(&host, &draft.record, now);
             let holds = if must_write {
                 self.write(&host, &draft.record, now).await?
             } else {
@@ -104,8 +104,13 @@ impl ClusterRecords<'_> {
         Ok(ClusterHost::new(host.with_context(|| format!("the cluster has no Host {name}"))?).into())
     }
 
-    /// Whether `kubectl get hosts` is out of date.
-    pub(super) fn shows_another_state(&self, host: &ClusterHost, record: &Record, now: Timestamp) -> bool {
+    /// Whether the status must be written although the record has not changed.
+    pub(super) fn has_stale_status(&self, host: &ClusterHost, record: &Record, now: Timestamp) -> bool {
+        // A replica that starts later would take harmless edits for ones that nobody saw, and end the arming.
+        let intact_arming = record.open_arming().filter(|arming| host.broken_arming.as_deref() != Some(&arming.id));
+        if intact_arming.is_some() && host.observed_generation < host.generation {
+            return true;
+        }
         *record != Record::default() && *host.state != record.standing(self.custody.obstacle(), now).state.to_string()
     }
 

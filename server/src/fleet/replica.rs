@@ -269,7 +269,7 @@ impl Fleet {
         let name = host.name();
         let mut ledger = self.ledger();
         let current = ledger.current(name, Some(&host.declared), now);
-        if current != ledger.stored(name) || records.shows_another_state(host, &current, now) {
+        if current != ledger.stored(name) || records.has_stale_status(host, &current, now) {
             ledger.unwritten.entry(name.to_owned()).or_default();
         }
     }

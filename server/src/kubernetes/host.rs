@@ -12,7 +12,8 @@ pub struct ClusterHost {
     pub version: Option<Box<str>>,
     /// It counts the edits of the spec.
     pub generation: i64,
-    /// These four are from its status.
+    /// These five are from its status.
+    pub observed_generation: i64,
     pub state: Box<str>,
     pub record: Option<Box<str>>,
     pub events: Json,
@@ -22,13 +23,16 @@ pub struct ClusterHost {
 }
 
 impl ClusterHost {
-    pub fn new(Host { metadata, spec, status: HostStatus { state, record, events, arming, .. } }: Host) -> Self {
+    pub fn new(
+        Host { metadata, spec, status: HostStatus { observed_generation, state, record, events, arming, .. } }: Host,
+    ) -> Self {
         let declared = mcs_config::Host::of_cluster(&metadata.name.unwrap_or_default(), metadata.uid, spec);
         let version = metadata.resource_version.map(Into::into);
         Self {
             declared: declared.into(),
             version,
             generation: metadata.generation.unwrap_or_default(),
+            observed_generation,
             state: state.into(),
             record: record.map(Into::into),
             events,
