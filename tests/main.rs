@@ -18,6 +18,7 @@ mod suites {
     mod fleet;
     mod folders;
     mod follow;
+    mod gitops;
     mod handoff;
     mod hazards;
     mod hosts;
@@ -25,6 +26,7 @@ mod suites {
     mod images;
     mod joining;
     mod keys;
+    mod large_fleet;
     mod layers;
     mod limits;
     mod lives;
@@ -41,6 +43,7 @@ mod suites {
     mod records;
     mod records_in_cluster;
     mod released;
+    mod removals;
     mod rollback;
     mod runbook;
     mod secrets;

@@ -32,7 +32,8 @@ pub use accept::{Accepted, negotiate};
 pub use boot::BootSettings;
 pub use butane::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, Translation, TreeNode, translate};
 pub use directory::{
-    EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane, set_with_hosts,
+    EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane,
+    refusals_by_kubernetes,
 };
 pub use document::{parse_documents, to_yaml};
 pub use finding::{Finding, Findings, Severity, distinct, listed, printable};
@@ -43,16 +44,17 @@ pub use inspect::{
     Change, Comparable, Difference, EntryOrigin, EntryView, Explanation, FieldChange, FileCounts, PoolReport, Report,
     Unchanged, check, check_files, check_merge, diff, diff_hosts, diff_images, explain, explain_entry,
 };
-pub use limits::{MAX_FILE_BYTES, MAX_SECRET_BYTES};
+pub use limits::{MAX_ANNOTATIONS_BYTES, MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{
     ARCHITECTURES, BootImages, ControllerConfig, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec, Object,
-    Pool, Snapshot, is_rendered, mark_as_set, parse_mac, parse_uuid,
+    Pool, Snapshot, is_rendered, is_set_name, mark_as_set, mark_for_pruning, parse_mac, parse_uuid,
 };
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, LAST_APPLIED,
     NEEDS_CONTROLLER_ANNOTATION, OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL,
-    ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION, USER_DATA_TTL_ANNOTATION, is_valid_name,
-    pool_of_render,
+    ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION, USER_DATA_CLUSTER_ANNOTATION,
+    USER_DATA_NAMESPACE_ANNOTATION, USER_DATA_TTL_ANNOTATION, as_label_value, host_of_label, is_label_value,
+    is_valid_name, pool_of_render,
 };
 pub use packing::Packer;
 pub use render::{

@@ -10,6 +10,8 @@ pub(crate) const MAX_NESTING: usize = 64;
 pub(crate) const MAX_FILE_VALUES: usize = 2_000_000;
 pub(crate) const MAX_ALIAS_BYTES: u64 = 64 * MIB;
 pub(crate) const ETCD_OBJECT_BYTES: u64 = 3 * MIB / 2;
+/// For the keys and values of all annotations of one object.
+pub const MAX_ANNOTATIONS_BYTES: usize = 256 << 10;
 /// Linux takes none longer.
 pub(crate) const LONGEST_PATH_BYTES: usize = 4096;
 /// For one pass over one config. A finding is much larger than the mistake that causes it.

@@ -1,16 +1,22 @@
 //! The labels and annotations that have a meaning here, and the rule for names.
 
+use std::borrow::Cow;
+
+use sha2::{Digest, Sha256};
+
 /// The API group of MachineConfig, MachineConfigPool and ControllerConfig.
 pub const API_GROUP: &str = "machineconfiguration.openshift.io";
 /// The API group of our own kinds.
 pub const OWN_API_GROUP: &str = "machine-config-server.internal";
+/// Each label and annotation of ours begins so.
+pub(crate) const OWN_PREFIX: &str = "machine-config-server/";
 /// On a Secret, with the value `true`: configs may use its keys.
 pub const SERVE_LABEL: &str = "machine-config-server/serve";
 /// On a MachineConfig that stands for a `*.host.bu` file: that file's text.
 pub const TEMPLATE_ANNOTATION: &str = "machine-config-server/template";
 /// The label by which pools usually select MachineConfigs.
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
-/// The label that makes a MachineConfig one host's overlay.
+/// The label that makes a MachineConfig one host's overlay. A name that is too long for it is in the annotation of this name.
 pub const HOST_LABEL: &str = "machine-config-server/host";
 /// On an overlay: the pool that its host boots from.
 pub const POOL_ANNOTATION: &str = "machine-config-server/pool";
@@ -22,6 +28,10 @@ pub const ROLLBACK_ANNOTATION: &str = "machine-config-server/rollback";
 pub(crate) const IMAGE_ANNOTATION: &str = "machine-config-server/image";
 /// On a pool: how long the token in its user-data Secret lasts.
 pub const USER_DATA_TTL_ANNOTATION: &str = "machine-config-server/user-data-ttl";
+/// On a pool: the namespace of that Secret.
+pub const USER_DATA_NAMESPACE_ANNOTATION: &str = "machine-config-server/user-data-namespace";
+/// On a pool: the Cluster API cluster that the Secret is labelled for.
+pub const USER_DATA_CLUSTER_ANNOTATION: &str = "machine-config-server/user-data-cluster";
 /// On a pool: the comma-separated MachineConfigs without which it does not render.
 pub const EXPECTS_ANNOTATION: &str = "machine-config-server/expects";
 /// On a pool: its hosts run OpenShift's daemon, so nothing is published while there is no ControllerConfig.
@@ -34,6 +44,14 @@ pub(crate) const FILE_ANNOTATION: &str = "machine-config-server/file";
 pub(crate) const FOLDER_ANNOTATION: &str = "machine-config-server/folder";
 /// `HASH-COUNT`, on each of that many objects that count only together.
 pub const SET_LABEL: &str = "machine-config-server/set";
+/// On each object of a set: an outline of the fields that it was printed with.
+pub(crate) const FIELDS_ANNOTATION: &str = "machine-config-server/fields";
+/// On a Host of a set: a hash of it as it was printed.
+pub(crate) const ROW_ANNOTATION: &str = "machine-config-server/row";
+/// On a pool of a set: the hashes of its Hosts, one to a line.
+pub(crate) const ROWS_ANNOTATION: &str = "machine-config-server/rows";
+/// On each pool of a set that has Hosts: a hash of them all.
+pub(crate) const TABLE_ANNOTATION: &str = "machine-config-server/table";
 /// The role of the installer's bootstrap host, which has no pool.
 pub const BOOTSTRAP_ROLE: &str = "bootstrap";
 /// For a MachineConfig of another role that the bootstrap host needs too.
@@ -52,6 +70,10 @@ pub(crate) const GENERATED_BY_ANNOTATION: &str = "machineconfiguration.openshift
 pub(crate) const NAME_RULE: &str = "a name is at most 253 lower-case letters, digits, hyphens and dots, \
                                     with a letter or digit at each end and around each dot";
 
+pub(crate) const LABEL_RULE: &str =
+    "it may have up to 63 letters, digits, hyphens, dots and underscores, with a letter or digit at each end";
+const LONGEST_LABEL_BYTES: usize = 63;
+
 /// Whether it is a DNS subdomain as Kubernetes defines one, and so safe in a URL, a file name, a header or a label.
 pub fn is_valid_name(name: &str) -> bool {
     let is_label = |label: &str| {
@@ -61,6 +83,33 @@ pub fn is_valid_name(name: &str) -> bool {
             && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     name.len() <= 253 && name.split('.').all(is_label)
+}
+
+/// Whether Kubernetes takes it as the value of a label. It must not be empty.
+pub fn is_label_value(text: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric();
+    text.len() <= LONGEST_LABEL_BYTES
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|letter| is_plain(letter) || "-_.".contains(letter))
+}
+
+/// The name itself, or its start and a hash if it is too long for a label.
+pub fn as_label_value(name: &str) -> Cow<'_, str> {
+    if name.len() <= LONGEST_LABEL_BYTES {
+        return name.into();
+    }
+    let hash = hex::encode(&Sha256::digest(name)[..8]);
+    let start = &name[..name.floor_char_boundary(LONGEST_LABEL_BYTES - hash.len() - 1)];
+    format!("{start}-{hash}").into()
+}
+
+/// The host that an overlay is for, from its label and its annotation of the same name.
+pub fn host_of_label<'a>(label: &'a str, annotation: Option<&'a str>) -> &'a str {
+    match annotation {
+        Some(whole_name) if as_label_value(whole_name) == label => whole_name,
+        _ => label,
+    }
 }
 
 /// The pool that a rendered MachineConfig of this name belongs to.

@@ -35,6 +35,7 @@ pub enum Rule {
     EmptyPool,
     Unselected,
     PartialSet,
+    ExtraField,
     RenderSize,
     DaemonOnly,
     UnknownExtension,

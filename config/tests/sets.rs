@@ -57,3 +57,105 @@ fn a_pool_that_waits_says_why_and_a_filter_does_not_break_a_set() {
     let overlays_alone = snapshot(&set).filter(|object| object.overlay_host().is_some());
     assert!(render(&overlays_alone, Purpose::Serve).overlays["h"].is_ok());
 }
+
+/// A directory with two pools, whose every value comes from this.
+#[derive(Clone)]
+struct Fleet {
+    template: u32,
+    pool_file: u32,
+    /// By name: the pool and the cell.
+    rows: BTreeMap<char, (char, u32)>,
+}
+
+impl Fleet {
+    fn edited(&self, random: &mut fastrand::Rng) -> Self {
+        let mut next = self.clone();
+        for _ in 0..random.usize(1..4) {
+            let name = random.char('a'..='e');
+            match random.u8(..5) {
+                0 => next.template = random.u32(..),
+                1 => next.pool_file = random.u32(..),
+                2 if next.rows.len() > 1 => drop(next.rows.remove(&name)),
+                _ => drop(next.rows.insert(name, (random.char('p'..='q'), random.u32(..)))),
+            }
+        }
+        next
+    }
+
+    fn translated(&self) -> Vec<Value> {
+        let mut table = String::from("name,pool,cell\n");
+        for (name, (pool, cell)) in &self.rows {
+            table += &format!("{name},{pool},{cell}\n");
+        }
+        let file = |path: &str, text: String| {
+            fcos(&format!("storage: {{files: [{{path: {path}, contents: {{inline: '{text}'}}}}]}}"))
+        };
+        let template = file("/etc/own", format!("{} {{{{ cell }}}}", self.template));
+        let pool_file = file("/etc/pool", self.pool_file.to_string());
+        let files = [
+            ("hosts.csv", &*table),
+            ("common/a.host.bu", &template),
+            ("pools/p/a.bu", &pool_file),
+            ("pools/q/a.bu", &pool_file),
+        ];
+        let mut objects = cluster_objects(&Files(&files).snapshot(), &Files(&files).renders());
+        mark_as_set(&mut objects);
+        objects
+    }
+}
+
+#[test]
+fn rows_and_files_that_are_edited_together_are_never_served_apart_in_any_order() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut fleet = Fleet { template: 0, pool_file: 0, rows: BTreeMap::from([('a', ('p', 0)), ('b', ('q', 1))]) };
+        for _ in 0..5 {
+            let old = fleet.translated();
+            fleet = fleet.edited(&mut random);
+            let mut new = fleet.translated();
+            random.shuffle(&mut new);
+            let served_before = published(&old);
+            let served_after = published(&new);
+            assert_eq!(served_after.len(), 2 + fleet.rows.len());
+
+            // A Host that the cluster has never had is not waited for.
+            let is_awaited = |object: &Value| {
+                let earlier = old.iter().find(|earlier| earlier["metadata"]["name"] == object["metadata"]["name"]);
+                earlier.is_some_and(|earlier| earlier != object)
+            };
+            for applied in 0..=new.len() {
+                let served = published(&[&old, &new[..applied]].concat());
+                let is_all_old = served.iter().all(|name| served_before.contains(name));
+                let is_all_new = served.iter().all(|name| served_after.contains(name));
+                let is_complete = !new[applied..].iter().any(is_awaited);
+                assert!(is_all_old || (is_all_new && is_complete), "seed {seed}, after {applied}");
+            }
+            assert_eq!(published(&[&old[..], &new].concat()), served_after, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn an_edit_rewrites_no_other_host_and_an_edit_of_a_row_no_machine_config() {
+    let fleet = Fleet { template: 0, pool_file: 0, rows: BTreeMap::from([('a', ('p', 0)), ('b', ('q', 1))]) };
+    let rewritten = |edited: Fleet| {
+        let old = fleet.translated();
+        let changed = edited.translated().into_iter().filter(|object| !old.contains(object));
+        Vec::from_iter(changed.map(|object| object["kind"].as_str().unwrap().to_owned()))
+    };
+    let rows = BTreeMap::from([('a', ('p', 7)), ('b', ('q', 1))]);
+    assert_eq!(rewritten(Fleet { rows, ..fleet.clone() }), ["MachineConfigPool", "MachineConfigPool", "Host"]);
+    assert!(!rewritten(Fleet { template: 1, ..fleet.clone() }).contains(&"Host".to_owned()));
+}
+
+#[test]
+fn a_host_that_was_deleted_or_made_by_hand_holds_nothing() {
+    let fleet = Fleet { template: 0, pool_file: 0, rows: BTreeMap::from([('a', ('p', 0)), ('b', ('q', 1))]) };
+    let mut objects = fleet.translated();
+    let position = objects.iter().position(|object| object["metadata"]["name"] == "a").unwrap();
+    let mut by_hand = as_manifest(&objects.remove(position));
+    assert_eq!(published(&objects).len(), 3);
+    by_hand["metadata"]["name"] = "own".into();
+    objects.push(by_hand);
+    assert_eq!(published(&objects).len(), 4);
+}

@@ -173,7 +173,8 @@ fn translated_objects_give_the_same_overlays_and_hosts_wait_for_the_rest_of_the_
     let template = with_text("{{ ip }}");
     let files = Files(&[("hosts.csv", TABLE), ("pools/worker/a.host.bu", &template)]);
     let (source, direct) = (files.snapshot(), files.renders());
-    let objects = set_with_hosts(cluster_objects(&source, &direct), &source);
+    let mut objects = cluster_objects(&source, &direct);
+    mark_as_set(&mut objects);
     assert_eq!(
         Vec::from_iter(objects.iter().map(|it| &it["kind"])),
         ["MachineConfigPool", "Host", "Host", "MachineConfig"]

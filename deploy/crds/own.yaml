@@ -2,6 +2,9 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: machine-config-server
   name: hosts.machine-config-server.internal
@@ -11,7 +14,9 @@ spec:
     kind: Host
     listKind: HostList
     plural: hosts
-    shortNames: []
+    shortNames:
+    - mcshost
+    - mcshosts
     singular: host
   scope: Cluster
   versions:
@@ -87,6 +92,9 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: machine-config-server
   name: bootimages.machine-config-server.internal
@@ -96,7 +104,9 @@ spec:
     kind: BootImage
     listKind: BootImageList
     plural: bootimages
-    shortNames: []
+    shortNames:
+    - mcsimage
+    - mcsimages
     singular: bootimage
   scope: Cluster
   versions:

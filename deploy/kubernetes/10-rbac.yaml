@@ -44,11 +44,18 @@ rules:
 - apiGroups:
   - machineconfiguration.openshift.io
   resources:
+  - machineconfigpools/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - machineconfiguration.openshift.io
+  resources:
   - controllerconfigs
   verbs:
   - get
   - list
   - watch
+  - patch
 - apiGroups:
   - machine-config-server.internal
   resources:
@@ -57,6 +64,7 @@ rules:
   - get
   - list
   - watch
+  - patch
 - apiGroups:
   - machine-config-server.internal
   resources:
@@ -65,6 +73,7 @@ rules:
   - get
   - list
   - watch
+  - patch
 - apiGroups:
   - machine-config-server.internal
   resources:
@@ -166,6 +175,7 @@ rules:
   resourceNames:
   - machine-config-server-revoked
   - machine-config-server-ca
+  - translated
   resources:
   - configmaps
   verbs:

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::issuer::Issuer;
 use crate::support::client::Pointer;
+use crate::support::manifests::{config, file};
 use crate::support::process::{Outcome, Process, run};
 use crate::support::server::Server;
 use crate::support::site::Site;
@@ -97,7 +98,7 @@ impl Kubernetes {
 
     /// Installs as `docs/kubernetes.md` says.
     pub fn deploy(&self) {
-        self.kubectl(&format!("create -f {DEPLOY}/crds")).ok();
+        self.kubectl(&format!("apply --server-side -f {DEPLOY}/crds")).ok();
         self.kubectl(&format!("apply -f {DEPLOY}/kubernetes")).ok();
         self.await_crds();
     }
@@ -114,7 +115,8 @@ impl Kubernetes {
             "--etcd-servers http://127.0.0.1:{} --etcd-prefix {} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} \
              --endpoint-reconciler-type none --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv --client-ca-file ca.crt \
              --service-account-key-file tls.crt --service-account-signing-key-file tls.key --service-account-issuer https://127.0.0.1 \
-             --service-cluster-ip-range 127.96.0.0/24 --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction",
+             --service-cluster-ip-range 127.96.0.0/24 --authorization-mode Node,RBAC \
+             --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement",
             self.etcd_port, self.etcd_prefix, self.port
         );
         let client = self.client();
@@ -177,6 +179,18 @@ impl Kubernetes {
 
     pub fn kubectl(&self, words: &str) -> Outcome {
         run(&mut self.site.program("kubectl", &format!("--kubeconfig admin.conf --cache-dir cache {words}")))
+    }
+
+    /// Makes it the cluster of `~/.kube/config` for that site's shell.
+    pub fn give_access(&self, site: &Site) {
+        site.write(".kube/config", self.site.read("admin.conf"));
+    }
+
+    pub fn await_webhook(&self) {
+        self.site.write("wrong.json", config("50-wrong", "worker", &[file("relative", "x")]).to_string());
+        wait_until("the webhook to be called", || {
+            self.kubectl("create --dry-run=server -f wrong.json").stderr.contains("denied the request")
+        });
     }
 
     pub fn await_crds(&self) {

@@ -2,6 +2,7 @@
 
 pub mod browser;
 pub mod faketime;
+pub mod flux;
 pub mod haproxy;
 pub mod ignition;
 pub mod issuer;

@@ -222,3 +222,16 @@ fn a_labelled_config_of_another_role_reaches_the_bootstrap_host_and_its_own_pool
     assert!(host.read("/etc/shared") == "both" && !host.has("/etc/motd"));
     assert_has(&site.read("out/manifests/50-machineconfig-10-shared.yaml"), &["/etc/shared"]);
 }
+
+#[test]
+fn a_placeholder_ssh_key_is_pointed_out() {
+    for (example, file) in [("example", "common/10-ssh.bu"), ("kubeadm/manifests", "10-ssh.yaml")] {
+        let site = Site::empty();
+        site.copy_in(format!("{}/deploy/{example}", env!("CARGO_MANIFEST_DIR")), "manifests");
+        let warnings = || site.run(&format!("{ASSETS} --advertise 127.0.0.1")).stderr;
+        assert_has(&warnings(), &[&format!("warning: manifests/{file}"), "\"core\" is a placeholder"]);
+        let path = format!("manifests/{file}");
+        site.write(&path, site.read(&path).replace("# ssh-ed25519 YOUR-PUBLIC-KEY", "ssh-ed25519 AAAA"));
+        assert!(!warnings().contains("placeholder"));
+    }
+}

@@ -218,7 +218,6 @@ fn a_cluster_serves_a_translated_directory_only_once_all_of_it_is_applied() {
 
     let prune =
         "--prune -l machine-config-server/set --prune-allowlist machineconfiguration.openshift.io/v1/MachineConfig";
-    assert!(include_str!("../../docs/butane.md").contains(prune));
     apply(0, prune);
     assert_eq!(cluster.get("mc -l machine-config-server/set")["items"].as_array().unwrap().len(), 2);
     assert_eq!(offline["worker"], cluster.get(&format!("mc {}", host.fetch().rendered()))["metadata"]["name"]);

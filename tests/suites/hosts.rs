@@ -204,10 +204,7 @@ fn a_cluster_fills_templates_checks_hosts_and_tells_a_new_host_from_a_deleted_on
     let (cluster, site) = (Kubernetes::with_deployment(), fleet());
     let replica = cluster.replica(&site, "--advertise 127.0.0.1");
     await_ready(&replica);
-    cluster
-        .site
-        .write("bad.json", json!({"apiVersion": "v1", "kind": "List", "items": [host("x", "Bad", "")]}).to_string());
-    wait_until("the webhook", || cluster.kubectl("create --dry-run=server -f bad.json").code == Some(1));
+    cluster.await_webhook();
     let apply = || {
         cluster.site.write("set.yaml", site.run("translate manifests").ok());
         cluster.kubectl("apply -f set.yaml --prune -l machine-config-server/set --prune-allowlist machine-config-server.internal/v1/Host").ok()
@@ -237,7 +234,10 @@ fn a_cluster_fills_templates_checks_hosts_and_tells_a_new_host_from_a_deleted_on
     }
 
     site.write(FILE, TABLE.replace("a,worker", "a,canary").replace("c,worker,192.0.2.3\n", ""));
-    assert_eq!(apply().matches("configured").count(), 1);
+    let applied = apply();
+    let written =
+        Vec::from_iter(applied.lines().filter_map(|line| line.strip_suffix(" configured")?.rsplit('/').next()));
+    assert_eq!(written, ["canary", "master", "worker", "a"]);
     a.await_motd("canary");
     await_revoked(&c);
     site.write(

@@ -95,6 +95,7 @@ fn each_topology_gets_its_pods_and_pointers() {
     assert!(!replicas[0]["spec"].to_string().contains("node-role") && replicas[0]["spec"]["hostNetwork"].is_null());
     let service = cluster.get("-n machine-config-server service machine-config-server");
     assert_eq!([&service["spec"]["type"], &service["spec"]["ports"][0]["port"]], [&json!("LoadBalancer"), &json!(443)]);
+    assert_eq!(service["spec"]["externalTrafficPolicy"], "Local");
     assert!(masters() == 0 && !site.path("out/master.ign").exists());
     assert_has(&site.read("out/bootstrap/machine-config-server-bootstrap-pod.yaml"), &["--pools=all"]);
 }

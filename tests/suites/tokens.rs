@@ -3,13 +3,14 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+use super::assets::ASSETS;
 use super::hosts::fleet;
 use crate::peers::kubernetes::{Kubernetes, NAMESPACE, await_ready};
 use crate::peers::needs;
 use crate::support::client::Pointer;
 use crate::support::manifests::{motd, pool};
 use crate::support::site::Site;
-use crate::support::{assert_has, wait_for, wait_until};
+use crate::support::{assert_has, documented, wait_for, wait_until};
 
 #[test]
 fn the_list_follows_use_and_revocation_and_shows_no_token() {
@@ -69,4 +70,40 @@ fn the_leader_renews_a_pools_user_data_and_leaves_anothers_secret_alone() {
     wait_until("a renewed one", || current().unwrap().motd().as_deref() == Some("worker"));
     assert_has(&site.run("status").ok(), &["master-user-data is not ours"]);
     assert_eq!(secret("master")["data"], json!({"value": "eA=="}));
+}
+
+#[test]
+fn user_data_is_kept_in_the_machines_namespace_once_a_role_allows_it() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let cluster = Kubernetes::with_deployment();
+    let site = Site::new();
+    cluster.give_access(&site);
+    let mut master = pool("master");
+    master["metadata"]["annotations"] = json!({
+        "machine-config-server/user-data-ttl": "2h",
+        "machine-config-server/user-data-namespace": "elsewhere",
+    });
+    site.put("pool-master", &master);
+    site.shell("kubectl create namespace clusters; kubectl apply -f manifests");
+    let replica = cluster.replica(&site, "--advertise 127.0.0.1");
+    await_ready(&replica);
+    wait_until("the missing Role", || site.run("status").ok().contains("pool master: the servers need a Role"));
+
+    site.shell(&documented("cluster-api.md", "# Booting")[0]);
+    let secret = || cluster.get("-n clusters secret worker-user-data");
+    let first = wait_for("the Secret", || secret()["data"]["value"].as_str().map(str::to_owned));
+    let pointer = Pointer::parse(&String::from_utf8(BASE64_STANDARD.decode(&first).unwrap()).unwrap());
+    assert_eq!(pointer.motd().unwrap(), "worker");
+    assert_eq!(secret()["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"], "east");
+    cluster.kubectl("annotate mcp worker --overwrite machine-config-server/user-data-cluster=west").ok();
+    wait_until("the new label", || secret()["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == "west");
+    assert_eq!(secret()["data"]["value"], first);
+
+    let assets = format!("{ASSETS} --advertise 127.0.0.1 --state-dir other");
+    site.run(&assets).ok();
+    site.shell("kubectl apply -f out/manifests/12-user-data.yaml");
+    wait_until("the other Secret", || !cluster.get("-n elsewhere secret master-user-data").is_null());
+    master["metadata"]["annotations"]["machine-config-server/user-data-namespace"] = "Not.One".into();
+    site.put("pool-master", &master);
+    site.run(&assets).fails(1, &["pool master", "user-data-namespace must be"]);
 }

@@ -29,12 +29,7 @@ fn it_refuses_what_check_refuses_and_never_blocks_a_repair() {
     await_ready(&replica);
     let bad = config("50-bad", "worker", &[file("relative", "x")]);
     cluster.site.write("bad.json", bad.to_string());
-    let await_refusals = || {
-        wait_until("the webhook to be called", || {
-            cluster.kubectl("create --dry-run=server -f bad.json").code == Some(1)
-        })
-    };
-    await_refusals();
+    cluster.await_webhook();
 
     let url = cluster.get(CONFIGURATION)["webhooks"][0]["clientConfig"]["url"].as_str().unwrap().to_owned();
     let outsider = Pointer::bare(&site.read("state/pki/ca.crt"), url::Url::parse(&url).unwrap().port().unwrap(), "");
@@ -80,7 +75,7 @@ fn it_refuses_what_check_refuses_and_never_blocks_a_repair() {
     {
         cluster.kubectl(&change).ok();
         wait_until("the repair", || cluster.get(CONFIGURATION)["webhooks"] == registered);
-        await_refusals();
+        cluster.await_webhook();
     }
     assert_eq!(replica.log().matches("repaired the webhook").count(), 1);
 }

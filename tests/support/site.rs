@@ -126,7 +126,13 @@ impl Site {
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
         let path = format!("{}:{}", BINARY.rsplit_once('/').unwrap().0, std::env::var("PATH").unwrap());
-        run(self.program("bash", "-e -o pipefail -c").arg(script).env("PATH", path).env("HOME", self.root())).ok()
+        run(self
+            .program("bash", "-e -o pipefail -c")
+            .arg(script)
+            .env("PATH", path)
+            .env("HOME", self.root())
+            .env_remove("KUBECONFIG"))
+        .ok()
     }
 
     #[track_caller]

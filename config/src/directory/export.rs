@@ -4,24 +4,30 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::manifest::{Object, POOL, Snapshot, mark_as_set};
-use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION, SET_LABEL};
+use super::labels::{refusal_of, shorten_labels};
+use crate::finding::Finding;
+use crate::manifest::{Object, POOL, Snapshot, remove_marks};
+use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION};
 use crate::render::Renders;
 use crate::schema::remove;
 
-/// All that the renders are made of, but the Hosts. The pools come first, so that the first of a set to be applied already holds them.
+/// All that the renders are made of: the pools, then the Hosts, then the rest.
 pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
     let mut objects = Vec::new();
     for pool in snapshot.pools() {
         let manifest = objects.push_mut(as_manifest(pool.value()));
-        manifest.get_mut("spec").map(|spec| remove(spec, "configuration"));
-        let marks = [
-            (FOLDER_ANNOTATION, pool.has_folder),
-            (NEEDS_CONTROLLER_ANNOTATION, snapshot.controller_config().is_some()),
-        ];
-        for (annotation, _) in marks.into_iter().filter(|(_, applies)| *applies) {
-            manifest["metadata"]["annotations"][annotation] = "true".into();
+        if let Some(spec) = manifest.get_mut("spec") {
+            remove(spec, "configuration");
         }
+        if pool.has_folder {
+            manifest["metadata"]["annotations"][FOLDER_ANNOTATION] = "true".into();
+        }
+        if snapshot.controller_config().is_some() {
+            manifest["metadata"]["annotations"][NEEDS_CONTROLLER_ANNOTATION] = "true".into();
+        }
+    }
+    for host in snapshot.hosts() {
+        remove_marks(objects.push_mut(host.to_manifest()));
     }
     // The bootstrap host's own stay out, unless a pool takes them too.
     let selected: HashSet<_> = renders.pools.values().flatten().flat_map(|rendered| rendered.sources()).collect();
@@ -32,20 +38,13 @@ pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
             && (!object.is_for_bootstrap_host() || selected.contains(&object.name))
     };
     objects.extend(snapshot.objects().filter(is_wanted).map(|object| as_manifest(&object.value)));
+    objects.iter_mut().for_each(shorten_labels);
     objects
 }
 
-/// The objects as one set, with the Hosts after the pools: they are then applied while the set is not whole, and so held.
-pub fn set_with_hosts(mut objects: Vec<Value>, snapshot: &Snapshot) -> Vec<Value> {
-    mark_as_set(&mut objects);
-    let pools = objects.iter().take_while(|object| object["kind"] == POOL).count();
-    // A Host counts towards no set. It has the label so that `kubectl apply --prune -l` takes it too.
-    let labelled = |mut host: Value| {
-        host["metadata"]["labels"][SET_LABEL] = "hosts".into();
-        host
-    };
-    objects.splice(pools..pools, snapshot.hosts().map(|host| labelled(host.to_manifest())));
-    objects
+/// An error for each object that an API server would not store. Its set could never be whole.
+pub fn refusals_by_kubernetes(objects: &[Value]) -> Vec<Finding> {
+    objects.iter().filter_map(refusal_of).collect()
 }
 
 /// An object without its status, its set, and what an API server added to it.
@@ -55,7 +54,7 @@ pub fn as_manifest(object: &Value) -> Value {
     if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
         let added = ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
         metadata.retain(|field, _| !added.contains(&field.as_str()));
-        metadata.get_mut("labels").map(|labels| remove(labels, SET_LABEL));
     }
+    remove_marks(&mut manifest);
     manifest
 }

@@ -8,6 +8,7 @@ mod file;
 mod folder;
 mod foreign;
 mod host_table;
+mod labels;
 mod reading;
 mod standalone;
 
@@ -15,7 +16,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::json;
 
-pub use export::{as_manifest, cluster_objects, set_with_hosts};
+pub use export::{as_manifest, cluster_objects, refusals_by_kubernetes};
 pub(crate) use file::FileKind;
 pub use file::{EXTENSIONS, SourceFile, is_butane};
 pub use folder::Folder;

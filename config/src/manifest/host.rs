@@ -11,13 +11,13 @@ use serde_json::{Map, Value, json};
 
 use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
 use super::object::opaque;
-use super::{HOST, Labels, Object};
+use super::{HOST, Labels, Listing, Object};
 use crate::document::table::is_failed_formula;
 use crate::document::{Document, Lines};
 use crate::finding::{Finding, Severity, quoted_word, shortened};
 use crate::names::{HOST_API_VERSION, LAST_APPLIED, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
-use crate::schema::{At, Dialect, Problems, Shape, closest, decode, flag, object, text, texts};
+use crate::schema::{At, Dialect, Problems, Shape, closest, decode, flag, object, text, text_of, texts};
 
 const SPEC: Shape = &[
     flag("checkIn"),
@@ -64,6 +64,7 @@ pub struct Host {
     pub spec: HostSpec,
     pub file: Arc<str>,
     pub(crate) line: Option<u32>,
+    pub(crate) listing: Listing,
     labels: Labels,
     annotations: Labels,
     pub(crate) findings: Vec<Finding>,
@@ -76,9 +77,17 @@ impl Host {
     /// One row of a table.
     pub(crate) fn of_row(file: &Arc<str>, line: u32, name: String, mut spec: HostSpec) -> Self {
         let mistakes = normalise(&name, &mut spec);
-        let (labels, annotations, findings) = Default::default();
-        let mut host =
-            Self { name, uid: None, spec, file: file.clone(), line: Some(line), labels, annotations, findings };
+        let mut host = Self {
+            name,
+            uid: None,
+            spec,
+            file: file.clone(),
+            line: Some(line),
+            listing: Listing::Independent,
+            labels: Labels::new(),
+            annotations: Labels::new(),
+            findings: Vec::new(),
+        };
         for (field, rule, cause) in mistakes {
             let column = if field == "macs" { "mac" } else { field };
             host.findings.push(host.error(rule, &if field == "vars" { cause } else { format!("{column}: {cause}") }));
@@ -86,11 +95,16 @@ impl Host {
         host
     }
 
-    /// One from an API server.
-    pub fn of_cluster(name: &str, uid: Option<String>, spec: Value) -> Self {
-        let mut value = json!({"apiVersion": HOST_API_VERSION, "kind": HOST, "metadata": {"name": name}});
+    /// One from an API server. `metadata` has its name, and may have its uid, labels and annotations.
+    pub fn of_cluster(metadata: Value, spec: Value) -> Self {
+        let file = format!("host/{}", text_of(&metadata["name"]));
+        let uid = metadata["uid"].as_str().map(str::to_owned);
+        let mut value = json!({"apiVersion": HOST_API_VERSION, "kind": HOST});
+        value["metadata"] = metadata;
         value["spec"] = spec;
-        Self { uid, ..Self::read(&Object::new(&format!("host/{name}"), Document { value, lines: Lines::default() })) }
+        let host = Self::read(&Object::new(&file, Document { value, lines: Lines::default() }));
+        // Nothing reads these later, and a fleet's would take much memory.
+        Self { uid, labels: Labels::new(), annotations: Labels::new(), ..host }
     }
 
     pub(super) fn read(object: &Object) -> Self {
@@ -112,15 +126,18 @@ impl Host {
             // An emptied map keeps its memory.
             metadata.annotations = Labels::new();
         }
+        let mut findings = object.findings(&[], problems);
+        findings.extend(object.extra_field_error());
         Self {
             name: object.name.clone(),
             uid: None,
             spec,
             file: object.file.as_str().into(),
             line: Some(object.line()).filter(|line| *line > 0),
+            listing: Listing::of(&object.value),
             labels: metadata.labels,
             annotations: metadata.annotations,
-            findings: object.findings(&[], problems),
+            findings,
         }
     }
 
@@ -128,6 +145,19 @@ impl Host {
     pub(crate) fn error(&self, rule: Rule, cause: &str) -> Finding {
         let name = if self.name.is_empty() { String::new() } else { format!(" {}", shortened(&self.name)) };
         Finding::new(Severity::Error, &self.file, self.line, format!("{HOST}{name}: {cause}")).with_id(rule)
+    }
+
+    /// The hash that its pool lists, if `translate` printed it.
+    pub fn row_hash(&self) -> Option<&str> {
+        match &self.listing {
+            Listing::Row(hash) => Some(hash),
+            Listing::Independent | Listing::WithoutRow => None,
+        }
+    }
+
+    /// Whether it has more than `translate` printed.
+    pub fn has_extra_field(&self) -> bool {
+        self.findings.iter().any(|finding| finding.id == Rule::ExtraField)
     }
 
     /// `FILE:LINE`

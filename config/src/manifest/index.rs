@@ -7,8 +7,7 @@ use super::boot_image::BootImage;
 use super::host_index::HostIndex;
 use super::snapshot::Meaning;
 use super::{
-    Acceptances, BootImages, CONTROLLER_CONFIG, ControllerConfig, Host, MachineConfig, Object, Pool, SetCounts,
-    Snapshot,
+    Acceptances, BootImages, CONTROLLER_CONFIG, ControllerConfig, Host, MachineConfig, Object, Pool, Sets, Snapshot,
 };
 use crate::finding::{Finding, Severity};
 use crate::names::{IMAGE_ANNOTATION, is_valid_name};
@@ -30,7 +29,7 @@ pub(crate) struct Index {
     pub findings: Vec<Finding>,
     /// The errors that hold every pool.
     pub blocking: Vec<Finding>,
-    pub sets: SetCounts,
+    pub sets: Sets,
     /// By file.
     pub acceptances: HashMap<String, Arc<Acceptances>>,
     clashes: HashMap<(String, String), Finding>,
@@ -38,14 +37,14 @@ pub(crate) struct Index {
 
 impl Index {
     pub(super) fn new(snapshot: &Snapshot) -> Self {
-        let (sets, acceptances) = (snapshot.filtered_out.clone(), snapshot.acceptances.iter().cloned().collect());
+        let mut ordered: Vec<_> = snapshot.objects.iter().collect();
+        ordered.sort_by_key(|(object, _)| (&object.file, object.line(), &object.kind, &object.name));
+        let sets = Sets::of(snapshot, ordered.iter().map(|(object, _)| object.as_ref()));
+        let acceptances = snapshot.acceptances.iter().cloned().collect();
         let mut index = Self { sets, acceptances, hosts: HostIndex::new(&snapshot.hosts), ..Self::default() };
         index.findings.append(&mut index.hosts.findings);
         index.report(&snapshot.loose_findings, true);
         index.report(&snapshot.unserved_findings, false);
-        snapshot.unordered_objects().for_each(|object| index.sets.count(object));
-        let mut ordered: Vec<_> = snapshot.objects.iter().collect();
-        ordered.sort_by_key(|(object, _)| (&object.file, object.line(), &object.kind, &object.name));
         let mut first_by_name = HashMap::new();
         let (mut controllers, mut images) = (Vec::new(), Vec::new());
         for (object, meaning) in ordered {

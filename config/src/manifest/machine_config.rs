@@ -90,6 +90,9 @@ impl MachineConfig {
         let (root, mut problems) = (At::root(&object.value), Problems::default());
         let mut metadata = object.metadata(&mut problems);
         let has_readable_metadata = !problems.has_errors();
+        if let (Some(label), Some(whole_name)) = (metadata.labels.get_mut(HOST_LABEL), object.overlay_host()) {
+            whole_name.clone_into(label);
+        }
         check_names(root.get("metadata"), &metadata.labels, &mut problems);
         let settings = Settings::read(&object.value, &mut problems);
         check_settings(root.get("spec"), &settings, &mut problems);

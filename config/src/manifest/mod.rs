@@ -29,8 +29,8 @@ pub use object::Object;
 pub(crate) use object::Translated;
 pub use pool::Pool;
 pub(crate) use selector::LabelIndex;
-pub(crate) use set::SetCounts;
-pub use set::mark_as_set;
+pub(crate) use set::{Listing, SetCounts, Sets};
+pub use set::{is_set_name, mark_as_set, mark_for_pruning, remove_marks};
 pub(crate) use skipped::is_cut_short;
 pub use snapshot::Snapshot;
 

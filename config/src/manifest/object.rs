@@ -6,14 +6,15 @@ use std::sync::OnceLock;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::set::{extra_field, is_set_name};
 use super::shrinking::Shrunk;
 use super::{CONTROLLER_CONFIG, Labels, MACHINE_CONFIG, POOL, is_rendered};
 use crate::document::{Document, Lines, Locator, sha256_of_json};
 use crate::finding::{Finding, Severity, shortened};
 use crate::hazards::Os;
 use crate::names::{
-    BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL, SET_LABEL,
-    TEMPLATE_ANNOTATION,
+    BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FIELDS_ANNOTATION, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL,
+    SET_LABEL, TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
 };
 use crate::render::Rendered;
 use crate::rule::Rule;
@@ -45,6 +46,7 @@ pub struct Object {
 struct Marks {
     folder_file: Option<Box<str>>,
     set: Option<Box<str>>,
+    extra_field: Option<Box<str>>,
     overlay_host: Option<Box<str>>,
     is_template: bool,
     is_rendered: bool,
@@ -90,10 +92,12 @@ impl Object {
     pub(crate) fn new(file: &str, Document { value, lines }: Document) -> Self {
         let (kind, name) = (text_of(&value["kind"]).to_owned(), text_of(&value["metadata"]["name"]).to_owned());
         let (labels, annotations) = (&value["metadata"]["labels"], &value["metadata"]["annotations"]);
+        let host_label = labels.get(HOST_LABEL).filter(|_| kind == MACHINE_CONFIG).map(text_of);
         let marks = Marks {
             folder_file: annotations[FILE_ANNOTATION].as_str().map(Box::from),
-            set: labels[SET_LABEL].as_str().map(Box::from),
-            overlay_host: labels.get(HOST_LABEL).filter(|_| kind == MACHINE_CONFIG).map(|host| text_of(host).into()),
+            set: labels[SET_LABEL].as_str().filter(|label| is_set_name(label)).map(Box::from),
+            extra_field: extra_field(&value).map(Box::from),
+            overlay_host: host_label.map(|label| host_of_label(label, annotations[HOST_LABEL].as_str()).into()),
             is_template: annotations.get(TEMPLATE_ANNOTATION).is_some() && kind == MACHINE_CONFIG,
             is_rendered: is_rendered(&value),
         };
@@ -142,6 +146,28 @@ impl Object {
     /// The set that it counts only together with.
     pub fn set(&self) -> Option<&str> {
         self.marks.set.as_deref()
+    }
+
+    /// Whether `translate` printed both with the same other objects.
+    pub fn is_in_same_set_as(&self, other: &Self) -> bool {
+        let table = &self.value["metadata"]["annotations"][TABLE_ANNOTATION];
+        self.set() == other.set() && *table == other.value["metadata"]["annotations"][TABLE_ANNOTATION]
+    }
+
+    /// Whether it has more than `translate` printed.
+    pub fn has_extra_field(&self) -> bool {
+        self.marks.extra_field.is_some()
+    }
+
+    pub fn extra_field_error(&self) -> Option<Finding> {
+        let field = self.marks.extra_field.as_deref()?;
+        let cause = format!(
+            "it has more in {} than `translate` printed, and so does not count; if the next apply leaves that too, remove \
+             it with `kubectl edit`, or remove the annotation {FIELDS_ANNOTATION} to serve it",
+            shortened(field)
+        );
+        let steps = Vec::from_iter(field.split('.'));
+        Some(self.finding(Severity::Error, &steps, &cause).with_id(Rule::ExtraField))
     }
 
     /// Whether it decides what hosts get: a pool, a ControllerConfig, a BootImage, or a MachineConfig that is not itself a render.

@@ -13,8 +13,8 @@ use super::stored::Packed;
 use crate::document::{Document, Lines};
 use crate::finding::Finding;
 use crate::ignition::{self, Container};
-use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, Pool, Settings};
-use crate::names::{API_VERSION, FOLDER_ANNOTATION, NAME_RULE, SET_LABEL, is_valid_name};
+use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, Pool, Settings, remove_marks};
+use crate::names::{API_VERSION, FOLDER_ANNOTATION, NAME_RULE, is_valid_name};
 use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, remove, text_of};
@@ -225,7 +225,7 @@ pub fn rendered_pool(pool: &Pool, rendered: &Rendered) -> Value {
     let source: Value = rendered.sources().iter().map(reference).collect();
     let mut object = pool.value().clone();
     // The rest of its set is not written beside it, but its templates are.
-    object.pointer_mut("/metadata/labels").map(|labels| remove(labels, SET_LABEL));
+    remove_marks(&mut object);
     if pool.has_folder {
         object["metadata"]["annotations"][FOLDER_ANNOTATION] = "true".into();
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::finding::Finding;
 use crate::manifest::{Host, LabelIndex, MachineConfig, Object, Pool, Snapshot};
-use crate::names::is_valid_name;
+use crate::names::{as_label_value, is_valid_name};
 
 /// Or why it must wait for the rest of a set.
 pub type Members<'a> = Result<Vec<&'a MachineConfig>, Finding>;
@@ -40,6 +40,7 @@ impl<'a> Selection<'a> {
             let mut positions = labels.select(&pool.selector);
             if pool.has_folder {
                 positions.extend(labels.of_role(&pool.name));
+                positions.extend(labels.of_role(&as_label_value(&pool.name)));
                 positions.sort_unstable();
                 positions.dedup();
             }
@@ -76,7 +77,7 @@ fn is_template(config: &MachineConfig) -> bool {
     config.object.is_template()
 }
 
-/// A Host is in no set, so that a row is one object to apply. It waits for the set of its pool.
+/// A Host waits for the set of its pool, and until that lists it.
 fn hosts_of<'a>(
     snapshot: &'a Snapshot,
     own: Vec<&'a MachineConfig>,
@@ -88,6 +89,10 @@ fn hosts_of<'a>(
         let templates = templates.get(&*host.spec.pool).cloned().unwrap_or(Ok(Vec::new()));
         let pool = snapshot.pool(&host.spec.pool).map(|pool| &*pool.object);
         let members = templates.and_then(|templates| Ok([templates, in_force(snapshot, pool, own)?].concat()));
+        let members = members.and_then(|members| match snapshot.index().sets.wait_for_host(host) {
+            Some(unlisted) => Err(unlisted),
+            None => Ok(members),
+        });
         hosts.push(HostMembers { name, host: Some(host), members });
     }
     let undeclared = own.into_iter().filter(|(name, _)| is_valid_name(name));

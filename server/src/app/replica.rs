@@ -241,6 +241,9 @@ fn start_operator(
 
         tasks.spawn_graceful("leader election", election.run(tasks.stop.clone(), check("leader election")));
         tasks.spawn("rendering", operator::reconcile(cluster.clone(), goals, leader.clone(), check("rendering")));
+        let adopting =
+            operator::adopt_orphans(cluster.clone(), inputs.clone(), leader.clone(), check("adopting objects"));
+        tasks.spawn("adopting objects", adopting);
         let maps = cluster.own().watch_labelled_if_allowed(FLEET_LABEL, &tasks);
         let sharing =
             fleet.clone().follow_cluster(inputs.hosts, maps, has_boot_port, check("sharing the fleet's state"));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use mcs_config::{CONTROL_PLANE_POOL, Findings, PIN_ANNOTATION, Rendered, Renders, SecretName, SecretValues, Snapshot};
+use serde_json::Value;
 
 use crate::http::Networks;
 use crate::kubernetes::names::PKI_SECRET;
@@ -210,8 +211,25 @@ impl<'a> Install<'a> {
             self.is_external() && self.flags.apiserver_url.is_some() && self.flags.bootstrap_kubeconfig.is_none();
         let remark =
             "workers that boot before the hand-off get no kubeconfig; --bootstrap-kubeconfig names one for them";
-        Vec::from_iter(joins_nothing.then(|| remark.to_owned()))
+        let mut remarks = Vec::from_iter(joins_nothing.then(|| remark.to_owned()));
+        for object in self.snapshot.objects() {
+            let users = object.value["spec"]["config"]["passwd"]["users"].as_array();
+            for user in users.into_iter().flatten().filter(|user| has_only_placeholder_keys(user)) {
+                remarks.push(format!(
+                    "{}: the SSH key of the user {} is a placeholder, which lets nobody log in; put your public key there",
+                    object.file, user["name"]
+                ));
+            }
+        }
+        remarks
     }
+}
+
+/// The examples have a comment in place of a key, so that they are safe to serve as they are.
+fn has_only_placeholder_keys(user: &Value) -> bool {
+    let Some(keys) = user["sshAuthorizedKeys"].as_array() else { return false };
+    let mut lines = keys.iter().filter_map(Value::as_str).flat_map(str::lines).map(str::trim);
+    !keys.is_empty() && lines.all(|line| line.is_empty() || line.starts_with('#'))
 }
 
 fn stated_topology(snapshot: &Snapshot) -> Result<Topology> {

@@ -2,28 +2,33 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
-use mcs_config::{EXPECTS_ANNOTATION, SERVE_LABEL, SecretValues, cluster_objects, mark_as_set, to_yaml};
+use mcs_config::{
+    EXPECTS_ANNOTATION, Findings, SERVE_LABEL, SecretValues, cluster_objects, mark_as_set, mark_for_pruning,
+    refusals_by_kubernetes, to_yaml,
+};
 use serde_json::{Value, json};
 
 use super::Install;
 use super::folder::{File, Files};
 use super::kubernetes::{self, Shape};
 use crate::kubernetes::names::NAMESPACE;
-use crate::kubernetes::{named, secret_of};
+use crate::kubernetes::{UserDataSettings, named, secret_of};
 use crate::pki::{Keys, Placement};
 use crate::protocol::SECURE_PORT;
 
 const LONGEST_FILE_STEM: usize = 200;
 
 /// No pool is rendered before all that it is made of is there. Folders become a set, as `translate` will later replace them.
-pub fn for_bootstrap(install: &Install) -> Files {
-    let (mut objects, mut files) = (cluster_objects(install.snapshot, install.renders), Files::new());
+pub fn for_bootstrap(install: &Install) -> Result<Files> {
+    let mut objects = cluster_objects(install.snapshot, install.renders);
     if install.snapshot.has_folders() {
         mark_as_set(&mut objects);
     } else {
+        objects.iter_mut().for_each(mark_for_pruning);
         for pool in objects.iter_mut().filter(|object| object["kind"] == "MachineConfigPool") {
             if let Some(Ok(rendered)) =
                 pool["metadata"]["name"].as_str().and_then(|name| install.renders.pools.get(name))
@@ -32,21 +37,29 @@ pub fn for_bootstrap(install: &Install) -> Files {
             }
         }
     }
-    for object in &objects {
-        let order = match object["kind"].as_str() {
-            Some("ControllerConfig") => 40,
-            Some("MachineConfig") => 50,
-            _ => 60,
-        };
-        add(&mut files, order, object);
+    let refusals = refusals_by_kubernetes(&objects);
+    if !refusals.is_empty() {
+        return Err(Findings(refusals).into());
     }
-    let hosts = Vec::from_iter(install.snapshot.hosts().map(|host| to_yaml(&host.to_manifest())));
-    files.extend((!hosts.is_empty()).then(|| ("65-hosts.yaml".to_owned(), File::secret(hosts.join("---\n")))));
-    files
+
+    let mut files = Files::new();
+    let mut hosts = Vec::new();
+    for object in &objects {
+        match object["kind"].as_str() {
+            Some("ControllerConfig") => add(&mut files, 40, object),
+            Some("MachineConfig") => add(&mut files, 50, object),
+            Some("Host") => hosts.push(to_yaml(object)),
+            _ => add(&mut files, 60, object),
+        }
+    }
+    if !hosts.is_empty() {
+        files.insert("65-hosts.yaml".to_owned(), File::secret(hosts.join("---\n")));
+    }
+    Ok(files)
 }
 
 /// The file names give the order of creation.
-pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
+pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Result<Files> {
     let flags = install.flags;
     let shape = Shape {
         image: &flags.image,
@@ -69,7 +82,8 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
         );
     }
     labelled_secrets(&install.secrets).for_each(|secret| add(&mut files, 21, &json!(secret)));
-    files.extend(for_bootstrap(install));
+    files.extend(user_data_access(install)?);
+    files.extend(for_bootstrap.clone());
     let ours = ["ControllerConfig", "MachineConfig", "MachineConfigPool"];
     for object in install
         .snapshot
@@ -79,7 +93,21 @@ pub fn for_cluster(install: &Install, keys: &Keys) -> Files {
         let order = if matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition") { 5 } else { 70 };
         add(&mut files, order, &object.value);
     }
-    files
+    Ok(files)
+}
+
+/// The servers' right to keep the user-data Secrets that pools want in other namespaces.
+fn user_data_access(install: &Install) -> Result<Files> {
+    let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+    for pool in install.snapshot.pools() {
+        let settings = UserDataSettings::of(&pool.name, &pool.annotations)?;
+        if let Some(UserDataSettings { secret, namespace: Some(namespace), .. }) = settings
+            && namespace != NAMESPACE
+        {
+            by_namespace.entry(namespace).or_default().push(secret);
+        }
+    }
+    Ok(kubernetes::user_data_access(&by_namespace))
 }
 
 fn labelled_secrets(values: &SecretValues) -> impl Iterator<Item = Secret> {

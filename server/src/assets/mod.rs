@@ -31,6 +31,7 @@ pub struct Written {
 
 /// The same input and state give the same bytes, or Terraform would replace hosts.
 pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
+    let for_bootstrap = manifests::for_bootstrap(install)?;
     let (state, folder) = (install.flags.state.resolve()?, Folder::open(dest_dir)?);
     let key_dir = KeyDir::of(&state);
     folder.ensure_ca_is(&key_dir.read()?.shared())?;
@@ -38,7 +39,7 @@ pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
     let keys = key_dir.update(|keys| provide_keys(install, &key_dir, keys))?;
     let mut remarks = install.remarks();
     let mut ignition = pointers::all(install, &state, &keys, &mut remarks)?;
-    let (for_bootstrap, for_cluster) = (manifests::for_bootstrap(install), manifests::for_cluster(install, &keys));
+    let for_cluster = manifests::for_cluster(install, &keys, &for_bootstrap)?;
     ignition.insert(
         BOOTSTRAP_IGNITION.to_owned(),
         bootstrap_host::ignition(

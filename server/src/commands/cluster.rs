@@ -134,11 +134,11 @@ pub async fn presence(cluster: &Cluster, target: &Target) -> Result<Presence> {
     }
     Ok(match target {
         Target::Pool(name) => pool(cluster, name).await?.map_or(Presence::Absent, |_| Presence::Present(None)),
-        Target::Host(host) => match cluster.objects::<MachineConfig>().list(&format!("{HOST_LABEL}={host}")).await? {
-            overlays if overlays.is_empty() => Presence::Absent,
-            overlays => Presence::Present(
-                overlays.iter().find_map(|overlay| overlay.annotations().get(POOL_ANNOTATION).cloned()),
-            ),
-        },
+        Target::Host(host) => {
+            let selector = format!("{HOST_LABEL}={}", mcs_config::as_label_value(host));
+            let overlays = cluster.objects::<MachineConfig>().list(&selector).await?;
+            let pool = overlays.iter().find_map(|overlay| overlay.annotations().get(POOL_ANNOTATION).cloned());
+            if overlays.is_empty() { Presence::Absent } else { Presence::Present(pool) }
+        }
     })
 }

@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     // No object can have this name.
     let hosts = yaml_in(&configs, "_hosts");
-    match Vec::from_iter(snapshot.hosts().map(|host| host.to_manifest())) {
+    match Vec::from_iter(snapshot.hosts().map(|host| mcs_config::as_manifest(&host.to_manifest()))) {
         none if none.is_empty() => if hosts.exists() { files::remove(&hosts) } else { Ok(()) }?,
         items => files.push((hosts, serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}))),
     }

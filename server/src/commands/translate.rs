@@ -44,7 +44,9 @@ fn directory(path: &Path, files_dir: Option<&Path>) -> Result<()> {
     let snapshot = read_snapshot(path, files_dir);
     let renders = mcs_config::render(&snapshot, Purpose::Offline);
     offline::report(&renders.findings)?;
-    let objects = mcs_config::set_with_hosts(mcs_config::cluster_objects(&snapshot, &renders), &snapshot);
+    let mut objects = mcs_config::cluster_objects(&snapshot, &renders);
+    mcs_config::mark_as_set(&mut objects);
+    offline::report(&mcs_config::refusals_by_kubernetes(&objects))?;
     ensure!(!objects.is_empty(), "{} has no pool, host or MachineConfig", path.display());
     if snapshot.boot_images().by_name.values().flatten().any(mcs_config::ImageSpec::has_local_files) {
         anyhow::bail!("a BootImage names local files, which a cluster does not have; give URLs");

@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use tracing::warn;
 
+use super::config_map;
 use super::in_store::StoreOwner;
 use super::live::Owner;
-use super::shares::{self, Shares};
+use super::shares::Shares;
 use super::{ClusterRecords, Fleet};
 use crate::identity::new_token_id;
 use crate::kubernetes::Cluster;
@@ -109,7 +110,7 @@ pub struct ClusterCustody {
 impl ClusterCustody {
     pub(super) fn of(map: Option<&ConfigMap>) -> Self {
         let Some(map) = map else { return Self::default() };
-        Self { version: map.resource_version(), ..shares::contents_of(map) }
+        Self { version: map.resource_version(), ..config_map::contents_of(map) }
     }
 
     pub async fn read(cluster: &Cluster) -> Result<Self> {
@@ -118,7 +119,7 @@ impl ClusterCustody {
 
     /// Returns false if it has changed since it was read.
     pub(super) async fn write(&self, cluster: &Cluster) -> Result<bool> {
-        shares::write_map(cluster, CUSTODY_CONFIG_MAP, self, self.version.clone()).await
+        config_map::write_map(cluster, CUSTODY_CONFIG_MAP, self, self.version.clone()).await
     }
 
     pub fn why_not_owner(&self) -> Option<&'static str> {

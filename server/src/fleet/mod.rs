@@ -4,6 +4,7 @@
 //! without a row did, and the use of tokens, is only for showing, so servers share that freely.
 
 pub mod check_in;
+mod config_map;
 mod custody;
 mod formers;
 mod in_cluster;

@@ -9,19 +9,17 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::config_map::{contents_of, is_too_large, write_map};
 use super::formers::supersedes;
 use super::visitors::{MOST_STRANGERS, Timeline, most_dispensable};
 use super::{ClusterCustody, Ledger, TokenNote};
+use crate::kubernetes::Cluster;
 use crate::kubernetes::names::{CUSTODY_CONFIG_MAP, FLEET_LABEL, FLEET_MAPS, fleet_map};
-use crate::kubernetes::{Cluster, named};
 use crate::platform::lock;
 use crate::record::Former;
 
-const DATA_KEY: &str = "notes.json";
 const MOST_STRANGERS_IN_A_SHARE: usize = 2 * MOST_STRANGERS / FLEET_MAPS;
 /// More would not fit in a ConfigMap.
 const MOST_FORMERS_WITH_LOGS: usize = 64;
@@ -33,25 +31,6 @@ struct Share {
     hosts: BTreeMap<String, Timeline>,
     tokens: BTreeMap<String, TokenNote>,
     formers: BTreeMap<String, Former>,
-}
-
-pub(super) fn contents_of<T: DeserializeOwned + Default>(map: &ConfigMap) -> T {
-    map.data.as_ref().and_then(|data| serde_json::from_str(data.get(DATA_KEY)?).ok()).unwrap_or_default()
-}
-
-/// Returns false if another writer was quicker.
-pub(super) async fn write_map(
-    cluster: &Cluster,
-    name: &str,
-    contents: &impl Serialize,
-    version: Option<String>,
-) -> Result<bool> {
-    let is_new = version.is_none();
-    let labels = Some([(FLEET_LABEL.to_owned(), "true".to_owned())].into());
-    let metadata = ObjectMeta { labels, resource_version: version, ..named(name) };
-    let data = Some([(DATA_KEY.to_owned(), serde_json::to_string(contents)?)].into());
-    let map = ConfigMap { metadata, data, ..ConfigMap::default() };
-    if is_new { cluster.own().create(&map).await } else { cluster.own().replace(&map).await }
 }
 
 fn map_of(key: &str) -> String {
@@ -89,6 +68,21 @@ impl Share {
                 former.record.log.clear();
             }
         }
+    }
+
+    /// Hosts choose the text of their reports, so timelines may be of any size. They are only shown, and so give way.
+    fn make_room(&mut self) -> Result<()> {
+        while !self.hosts.is_empty() && is_too_large(self)? {
+            let mut by_size = Vec::new();
+            for (name, timeline) in &self.hosts {
+                by_size.push((serde_json::to_vec(timeline)?.len(), name.clone()));
+            }
+            by_size.sort();
+            for (_, name) in by_size.iter().rev().take(by_size.len().div_ceil(4)) {
+                self.hosts.remove(name);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -142,7 +136,7 @@ impl Shares {
         self.maps.get(&map_of(key)).map(|(_, share)| share)
     }
 
-    /// The ConfigMaps that lack something, as they should be.
+    /// The ConfigMaps that may lack something, as they should be.
     fn completed(&self, ledger: &Ledger, is_a_host: impl Fn(&str) -> bool) -> BTreeMap<String, Share> {
         let mut edited = BTreeMap::<String, Share>::new();
         let known = |key: &str| self.share_of(key).cloned().unwrap_or_default();
@@ -164,10 +158,9 @@ impl Shares {
             }
         }
         let now = Timestamp::now();
-        edited.retain(|name, share| {
+        for share in edited.values_mut() {
             share.trim(&is_a_host, now);
-            self.maps.get(name).map_or(*share != Share::default(), |(_, stored)| stored != share)
-        });
+        }
         edited
     }
 
@@ -180,8 +173,13 @@ impl Shares {
     ) -> Result<bool> {
         let completed = tokio::task::block_in_place(|| self.completed(&lock(ledger), is_a_host));
         let mut outcome = Ok(true);
-        for (name, share) in completed {
-            let version = self.maps.get(&name).and_then(|(version, _)| version.clone());
+        for (name, mut share) in completed {
+            tokio::task::block_in_place(|| share.make_room())?;
+            let stored = self.maps.get(&name);
+            if stored.map_or(share == Share::default(), |(_, stored)| *stored == share) {
+                continue;
+            }
+            let version = stored.and_then(|(version, _)| version.clone());
             let written = write_map(cluster, &name, &share, version).await;
             outcome = outcome.and_then(|has_all| Ok(written? && has_all));
         }

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
+use super::names::APP;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const UNAUTHORIZED: u16 = 401;
@@ -81,6 +82,8 @@ pub struct Objects<K> {
     pub(super) api: Api<K>,
     pub(super) kind: String,
     pub(super) cluster: Cluster,
+    /// The name under which the API server notes the fields that we write.
+    pub(super) field_manager: &'static str,
 }
 
 impl Cluster {
@@ -106,11 +109,19 @@ impl Cluster {
     }
 
     pub(super) fn objects_at<K>(&self, api: Api<K>, kind: &str) -> Objects<K> {
-        Objects { api, kind: kind.to_owned(), cluster: self.clone() }
+        Objects { api, kind: kind.to_owned(), cluster: self.clone(), field_manager: APP }
     }
 }
 
 impl<K: Kind> Objects<K> {
+    fn post_options(&self) -> PostParams {
+        PostParams { field_manager: Some(self.field_manager.to_owned()), ..PostParams::default() }
+    }
+
+    fn patch_options(&self) -> PatchParams {
+        PatchParams { field_manager: Some(self.field_manager.to_owned()), ..PatchParams::default() }
+    }
+
     /// `None` if the answer has one of the codes that the caller is ready for.
     pub(super) async fn call<T>(
         &self,
@@ -153,7 +164,7 @@ impl<K: Kind> Objects<K> {
     /// Returns false if it was there already.
     pub async fn create(&self, object: &K) -> Result<bool> {
         Ok(self
-            .call("create", &object.name_any(), &[CONFLICT], self.api.create(&PostParams::default(), object))
+            .call("create", &object.name_any(), &[CONFLICT], self.api.create(&self.post_options(), object))
             .await?
             .is_some())
     }
@@ -165,26 +176,33 @@ impl<K: Kind> Objects<K> {
 
     /// The same, with the result.
     pub async fn replaced(&self, object: &K) -> Result<Option<K>> {
-        let (name, options) = (object.name_any(), PostParams::default());
+        let (name, options) = (object.name_any(), self.post_options());
         self.call("update", &name, &[CONFLICT], self.api.replace(&name, &options, object)).await
     }
 
     /// Merges in the fields that are set. Returns the result, or `None` if they name a resource version that has passed.
     pub async fn patch(&self, fields: &K) -> Result<Option<K>> {
         let name = fields.name_any();
-        self.call("patch", &name, &[CONFLICT], self.api.patch(&name, &PatchParams::default(), &Patch::Merge(fields)))
+        self.call("patch", &name, &[CONFLICT], self.api.patch(&name, &self.patch_options(), &Patch::Merge(fields)))
             .await
+    }
+
+    /// A server-side apply.
+    pub async fn apply(&self, object: &K) -> Result<()> {
+        let name = object.name_any();
+        self.call("apply", &name, &[], self.api.patch(&name, &self.patch_options(), &Patch::Apply(object))).await?;
+        Ok(())
     }
 
     /// `None` removes it.
     pub async fn annotate(&self, name: &str, annotation: &str, value: Option<&str>) -> Result<()> {
         let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {annotation: value}}}));
-        self.call("patch", name, &[], self.api.patch(name, &PatchParams::default(), &patch)).await.map(drop)
+        self.call("patch", name, &[], self.api.patch(name, &self.patch_options(), &patch)).await.map(drop)
     }
 
     /// As [`Self::patch`], for a subresource, such as `status`. Returns whether it was written.
     pub async fn patch_subresource(&self, subresource: &str, fields: &K) -> Result<bool> {
-        let (name, options, patch) = (fields.name_any(), PatchParams::default(), Patch::Merge(fields));
+        let (name, options, patch) = (fields.name_any(), self.patch_options(), Patch::Merge(fields));
         let patching = self.api.patch_subresource(subresource, &name, &options, &patch);
         Ok(self.call(&format!("set the {subresource} of"), &name, &[CONFLICT, NOT_FOUND], patching).await?.is_some())
     }

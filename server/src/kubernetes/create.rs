@@ -1,18 +1,19 @@
-//! Creating what a cluster lacks of a folder of manifests.
+//! Creating what a cluster lacks of a folder of manifests, so that a later `kubectl apply` can change all of it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use kube::ResourceExt;
+use anyhow::{Context, Result, bail};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::core::GroupVersion;
 use kube::discovery::{self, Scope};
+use kube::{Resource, ResourceExt};
 use mcs_config::Snapshot;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Cluster;
-use super::api::{is_forbidden, is_not_found, with_timeout};
+use super::api::{Objects, is_forbidden, is_not_found, with_timeout};
+use super::ownership::{KUBECTL_MANAGER, given_to_kubectl, mark_as_applied};
 
 type Discovered = HashMap<(String, String), (ApiResource, Scope)>;
 
@@ -63,7 +64,8 @@ impl Cluster {
                 discovered.entry(key).or_insert((resource, abilities.scope)).clone()
             }
         };
-        let object: DynamicObject = serde_json::from_value(object.clone()).ok().context("its metadata is malformed")?;
+        let mut object: DynamicObject =
+            serde_json::from_value(object.clone()).ok().context("its metadata is malformed")?;
         let api = match scope {
             Scope::Namespaced => {
                 let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
@@ -71,11 +73,36 @@ impl Cluster {
             }
             Scope::Cluster => Api::all_with(self.client.clone(), &resource),
         };
-        let objects = self.objects_at(api, &resource.kind);
+        let objects = self.as_kubectl(api, &resource);
         // Asking first, because admission and quotas check a create before its name is.
         if objects.get_metadata(&object.name_any()).await?.is_none() {
+            mark_as_applied(&mut object);
             objects.create(&object).await?;
         }
         Ok(())
+    }
+
+    /// For an object that was created in another way. Returns false if there was nothing to do.
+    pub async fn give_to_kubectl<K: Resource<DynamicType = ()>>(&self, name: &str) -> Result<bool> {
+        const ATTEMPTS: usize = 5;
+        let resource = ApiResource::erase::<K>(&());
+        let objects = self.as_kubectl(Api::all_with(self.client.clone(), &resource), &resource);
+        for _ in 0..ATTEMPTS {
+            let Some(mut object) = objects.get(name).await? else { return Ok(false) };
+            if !object.labels().contains_key(mcs_config::SET_LABEL) {
+                let mut labelled = json!(object);
+                mcs_config::mark_for_pruning(&mut labelled);
+                object = serde_json::from_value(labelled)?;
+            }
+            let Some(metadata) = given_to_kubectl(&object) else { return Ok(false) };
+            if objects.patch(&DynamicObject { types: None, metadata, data: json!({}) }).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        bail!("the {} {name} keeps changing", resource.kind)
+    }
+
+    fn as_kubectl(&self, api: Api<DynamicObject>, resource: &ApiResource) -> Objects<DynamicObject> {
+        Objects { field_manager: KUBECTL_MANAGER, ..self.objects_at(api, &resource.kind) }
     }
 }

@@ -2,12 +2,19 @@
 
 use std::sync::Arc;
 
+use mcs_config::{LAST_APPLIED, SET_LABEL};
+use serde_json::json;
+
+use super::Creation;
 use super::resources::{Host, HostStatus, Json};
 use super::watch::Kept;
 use crate::record::{Arming, Record};
 
 pub struct ClusterHost {
     pub declared: Arc<mcs_config::Host>,
+    /// It is there only if no apply can remove what the creator wrote.
+    pub creation: Option<Creation>,
+    pub has_set_label: bool,
     /// Its resource version.
     pub version: Option<Box<str>>,
     /// It counts the edits of the spec.
@@ -26,10 +33,16 @@ impl ClusterHost {
     pub fn new(
         Host { metadata, spec, status: HostStatus { observed_generation, state, record, events, arming, .. } }: Host,
     ) -> Self {
-        let declared = mcs_config::Host::of_cluster(&metadata.name.unwrap_or_default(), metadata.uid, spec);
+        let creation = Creation::of(&metadata);
+        let labels = metadata.labels.unwrap_or_default();
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.remove(LAST_APPLIED);
+        let read = json!({"name": metadata.name, "uid": metadata.uid, "labels": labels, "annotations": annotations});
         let version = metadata.resource_version.map(Into::into);
         Self {
-            declared: declared.into(),
+            declared: mcs_config::Host::of_cluster(read, spec).into(),
+            creation,
+            has_set_label: labels.contains_key(SET_LABEL),
             version,
             generation: metadata.generation.unwrap_or_default(),
             observed_generation,
@@ -80,14 +93,13 @@ impl Kept<Host> for ClusterHost {
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
-    use serde_json::json;
 
     use super::*;
     use crate::record::{Change, Circumstances, Terms};
 
     #[test]
     fn an_edit_of_the_disk_is_remembered_after_it_is_undone() {
-        let host = mcs_config::Host::of_cluster("a", None, json!({"disk": "/dev/a"}));
+        let host = mcs_config::Host::of_cluster(json!({"name": "a"}), json!({"disk": "/dev/a"}));
         let terms = Terms::of(&host, Default::default());
         let arm = Change::Arm { version: Record::default().version(), id: "first".into(), until: None, terms };
         let circumstances =

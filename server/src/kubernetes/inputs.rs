@@ -7,28 +7,32 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use mcs_config::{
-    HOST_LABEL, LAST_APPLIED, Object, Packer, Pool, RENDER_PREFIX, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION,
-};
+use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, RENDER_PREFIX, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
 use serde_json::json;
 
 use super::api::{Kind, unless_forbidden};
 use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
 use super::watch::{Kept, entry};
-use super::{Cluster, ClusterHost, Freshness, Watch, Watched};
+use super::{Cluster, ClusterHost, Creation, Freshness, Watch, Watched};
 use crate::platform::tasks::Tasks;
 
 /// An object, and what `config/` makes of it once that is needed.
 pub struct Manifest<K> {
     pub object: K,
+    /// It is there only if no apply can remove what the creator wrote.
+    pub creation: Option<Creation>,
+    pub has_set_label: bool,
     parsed: OnceLock<Box<Snapshot>>,
     is_watched: bool,
 }
 
-impl<K> Manifest<K> {
-    pub fn new(object: K) -> Self {
-        Self { object, parsed: OnceLock::new(), is_watched: false }
+impl<K: kube::Resource> Manifest<K> {
+    pub fn new(mut object: K) -> Self {
+        let creation = Creation::of(object.meta());
+        let has_set_label = object.labels().contains_key(SET_LABEL);
+        object.meta_mut().managed_fields = None;
+        Self { object, creation, has_set_label, parsed: OnceLock::new(), is_watched: false }
     }
 }
 
@@ -107,19 +111,30 @@ impl MachineConfig {
             && mcs_config::is_rendered(&json!({"kind": "MachineConfig", "metadata": metadata()}))
     }
 
+    pub fn overlay_host(&self) -> Option<&str> {
+        let whole_name = self.annotations().get(HOST_LABEL).map(String::as_str);
+        Some(mcs_config::host_of_label(self.labels().get(HOST_LABEL)?, whole_name))
+    }
+
     pub fn is_template(&self) -> bool {
         self.annotations().contains_key(TEMPLATE_ANNOTATION)
     }
 }
 
 impl Manifest<MachineConfig> {
+    /// It parses nothing, and a watched overlay has only its parsed form.
     pub fn overlay_host(&self) -> Option<&str> {
-        self.label(HOST_LABEL, Object::overlay_host)
+        match self.parsed.get() {
+            Some(parsed) => parsed.only_object()?.overlay_host(),
+            None => self.object.overlay_host(),
+        }
     }
 
-    /// It parses nothing, and a watched overlay has only its parsed form.
-    fn label(&self, name: &str, of_parsed: fn(&Object) -> Option<&str>) -> Option<&str> {
-        self.object.labels().get(name).map(String::as_str).or_else(|| of_parsed(self.parsed.get()?.only_object()?))
+    fn set(&self) -> Option<&str> {
+        match self.parsed.get() {
+            Some(parsed) => parsed.only_object()?.set(),
+            None => self.object.labels().get(SET_LABEL).map(String::as_str),
+        }
     }
 }
 
@@ -165,7 +180,7 @@ impl Inputs {
         for (name, config) in self.configs.iter() {
             if in_use.contains(name.as_str()) || (!config.object.is_rendered() && is_wanted(config)) {
                 snapshot.extend(config.parsed());
-            } else if let Some(set) = config.label(SET_LABEL, Object::set) {
+            } else if let Some(set) = config.set() {
                 snapshot.count_left_out(set);
             }
         }

@@ -1,6 +1,7 @@
 //! A client for Kubernetes, the objects that we keep there, and watches on them.
 
 mod api;
+mod apply_set;
 mod create;
 mod host;
 mod inputs;
@@ -8,9 +9,11 @@ mod keys;
 mod kubeconfig;
 mod large_list;
 pub mod names;
+mod ownership;
 mod rendered;
 pub mod resources;
 mod servers;
+mod user_data;
 mod watch;
 
 use std::path::Path;
@@ -22,12 +25,15 @@ use kube::{Client, Config};
 use tokio::sync::watch::{Receiver, Sender};
 
 pub use api::{Objects, is_forbidden, is_not_found, is_refusal, named, unless_forbidden};
+pub use apply_set::is_in_apply_set;
 pub use host::ClusterHost;
-pub use inputs::{InputWatches, Inputs, Manifest};
+pub use inputs::{InputKind, InputWatches, Inputs, Manifest};
 pub use keys::{keys_in, revoked_in, secret_of};
 pub use large_list::Freshness;
+pub use ownership::{Creation, Creator};
 pub use rendered::{FetchRecord, published_at, to_machine_config};
 pub use servers::Servers;
+pub use user_data::UserDataSettings;
 pub use watch::{Watch, Watched};
 
 #[derive(Clone)]

@@ -33,15 +33,15 @@ pub trait Kept<K> {
     fn keep(object: K, earlier: Option<&Self>) -> Self;
 }
 
-impl<K> Kept<K> for K {
-    fn keep(object: K, _: Option<&K>) -> K {
+impl<K: Kind> Kept<K> for K {
+    fn keep(mut object: K, _: Option<&K>) -> K {
+        object.meta_mut().managed_fields = None;
         object
     }
 }
 
 /// With its name. `earlier` is what was held before.
-pub(super) fn entry<K: Kind, T: Kept<K>>(mut object: K, earlier: Option<&Watched<T>>) -> (String, Arc<T>) {
-    object.meta_mut().managed_fields = None;
+pub(super) fn entry<K: Kind, T: Kept<K>>(object: K, earlier: Option<&Watched<T>>) -> (String, Arc<T>) {
     let name = object.name_any();
     let kept = T::keep(object, earlier.and_then(|objects| objects.get(&name)).map(Arc::as_ref));
     (name, kept.into())

@@ -141,7 +141,7 @@ mod tests {
             ("b", json!({"macs": ["02:00:00:00:00:0b"], "uuid": UUID, "serial": "chassis"})),
             ("c", json!({"serial": "own"})),
         ];
-        let hosts = rows.map(|(name, spec)| Arc::new(Host::of_cluster(name, None, spec)));
+        let hosts = rows.map(|(name, spec)| Arc::new(Host::of_cluster(json!({"name": name}), spec)));
         for (query, expected) in [
             ("mac=02000000000a", "a"),
             ("mac=02000000010a&serial=any", "a"),

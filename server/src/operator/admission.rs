@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use mcs_config::{Finding, ImageSpec, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Rule, Snapshot, Target};
+use mcs_config::{Finding, ImageSpec, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Rule, Severity, Snapshot, Target};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
@@ -17,6 +17,8 @@ use crate::platform::clock;
 use crate::publish::desired;
 
 const HOSTS_TRIED_A_POOL: usize = 100;
+/// The field managers of Flux and Argo CD.
+const GITOPS_MANAGERS: [&str; 3] = ["kustomize-controller", "helm-controller", "argocd-controller"];
 
 #[derive(Deserialize)]
 struct Review {
@@ -30,6 +32,23 @@ struct AdmissionRequest {
     sub_resource: Option<String>,
     object: Option<Reviewed>,
     old_object: Option<Reviewed>,
+    dry_run: Option<bool>,
+    options: Option<WriteOptions>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WriteOptions {
+    field_manager: Option<String>,
+}
+
+impl AdmissionRequest {
+    /// A dry run never sees the objects that were tried before it. A GitOps tool writes in an order of its own, and
+    /// stops at a refusal. So for both, what the object lacks may be in the same commit.
+    fn may_precede_what_it_needs(&self) -> bool {
+        let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
+        self.dry_run == Some(true) || manager.is_some_and(|manager| GITOPS_MANAGERS.contains(&manager))
+    }
 }
 
 #[derive(Deserialize)]
@@ -84,6 +103,9 @@ impl Reviewer {
     }
 
     async fn judge(&self, change: Arc<ObjectChange>) -> Result<Verdict> {
+        if change.is_judged_alone() {
+            return Ok(spawn_blocking(move || change.judge_alone()).await?);
+        }
         let judge = |inputs: Inputs| {
             let change = change.clone();
             spawn_blocking(move || change.judge(&inputs))
@@ -110,6 +132,7 @@ struct ObjectChange {
     new: Snapshot,
     /// The render that the new pool is pinned to, which no pool in the cluster may use yet.
     pin: Option<String>,
+    may_precede_what_it_needs: bool,
 }
 
 /// The errors of each target, or none.
@@ -129,32 +152,50 @@ impl ObjectChange {
             }
             _ => Snapshot::default(),
         };
+        let may_precede_what_it_needs = request.may_precede_what_it_needs();
         let (old, new) = (parse(request.old_object).filter(Object::is_input), parse(request.object));
         if !new.unordered_hosts().is_empty() {
-            return (old.unordered_hosts() != new.unordered_hosts()).then_some(Self { old, new, pin: None });
+            let has_changed = old.unordered_hosts() != new.unordered_hosts();
+            return has_changed.then_some(Self { old, new, pin: None, may_precede_what_it_needs });
         }
         let object = new.only_object().filter(|object| object.is_input() && request.sub_resource.is_none())?;
         let is_same = old.only_object().is_some_and(|old| old.input_digest() == object.input_digest());
         let is_deleted = !object.value["metadata"]["deletionTimestamp"].is_null();
         let pin = new.pools().find_map(|pool| pool.pin()).map(str::to_owned);
-        (!is_same && !is_deleted).then_some(Self { old, new, pin })
+        (!is_same && !is_deleted).then_some(Self { old, new, pin, may_precede_what_it_needs })
+    }
+
+    /// Until its last object has come, a new set renders nothing, and `translate` has checked the whole. Nor does an
+    /// object with an extra field count. An apply may need to write it so once, before it can remove that field.
+    fn is_judged_alone(&self) -> bool {
+        if let Some(host) = self.new.unordered_hosts().first() {
+            let old_row = self.old.unordered_hosts().first().and_then(|old| old.row_hash());
+            return (host.row_hash().is_some() && host.row_hash() != old_row) || host.has_extra_field();
+        }
+        let Some(object) = self.new.only_object() else { return true };
+        let is_in_same_set = self.old.only_object().is_some_and(|old| old.is_in_same_set_as(object));
+        (object.set().is_some() && !is_in_same_set) || object.has_extra_field() || object.is_boot_image()
+    }
+
+    fn judge_alone(&self) -> Verdict {
+        let findings = self.findings_alone();
+        Verdict::of(&findings, &findings)
+    }
+
+    fn findings_alone(&self) -> Vec<Finding> {
+        let mut findings = self.new.findings();
+        findings.extend(self.new.only_object().and_then(Object::extra_field_error));
+        for finding in findings.iter_mut().filter(|finding| finding.id == Rule::ExtraField) {
+            finding.severity = Severity::Warning;
+        }
+        if self.new.boot_images().by_name.values().flatten().any(ImageSpec::has_local_files) {
+            findings.push(Finding::error("BootImage", "in a cluster, each source must be a URL"));
+        }
+        findings
     }
 
     fn judge(&self, inputs: &Inputs) -> Verdict {
         let (object, old_object) = (self.new.only_object(), self.old.only_object());
-        // Until its last object has come, a new set renders nothing. `translate` has checked the whole.
-        if object.and_then(Object::set).is_some_and(|set| Some(set) != old_object.and_then(Object::set)) {
-            let findings = self.new.findings();
-            return Verdict::of(&findings, &findings);
-        }
-        if object.is_some_and(Object::is_boot_image) {
-            let mut findings = self.new.findings();
-            let has_local_files = self.new.boot_images().by_name.values().flatten().any(ImageSpec::has_local_files);
-            findings.extend(
-                has_local_files.then(|| Finding::error("BootImage", "in a cluster, each source must be a URL")),
-            );
-            return Verdict::of(&findings, &findings);
-        }
         let host = self.new.unordered_hosts().first();
         let file = object.map(|object| &*object.file).or(host.map(|host| &*host.file)).unwrap_or_default();
         // Other hosts cannot bear on it, and there may be thousands. A template is tried on a few of each pool.
@@ -198,6 +239,9 @@ impl ObjectChange {
         // A pool's findings may be about its MachineConfigs, and were judged above.
         if errors.is_empty() && !fixes_one {
             errors = if self.new.pools().next().is_none() { own.clone() } else { self.new.findings() };
+        }
+        if self.may_precede_what_it_needs && !self.findings_alone().iter().any(Finding::is_error) {
+            return Verdict::of(&[], &mcs_config::distinct(errors.iter().chain(&own)));
         }
         Verdict::of(&errors, &own)
     }

@@ -1,6 +1,7 @@
 //! The operator's part, on a cluster that has none: leading, rendering, keeping the keys, admitting nodes, and the webhook.
 
 mod admission;
+mod adoption;
 mod lease;
 mod node_requests;
 mod openshift;
@@ -19,6 +20,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::sync::watch::Receiver;
 
 pub use admission::Reviewer;
+pub use adoption::adopt_orphans;
 pub use lease::Election;
 pub use node_requests::approve_new_nodes;
 pub use openshift::{rule_out_operator, watch_for_operator};

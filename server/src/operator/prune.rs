@@ -78,7 +78,9 @@ mod tests {
     use super::*;
     use crate::kubernetes::Watched;
 
-    fn watched<K: serde::de::DeserializeOwned>(objects: impl IntoIterator<Item = Value>) -> Arc<Watched<Manifest<K>>> {
+    fn watched<K: kube::Resource + serde::de::DeserializeOwned>(
+        objects: impl IntoIterator<Item = Value>,
+    ) -> Arc<Watched<Manifest<K>>> {
         let entry = |object: Value| {
             (
                 object["metadata"]["name"].as_str().unwrap().to_owned(),

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
-use mcs_config::USER_DATA_TTL_ANNOTATION;
 use serde_json::Value;
 use tracing::info;
 
@@ -17,14 +15,13 @@ use crate::fleet::Fleet;
 use crate::identity::{Claims, Issued, Token, pointer};
 use crate::kubernetes::names::{APP, APP_LABEL};
 use crate::kubernetes::resources::MachineConfigPool;
-use crate::kubernetes::{Cluster, Manifest, Watch, named};
+use crate::kubernetes::{Cluster, Manifest, UserDataSettings, Watch, is_forbidden, named};
 use crate::pki::{KeyManager, Keys, Revocations};
 use crate::platform::clock;
 use crate::platform::health::Check;
 
 const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
-/// The leader looks once a second.
-const SHORTEST_LIFE: Duration = Duration::from_secs(4);
+const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 pub struct UserData {
     pub cluster: Cluster,
@@ -42,45 +39,56 @@ impl UserData {
     ) -> Result<()> {
         loop {
             leadership.next_turn(pools.changed(), &check).await;
-            let (Some(pools), credentials) = (pools.current(), self.keys.current()) else { continue };
+            let credentials = self.keys.current();
+            let Some(pools) = pools.current().filter(|_| credentials.keys.tokens.is_some()) else { continue };
             let mut all = Ok(());
-            for (pool, manifest) in pools.iter().filter(|_| credentials.keys.tokens.is_some()) {
-                if let Some(life) = manifest.object.annotations().get(USER_DATA_TTL_ANNOTATION) {
-                    all =
-                        all.and(self.keep(pool, life, &credentials.keys).await.with_context(|| format!("pool {pool}")));
-                }
+            for (pool, manifest) in pools.iter() {
+                let kept = match UserDataSettings::of(pool, manifest.object.annotations()) {
+                    Ok(Some(settings)) => {
+                        self.keep(pool, &settings, &credentials.keys).await.map_err(|error| explain(error, pool))
+                    }
+                    Ok(None) => Ok(()),
+                    Err(mistake) => Err(mistake),
+                };
+                all = all.and(kept);
             }
             check.report(all);
         }
     }
 
-    async fn keep(&self, pool: &str, life: &str, keys: &Keys) -> Result<()> {
-        let life =
-            clock::parse_duration(life.trim()).map_err(|cause| anyhow!("{USER_DATA_TTL_ANNOTATION}: {cause}"))?;
-        ensure!(
-            life >= SHORTEST_LIFE,
-            "{USER_DATA_TTL_ANNOTATION} is too short; give at least twice the time that a boot takes"
-        );
-        let (name, secrets) = (format!("{pool}-user-data"), self.cluster.own::<Secret>());
-        let old = secrets.get(&name).await?;
+    async fn keep(&self, pool: &str, settings: &UserDataSettings, keys: &Keys) -> Result<()> {
+        let name = &settings.secret;
+        let namespace = settings.namespace.as_ref().unwrap_or(&self.cluster.namespace);
+        let secrets = self.cluster.objects_in::<Secret>(namespace);
+        let old = secrets.get(name).await?;
         let is_ours = |old: &Secret| old.labels().get(APP_LABEL).is_some_and(|owner| owner == APP);
         ensure!(
             old.as_ref().is_none_or(is_ours),
             "the Secret {name} is not ours, so it is left alone; delete or rename it"
         );
-        let value = old.as_ref().and_then(|old| old.data.as_ref()?.get("value"));
-        if value.is_some_and(|value| self.is_fresh(&value.0, life, keys).unwrap_or(false)) {
-            return Ok(());
+
+        let mut secret = match &old {
+            Some(old) => old.clone(),
+            None => Secret { metadata: named(name), type_: Some(SECRET_TYPE.to_owned()), ..Secret::default() },
+        };
+        secret.labels_mut().insert(APP_LABEL.to_owned(), APP.to_owned());
+        if let Some(cluster) = &settings.cluster {
+            secret.labels_mut().insert(CLUSTER_LABEL.to_owned(), cluster.clone());
         }
-        let claims = Claims::new(keys, pool, None, Some(life))?;
-        let text = pointer_of(&claims, keys)?;
-        let data =
-            [("format", "ignition"), ("value", &text)].map(|(key, value)| (key.to_owned(), ByteString(value.into())));
-        let labels = Some([(APP_LABEL.to_owned(), APP.to_owned())].into());
-        let metadata = old.as_ref().map_or_else(|| ObjectMeta { labels, ..named(&name) }, |old| old.metadata.clone());
-        let secret =
-            Secret { metadata, type_: Some(SECRET_TYPE.to_owned()), data: Some(data.into()), ..Secret::default() };
-        if if old.is_some() { secrets.replace(&secret).await? } else { secrets.create(&secret).await? } {
+        let data = secret.data.get_or_insert_default();
+        let mut new_claims = None;
+        if data.get("value").and_then(|value| self.is_fresh(&value.0, settings.life, keys)) != Some(true) {
+            let claims = new_claims.insert(Claims::new(keys, pool, None, Some(settings.life))?);
+            data.insert("value".to_owned(), ByteString(pointer_of(claims, keys)?.into()));
+            data.insert("format".to_owned(), ByteString("ignition".into()));
+        }
+
+        let is_written = match &old {
+            Some(old) if *old == secret => false,
+            Some(_) => secrets.replace(&secret).await?,
+            None => secrets.create(&secret).await?,
+        };
+        if is_written && let Some(claims) = new_claims {
             info!(token_id = claims.id, "renewed the Secret {name}");
             self.fleet.ledger().merge_token(&Issued::now(keys, &claims)?.into());
         }
@@ -105,4 +113,14 @@ impl UserData {
 
 fn pointer_of(claims: &Claims, keys: &Keys) -> Result<String> {
     pointer::build(keys, &keys.pointer_address()?, &[claims.pool_route()], &keys.token_keys()?.sign(claims)?)
+}
+
+fn explain(error: anyhow::Error, pool: &str) -> anyhow::Error {
+    if is_forbidden(&error) {
+        error.context(format!(
+            "pool {pool}: the servers need a Role in the Secret's namespace, as docs/cluster-api.md shows"
+        ))
+    } else {
+        error.context(format!("pool {pool}"))
+    }
 }

@@ -72,7 +72,7 @@ impl Life {
         Self {
             record: Record::default(),
             snapshot: Record::default(),
-            host: Host::of_cluster("a", None, spec),
+            host: Host::of_cluster(json!({"name": "a"}), spec),
             wipes: Wipes::default(),
             now: Timestamp::from_second(1_800_000_000).unwrap(),
             lost_at: None,

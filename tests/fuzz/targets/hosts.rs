@@ -18,7 +18,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         return;
     }
     let mut again = Snapshot::default();
-    for object in set_with_hosts(cluster_objects(&snapshot, &renders), &snapshot) {
+    let mut objects = cluster_objects(&snapshot, &renders);
+    mark_as_set(&mut objects);
+    for object in objects {
         again.add_file("a.yaml", to_yaml(&object).as_bytes());
     }
     let names = |renders: Renders| Vec::from_iter(renders.overlays.values().flatten().map(|it| it.name().to_owned()));

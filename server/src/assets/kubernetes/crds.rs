@@ -34,8 +34,8 @@ pub fn own() -> Vec<Value> {
     }));
     let image_columns = [("OS", ".spec.os".to_owned()), ("Version", ".spec.version".to_owned())];
     vec![
-        crd(OWN_API_GROUP, "Host", &[], properties, &columns),
-        crd(OWN_API_GROUP, "BootImage", &[], json!({"spec": image}), &image_columns),
+        crd(OWN_API_GROUP, "Host", &["mcshost", "mcshosts"], properties, &columns),
+        crd(OWN_API_GROUP, "BootImage", &["mcsimage", "mcsimages"], json!({"spec": image}), &image_columns),
     ]
 }
 
@@ -114,11 +114,17 @@ fn crd(group: &str, kind: &str, short_names: &[&str], properties: Value, columns
         "shortNames": short_names,
     });
     let spec = json!({"group": group, "scope": "Cluster", "names": names, "versions": [version]});
-    super::object(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        None,
-        &format!("{singular}s.{group}"),
-        json!({"spec": spec}),
-    )
+    let name = format!("{singular}s.{group}");
+    let mut crd =
+        super::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &name, json!({"spec": spec}));
+    // Deleting a CRD deletes its objects, and with the Hosts their records and tokens.
+    crd["metadata"]["annotations"] = json!({
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
+    if group == API_GROUP {
+        // One that is there already may be OpenShift's.
+        crd["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/ssa"] = "IfNotPresent".into();
+    }
+    crd
 }

@@ -4,6 +4,8 @@ mod crds;
 mod rbac;
 mod workload;
 
+use std::collections::BTreeMap;
+
 use mcs_config::to_yaml;
 use serde_json::{Value, json};
 
@@ -43,6 +45,16 @@ pub fn crds() -> Files {
 
 pub fn node_access(shape: &Shape, approve_new_nodes: bool) -> Files {
     files([("11-node-access.yaml", rbac::for_nodes(shape, approve_new_nodes))])
+}
+
+/// Takes the names of the Secrets by namespace.
+pub fn user_data_access(secrets: &BTreeMap<String, Vec<String>>) -> Files {
+    let mut objects = Vec::new();
+    for (namespace, names) in secrets {
+        objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
+        objects.extend(rbac::for_user_data(namespace, names));
+    }
+    if objects.is_empty() { Files::new() } else { files([("12-user-data.yaml", objects)]) }
 }
 
 fn files<const N: usize>(sets: [(&str, Vec<Value>); N]) -> Files {
@@ -87,8 +99,8 @@ mod tests {
         assert_folder_is_current("deploy/kubernetes", &server(&shape));
 
         let mut crds = crds::of_openshift();
-        crds.iter_mut().for_each(|crd| crd["metadata"]["uid"] = "00000000-0000-0000-0000-000000000000".into());
-        let note = "# Use `kubectl create`. OpenShift's CRDs have the same names, so the uid makes every update of a CRD fail.\n";
+        crds.iter_mut().for_each(|crd| crd["metadata"]["resourceVersion"] = "0".into());
+        let note = "# OpenShift's CRDs have the same names. The resource version lets these be created, and makes every update fail.\n";
         let mut files = files([("crds.yaml", crds), ("own.yaml", crds::own())]);
         files.entry("crds.yaml".into()).and_modify(|file| file.text.insert_str(0, note));
         assert_folder_is_current("deploy/crds", &files);

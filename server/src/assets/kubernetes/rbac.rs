@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Shape, object};
 use crate::kubernetes::names::{
-    APP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, REVOKED_CONFIG_MAP,
+    APP, APPLY_SET_CONFIG_MAP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES,
+    REVOKED_CONFIG_MAP,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -40,9 +41,12 @@ pub fn for_server() -> Vec<Value> {
         rule(API_GROUP, "machineconfigs", &[], "get list watch create update patch delete"),
         rule(API_GROUP, "machineconfigpools", &[], "get list watch patch"),
         rule(API_GROUP, "machineconfigpools/status", &[], "patch"),
-        rule(API_GROUP, "controllerconfigs", &[], "get list watch"),
-        rule(OWN_API_GROUP, "hosts", &[], "get list watch"),
-        rule(OWN_API_GROUP, "bootimages", &[], "get list watch"),
+        // A render names its pool as an owner that waits for it, which some clusters allow only with this right.
+        rule(API_GROUP, "machineconfigpools/finalizers", &[], "update"),
+        // The leader patches these three only to hand them over to `kubectl apply`.
+        rule(API_GROUP, "controllerconfigs", &[], "get list watch patch"),
+        rule(OWN_API_GROUP, "hosts", &[], "get list watch patch"),
+        rule(OWN_API_GROUP, "bootimages", &[], "get list watch patch"),
         rule(OWN_API_GROUP, "hosts/status", &[], "patch"),
         rule(admission, "validatingwebhookconfigurations", &[], "create"),
         rule(admission, "validatingwebhookconfigurations", &[APP], "list watch update"),
@@ -55,7 +59,7 @@ pub fn for_server() -> Vec<Value> {
         rule(leases, "leases", &[APP], "get update"),
         // A rule cannot be limited to a label, as the fleet's ConfigMaps and the served Secrets have, nor to `POOL-user-data`.
         rule("", "configmaps", &[], "create list watch update"),
-        rule("", "configmaps", &[REVOKED_CONFIG_MAP, CA_CONFIG_MAP], "get patch"),
+        rule("", "configmaps", &[REVOKED_CONFIG_MAP, CA_CONFIG_MAP, APPLY_SET_CONFIG_MAP], "get patch"),
         rule("", "secrets", &[], "create get list watch update"),
     ];
     let mut objects = vec![object("v1", "ServiceAccount", Some(NAMESPACE), APP, json!({}))];
@@ -94,6 +98,13 @@ pub fn for_nodes(shape: &Shape, approve_new_nodes: bool) -> Vec<Value> {
         objects.extend(approve_new_nodes.then(|| granted_to_server(None, &name, &approving)).into_iter().flatten());
     }
     objects
+}
+
+/// Cluster API keeps its clusters' credentials beside its Machines, so no other Secret there can be read.
+pub fn for_user_data(namespace: &str, secrets: &[String]) -> [Value; 2] {
+    let names = Vec::from_iter(secrets.iter().map(String::as_str));
+    let rules = [rule("", "secrets", &[], "create"), rule("", "secrets", &names, "get update")];
+    granted_to_server(Some(namespace), &format!("{APP}-user-data"), &rules)
 }
 
 fn granted_to_server(namespace: Option<&str>, name: &str, rules: &[Value]) -> [Value; 2] {

@@ -127,11 +127,15 @@ pub fn services(shape: &Shape) -> Vec<Value> {
             .into_iter()
             .chain(boot)
             .map(|(name, port)| json!({"name": name, "port": port, "targetPort": name}));
-        let spec = json!({
+        let mut spec = json!({
             "type": kind,
             "selector": {APP_LABEL: APP},
             "ports": Vec::from_iter(ports),
         });
+        if kind == "LoadBalancer" {
+            // Otherwise a node passes a connection on under its own address, and hosts are told apart by theirs.
+            spec["externalTrafficPolicy"] = "Local".into();
+        }
         object("v1", "Service", Some(NAMESPACE), name, json!({"spec": spec}))
     };
     let (kind, port) = shape.external_port.map_or(("ClusterIP", SECURE_PORT), |port| ("LoadBalancer", port));
