@@ -224,6 +224,23 @@ fn a_slow_rsync_is_served_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_checkout_with_a_sample_file_is_not_taken_for_a_copy_under_way() {
+    let site = Site::new();
+    let _server = site.serve("");
+    // The file stays new, so nothing would ever be published if it counted as rsync's.
+    site.write("manifests/.env.sample", "");
+    site.put("worker", &motd("worker", "second"));
+    let mut renewed = std::time::Instant::now();
+    wait_until("the edit", || {
+        if renewed.elapsed().as_secs() >= 10 {
+            site.write("manifests/.env.sample", "");
+            renewed = std::time::Instant::now();
+        }
+        site.pool_pointer("worker").motd().unwrap() == "second"
+    });
+}
+
+#[test]
 fn a_host_never_gets_its_overlay_over_another_pool_than_it_names() {
     let site = Site::new();
     site.put("node-a", &overlay("node-a", "worker"));

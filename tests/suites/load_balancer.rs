@@ -74,3 +74,37 @@ fn a_header_counts_only_from_the_named_networks_and_only_if_it_is_well_formed() 
     assert_has(&site.run("hosts --refused").ok(), &["PROXY protocol header is malformed", "give --proxy-protocol"]);
     site.run("bootstrap --manifest-dir manifests --proxy-protocol true").fails(2, &["not a network"]);
 }
+
+#[test]
+fn a_request_that_begins_like_a_header_or_follows_an_empty_one_is_answered() {
+    let site = Site::new();
+    let plain_port = free_port();
+    let _server = site.serve(&format!("--proxy-protocol 127.0.0.2 --insecure-port {plain_port}"));
+    let local_header = |family: u8| [b"\r\n\r\n\0\r\nQUIT\n\x20".as_slice(), &[family, 0, 0]].concat();
+    for (start, method, expected) in [
+        (Vec::new(), "POST", 405),
+        (Vec::new(), "PROPFIND", 405),
+        (b"\r\n".to_vec(), "GET", 511),
+        (local_header(0x00), "GET", 511),
+        (local_header(0x11), "GET", 511),
+        (local_header(0x21), "POST", 405),
+    ] {
+        let mut socket = connect([127, 0, 0, 2], plain_port).unwrap();
+        socket.write_all(&start).unwrap();
+        assert_eq!(
+            exchange(&mut socket, &REQUEST.replace("GET", method)).unwrap().status,
+            expected,
+            "{start:?} {method}"
+        );
+    }
+}
+
+#[test]
+fn a_hidden_address_is_anonymous_only_where_both_families_are() {
+    for (networks, expected) in [("0.0.0.0/0", 511), ("::/0", 511), ("::/0,0.0.0.0/0", 200), ("true", 200)] {
+        let site = Site::new();
+        let server = site.serve(&format!("--proxy-protocol 127.0.0.2 --allow-anonymous={networks}"));
+        let socket = connect([127, 0, 0, 2], server.port).unwrap();
+        assert_eq!(status(&site.pool_pointer("worker"), socket), Some(expected), "{networks}");
+    }
+}

@@ -265,7 +265,7 @@ impl Server {
         if self.flags.allow_anonymous.as_ref().is_some_and(|networks| !networks.is_empty()) {
             warn!("--allow-anonymous: the addresses that it covers get every pool's secrets without a token");
         }
-        if self.flags.proxy_protocol.as_ref().is_some_and(|networks| networks.has_everyone()) {
+        if self.flags.proxy_protocol.as_ref().is_some_and(|networks| networks.has_a_whole_family()) {
             warn!("--proxy-protocol: any client can claim any address; name only the load balancers");
         }
         if let Some(port) = self.flags.insecure_port() {

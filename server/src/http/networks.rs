@@ -21,8 +21,19 @@ impl Networks {
         self.0.iter().any(|network| network.contains(&address))
     }
 
+    /// Whether it holds an address that is not known, which may be of either family.
     pub fn has_everyone(&self) -> bool {
-        self.0.iter().any(|network| network.prefix_len() == 0)
+        let has_all_of_ipv4 = self.whole_families().any(|network| network.addr().is_ipv4());
+        let has_all_of_ipv6 = self.whole_families().any(|network| network.addr().is_ipv6());
+        has_all_of_ipv4 && has_all_of_ipv6
+    }
+
+    pub fn has_a_whole_family(&self) -> bool {
+        self.whole_families().next().is_some()
+    }
+
+    fn whole_families(&self) -> impl Iterator<Item = &IpNet> {
+        self.0.iter().filter(|network| network.prefix_len() == 0)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -12,6 +12,8 @@ pub(super) struct Stamp {
     pub inode: (u64, u64),
     pub len: u64,
     pub changed: SystemTime,
+    /// Whether only its owner has any right to it.
+    pub is_private: bool,
 }
 
 impl Stamp {
@@ -22,6 +24,7 @@ impl Stamp {
             inode: (metadata.dev(), metadata.ino()),
             len: metadata.len(),
             changed: SystemTime::UNIX_EPOCH + since_epoch,
+            is_private: metadata.mode() & 0o077 == 0,
         }
     }
 
