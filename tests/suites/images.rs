@@ -11,11 +11,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha512};
 
 use super::netboot::{A, fleet, serve};
+use crate::peers::haproxy;
 use crate::support::mirror::{Mirror, Ranges};
 use crate::support::netboot::{BootPort, await_image, boot_image, sha256, small_image};
 use crate::support::server::Server;
 use crate::support::site::Site;
-use crate::support::{assert_has, wait_until};
+use crate::support::{assert_has, free_port, wait_until};
 
 fn kept(site: &Site) -> usize {
     fs::read_dir(site.path("state/images"))
@@ -264,4 +265,24 @@ fn a_download_that_lacked_only_its_new_name_is_not_fetched_again() {
     mirror.requests.lock().unwrap().clear();
     let _server = serve(&site, "");
     assert_eq!(*mirror.requests.lock().unwrap(), [("/images/kernel-1".to_owned(), kernel.len())]);
+}
+
+#[test]
+fn with_no_ca_at_all_an_image_comes_over_http_and_with_a_private_one_over_https() {
+    crate::peers::needs!("haproxy");
+    let site = fleet("fedora-coreos");
+    let mirror = Mirror::start(site.path("manifests"));
+    site.put("image", &small_image(&site, "fedora-coreos", "1", &format!("{}/", mirror.url)));
+    fs::create_dir(site.path("trusted")).unwrap();
+    let mut command = site.command("bootstrap --manifest-dir manifests --boot-port 0");
+    let _server =
+        Server::await_listening(site.spawn(command.env("SSL_CERT_DIR", "trusted").env_remove("SSL_CERT_FILE")));
+    await_image(&site, "1");
+
+    let port = free_port();
+    let _secure_mirror = haproxy::end_tls(&site, &format!("127.0.0.1:{port}"), &mirror.url);
+    site.put("image", &small_image(&site, "fedora-coreos", "2", &format!("https://127.0.0.1:{port}/")));
+    wait_until("the refusal", || site.run("status").ok().contains("UnknownIssuer"));
+    site.write("trusted/private-ca.pem", site.read("ca.crt"));
+    await_image(&site, "2");
 }

@@ -34,7 +34,11 @@ impl Mirror {
     }
 
     pub fn with_ranges(dir: PathBuf, ranges: Ranges) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::listen("127.0.0.1", dir, ranges)
+    }
+
+    pub fn listen(address: &str, dir: PathBuf, ranges: Ranges) -> Self {
+        let listener = TcpListener::bind((address, 0)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let requests = Arc::default();
         let limit = Arc::new(AtomicUsize::new(usize::MAX));

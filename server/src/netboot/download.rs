@@ -22,10 +22,18 @@ const LARGEST_BYTES: u64 = 16 << 30;
 const LEFT_FREE_BYTES: u64 = 8 << 20;
 pub const PARTIAL: &str = "part";
 
-/// It obeys the proxy variables.
+/// It obeys the proxy variables, and trusts the system's CAs as they are now.
 pub fn http_client() -> reqwest::ClientBuilder {
+    // reqwest's own loader fails where there is no CA at all, even for a client that is to speak plain HTTP.
+    let authorities = rustls_native_certs::load_native_certs().certs;
+    let usable = authorities.iter().filter(|der| rustls::RootCertStore::empty().add((*der).clone()).is_ok());
+    let trusted = usable.filter_map(|der| reqwest::Certificate::from_der(der).ok());
     let agent = concat!("machine-config-server/", env!("CARGO_PKG_VERSION"));
-    reqwest::Client::builder().user_agent(agent).connect_timeout(STALL_TIMEOUT).read_timeout(STALL_TIMEOUT)
+    reqwest::Client::builder()
+        .tls_certs_only(trusted)
+        .user_agent(agent)
+        .connect_timeout(STALL_TIMEOUT)
+        .read_timeout(STALL_TIMEOUT)
 }
 
 #[derive(Clone)]

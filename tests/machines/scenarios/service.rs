@@ -1,7 +1,10 @@
 //! The server itself on a machine: under systemd, and in its image.
 
-use crate::lab::{IMAGE, Lab, address_of, documented, prepared};
+use crate::haproxy;
+use crate::lab::{HOST, IMAGE, Lab, address_of, documented, prepared};
 use crate::support::assert_has;
+use crate::support::mirror::{Mirror, Ranges};
+use crate::support::netboot::small_image;
 
 /// From the test's host. It must succeed.
 fn probe(lab: &Lab, pointer: &str, machine: &str) -> String {
@@ -54,13 +57,31 @@ fn the_image_runs_under_podman() {
 
     // With the image's own user, entry point and state directory, which holds nothing but this static binary. Podman
     // must not know that this shell is a service, or the container would be stopped with it.
+    let mirror = Mirror::listen(HOST, lab.site.path("manifests"), Ranges::Honoured);
+    let _secure_mirror = haproxy::end_tls(&lab.site, &format!("{HOST}:8444"), &mirror.url);
+    let image_from = |version: &str, url: &str| small_image(&lab.site, "fedora-coreos", version, url).to_string();
     host.run(&format!(
         "cp -r /etc/machine-config-server/bootstrap/manifests /srv/manifests; chmod -R a+rX /srv/manifests
          env -u INVOCATION_ID podman run --detach --name plain --network host --volume /srv/manifests:/manifests:ro {IMAGE} \
-             bootstrap --manifest-dir /manifests --secure-port 8443 --advertise api.example.test"
+             bootstrap --manifest-dir /manifests --secure-port 8443 --boot-port 8080 --advertise api.example.test"
     ));
     host.until("podman logs plain 2>&1 | grep listening");
     let pointer = host.run("podman exec plain machine-config-server pointer worker 2>/dev/null");
     assert_has(&probe(&lab, &pointer, "bootstrap"), &[":8443", "rendered-worker-"]);
     assert_eq!(host.run("ps -o uid= -p $(podman inspect -f '{{.State.Pid}}' plain)"), "65532");
+
+    // It downloads boot images, has the public CAs, and trusts one more that is put beside them.
+    let images = "podman exec plain machine-config-server images -o json";
+    host.run_with_input("cat > /srv/manifests/image.json", image_from("1", &format!("{}/", mirror.url)).as_bytes());
+    host.until(&format!("{images} | grep 'in_service.*\"1\"'"));
+    host.run("podman cp plain:/etc/ssl/certs/ca-certificates.crt /root/public.crt");
+    assert!(host.run("grep -c 'BEGIN CERTIFICATE' /root/public.crt").parse::<u32>().unwrap() > 100);
+    host.run_with_input(
+        "cat > /srv/manifests/image.json",
+        image_from("2", &format!("https://{HOST}:8444/")).as_bytes(),
+    );
+    host.until("podman exec plain machine-config-server status | grep UnknownIssuer");
+    host.run_with_input("cat > /root/private-ca.pem", lab.site.read("ca.crt").as_bytes());
+    host.run("chmod 644 /root/private-ca.pem; podman cp /root/private-ca.pem plain:/etc/ssl/certs/");
+    host.until(&format!("{images} | grep 'in_service.*\"2\"'"));
 }
