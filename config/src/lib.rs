@@ -46,15 +46,15 @@ pub use inspect::{
 };
 pub use limits::{MAX_ANNOTATIONS_BYTES, MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{
-    ARCHITECTURES, BootImages, ControllerConfig, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec, Object,
-    Pool, Snapshot, is_rendered, is_set_name, mark_as_set, mark_for_pruning, parse_mac, parse_uuid,
+    ARCHITECTURES, BootImages, ControllerConfig, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec, Leftovers,
+    Object, ObjectName, Pool, Snapshot, UserDataSettings, is_rendered, is_set_name, mark_as_set, mark_for_pruning,
+    parse_mac, parse_uuid,
 };
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, LAST_APPLIED,
     NEEDS_CONTROLLER_ANNOTATION, OWN_API_GROUP, PIN_ANNOTATION, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL,
-    ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION, USER_DATA_CLUSTER_ANNOTATION,
-    USER_DATA_NAMESPACE_ANNOTATION, USER_DATA_TTL_ANNOTATION, as_label_value, host_of_label, is_label_value,
-    is_valid_name, pool_of_render,
+    ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION, USER_DATA_TTL_ANNOTATION, as_label_value,
+    host_of_label, is_valid_name, pool_of_render,
 };
 pub use packing::Packer;
 pub use render::{

@@ -29,9 +29,9 @@ pub(crate) const IMAGE_ANNOTATION: &str = "machine-config-server/image";
 /// On a pool: how long the token in its user-data Secret lasts.
 pub const USER_DATA_TTL_ANNOTATION: &str = "machine-config-server/user-data-ttl";
 /// On a pool: the namespace of that Secret.
-pub const USER_DATA_NAMESPACE_ANNOTATION: &str = "machine-config-server/user-data-namespace";
+pub(crate) const USER_DATA_NAMESPACE_ANNOTATION: &str = "machine-config-server/user-data-namespace";
 /// On a pool: the Cluster API cluster that the Secret is labelled for.
-pub const USER_DATA_CLUSTER_ANNOTATION: &str = "machine-config-server/user-data-cluster";
+pub(crate) const USER_DATA_CLUSTER_ANNOTATION: &str = "machine-config-server/user-data-cluster";
 /// On a pool: the comma-separated MachineConfigs without which it does not render.
 pub const EXPECTS_ANNOTATION: &str = "machine-config-server/expects";
 /// On a pool: its hosts run OpenShift's daemon, so nothing is published while there is no ControllerConfig.
@@ -52,6 +52,22 @@ pub(crate) const ROW_ANNOTATION: &str = "machine-config-server/row";
 pub(crate) const ROWS_ANNOTATION: &str = "machine-config-server/rows";
 /// On each pool of a set that has Hosts: a hash of them all.
 pub(crate) const TABLE_ANNOTATION: &str = "machine-config-server/table";
+/// Those that have a meaning on a pool.
+pub(crate) const POOL_ANNOTATIONS: [&str; 13] = [
+    EXPECTS_ANNOTATION,
+    FIELDS_ANNOTATION,
+    FOLDER_ANNOTATION,
+    IMAGE_ANNOTATION,
+    NEEDS_CONTROLLER_ANNOTATION,
+    OS_ANNOTATION,
+    PIN_ANNOTATION,
+    ROLLBACK_ANNOTATION,
+    ROWS_ANNOTATION,
+    TABLE_ANNOTATION,
+    USER_DATA_CLUSTER_ANNOTATION,
+    USER_DATA_NAMESPACE_ANNOTATION,
+    USER_DATA_TTL_ANNOTATION,
+];
 /// The role of the installer's bootstrap host, which has no pool.
 pub const BOOTSTRAP_ROLE: &str = "bootstrap";
 /// For a MachineConfig of another role that the bootstrap host needs too.
@@ -86,7 +102,7 @@ pub fn is_valid_name(name: &str) -> bool {
 }
 
 /// Whether Kubernetes takes it as the value of a label. It must not be empty.
-pub fn is_label_value(text: &str) -> bool {
+pub(crate) fn is_label_value(text: &str) -> bool {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric();
     text.len() <= LONGEST_LABEL_BYTES
         && text.starts_with(is_plain)

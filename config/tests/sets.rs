@@ -159,3 +159,44 @@ fn a_host_that_was_deleted_or_made_by_hand_holds_nothing() {
     objects.push(by_hand);
     assert_eq!(published(&objects).len(), 4);
 }
+
+#[test]
+fn only_what_an_earlier_set_of_the_same_directory_left_is_pruned() {
+    let name = |object: &Value| {
+        format!("{} {}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap())
+    };
+    let both =
+        Fleet { template: 0, pool_file: 0, rows: BTreeMap::from([('a', ('p', 0)), ('b', ('q', 1))]) }.translated();
+    let own = Fleet { template: 1, pool_file: 0, rows: BTreeMap::from([('a', ('p', 0))]) }.translated();
+    let removed_row = both.iter().find(|object| name(object) == "Host b").unwrap().clone();
+    let mut other_row = removed_row.clone();
+    other_row["spec"]["pool"] = "other".into();
+    let other_directory = translated(&[("pools/other/a.bu", "1")]);
+    let deleted_pool = translated(&[("pools/other/a.bu", "1"), ("pools/p/gone.bu", "1")]);
+    let handed_off = |mut object: Value| {
+        mark_for_pruning(&mut object);
+        object
+    };
+    let plain_file = handed_off(files("50-plain", &[]));
+
+    for (case, beside, expected, other_sets) in [
+        ("nothing", vec![], vec![], 0),
+        ("a removed row", vec![removed_row.clone()], vec!["b"], 0),
+        ("objects made by hand", vec![as_manifest(&removed_row), files("50-own", &[]), pool("own")], vec![], 0),
+        ("another directory", [&other_directory[..], &[other_row.clone()]].concat(), vec![], 1),
+        ("a deleted pool with its Host", vec![deleted_pool[0].clone(), other_row], vec!["b", "other"], 0),
+        ("a file of a hand-off that this directory replaced", vec![plain_file.clone()], vec!["50-plain"], 0),
+        ("a hand-off that is still served", vec![plain_file, handed_off(pool("worker"))], vec![], 1),
+    ] {
+        let leftovers = Leftovers::find(&snapshot(&[&own[..], &beside].concat()), own.clone()).unwrap();
+        let names = Vec::from_iter(leftovers.objects.iter().map(|object| object.name.as_str()));
+        assert_eq!((names, leftovers.other_sets.len()), (expected, other_sets), "{case}");
+    }
+    for missing in 0..own.len() {
+        let mut applied = own.clone();
+        let absent = applied.remove(missing);
+        let refusal = Leftovers::find(&snapshot(&applied), own.clone()).unwrap_err();
+        assert_eq!(format!("{} {}", refusal.kind, refusal.name), name(&absent));
+    }
+    assert!(Leftovers::find(&snapshot(&both), own).is_err());
+}

@@ -175,7 +175,6 @@ rules:
   resourceNames:
   - machine-config-server-revoked
   - machine-config-server-ca
-  - translated
   resources:
   - configmaps
   verbs:

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod apply;
 mod butane;
 mod cluster;
 mod commands;
@@ -59,7 +60,7 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 13] = [
+    let parts: [(&str, Part); 14] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
@@ -73,6 +74,7 @@ fn main() {
         ("butane", butane::run),
         ("store", store::run),
         ("cluster", cluster::run),
+        ("apply", apply::run),
     ];
     let wanted: Vec<_> = words.collect();
     assert!(

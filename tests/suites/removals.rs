@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::assets::ASSETS;
-use crate::peers::kubernetes::{Kubernetes, await_ready};
+use crate::peers::kubernetes::{DEPLOY, Kubernetes, await_ready};
 use crate::peers::needs;
 use crate::support::client::Pointer;
 use crate::support::manifests::{config, fcos, file, host, motd, noise, pool};
+use crate::support::netboot::small_image;
 use crate::support::server::Server;
 use crate::support::site::Site;
 use crate::support::{assert_has, documented, wait_until};
@@ -100,9 +101,12 @@ impl Install {
         self.site.write("manifests/hosts.csv", "name,pool,disk\na,worker,\n");
     }
 
+    /// It must not warn of the fields that it is about to remove.
     fn apply_as_documented(&self) {
-        self.site
-            .shell(&documented("gitops.md", "## With kubectl")[0].replace("translate fleet", "translate manifests"));
+        self.cluster.await_webhook();
+        let script = documented("gitops.md", "## With kubectl")[0].replace(" fleet ", " manifests ");
+        let printed = self.site.shell(&format!("exec 2>&1\n{script}"));
+        assert!(!printed.to_lowercase().contains("warning"), "{printed}");
     }
 
     fn apply(&self, command: &str) {
@@ -135,6 +139,7 @@ fn the_documented_apply_removes_from_what_a_hand_off_created_however_large() {
     let large = format!("storage: {{files: [{{path: /etc/large, contents: {{inline: {}}}}}]}}", noise(1, 300_000));
     site.write("manifests/common/large.bu", fcos(&format!("{large}\npasswd: {{groups: [{{name: {}}}]}}", "gone")));
     site.write("manifests/common/deleted.bu", fcos(""));
+    site.write("manifests/pools/spare/base.bu", fcos(""));
     let install = Install::handed_off(site);
     let served = install.serve();
     assert_has(&served.worker.fetch().text(), &[KEY, "\"gone\""]);
@@ -143,6 +148,7 @@ fn the_documented_apply_removes_from_what_a_hand_off_created_however_large() {
     assert!(copy.contains("ca.key") && !copy.contains(keys["data"]["ca.key"].as_str().unwrap()), "{copy}");
 
     install.remove_user_disk_and_row();
+    std::fs::remove_dir_all(install.site.path("manifests/pools/spare")).unwrap();
     install.site.write("manifests/common/large.bu", fcos(&large));
     std::fs::remove_file(install.site.path("manifests/common/deleted.bu")).unwrap();
     install.apply_as_documented();
@@ -150,6 +156,10 @@ fn the_documented_apply_removes_from_what_a_hand_off_created_however_large() {
     install.assert_row_is_gone(&served);
     assert!(!served.worker.fetch().text().contains("\"gone\""));
     assert!(!install.cluster.kubectl("get mc").ok().contains("common-deleted"));
+    assert!(install.cluster.get("mcp spare").is_null());
+    install.site.shell("machine-config-server translate manifests | kubectl diff --server-side --force-conflicts -f -");
+    let generic = install.cluster.kubectl(&format!("apply --server-side -k {DEPLOY}"));
+    generic.fails(1, &["conflict", ".args"]);
 }
 
 #[test]
@@ -178,15 +188,24 @@ fn a_client_side_apply_removes_from_a_hand_off_of_plain_manifests() {
 }
 
 #[test]
-fn an_apply_that_cannot_prune_removes_fields_and_the_host_that_it_leaves_is_named() {
+fn an_apply_that_cannot_prune_removes_fields_and_the_objects_that_it_leaves_are_named() {
     needs!("etcd", "kube-apiserver", "kubectl");
-    let install = Install::handed_off(fleet());
+    let site = fleet();
+    site.put("image", &small_image(&site, "fedora-coreos", "1", "http://127.0.0.1:1/"));
+    let install = Install::handed_off(site);
     let served = install.serve();
     install.remove_user_disk_and_row();
+    std::fs::remove_file(install.site.path("manifests/image.json")).unwrap();
+    let prune = format!("prune manifests {}", install.cluster.admin());
+    install.site.run(&prune).fails(1, &["nothing is deleted; apply manifests first"]);
     install.apply(AS_ARGO_CD);
     install.assert_fields_are_gone(&served);
-    assert_has(&install.status(), &["Host b", "delete it if its row is gone"]);
-    install.cluster.kubectl("delete mcshost b").ok();
+    assert_has(&install.status(), &["Host b", "delete it if its row is gone", "BootImage stable"]);
+    assert_eq!(
+        install.site.run(&format!("{prune} --dry-run")).ok(),
+        "would delete the Host b\nwould delete the BootImage stable\n"
+    );
+    assert_eq!(install.site.run(&prune).ok(), "deleted the Host b\ndeleted the BootImage stable\n");
     install.assert_row_is_gone(&served);
 }
 
@@ -205,7 +224,15 @@ fn what_0_3_handed_off_is_adopted_with_its_rollback_and_without_hosts_made_by_ha
         "kubectl create --field-manager unknown -f render.json
          kubectl annotate mcp master --field-manager unknown {rollback}={earlier}"
     ));
+    let rules = cluster.get("clusterrole machine-config-server-standalone")["rules"].take();
+    let rule = rules.as_array().unwrap().iter().position(|rule| rule["resources"][0] == "hosts").unwrap();
+    let older_rights =
+        json!([{"op": "replace", "path": format!("/rules/{rule}/verbs"), "value": ["get", "list", "watch"]}]);
+    cluster.kubectl(&format!("patch clusterrole machine-config-server-standalone --type json -p {older_rights}")).ok();
     let served = install.serve();
+    assert_has(&install.status(), &["apply the CRDs and RBAC rules of this version"]);
+    install.site.copy_in(DEPLOY, "deploy");
+    install.site.shell(&documented("kubernetes.md", "## Upgrading")[0]);
     install.await_adoption();
     assert_has(&served.worker.fetch().text(), &[KEY]);
 

@@ -88,6 +88,7 @@ fn user_data_is_kept_in_the_machines_namespace_once_a_role_allows_it() {
     let replica = cluster.replica(&site, "--advertise 127.0.0.1");
     await_ready(&replica);
     wait_until("the missing Role", || site.run("status").ok().contains("pool master: the servers need a Role"));
+    assert_has(&site.run(&format!("status {}", cluster.admin())).ok(), &["the Secret master-user-data is missing"]);
 
     site.shell(&documented("cluster-api.md", "# Booting")[0]);
     let secret = || cluster.get("-n clusters secret worker-user-data");
@@ -104,6 +105,8 @@ fn user_data_is_kept_in_the_machines_namespace_once_a_role_allows_it() {
     site.shell("kubectl apply -f out/manifests/12-user-data.yaml");
     wait_until("the other Secret", || !cluster.get("-n elsewhere secret master-user-data").is_null());
     master["metadata"]["annotations"]["machine-config-server/user-data-namespace"] = "Not.One".into();
+    master["metadata"]["annotations"]["machine-config-server/user-data-clustre"] = "east".into();
     site.put("pool-master", &master);
-    site.run(&assets).fails(1, &["pool master", "user-data-namespace must be"]);
+    let expected = ["no user-data Secret is kept", "did you mean machine-config-server/user-data-cluster?"];
+    site.run("check --strict manifests").fails(1, &expected);
 }

@@ -15,6 +15,7 @@ mod set;
 mod shrinking;
 mod skipped;
 mod snapshot;
+mod user_data;
 
 pub(crate) use acceptance::Acceptances;
 pub use boot_image::{ARCHITECTURES, BootImages, ImageFile, ImageFiles, ImageOs, ImageSpec};
@@ -29,10 +30,11 @@ pub use object::Object;
 pub(crate) use object::Translated;
 pub use pool::Pool;
 pub(crate) use selector::LabelIndex;
+pub use set::{Leftovers, ObjectName, is_set_name, mark_as_set, mark_for_pruning, remove_marks};
 pub(crate) use set::{Listing, SetCounts, Sets};
-pub use set::{is_set_name, mark_as_set, mark_for_pruning, remove_marks};
 pub(crate) use skipped::is_cut_short;
 pub use snapshot::Snapshot;
+pub use user_data::UserDataSettings;
 
 pub(crate) const MACHINE_CONFIG: &str = "MachineConfig";
 pub(crate) const POOL: &str = "MachineConfigPool";

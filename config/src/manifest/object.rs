@@ -13,8 +13,8 @@ use crate::document::{Document, Lines, Locator, sha256_of_json};
 use crate::finding::{Finding, Severity, shortened};
 use crate::hazards::Os;
 use crate::names::{
-    BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FIELDS_ANNOTATION, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL,
-    SET_LABEL, TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
+    BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL, SET_LABEL,
+    TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
 };
 use crate::render::Rendered;
 use crate::rule::Rule;
@@ -163,7 +163,7 @@ impl Object {
         let field = self.marks.extra_field.as_deref()?;
         let cause = format!(
             "it has more in {} than `translate` printed, and so does not count; if the next apply leaves that too, remove \
-             it with `kubectl edit`, or remove the annotation {FIELDS_ANNOTATION} to serve it",
+             it with `kubectl edit`, or if it is wanted, add it to the files",
             shortened(field)
         );
         let steps = Vec::from_iter(field.split('.'));

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Object;
 use super::object::{opaque, stated_os};
 use super::selector::Selector;
+use super::{Object, UserDataSettings};
 use crate::finding::{Finding, Severity};
 use crate::hazards::Os;
 use crate::names::{
-    EXPECTS_ANNOTATION, FOLDER_ANNOTATION, NAME_RULE, PIN_ANNOTATION, ROLLBACK_ANNOTATION, is_valid_name,
+    EXPECTS_ANNOTATION, FOLDER_ANNOTATION, NAME_RULE, OWN_PREFIX, PIN_ANNOTATION, POOL_ANNOTATIONS,
+    ROLLBACK_ANNOTATION, is_valid_name,
 };
-use crate::schema::{At, Dialect, Key, Kind, Problems, Shape, decode, field, items, object, objects, text, texts};
+use crate::rule::Rule;
+use crate::schema::{
+    At, Dialect, Key, Kind, Problems, Shape, closest, decode, field, items, object, objects, text, texts,
+};
 
 const SELECTOR: Shape = &[
     objects("matchExpressions", &[text("key"), text("operator"), texts("values")], Key::None),
@@ -39,6 +43,7 @@ pub struct Pool {
     /// `status.configuration.name`, unless it is empty.
     pub status_configuration: Option<String>,
     pub updated_machine_count: u64,
+    pub user_data: Option<UserDataSettings>,
     pub(crate) object: Arc<Object>,
     pub(crate) selector: Selector,
     pub(crate) has_folder: bool,
@@ -58,6 +63,8 @@ impl Pool {
         );
         let decoded = decode(ROOT, root, Dialect::Kubernetes, &mut problems);
         let selector = Selector::read(At::root(&decoded).get("spec").get("machineConfigSelector"), &mut problems);
+        let annotations = root.get("metadata").get("annotations");
+        warn_of_misspellings(annotations, &mut problems);
         let configuration = |part| Some(root.get(part).get("configuration").get("name").text().to_owned());
         Self {
             name: object.name.clone(),
@@ -68,6 +75,7 @@ impl Pool {
             spec_configuration: configuration("spec").filter(|name| !name.is_empty()),
             status_configuration: configuration("status").filter(|name| !name.is_empty()),
             updated_machine_count: object.value["status"]["updatedMachineCount"].as_u64().unwrap_or(0),
+            user_data: UserDataSettings::read(&object.name, annotations, &mut problems),
             selector,
             findings: object.findings(&[], problems),
             object,
@@ -111,5 +119,17 @@ impl Pool {
     /// The whole object.
     pub fn value(&self) -> &serde_json::Value {
         &self.object.value
+    }
+}
+
+fn warn_of_misspellings(annotations: At, problems: &mut Problems) {
+    let known = POOL_ANNOTATIONS.map(|annotation| annotation.trim_start_matches(OWN_PREFIX));
+    for (key, place) in annotations.members() {
+        if let Some(name) = key.strip_prefix(OWN_PREFIX)
+            && !known.contains(&name)
+            && let Some(meant) = closest(name, known)
+        {
+            problems.warn(Rule::UnknownKey, place, format!("it has no meaning; did you mean {OWN_PREFIX}{meant}?"));
+        }
     }
 }

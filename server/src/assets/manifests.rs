@@ -7,8 +7,8 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use mcs_config::{
-    EXPECTS_ANNOTATION, Findings, SERVE_LABEL, SecretValues, cluster_objects, mark_as_set, mark_for_pruning,
-    refusals_by_kubernetes, to_yaml,
+    EXPECTS_ANNOTATION, Findings, SERVE_LABEL, SecretValues, UserDataSettings, cluster_objects, mark_as_set,
+    mark_for_pruning, refusals_by_kubernetes, to_yaml,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ use super::Install;
 use super::folder::{File, Files};
 use super::kubernetes::{self, Shape};
 use crate::kubernetes::names::NAMESPACE;
-use crate::kubernetes::{UserDataSettings, named, secret_of};
+use crate::kubernetes::{named, secret_of};
 use crate::pki::{Keys, Placement};
 use crate::protocol::SECURE_PORT;
 
@@ -59,7 +59,7 @@ pub fn for_bootstrap(install: &Install) -> Result<Files> {
 }
 
 /// The file names give the order of creation.
-pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Result<Files> {
+pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Files {
     let flags = install.flags;
     let shape = Shape {
         image: &flags.image,
@@ -82,7 +82,7 @@ pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Res
         );
     }
     labelled_secrets(&install.secrets).for_each(|secret| add(&mut files, 21, &json!(secret)));
-    files.extend(user_data_access(install)?);
+    files.extend(user_data_access(install));
     files.extend(for_bootstrap.clone());
     let ours = ["ControllerConfig", "MachineConfig", "MachineConfigPool"];
     for object in install
@@ -93,21 +93,20 @@ pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Res
         let order = if matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition") { 5 } else { 70 };
         add(&mut files, order, &object.value);
     }
-    Ok(files)
+    files
 }
 
 /// The servers' right to keep the user-data Secrets that pools want in other namespaces.
-fn user_data_access(install: &Install) -> Result<Files> {
+fn user_data_access(install: &Install) -> Files {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for pool in install.snapshot.pools() {
-        let settings = UserDataSettings::of(&pool.name, &pool.annotations)?;
-        if let Some(UserDataSettings { secret, namespace: Some(namespace), .. }) = settings
+        if let Some(UserDataSettings { secret, namespace: Some(namespace), .. }) = &pool.user_data
             && namespace != NAMESPACE
         {
-            by_namespace.entry(namespace).or_default().push(secret);
+            by_namespace.entry(namespace.clone()).or_default().push(secret.clone());
         }
     }
-    Ok(kubernetes::user_data_access(&by_namespace))
+    kubernetes::user_data_access(&by_namespace)
 }
 
 fn labelled_secrets(values: &SecretValues) -> impl Iterator<Item = Secret> {

@@ -39,7 +39,7 @@ pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
     let keys = key_dir.update(|keys| provide_keys(install, &key_dir, keys))?;
     let mut remarks = install.remarks();
     let mut ignition = pointers::all(install, &state, &keys, &mut remarks)?;
-    let for_cluster = manifests::for_cluster(install, &keys, &for_bootstrap)?;
+    let for_cluster = manifests::for_cluster(install, &keys, &for_bootstrap);
     ignition.insert(
         BOOTSTRAP_IGNITION.to_owned(),
         bootstrap_host::ignition(

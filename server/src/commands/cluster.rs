@@ -17,6 +17,7 @@ use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfig
 use crate::kubernetes::{
     Cluster, ClusterHost, FetchRecord, Freshness, Inputs, Manifest, published_at, unless_forbidden,
 };
+use crate::operator;
 use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
@@ -37,14 +38,22 @@ async fn pool(cluster: &Cluster, name: &str) -> Result<Option<PoolSummary>> {
     Ok(cluster.objects().get(name).await?.map(pool_status))
 }
 
-/// A cluster with OpenShift's operator has no such Lease. The margin allows for our clock.
-async fn has_lost_its_leader(cluster: &Cluster) -> bool {
-    const MARGIN_SECS: i64 = 60;
-    let lease = cluster.own::<Lease>().get(APP).await.ok().flatten().and_then(|lease| lease.spec);
-    lease.is_some_and(|lease| {
-        lease.holder_identity.is_none()
-            || lease.renew_time.is_none_or(|time| time.0.as_second() + MARGIN_SECS < clock::now())
-    })
+/// What the leader of standalone replicas has left undone. A cluster with OpenShift's operator has no such Lease.
+async fn troubles_of_leader(cluster: &Cluster, inputs: &Inputs) -> Vec<String> {
+    const CLOCK_MARGIN_SECS: i64 = 60;
+    let mut troubles = Vec::new();
+    let Ok(Some(Lease { spec: Some(lease), .. })) = cluster.own::<Lease>().get(APP).await else { return troubles };
+    let is_renewed = lease.renew_time.is_some_and(|time| time.0.as_second() + CLOCK_MARGIN_SECS >= clock::now());
+    if lease.holder_identity.is_none() || !is_renewed {
+        troubles.push("no replica leads, so changes are not rendered".to_owned());
+    }
+    if operator::has_orphans(inputs) {
+        troubles.push(operator::NOT_ADOPTED.to_owned());
+    }
+    for pool in inputs.pools.values().filter_map(|manifest| manifest.pool()) {
+        troubles.extend(operator::trouble_with_user_data(cluster, pool).await);
+    }
+    troubles
 }
 
 pub async fn status(cluster: &Cluster) -> Result<Status> {
@@ -57,18 +66,19 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
         source: cluster.url().to_owned(),
         pools: cluster.objects().list("").await?.into_iter().map(pool_status).collect(),
         overlays: BTreeSet::from_iter(inputs.configs.values().filter_map(|config| config.overlay_host())).len(),
-        errors: Vec::from_iter(
-            has_lost_its_leader(cluster).await.then(|| "no replica leads, so changes are not rendered".to_owned()),
-        ),
+        errors: troubles_of_leader(cluster, &inputs).await,
         revoked_tokens: cluster.revoked().await?.len(),
         ..Status::of_keys(&cluster.keys().await?.unwrap_or_default(), None)?
     })
 }
 
-/// A pool has its errors in its status. Those of Hosts are found as a replica finds them.
+/// A pool has its errors in its status. Those of Hosts and their images are found as a replica finds them.
 fn findings_of_hosts(inputs: &Inputs) -> Vec<Finding> {
-    let renders = mcs_config::render(&inputs.snapshot(|_| true, |_| true), Purpose::Serve);
-    mcs_config::distinct(renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten())
+    let snapshot = inputs.snapshot(|_| true, |_| true);
+    let renders = mcs_config::render(&snapshot, Purpose::Serve);
+    let of_overlays = renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten();
+    let of_images = snapshot.boot_images().by_name.values().filter_map(|image| image.as_ref().err());
+    mcs_config::distinct(of_overlays.chain(of_images))
 }
 
 /// Returns the one that it replaces.

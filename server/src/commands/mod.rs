@@ -20,6 +20,7 @@ mod own_state;
 mod pointer;
 mod probe;
 mod probe_boot;
+mod prune;
 #[cfg(test)]
 mod reference;
 mod render;
@@ -60,6 +61,8 @@ enum Command {
     Check(check::Args),
     /// Print a Butane file as JSON, or a directory as objects for `kubectl apply`
     Translate(translate::Args),
+    /// Delete from a cluster what has been removed from a directory
+    Prune(prune::Args),
     /// Write what `bootstrap --server-basedir` reads
     Render(render::Args),
     /// Show which file set what for a pool or a host
@@ -115,6 +118,7 @@ impl Command {
             Self::Pointer(args) => pointer::run(args).await,
             Self::Check(args) => check::run(&args),
             Self::Translate(args) => translate::run(&args),
+            Self::Prune(args) => prune::run(&args).await,
             Self::Render(args) => render::run(&args),
             Self::Explain(args) => explain::run(args).await,
             Self::Diff(args) => diff::run(args).await,

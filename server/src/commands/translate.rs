@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use mcs_config::{LocalFiles, NoFiles, Purpose, to_yaml};
+use mcs_config::{ImageSpec, LocalFiles, NoFiles, Purpose, Snapshot, to_yaml};
+use serde_json::Value;
 
 use super::offline::{self, counted};
 use super::output;
@@ -42,18 +43,23 @@ fn file(path: &Path, files_dir: Option<&Path>) -> Result<()> {
 
 fn directory(path: &Path, files_dir: Option<&Path>) -> Result<()> {
     let snapshot = read_snapshot(path, files_dir);
-    let renders = mcs_config::render(&snapshot, Purpose::Offline);
-    offline::report(&renders.findings)?;
-    let mut objects = mcs_config::cluster_objects(&snapshot, &renders);
-    mcs_config::mark_as_set(&mut objects);
-    offline::report(&mcs_config::refusals_by_kubernetes(&objects))?;
+    let objects = set_of(&snapshot)?;
     ensure!(!objects.is_empty(), "{} has no pool, host or MachineConfig", path.display());
-    if snapshot.boot_images().by_name.values().flatten().any(mcs_config::ImageSpec::has_local_files) {
-        anyhow::bail!("a BootImage names local files, which a cluster does not have; give URLs");
-    }
     let others = snapshot.objects().filter(|object| !object.is_input() && object.kind != "MachineConfig").count();
     if others > 0 {
         output::note(format!("{} of other kinds left out", counted(others, "object")));
     }
     output::raw(Vec::from_iter(objects.iter().map(to_yaml)).join("---\n").as_bytes())
+}
+
+/// Prints every finding, and fails unless a cluster can serve all of the directory.
+pub fn set_of(snapshot: &Snapshot) -> Result<Vec<Value>> {
+    let renders = mcs_config::render(snapshot, Purpose::Offline);
+    offline::report(&renders.findings)?;
+    let has_local_files = snapshot.boot_images().by_name.values().flatten().any(ImageSpec::has_local_files);
+    ensure!(!has_local_files, "a BootImage names local files, which a cluster does not have; give URLs");
+    let mut objects = mcs_config::cluster_objects(snapshot, &renders);
+    mcs_config::mark_as_set(&mut objects);
+    offline::report(&mcs_config::refusals_by_kubernetes(&objects))?;
+    Ok(objects)
 }

@@ -187,13 +187,6 @@ impl<K: Kind> Objects<K> {
             .await
     }
 
-    /// A server-side apply.
-    pub async fn apply(&self, object: &K) -> Result<()> {
-        let name = object.name_any();
-        self.call("apply", &name, &[], self.api.patch(&name, &self.patch_options(), &Patch::Apply(object))).await?;
-        Ok(())
-    }
-
     /// `None` removes it.
     pub async fn annotate(&self, name: &str, annotation: &str, value: Option<&str>) -> Result<()> {
         let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {annotation: value}}}));
@@ -212,6 +205,11 @@ impl<K: Kind> Objects<K> {
         if !self.create(object).await? {
             self.patch(object).await?.with_context(|| format!("{} keeps changing; try again", object.name_any()))?;
         }
+        Ok(())
+    }
+
+    pub async fn delete_named(&self, name: &str) -> Result<()> {
+        self.call("delete", name, &[NOT_FOUND], self.api.delete(name, &DeleteParams::default())).await?;
         Ok(())
     }
 

@@ -1,7 +1,6 @@
 //! A client for Kubernetes, the objects that we keep there, and watches on them.
 
 mod api;
-mod apply_set;
 mod create;
 mod host;
 mod inputs;
@@ -13,7 +12,6 @@ mod ownership;
 mod rendered;
 pub mod resources;
 mod servers;
-mod user_data;
 mod watch;
 
 use std::path::Path;
@@ -25,15 +23,13 @@ use kube::{Client, Config};
 use tokio::sync::watch::{Receiver, Sender};
 
 pub use api::{Objects, is_forbidden, is_not_found, is_refusal, named, unless_forbidden};
-pub use apply_set::is_in_apply_set;
 pub use host::ClusterHost;
 pub use inputs::{InputKind, InputWatches, Inputs, Manifest};
 pub use keys::{keys_in, revoked_in, secret_of};
 pub use large_list::Freshness;
-pub use ownership::{Creation, Creator};
+pub use ownership::{Creation, Creator, KUBECTL_MANAGER, is_applied_client_side};
 pub use rendered::{FetchRecord, published_at, to_machine_config};
 pub use servers::Servers;
-pub use user_data::UserDataSettings;
 pub use watch::{Watch, Watched};
 
 #[derive(Clone)]

@@ -13,8 +13,6 @@ pub const PKI_SECRET: &str = "machine-config-server-pki";
 pub const CA_CONFIG_MAP: &str = "machine-config-server-ca";
 /// Has a key for each revoked token id.
 pub const REVOKED_CONFIG_MAP: &str = "machine-config-server-revoked";
-/// The one in which the documented `kubectl apply --applyset` notes what it has applied.
-pub const APPLY_SET_CONFIG_MAP: &str = "translated";
 pub const WEBHOOK_SERVICE: &str = "machine-config-server-webhook";
 /// The name of the config port in a pod and a Service.
 pub const HTTPS_PORT_NAME: &str = "https";

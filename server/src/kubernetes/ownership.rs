@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
-use mcs_config::{LAST_APPLIED, MAX_ANNOTATIONS_BYTES, NEEDS_CONTROLLER_ANNOTATION, ROLLBACK_ANNOTATION, SET_LABEL};
+use mcs_config::{LAST_APPLIED, MAX_ANNOTATIONS_BYTES, NEEDS_CONTROLLER_ANNOTATION, ROLLBACK_ANNOTATION};
 use serde_json::{Map, Value, json};
 
-use super::apply_set::add_to_apply_set;
+use super::names::{APP, APP_LABEL};
 
-pub(super) const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
+pub const KUBECTL_MANAGER: &str = "kubectl-client-side-apply";
 
 /// Who created an object in a way that no apply takes over from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,9 +50,14 @@ fn creator_in(entry: &ManagedFieldsEntry) -> Option<Creator> {
 
 /// Adds what kubectl would to an object that is about to be created.
 pub(super) fn mark_as_applied(object: &mut DynamicObject) {
+    // With a copy, a server-side apply of `deploy/` would replace the flags that `assets` gave, and see no conflict.
+    let is_ours = object.labels().get(APP_LABEL).is_some_and(|name| name == APP);
+    if is_ours && object.data["spec"]["template"].is_object() {
+        return;
+    }
     object.annotations_mut().remove(LAST_APPLIED);
     let manifest = json!(object);
-    add_marks(&mut object.metadata, manifest);
+    add_copy(&mut object.metadata, manifest);
 }
 
 /// The metadata that gives kubectl what the object's creator still owns. `None` if there is no such creator.
@@ -73,7 +78,7 @@ pub(super) fn given_to_kubectl(object: &DynamicObject) -> Option<ObjectMeta> {
         json!({"apiVersion": whole["apiVersion"], "kind": whole["kind"], "metadata": {"name": metadata.name}});
     add_missing(&mut manifest, identity);
     add_missing(&mut manifest, owned_part(&whole, &fields));
-    add_marks(&mut metadata, manifest);
+    add_copy(&mut metadata, manifest);
 
     // The owner of the copy is the one that a server-side apply takes over from.
     add_missing(&mut fields, json!({"f:metadata": {"f:annotations": {format!("f:{LAST_APPLIED}"): {}}}}));
@@ -103,10 +108,7 @@ fn leave_out_servers_fields(fields: &mut Value) {
     }
 }
 
-fn add_marks(metadata: &mut ObjectMeta, manifest: Value) {
-    if metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(SET_LABEL)) {
-        add_to_apply_set(metadata);
-    }
+fn add_copy(metadata: &mut ObjectMeta, manifest: Value) {
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(LAST_APPLIED.to_owned(), manifest.to_string());
     let bytes: usize = annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
@@ -148,4 +150,10 @@ fn add_missing(target: &mut Value, source: Value) {
         (absent @ Value::Null, source) => *absent = source,
         _ => {}
     }
+}
+
+/// Whether client-side kubectl owns some of the object. A server-side apply then writes twice, and removes fields only
+/// the second time.
+pub fn is_applied_client_side(metadata: &ObjectMeta) -> bool {
+    metadata.managed_fields.iter().flatten().any(|entry| entry.manager.as_deref() == Some(KUBECTL_MANAGER))
 }

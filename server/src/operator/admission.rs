@@ -11,7 +11,9 @@ use tokio::task::spawn_blocking;
 use super::pools::describe;
 use super::webhook::SECRET_PURPOSE;
 use crate::kubernetes::resources::{BootImage, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{Cluster, ClusterHost, Freshness, InputWatches, Inputs, Manifest};
+use crate::kubernetes::{
+    Cluster, ClusterHost, Freshness, InputWatches, Inputs, KUBECTL_MANAGER, Manifest, is_applied_client_side,
+};
 use crate::pki::KeyManager;
 use crate::platform::clock;
 use crate::publish::desired;
@@ -46,8 +48,23 @@ impl AdmissionRequest {
     /// A dry run never sees the objects that were tried before it. A GitOps tool writes in an order of its own, and
     /// stops at a refusal. So for both, what the object lacks may be in the same commit.
     fn may_precede_what_it_needs(&self) -> bool {
-        let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
-        self.dry_run == Some(true) || manager.is_some_and(|manager| GITOPS_MANAGERS.contains(&manager))
+        self.dry_run == Some(true) || self.field_manager().is_some_and(|manager| GITOPS_MANAGERS.contains(&manager))
+    }
+
+    /// Whether it may be the first write of a server-side apply, whose second removes what client-side kubectl left.
+    fn may_take_over(&self) -> bool {
+        let metadata = match &self.old_object {
+            Some(Reviewed::MachineConfig(config)) => &config.metadata,
+            Some(Reviewed::MachineConfigPool(pool)) => &pool.metadata,
+            Some(Reviewed::Host(host)) => &host.metadata,
+            Some(Reviewed::BootImage(image)) => &image.metadata,
+            Some(Reviewed::Other) | None => return false,
+        };
+        is_applied_client_side(metadata) && self.field_manager() != Some(KUBECTL_MANAGER)
+    }
+
+    fn field_manager(&self) -> Option<&str> {
+        self.options.as_ref()?.field_manager.as_deref()
     }
 }
 
@@ -133,6 +150,7 @@ struct ObjectChange {
     /// The render that the new pool is pinned to, which no pool in the cluster may use yet.
     pin: Option<String>,
     may_precede_what_it_needs: bool,
+    may_take_over: bool,
 }
 
 /// The errors of each target, or none.
@@ -153,28 +171,34 @@ impl ObjectChange {
             _ => Snapshot::default(),
         };
         let may_precede_what_it_needs = request.may_precede_what_it_needs();
+        let may_take_over = request.may_take_over();
         let (old, new) = (parse(request.old_object).filter(Object::is_input), parse(request.object));
         if !new.unordered_hosts().is_empty() {
             let has_changed = old.unordered_hosts() != new.unordered_hosts();
-            return has_changed.then_some(Self { old, new, pin: None, may_precede_what_it_needs });
+            return has_changed.then_some(Self { old, new, pin: None, may_precede_what_it_needs, may_take_over });
         }
         let object = new.only_object().filter(|object| object.is_input() && request.sub_resource.is_none())?;
         let is_same = old.only_object().is_some_and(|old| old.input_digest() == object.input_digest());
         let is_deleted = !object.value["metadata"]["deletionTimestamp"].is_null();
         let pin = new.pools().find_map(|pool| pool.pin()).map(str::to_owned);
-        (!is_same && !is_deleted).then_some(Self { old, new, pin, may_precede_what_it_needs })
+        (!is_same && !is_deleted).then_some(Self { old, new, pin, may_precede_what_it_needs, may_take_over })
+    }
+
+    fn joins_another_set(&self) -> bool {
+        if let Some(host) = self.new.unordered_hosts().first() {
+            let old_row = self.old.unordered_hosts().first().and_then(|old| old.row_hash());
+            return host.row_hash().is_some() && host.row_hash() != old_row;
+        }
+        let Some(object) = self.new.only_object() else { return false };
+        object.set().is_some() && !self.old.only_object().is_some_and(|old| old.is_in_same_set_as(object))
     }
 
     /// Until its last object has come, a new set renders nothing, and `translate` has checked the whole. Nor does an
     /// object with an extra field count. An apply may need to write it so once, before it can remove that field.
     fn is_judged_alone(&self) -> bool {
-        if let Some(host) = self.new.unordered_hosts().first() {
-            let old_row = self.old.unordered_hosts().first().and_then(|old| old.row_hash());
-            return (host.row_hash().is_some() && host.row_hash() != old_row) || host.has_extra_field();
-        }
-        let Some(object) = self.new.only_object() else { return true };
-        let is_in_same_set = self.old.only_object().is_some_and(|old| old.is_in_same_set_as(object));
-        (object.set().is_some() && !is_in_same_set) || object.has_extra_field() || object.is_boot_image()
+        self.joins_another_set()
+            || self.new.unordered_hosts().iter().any(|host| host.has_extra_field())
+            || self.new.only_object().is_some_and(|object| object.has_extra_field() || object.is_boot_image())
     }
 
     fn judge_alone(&self) -> Verdict {
@@ -185,6 +209,9 @@ impl ObjectChange {
     fn findings_alone(&self) -> Vec<Finding> {
         let mut findings = self.new.findings();
         findings.extend(self.new.only_object().and_then(Object::extra_field_error));
+        if self.may_take_over && self.joins_another_set() {
+            findings.retain(|finding| finding.id != Rule::ExtraField);
+        }
         for finding in findings.iter_mut().filter(|finding| finding.id == Rule::ExtraField) {
             finding.severity = Severity::Warning;
         }

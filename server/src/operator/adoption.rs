@@ -7,13 +7,12 @@ use mcs_config::{EXPECTS_ANNOTATION, SET_LABEL};
 use tracing::info;
 
 use super::Leadership;
-use crate::kubernetes::names::NAMESPACE;
 use crate::kubernetes::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{
-    Cluster, Creation, Creator, InputKind, InputWatches, Inputs, Manifest, Watched, is_in_apply_set,
-};
+use crate::kubernetes::{Cluster, Creation, Creator, InputKind, InputWatches, Inputs, Manifest, Watched};
 use crate::platform::health::Check;
 
+pub const NOT_ADOPTED: &str = "an apply cannot yet remove fields or rows from what the hand-off created; \
+                               if this lasts, apply the CRDs and RBAC rules of this version";
 /// A hand-off creates its objects in one go, which takes minutes for the largest fleet.
 const ONE_INSTALL: SignedDuration = SignedDuration::from_hours(1);
 
@@ -51,25 +50,21 @@ pub async fn adopt_orphans(
     mut leadership: Leadership,
     check: Check,
 ) -> Result<()> {
-    let mut has_apply_set = false;
     loop {
         leadership.next_turn(watches.pools.changed(), &check).await;
-        let Some(inputs) = watches.current() else { continue };
-        let pools = installed_pools(&inputs);
-        let preparing = async {
-            let has_members = inputs.pools.values().any(|pool| is_in_apply_set(&pool.object.metadata));
-            if !has_apply_set && (has_members || !pools.is_empty()) && cluster.namespace == NAMESPACE {
-                cluster.start_apply_set().await?;
-                has_apply_set = true;
-            }
-            adopt_all(&cluster, &inputs, &pools).await
-        };
-        let remedy = "`kubectl apply` may not remove fields or rows; apply the RBAC rules of this version";
-        check.report(preparing.await.context(remedy));
+        if let Some(inputs) = watches.current() {
+            check.report(adopt_all(&cluster, &inputs).await.context(NOT_ADOPTED));
+        }
     }
 }
 
-async fn adopt_all(cluster: &Cluster, inputs: &Inputs, pools: &[InstalledPool]) -> Result<()> {
+/// Whether the leader has yet to finish with some install's objects.
+pub fn has_orphans(inputs: &Inputs) -> bool {
+    !installed_pools(inputs).is_empty()
+}
+
+async fn adopt_all(cluster: &Cluster, inputs: &Inputs) -> Result<()> {
+    let pools = &installed_pools(inputs);
     let mut hosts = Vec::new();
     for (name, host) in inputs.hosts.iter() {
         let Some(creation) = host.creation else { continue };

@@ -20,13 +20,13 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::sync::watch::Receiver;
 
 pub use admission::Reviewer;
-pub use adoption::adopt_orphans;
+pub use adoption::{NOT_ADOPTED, adopt_orphans, has_orphans};
 pub use lease::Election;
 pub use node_requests::approve_new_nodes;
 pub use openshift::{rule_out_operator, watch_for_operator};
 pub use prune::note_fetches;
 pub use secret::KeySecret;
-pub use user_data::UserData;
+pub use user_data::{UserData, trouble_with_user_data};
 pub use webhook::{WebhookRegistration, webhook_host};
 
 use crate::kubernetes::{Cluster, Inputs, Watch, revoked_in};

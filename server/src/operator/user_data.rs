@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use mcs_config::{Pool, USER_DATA_TTL_ANNOTATION, UserDataSettings};
 use serde_json::Value;
 use tracing::info;
 
@@ -15,13 +16,16 @@ use crate::fleet::Fleet;
 use crate::identity::{Claims, Issued, Token, pointer};
 use crate::kubernetes::names::{APP, APP_LABEL};
 use crate::kubernetes::resources::MachineConfigPool;
-use crate::kubernetes::{Cluster, Manifest, UserDataSettings, Watch, is_forbidden, named};
+use crate::kubernetes::{Cluster, Manifest, Objects, Watch, is_forbidden, named};
 use crate::pki::{KeyManager, Keys, Revocations};
 use crate::platform::clock;
 use crate::platform::health::Check;
 
 const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+const NEEDS_ROLE: &str = "the servers need a Role in the Secret's namespace, as docs/cluster-api.md shows";
+/// The leader looks once a second.
+const SHORTEST_LIFE: Duration = Duration::from_secs(4);
 
 pub struct UserData {
     pub cluster: Cluster,
@@ -42,30 +46,21 @@ impl UserData {
             let credentials = self.keys.current();
             let Some(pools) = pools.current().filter(|_| credentials.keys.tokens.is_some()) else { continue };
             let mut all = Ok(());
-            for (pool, manifest) in pools.iter() {
-                let kept = match UserDataSettings::of(pool, manifest.object.annotations()) {
-                    Ok(Some(settings)) => {
-                        self.keep(pool, &settings, &credentials.keys).await.map_err(|error| explain(error, pool))
-                    }
-                    Ok(None) => Ok(()),
-                    Err(mistake) => Err(mistake),
-                };
-                all = all.and(kept);
+            for pool in pools.values().filter_map(|manifest| manifest.pool()) {
+                if let Some(settings) = &pool.user_data {
+                    let kept = self.keep(&pool.name, settings, &credentials.keys).await;
+                    all = all.and(kept.map_err(|error| explain(error, &pool.name)));
+                }
             }
             check.report(all);
         }
     }
 
     async fn keep(&self, pool: &str, settings: &UserDataSettings, keys: &Keys) -> Result<()> {
+        let life = life_of(settings)?;
         let name = &settings.secret;
-        let namespace = settings.namespace.as_ref().unwrap_or(&self.cluster.namespace);
-        let secrets = self.cluster.objects_in::<Secret>(namespace);
-        let old = secrets.get(name).await?;
-        let is_ours = |old: &Secret| old.labels().get(APP_LABEL).is_some_and(|owner| owner == APP);
-        ensure!(
-            old.as_ref().is_none_or(is_ours),
-            "the Secret {name} is not ours, so it is left alone; delete or rename it"
-        );
+        let secrets = secrets_for(&self.cluster, settings);
+        let old = own_secret(&secrets, name).await?;
 
         let mut secret = match &old {
             Some(old) => old.clone(),
@@ -77,8 +72,8 @@ impl UserData {
         }
         let data = secret.data.get_or_insert_default();
         let mut new_claims = None;
-        if data.get("value").and_then(|value| self.is_fresh(&value.0, settings.life, keys)) != Some(true) {
-            let claims = new_claims.insert(Claims::new(keys, pool, None, Some(settings.life))?);
+        if data.get("value").and_then(|value| self.is_fresh(&value.0, life, keys)) != Some(true) {
+            let claims = new_claims.insert(Claims::new(keys, pool, None, Some(life))?);
             data.insert("value".to_owned(), ByteString(pointer_of(claims, keys)?.into()));
             data.insert("format".to_owned(), ByteString("ignition".into()));
         }
@@ -115,12 +110,42 @@ fn pointer_of(claims: &Claims, keys: &Keys) -> Result<String> {
     pointer::build(keys, &keys.pointer_address()?, &[claims.pool_route()], &keys.token_keys()?.sign(claims)?)
 }
 
+fn life_of(settings: &UserDataSettings) -> Result<Duration> {
+    let life = clock::parse_duration(&settings.ttl).map_err(|cause| anyhow!("{USER_DATA_TTL_ANNOTATION}: {cause}"))?;
+    ensure!(
+        life >= SHORTEST_LIFE,
+        "{USER_DATA_TTL_ANNOTATION} is too short; give at least twice the time that a boot takes"
+    );
+    Ok(life)
+}
+
+fn secrets_for(cluster: &Cluster, settings: &UserDataSettings) -> Objects<Secret> {
+    cluster.objects_in(settings.namespace.as_ref().unwrap_or(&cluster.namespace))
+}
+
+/// It fails if the Secret of that name is someone else's.
+async fn own_secret(secrets: &Objects<Secret>, name: &str) -> Result<Option<Secret>> {
+    let Some(secret) = secrets.get(name).await? else { return Ok(None) };
+    let is_ours = secret.labels().get(APP_LABEL).is_some_and(|owner| owner == APP);
+    ensure!(is_ours, "the Secret {name} is not ours, so it is left alone; delete or rename it");
+    Ok(Some(secret))
+}
+
 fn explain(error: anyhow::Error, pool: &str) -> anyhow::Error {
-    if is_forbidden(&error) {
-        error.context(format!(
-            "pool {pool}: the servers need a Role in the Secret's namespace, as docs/cluster-api.md shows"
-        ))
-    } else {
-        error.context(format!("pool {pool}"))
-    }
+    let error = if is_forbidden(&error) { error.context(NEEDS_ROLE) } else { error };
+    error.context(format!("pool {pool}"))
+}
+
+/// Why the leader is not keeping the pool's Secret, as far as a command can tell.
+pub async fn trouble_with_user_data(cluster: &Cluster, pool: &Pool) -> Option<String> {
+    let settings = pool.user_data.as_ref()?;
+    let checking = async {
+        life_of(settings)?;
+        let secret = own_secret(&secrets_for(cluster, settings), &settings.secret).await?;
+        ensure!(secret.is_some(), "the Secret {} is missing; {NEEDS_ROLE}", settings.secret);
+        Ok(())
+    };
+    // The command's user may have no right to read Secrets.
+    let error = checking.await.err().filter(|error| !is_forbidden(error))?;
+    Some(format!("pool {}: {error:#}", pool.name))
 }

@@ -4,10 +4,12 @@
 //! that were removed. So `marks` writes on each object what belongs with it, and `census` compares a snapshot with that.
 
 mod census;
+mod leftovers;
 mod marks;
 mod outline;
 
 pub(crate) use census::{SetCounts, Sets};
+pub use leftovers::{Leftovers, ObjectName};
 pub(crate) use marks::Listing;
 pub use marks::{is_set_name, mark_as_set, mark_for_pruning, remove_marks};
 pub(super) use outline::extra_field;

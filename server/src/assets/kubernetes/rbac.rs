@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Shape, object};
 use crate::kubernetes::names::{
-    APP, APPLY_SET_CONFIG_MAP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES,
-    REVOKED_CONFIG_MAP,
+    APP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, REVOKED_CONFIG_MAP,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -59,7 +58,7 @@ pub fn for_server() -> Vec<Value> {
         rule(leases, "leases", &[APP], "get update"),
         // A rule cannot be limited to a label, as the fleet's ConfigMaps and the served Secrets have, nor to `POOL-user-data`.
         rule("", "configmaps", &[], "create list watch update"),
-        rule("", "configmaps", &[REVOKED_CONFIG_MAP, CA_CONFIG_MAP, APPLY_SET_CONFIG_MAP], "get patch"),
+        rule("", "configmaps", &[REVOKED_CONFIG_MAP, CA_CONFIG_MAP], "get patch"),
         rule("", "secrets", &[], "create get list watch update"),
     ];
     let mut objects = vec![object("v1", "ServiceAccount", Some(NAMESPACE), APP, json!({}))];
