@@ -294,3 +294,19 @@ fn a_value_may_be_edited_by_hand_and_an_added_field_counts_only_without_the_outl
     install.site.shell(&documented("gitops.md", "### Changes by hand")[0].replace("NAME", "b"));
     wait_until("the Host to count", || !install.status().contains("spec.disk"));
 }
+
+#[test]
+fn two_hosts_can_swap_their_macs_in_the_apply_that_removes_their_disks() {
+    needs!("etcd", "kube-apiserver", "kubectl");
+    let site = fleet();
+    site.write(
+        "manifests/hosts.csv",
+        "name,pool,mac,disk\na,worker,52540000000a,/dev/sda\nb,worker,52540000000b,/dev/sda\n",
+    );
+    let install = Install::handed_off(site);
+    let _served = install.serve();
+    install.site.write("manifests/hosts.csv", "name,pool,mac\na,worker,52540000000b\nb,worker,52540000000a\n");
+    install.apply_as_documented();
+    assert_eq!(install.cluster.get("mcshost a")["spec"], json!({"pool": "worker", "macs": ["52:54:00:00:00:0b"]}));
+    assert_eq!(install.cluster.get("mcshost b")["spec"], json!({"pool": "worker", "macs": ["52:54:00:00:00:0a"]}));
+}

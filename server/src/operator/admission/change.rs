@@ -1,150 +1,28 @@
-//! The webhook's verdict: renders the cluster with and without a change, by the same code as `check` and the leader.
+//! The verdict on a change: renders the cluster with and without it, by the same code as `check` and the leader.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use mcs_config::{Finding, ImageSpec, NEEDS_CONTROLLER_ANNOTATION, Object, Purpose, Rule, Severity, Snapshot, Target};
-use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
+use serde::Serialize;
 
-use super::pools::describe;
-use super::webhook::SECRET_PURPOSE;
-use crate::kubernetes::resources::{BootImage, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{
-    Cluster, ClusterHost, Freshness, InputWatches, Inputs, KUBECTL_MANAGER, Manifest, is_applied_client_side,
-};
-use crate::pki::KeyManager;
-use crate::platform::clock;
+use super::request::{AdmissionRequest, Reviewed};
+use crate::kubernetes::{ClusterHost, Inputs, Manifest};
+use crate::operator::pools::describe;
 use crate::publish::desired;
 
 const HOSTS_TRIED_A_POOL: usize = 100;
-/// The field managers of Flux and Argo CD.
-const GITOPS_MANAGERS: [&str; 3] = ["kustomize-controller", "helm-controller", "argocd-controller"];
-
-#[derive(Deserialize)]
-struct Review {
-    request: AdmissionRequest,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AdmissionRequest {
-    uid: String,
-    sub_resource: Option<String>,
-    object: Option<Reviewed>,
-    old_object: Option<Reviewed>,
-    dry_run: Option<bool>,
-    options: Option<WriteOptions>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WriteOptions {
-    field_manager: Option<String>,
-}
-
-impl AdmissionRequest {
-    /// A dry run never sees the objects that were tried before it. A GitOps tool writes in an order of its own, and
-    /// stops at a refusal. So for both, what the object lacks may be in the same commit.
-    fn may_precede_what_it_needs(&self) -> bool {
-        self.dry_run == Some(true) || self.field_manager().is_some_and(|manager| GITOPS_MANAGERS.contains(&manager))
-    }
-
-    /// Whether it may be the first write of a server-side apply, whose second removes what client-side kubectl left.
-    fn may_take_over(&self) -> bool {
-        let metadata = match &self.old_object {
-            Some(Reviewed::MachineConfig(config)) => &config.metadata,
-            Some(Reviewed::MachineConfigPool(pool)) => &pool.metadata,
-            Some(Reviewed::Host(host)) => &host.metadata,
-            Some(Reviewed::BootImage(image)) => &image.metadata,
-            Some(Reviewed::Other) | None => return false,
-        };
-        is_applied_client_side(metadata) && self.field_manager() != Some(KUBECTL_MANAGER)
-    }
-
-    fn field_manager(&self) -> Option<&str> {
-        self.options.as_ref()?.field_manager.as_deref()
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "kind")]
-enum Reviewed {
-    MachineConfig(MachineConfig),
-    MachineConfigPool(MachineConfigPool),
-    Host(Host),
-    BootImage(BootImage),
-    #[serde(other)]
-    Other,
-}
 
 #[derive(Default, Serialize)]
-struct Verdict {
-    uid: String,
-    allowed: bool,
-    warnings: Vec<String>,
+pub(super) struct Verdict {
+    pub uid: String,
+    pub allowed: bool,
+    pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<kube::core::Status>,
-}
-
-pub struct Reviewer {
-    pub cluster: Cluster,
-    pub inputs: InputWatches,
-    pub keys: Arc<KeyManager>,
-}
-
-impl Reviewer {
-    /// Whether the path ends in the secret of our registration, which only the API server has.
-    pub fn admits(&self, path: &str) -> bool {
-        let secret = path.rsplit('/').next().unwrap_or_default();
-        self.keys
-            .current()
-            .keys
-            .tokens
-            .as_ref()
-            .is_some_and(|keys| keys.is_derived_secret(SECRET_PURPOSE, secret, clock::now()))
-    }
-
-    /// From an AdmissionReview to its answer.
-    pub async fn review(&self, body: &[u8]) -> Result<String> {
-        let Review { request } = serde_json::from_slice(body).ok().context("expected an AdmissionReview")?;
-        let uid = request.uid.clone();
-        let verdict = match spawn_blocking(|| ObjectChange::of(request)).await? {
-            Some(change) => self.judge(change.into()).await?,
-            None => Verdict::default(),
-        };
-        let response = Verdict { uid, allowed: verdict.status.is_none(), ..verdict };
-        Ok(serde_json::json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
-            .to_string())
-    }
-
-    async fn judge(&self, change: Arc<ObjectChange>) -> Result<Verdict> {
-        if change.is_judged_alone() {
-            return Ok(spawn_blocking(move || change.judge_alone()).await?);
-        }
-        let judge = |inputs: Inputs| {
-            let change = change.clone();
-            spawn_blocking(move || change.judge(&inputs))
-        };
-        let watched = match self.inputs.clone().current() {
-            Some(inputs) => Some(judge(inputs).await?),
-            None => None,
-        };
-        Ok(match watched {
-            Some(verdict) if verdict.status.is_none() => verdict,
-            // The watches may lack what the same `kubectl apply` made a moment ago, so a refusal rests on a fresh list.
-            watched => match self.cluster.list_inputs(Freshness::Latest).await {
-                Ok(inputs) => judge(inputs).await?,
-                Err(error) => watched
-                    .unwrap_or(Verdict { warnings: vec![format!("not checked: {error:#}")], ..Verdict::default() }),
-            },
-        })
-    }
+    pub status: Option<kube::core::Status>,
 }
 
 /// Each is a snapshot of the one object, or of none.
-struct ObjectChange {
+pub(super) struct ObjectChange {
     old: Snapshot,
     new: Snapshot,
     /// The render that the new pool is pinned to, which no pool in the cluster may use yet.
@@ -158,7 +36,7 @@ type Outcomes = BTreeMap<Target, Result<(), Vec<Finding>>>;
 
 impl ObjectChange {
     /// `None` for one that changes no render.
-    fn of(request: AdmissionRequest) -> Option<Self> {
+    pub fn of(request: AdmissionRequest) -> Option<Self> {
         let parse = |reviewed| match reviewed {
             Some(Reviewed::MachineConfig(config)) => Manifest::new(config).parsed().clone(),
             Some(Reviewed::MachineConfigPool(pool)) => Manifest::new(pool).parsed().clone(),
@@ -193,15 +71,16 @@ impl ObjectChange {
         object.set().is_some() && !self.old.only_object().is_some_and(|old| old.is_in_same_set_as(object))
     }
 
-    /// Until its last object has come, a new set renders nothing, and `translate` has checked the whole. Nor does an
-    /// object with an extra field count. An apply may need to write it so once, before it can remove that field.
-    fn is_judged_alone(&self) -> bool {
+    /// Until its last object has come, a new set renders nothing, and `translate` has checked the whole. An apply may
+    /// need two writes for one object, of which the first leaves an extra field and the second removes it.
+    pub fn is_judged_alone(&self) -> bool {
         self.joins_another_set()
-            || self.new.unordered_hosts().iter().any(|host| host.has_extra_field())
-            || self.new.only_object().is_some_and(|object| object.has_extra_field() || object.is_boot_image())
+            || has_extra_field(&self.new)
+            || has_extra_field(&self.old)
+            || self.new.only_object().is_some_and(Object::is_boot_image)
     }
 
-    fn judge_alone(&self) -> Verdict {
+    pub fn judge_alone(&self) -> Verdict {
         let findings = self.findings_alone();
         Verdict::of(&findings, &findings)
     }
@@ -221,7 +100,7 @@ impl ObjectChange {
         findings
     }
 
-    fn judge(&self, inputs: &Inputs) -> Verdict {
+    pub fn judge(&self, inputs: &Inputs) -> Verdict {
         let (object, old_object) = (self.new.only_object(), self.old.only_object());
         let host = self.new.unordered_hosts().first();
         let file = object.map(|object| &*object.file).or(host.map(|host| &*host.file)).unwrap_or_default();
@@ -285,6 +164,11 @@ impl Verdict {
     }
 }
 
+fn has_extra_field(version: &Snapshot) -> bool {
+    version.only_object().is_some_and(Object::has_extra_field)
+        || version.unordered_hosts().iter().any(|host| host.has_extra_field())
+}
+
 fn render(objects: &Snapshot) -> (Outcomes, Vec<Finding>) {
     let renders = mcs_config::render(objects, Purpose::Serve);
     let pools = desired(objects, &renders, |name| objects.rendered(name)?.ok());
@@ -295,7 +179,7 @@ fn render(objects: &Snapshot) -> (Outcomes, Vec<Finding>) {
 
 /// A pool that is still waiting for the rest of its folder is not broken.
 fn is_waiting(objects: &Snapshot, target: &Target, errors: &[Finding]) -> bool {
-    errors.iter().any(|error| error.id == Rule::PartialSet)
+    errors.iter().any(|error| matches!(error.id, Rule::PartialSet | Rule::ExtraField))
         || target.pool().and_then(|name| objects.pool(name)).is_some_and(|pool| {
             let lacks_controller =
                 pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION) && objects.controller_config().is_none();
