@@ -3,14 +3,11 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod control_plane;
-#[allow(dead_code)]
-#[path = "../peers/haproxy.rs"]
-mod haproxy;
-#[allow(dead_code)]
-#[path = "../peers/issuer.rs"]
-mod issuer;
 mod lab;
 mod machine;
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../peers/mod.rs"]
+mod peers;
 #[allow(dead_code)]
 #[path = "../support/mod.rs"]
 mod support;

@@ -25,5 +25,5 @@ pub fn end_tls(site: &Site, listen: &str, url: &str) -> Process {
         "tls.cfg",
         format!("listen mirror\n {timeouts}\n bind {listen} ssl crt pair.pem\n server plain {backend}\n"),
     );
-    site.spawn(&mut site.program("haproxy", "-db -f tls.cfg"))
+    site.spawn(&mut site.program(super::find("haproxy").unwrap(), "-db -f tls.cfg"))
 }

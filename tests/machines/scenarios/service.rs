@@ -1,7 +1,7 @@
 //! The server itself on a machine: under systemd, and in its image.
 
-use crate::haproxy;
 use crate::lab::{HOST, IMAGE, Lab, address_of, documented, prepared};
+use crate::peers::haproxy;
 use crate::support::assert_has;
 use crate::support::mirror::{Mirror, Ranges};
 use crate::support::netboot::small_image;
