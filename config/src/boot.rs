@@ -1,12 +1,10 @@
 //! What a host's data and configs mean for its boot from the network.
 
-use std::net::{IpAddr, Ipv4Addr};
-
 use serde_json::{Value, json};
 
+use crate::hazards::Wipes;
 use crate::ignition;
-use crate::manifest::{Host, Settings};
-use crate::render::{Rendered, kernel_arguments, shown, stated_arguments};
+use crate::manifest::{Host, Rendered, Settings, kernel_arguments, shown, stated_arguments, static_address};
 use crate::schema::{items, text_of};
 
 /// A kernel takes 2,048, and ours need the rest.
@@ -58,6 +56,13 @@ impl BootSettings {
     }
 }
 
+impl Wipes {
+    /// What a host loses when it merges that overlay over that pool's config.
+    pub fn of(pool: &Rendered, overlay: &Rendered) -> Self {
+        Self::of_configs(pool.config(), overlay.config())
+    }
+}
+
 fn check_argument(argument: &str) -> Result<(), String> {
     let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"'`\\#{}|&".contains(&byte);
     let cause = if !argument.starts_with(|first: char| first.is_ascii_alphanumeric()) || !argument.bytes().all(is_plain)
@@ -71,27 +76,4 @@ fn check_argument(argument: &str) -> Result<(), String> {
         return Ok(());
     };
     Err(format!("among its kernel arguments, {} {cause}", shown(argument)))
-}
-
-/// From the variables `boot_ip`, `boot_gateway` and `boot_dns`, in dracut's syntax.
-pub(crate) fn static_address<'a>(
-    name: &str,
-    variable: impl Fn(&str) -> Option<&'a str>,
-) -> Result<Vec<String>, String> {
-    let Some(own) = variable("boot_ip") else { return Ok(Vec::new()) };
-    let parsed = own.split_once('/').and_then(|(address, length)| Some((address.parse().ok()?, length.parse().ok()?)));
-    let (address, mask) = match parsed {
-        Some((address @ IpAddr::V4(_), length @ 1..=32)) => {
-            (address, Ipv4Addr::from(u32::MAX << (32 - length)).to_string())
-        }
-        Some((address @ IpAddr::V6(_), length @ 1..=128u32)) => (address, length.to_string()),
-        _ => return Err("boot_ip: it must be an address with its prefix, such as 192.0.2.11/24".to_owned()),
-    };
-    let parse = |field: &str, text: &str| text.parse().map_err(|_| format!("{field}: it is not an IP address"));
-    let bracketed = |address: IpAddr| if address.is_ipv6() { format!("[{address}]") } else { address.to_string() };
-    let gateway = variable("boot_gateway").map(|text| parse("boot_gateway", text).map(bracketed)).transpose()?;
-    let own = format!("ip={}::{}:{mask}:{name}::none", bracketed(address), gateway.unwrap_or_default());
-    let servers =
-        variable("boot_dns").unwrap_or_default().split([' ', ',', ';']).filter(|text| !text.is_empty()).take(3);
-    [Ok(own)].into_iter().chain(servers.map(|text| Ok(format!("nameserver={}", parse("boot_dns", text)?)))).collect()
 }

@@ -5,6 +5,7 @@
 //! the bytes for one [`Spec`].
 
 mod accept;
+mod acceptance;
 mod boot;
 mod butane;
 mod butane_spec;
@@ -23,6 +24,7 @@ mod render;
 mod rule;
 mod schema;
 mod secret;
+mod secret_name;
 mod source_map;
 mod spec;
 mod target;
@@ -46,9 +48,9 @@ pub use inspect::{
 };
 pub use limits::{MAX_ANNOTATIONS_BYTES, MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{
-    ARCHITECTURES, BootImages, ControllerConfig, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec, Leftovers,
-    Object, ObjectName, Pool, Snapshot, UserDataSettings, is_rendered, is_set_name, mark_as_set, mark_for_pruning,
-    parse_mac, parse_uuid,
+    ARCHITECTURES, BootImages, ControllerConfig, Declared, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec,
+    Leftovers, Object, ObjectName, Origins, Overlay, Pool, Rendered, Snapshot, Unreadable, UserDataSettings,
+    is_rendered, is_set_name, mark_as_set, mark_for_pruning, parse_mac, parse_uuid, rendered_pool,
 };
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, LAST_APPLIED,
@@ -57,11 +59,9 @@ pub use names::{
     host_of_label, is_valid_name, pool_of_render,
 };
 pub use packing::Packer;
-pub use render::{
-    Declared, Origins, Overlay, Purpose, RenderCache, Rendered, Renders, Unreadable, render, render_or_read,
-    render_role, rendered_pool,
-};
+pub use render::{Purpose, RenderCache, Renders, render, render_or_read, render_role};
 pub use rule::Rule;
-pub use secret::{SecretLookup, SecretName, SecretValue, SecretValues};
+pub use secret::{SecretLookup, SecretValue, SecretValues};
+pub use secret_name::SecretName;
 pub use spec::Spec;
 pub use target::Target;

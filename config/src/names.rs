@@ -8,6 +8,13 @@ use sha2::{Digest, Sha256};
 pub const API_GROUP: &str = "machineconfiguration.openshift.io";
 /// The API group of our own kinds.
 pub const OWN_API_GROUP: &str = "machine-config-server.internal";
+pub(crate) const MACHINE_CONFIG: &str = "MachineConfig";
+pub(crate) const POOL: &str = "MachineConfigPool";
+pub(crate) const CONTROLLER_CONFIG: &str = "ControllerConfig";
+pub(crate) const HOST: &str = "Host";
+pub(crate) const BOOT_IMAGE: &str = "BootImage";
+/// Those of OpenShift's group.
+pub(crate) const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
 /// Each label and annotation of ours begins so.
 pub(crate) const OWN_PREFIX: &str = "machine-config-server/";
 /// On a Secret, with the value `true`: configs may use its keys.

@@ -3,7 +3,6 @@
 //! No message here says anything of a value, as those of the usual checks would.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,18 +10,13 @@ use serde_json::{Value, json};
 
 use crate::hazards::{self, Os};
 use crate::ignition::{self, data_url, resources};
-use crate::names::is_valid_name;
 use crate::rule::Rule;
 use crate::schema::{At, Place, Problems, Step, items, items_mut, text_of};
+use crate::secret_name::SecretName;
 
-const SCHEME: &str = "secret:";
 pub(crate) const NOT_FOR_THE_DAEMON: &str =
     "with a ControllerConfig only a host's overlay may use a secret, as OpenShift's daemon would see the reference";
 const DEFAULT_MODE: u32 = 0o600;
-
-/// `NAME/KEY`. Both are as Kubernetes allows them, so neither can lead out of a directory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SecretName(String);
 
 /// It has no `Debug`, and no `Display`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,36 +25,6 @@ pub struct SecretValue(Arc<str>);
 pub type SecretValues = BTreeMap<SecretName, SecretValue>;
 /// Gives a value, or a clause that says why there is none.
 pub type SecretLookup<'a> = dyn Fn(&SecretName) -> Result<SecretValue, String> + Sync + 'a;
-
-impl SecretName {
-    /// `None` for any other kind of source.
-    pub(crate) fn parse(source: &str) -> Option<Result<Self, &'static str>> {
-        let (_, rest) =
-            source.split_at_checked(SCHEME.len()).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(SCHEME))?;
-        let is_key = |key: &str| {
-            let is_plain = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-            is_plain && (1..=253).contains(&key.len()) && key != "." && !key.starts_with("..")
-        };
-        Some(match rest.strip_prefix("//").and_then(|path| path.split_once('/')) {
-            Some((name, key)) if is_valid_name(name) && is_key(key) => Ok(Self(format!("{name}/{key}"))),
-            _ => Err(
-                "it must be secret://NAME/KEY, where NAME has only lower-case letters, digits, - and ., and KEY only \
-                      letters, digits, -, _ and .",
-            ),
-        })
-    }
-
-    /// The Secret or folder, and the key or file.
-    pub fn parts(&self) -> (&str, &str) {
-        self.0.split_once('/').unwrap_or_default()
-    }
-}
-
-impl fmt::Display for SecretName {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{SCHEME}//{}", self.0)
-    }
-}
 
 impl SecretValue {
     /// An empty one is refused: a redirect empties its file first, and may then fail.

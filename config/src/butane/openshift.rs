@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::Expansion;
 use crate::butane_spec::ButaneSpec;
 use crate::ignition::url::scheme_of;
-use crate::manifest::MACHINE_CONFIG;
-use crate::names::{API_VERSION, ROLE_LABEL};
+use crate::names::{API_VERSION, MACHINE_CONFIG, ROLE_LABEL};
 use crate::schema::{At, Problems, items, items_mut, text_of};
 
 const CEX_KEY_ARGUMENT: &str = "rd.luks.key=/etc/luks/cex.key";

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::labels::{refusal_of, shorten_labels};
 use crate::finding::Finding;
-use crate::manifest::{Object, POOL, Snapshot, remove_marks};
-use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION};
+use crate::manifest::{Object, Snapshot, remove_marks};
+use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION, POOL};
 use crate::render::Renders;
 use crate::schema::remove;
 

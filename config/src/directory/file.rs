@@ -71,7 +71,7 @@ impl SourceFile {
     }
 
     /// See [`Snapshot::shrink`].
-    pub fn shrink(&mut self, packer: &mut crate::Packer) {
+    pub fn shrink(&mut self, packer: &mut crate::packing::Packer) {
         self.objects.shrink(packer);
     }
 

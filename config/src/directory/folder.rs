@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::hazards::Os;
-use crate::manifest::{MACHINE_CONFIG, keep_tang_advertisements};
-use crate::names::{API_VERSION, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL};
+use crate::manifest::keep_tang_advertisements;
+use crate::names::{API_VERSION, FILE_ANNOTATION, HOST_LABEL, MACHINE_CONFIG, OS_ANNOTATION, ROLE_LABEL};
 
 const LONGEST_STEM_BYTES: usize = 200;
 

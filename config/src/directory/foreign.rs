@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::butane::is_variant;
 use crate::finding::Finding;
-use crate::manifest::{KINDS, is_cut_short};
-use crate::names::{API_GROUP, OWN_API_GROUP};
+use crate::manifest::is_cut_short;
+use crate::names::{API_GROUP, KINDS, OWN_API_GROUP};
 use crate::schema::{items, text_of};
 
 /// What only an Ignition or Butane config has.

@@ -4,8 +4,10 @@ use serde_json::{Map, Value};
 
 use crate::finding::{Finding, quoted_word, shortened};
 use crate::limits::MAX_ANNOTATIONS_BYTES;
-use crate::manifest::{MACHINE_CONFIG, POOL};
-use crate::names::{HOST_LABEL, LABEL_RULE, NAME_RULE, ROWS_ANNOTATION, as_label_value, is_label_value, is_valid_name};
+use crate::names::{
+    HOST_LABEL, LABEL_RULE, MACHINE_CONFIG, NAME_RULE, POOL, ROWS_ANNOTATION, as_label_value, is_label_value,
+    is_valid_name,
+};
 use crate::rule::Rule;
 use crate::schema::{items_mut, text_of};
 

@@ -24,8 +24,8 @@ pub use host_table::HOST_TABLE;
 pub(crate) use standalone::read_ignition;
 
 use crate::inspect::{Comparable, diff};
-use crate::manifest::{MachineConfig, Object, POOL, Snapshot};
-use crate::names::{API_VERSION, ROLE_LABEL};
+use crate::manifest::{MachineConfig, Object, Snapshot};
+use crate::names::{API_VERSION, POOL, ROLE_LABEL};
 
 /// The files of one directory, without those that a Butane file takes as its contents.
 pub fn assemble(files: &[&SourceFile]) -> Snapshot {
@@ -46,7 +46,7 @@ fn count_generated_once(snapshot: Snapshot) -> Snapshot {
     for (generated, source) in others.into_iter().filter_map(|other| Some((other, *sources.get(other.name())?))) {
         let (whole_source, whole_generated) = (source.unpacked(), generated.unpacked());
         let (own, other) = (whole_source.as_ref().unwrap_or(source), whole_generated.as_ref().unwrap_or(generated));
-        let has_errors = source.findings.iter().any(crate::Finding::is_error);
+        let has_errors = source.findings.iter().any(crate::finding::Finding::is_error);
         if dropped.contains(&(&raw const *source.object)) || (!has_errors && !are_alike(own, other)) {
             continue;
         }

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::file::{BUTANE_EXTENSIONS, has_extension};
 use super::host_table::Header;
 use super::{EXTENSIONS, FileKind, SourceFile, foreign, standalone};
+use crate::acceptance::Acceptances;
 use crate::butane::{self, Encoding, Expanded, LocalFiles, Source};
 use crate::butane_spec::Variant;
 use crate::document::{self, Document, Parsed, Reader};
 use crate::finding::Finding;
 use crate::hazards::Os;
 use crate::ignition::{self, Container};
-use crate::manifest::{Acceptances, Object, Translated};
+use crate::manifest::{Object, Translated};
 use crate::names::{NAME_RULE, ROLE_LABEL, TEMPLATE_ANNOTATION, is_valid_name};
 use crate::rule::Rule;
 use crate::schema::{Problems, text_of};
@@ -197,7 +198,10 @@ impl Reading<'_> {
         problems.0.retain(|problem| problem.rule.drops_input());
         findings.extend(map.findings(&path, &problems));
         let known = config.and_then(|config| {
-            Some(ignition::write(&config.value, crate::Spec::of(config.declared).filter(|it| *it > crate::Spec::V2_2)?))
+            Some(ignition::write(
+                &config.value,
+                crate::spec::Spec::of(config.declared).filter(|it| *it > crate::spec::Spec::V2_2)?,
+            ))
         });
         let config = known.filter(|_| !problems.0.is_empty()).unwrap_or(raw);
         self.add_to_folder(config, map, None, self.acceptances.strictly(findings));

@@ -49,7 +49,7 @@ pub(crate) fn check(config: &Value, base: Option<&Base>, os: Os, problems: &mut 
     let merged = ignition::merge(&Vec::from_iter(base.map(|base| &base.entries).into_iter().chain(own).chain(inner)));
     let mut found = Problems::default();
     if !nested.configs.is_empty() {
-        ignition::validate(&merged, crate::Spec::V3_6, Container::Render, &mut found);
+        ignition::validate(&merged, crate::spec::Spec::V3_6, Container::Render, &mut found);
         found = found.only_errors();
     }
     Host { config: At::root(&merged), os, is_whole }.check(&mut found);

@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 
 use super::nested;
 use crate::ignition;
-use crate::render::Rendered;
 use crate::schema::{At, Problems};
 
 const STORAGE_LISTS: [&str; 4] = ["disks", "raid", "luks", "filesystems"];
@@ -27,10 +26,10 @@ pub struct Wipes {
 
 impl Wipes {
     /// For a host that merges the overlay over the pool's config, each with the configs that it holds inline.
-    pub fn of(pool: &Rendered, overlay: &Rendered) -> Self {
+    pub(crate) fn of_configs(pool: &Value, overlay: &Value) -> Self {
         let mut layers = Vec::new();
         let mut remote_configs = BTreeSet::new();
-        for config in [pool.config(), overlay.config()] {
+        for config in [pool, overlay] {
             let nested = nested::read(config, &mut Problems::default());
             let inner_configs = nested.configs.iter().map(|inner| &inner.config);
             for layer in [config].into_iter().chain(inner_configs) {

@@ -9,7 +9,7 @@ use super::daemon::{Embedded, opened};
 use crate::document::room_for_json;
 use crate::finding::printable;
 use crate::ignition::{self, has_special_bits, mask_special_bits, needs, nodes};
-use crate::render::Rendered;
+use crate::manifest::Rendered;
 use crate::schema::{Step, items, remove};
 use crate::spec::Spec;
 

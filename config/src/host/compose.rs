@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::daemon::{self, Embedded};
 use super::{AddedFile, AddedUnit, Additions, HostConfig};
 use crate::finding::Finding;
+use crate::ignition::state_compression;
 use crate::ignition::{self, Container, escape};
-use crate::render::{Rendered, kernel_arguments};
+use crate::manifest::{Rendered, kernel_arguments};
 use crate::rule::Rule;
 use crate::schema::{Problems, items_mut, text_of};
 use crate::secret;
@@ -68,16 +69,6 @@ fn fill_secrets(config: &mut Cow<Value>, rendered: &Rendered, additions: &Additi
     let missing = |name| vec![Finding::error(rendered.name(), format!("{name} is missing")).with_id(Rule::Secret)];
     let has_any = secret::references(config).next().is_some();
     if has_any { secret::fill(config.to_mut(), &additions.secrets).map_err(missing) } else { Ok(()) }
-}
-
-pub(crate) fn state_compression(overlay: &mut Value) {
-    for file in items_mut(overlay, "/storage/files") {
-        if let Some(Value::Object(contents)) = file.get_mut("contents")
-            && contents.contains_key("source")
-        {
-            contents.entry("compression").or_insert_with(|| "".into());
-        }
-    }
 }
 
 fn for_plain_host(rendered: &Rendered) -> Result<Cow<'_, Value>, Vec<Finding>> {

@@ -3,9 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use crate::ignition::escape;
-use crate::manifest::MACHINE_CONFIG;
-use crate::names::{API_GROUP, API_VERSION};
-use crate::render::Rendered;
+use crate::manifest::Rendered;
+use crate::names::{API_GROUP, API_VERSION, MACHINE_CONFIG};
 use crate::schema::{items, text_of};
 use crate::spec::Spec;
 

@@ -7,5 +7,4 @@ mod daemon;
 
 pub use additions::{AddedFile, AddedUnit, Additions};
 pub use body::{HostConfig, Inexpressible};
-pub(crate) use compose::state_compression;
 pub use compose::{compose, compose_overlay};

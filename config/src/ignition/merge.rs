@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::model;
+use crate::schema::items_mut;
 use crate::schema::{Kind, Shape, items, member};
 
 /// Later configs win, field by field. Empty lists and mappings are left out.
@@ -73,4 +74,14 @@ fn line_up_items<'a>(shape: Shape, layers: &[&'a Value]) -> Vec<Vec<Versions<'a>
 
 fn is_empty(value: &Value) -> bool {
     value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+}
+
+pub fn state_compression(overlay: &mut Value) {
+    for file in items_mut(overlay, "/storage/files") {
+        if let Some(Value::Object(contents)) = file.get_mut("contents")
+            && contents.contains_key("source")
+        {
+            contents.entry("compression").or_insert_with(|| "".into());
+        }
+    }
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 pub use contents::{Budget, GZIP_MAGIC, check_nothing_beneath_files, check_on_host, decoded, head};
 pub use data_url::{DataUrlError, check_data_url, data_url, decode_data_url, escape};
 pub use floor::needs;
-pub use merge::merge;
+pub use merge::{merge, state_compression};
 pub use mode::{has_special_bits, mask_special_bits};
 pub use path::{PathTree, nodes};
 pub use validate::{UNIT_FOLDER, hard_link_target, link_target, refuse_duplicates, resources, validate};

@@ -12,11 +12,12 @@ use crate::document;
 use crate::finding::{Finding, Severity, in_reading_order};
 use crate::host::{Additions, compose};
 use crate::ignition::{self, Container};
-use crate::manifest::{Host, Snapshot};
-use crate::render::{Options, Purpose, Rendered, Renders, kernel_arguments, render_or_read_as};
+use crate::manifest::{Host, Rendered, Snapshot, kernel_arguments};
+use crate::render::{Options, Purpose, Renders, render_or_read_as};
 use crate::rule::Rule;
 use crate::schema::Problems;
-use crate::secret::{SecretLookup, SecretName, SecretValue};
+use crate::secret::{SecretLookup, SecretValue};
+use crate::secret_name::SecretName;
 use crate::spec::Spec;
 
 /// The result of [`check`].

@@ -6,12 +6,11 @@ use crate::directory::read_ignition;
 use crate::document;
 use crate::finding::Finding;
 use crate::ignition::{self, Budget, decoded, mask_special_bits};
-use crate::manifest::MachineConfig;
-use crate::render::Rendered;
+use crate::manifest::{MachineConfig, Rendered};
 use crate::schema::{items, items_mut, remove};
 use crate::spec::{Spec, Version};
 
-/// One side of a [`crate::diff`].
+/// One side of a comparison.
 #[derive(Clone)]
 pub struct Comparable {
     pub(super) config: Value,

@@ -12,7 +12,8 @@ use super::Comparable;
 use super::fields::{FieldValue, Fields, fields};
 use crate::finding::{Finding, printable, printable_lines};
 use crate::ignition::Budget;
-use crate::manifest::{BOOT_IMAGE, BootImages, HOST, Host};
+use crate::manifest::{BootImages, Host};
+use crate::names::{BOOT_IMAGE, HOST};
 use crate::schema::entries;
 
 /// Past it, a patch is still correct but no longer the shortest.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::fields::fields;
 use crate::finding::{printable, printable_lines};
 use crate::ignition::Budget;
-use crate::render::{Rendered, shown, stated_arguments};
+use crate::manifest::{Rendered, shown, stated_arguments};
 use crate::schema::{Entry, entries, entry_id, snake_case};
 
 /// A render's MachineConfigs and entries. It displays as lines, with no line feed at the end.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::ignition::{Budget, decoded};
 use crate::schema::{item_name, text_of};
-use crate::secret::SecretName;
+use crate::secret_name::SecretName;
 
 const SECRET_FIELDS: [&str; 11] = [
     "advertisement",

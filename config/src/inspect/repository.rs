@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::directory::{FileKind, SourceFile};
 use crate::ignition::path::clean;
-use crate::manifest::HOST;
-use crate::names::OPENSHIFT_POOLS;
+use crate::names::{HOST, OPENSHIFT_POOLS};
 
 pub struct Group<'a> {
     pub files: Vec<&'a SourceFile>,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use crate::manifest::{Object, POOL, Snapshot};
+use crate::manifest::{Object, Snapshot};
+use crate::names::POOL;
 
 pub struct Unchanged {
     pub hosts: HashSet<String>,

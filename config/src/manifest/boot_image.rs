@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::object::opaque;
-use super::{BOOT_IMAGE, Host, Object};
+use super::{Host, Object};
 use crate::finding::{Finding, Severity, listed};
-use crate::names::{HOST_API_VERSION, IMAGE_ANNOTATION, NAME_RULE, is_valid_name};
+use crate::names::{BOOT_IMAGE, HOST_API_VERSION, IMAGE_ANNOTATION, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
 use crate::schema::{At, Dialect, Problems, Shape, decode, object, text};
 
@@ -180,7 +180,9 @@ impl BootImages {
         match (named, self.by_name.keys().next()) {
             (_, None) => Err("there is no BootImage; `images add` writes one".to_owned()),
             (Some(name), _) if self.by_name.contains_key(name) => Ok(name),
-            (Some(name), _) => Err(format!("there is no BootImage {}; there are {}", crate::printable(name), all())),
+            (Some(name), _) => {
+                Err(format!("there is no BootImage {}; there are {}", crate::finding::printable(name), all()))
+            }
             (None, Some(only)) if self.by_name.len() == 1 => Ok(only),
             (None, _) => Err(format!(
                 "there are several BootImages, {}; name one in the column image, or in the pool's annotation {IMAGE_ANNOTATION}",

@@ -11,13 +11,14 @@ use serde_json::{Map, Value, json};
 
 use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
 use super::object::opaque;
-use super::{HOST, Labels, Listing, Object};
+use super::{Labels, Listing, Object};
 use crate::document::table::is_failed_formula;
 use crate::document::{Document, Lines};
 use crate::finding::{Finding, Severity, quoted_word, shortened};
-use crate::names::{HOST_API_VERSION, LAST_APPLIED, NAME_RULE, is_valid_name};
+use crate::names::{HOST, HOST_API_VERSION, LAST_APPLIED, NAME_RULE, is_valid_name};
 use crate::rule::Rule;
 use crate::schema::{At, Dialect, Problems, Shape, closest, decode, flag, object, text, text_of, texts};
+use crate::template::HostValues;
 
 const SPEC: Shape = &[
     flag("checkIn"),
@@ -176,8 +177,34 @@ impl Host {
         json!({"apiVersion": HOST_API_VERSION, "kind": HOST, "metadata": metadata, "spec": self.spec})
     }
 
-    /// What a template gets for that name, in any case. An empty value is none.
-    pub(crate) fn value_of(&self, name: &str) -> Option<&str> {
+    /// What no other Host may have too, each with its noun.
+    pub fn identities(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let macs = self.spec.macs.iter().map(|mac| ("MAC", mac.as_str()));
+        macs.chain([("UUID", &*self.spec.uuid), ("serial", &*self.spec.serial)]).filter(|(_, value)| !value.is_empty())
+    }
+
+    /// Whether the two could clash.
+    pub fn is_related_to(&self, other: &Self) -> bool {
+        let is_shared =
+            |(noun, own): (&str, &str)| other.identities().any(|it| it.0 == noun && it.1.eq_ignore_ascii_case(own));
+        self.name == other.name || self.identities().any(is_shared)
+    }
+}
+
+impl HostValues for Host {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn macs(&self) -> &[String] {
+        &self.spec.macs
+    }
+
+    fn variable_count(&self) -> usize {
+        self.spec.vars.len()
+    }
+
+    fn value_of(&self, name: &str) -> Option<&str> {
         let spec = &self.spec;
         let value = match &*name.to_ascii_lowercase() {
             "name" => &self.name,
@@ -193,26 +220,12 @@ impl Host {
         Some(value.as_str()).filter(|value| !value.is_empty())
     }
 
-    /// The one that an unknown name may have meant.
-    pub(crate) fn variable_like(&self, name: &str) -> Option<String> {
+    fn variable_like(&self, name: &str) -> Option<String> {
         let own = Vec::from_iter(self.spec.vars.keys().map(|own| variable_name(own)));
         let is_longer = |own: &&str| own.split('_').any(|word| word == name);
         closest(name, own.iter().map(String::as_str).filter(|_| name.len() > 3))
             .or_else(|| own.iter().map(String::as_str).find(is_longer))
             .map(str::to_owned)
-    }
-
-    /// What no other Host may have too, each with its noun.
-    pub fn identities(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let macs = self.spec.macs.iter().map(|mac| ("MAC", mac.as_str()));
-        macs.chain([("UUID", &*self.spec.uuid), ("serial", &*self.spec.serial)]).filter(|(_, value)| !value.is_empty())
-    }
-
-    /// Whether the two could clash.
-    pub fn is_related_to(&self, other: &Self) -> bool {
-        let is_shared =
-            |(noun, own): (&str, &str)| other.identities().any(|it| it.0 == noun && it.1.eq_ignore_ascii_case(own));
-        self.name == other.name || self.identities().any(is_shared)
     }
 }
 
@@ -285,7 +298,7 @@ fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
     spec.serial = parsed("serial", &spec.serial, parse_serial).unwrap_or_default();
     spec.disk = parsed("disk", &spec.disk, parse_disk).unwrap_or_default();
     let variable = |name: &str| spec.vars.get(name).map(String::as_str).filter(|value| !value.is_empty());
-    mistakes.extend(crate::boot::static_address(name, variable).err().map(|cause| ("vars", Rule::HostField, cause)));
+    mistakes.extend(super::static_address(name, variable).err().map(|cause| ("vars", Rule::HostField, cause)));
     let is_binary = |letter: char| letter.is_control() && !"\n\r\t".contains(letter);
     for (variable, _) in spec.vars.iter().filter(|(_, value)| value.contains(is_binary)) {
         mistakes.push(("vars", Rule::HostField, format!("{} holds a control character", quoted_word(variable))));

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use super::boot_image::BootImage;
 use super::host_index::HostIndex;
 use super::snapshot::Meaning;
-use super::{
-    Acceptances, BootImages, CONTROLLER_CONFIG, ControllerConfig, Host, MachineConfig, Object, Pool, Sets, Snapshot,
-};
+use super::{BootImages, ControllerConfig, Host, MachineConfig, Object, Pool, Sets, Snapshot};
+use crate::acceptance::Acceptances;
 use crate::finding::{Finding, Severity};
-use crate::names::{IMAGE_ANNOTATION, is_valid_name};
+use crate::names::{CONTROLLER_CONFIG, IMAGE_ANNOTATION, is_valid_name};
 use crate::rule::Rule;
 
 const CONTROLLER_NAME: &str = "machine-config-controller";

@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::object::{opaque, stated_os};
-use super::{Host, Labels, MACHINE_CONFIG, Object, POOL, Translated};
+use super::{Host, Labels, Object, Translated};
 use crate::butane::Expanded;
 use crate::document::Document;
 use crate::finding::{Finding, Severity, quoted_word};
 use crate::hazards::Os;
 use crate::ignition::{self, Config, Container};
 use crate::names::{
-    FILE_ANNOTATION, GENERATED_BY_ANNOTATION, HOST_LABEL, NAME_RULE, POOL_ANNOTATION, RENDER_PREFIX, ROLE_LABEL,
-    TEMPLATE_ANNOTATION, is_valid_name,
+    FILE_ANNOTATION, GENERATED_BY_ANNOTATION, HOST_LABEL, MACHINE_CONFIG, NAME_RULE, POOL, POOL_ANNOTATION,
+    RENDER_PREFIX, ROLE_LABEL, TEMPLATE_ANNOTATION, is_valid_name,
 };
 use crate::rule::Rule;
 use crate::schema::{
@@ -22,7 +22,7 @@ use crate::schema::{
 };
 use crate::source_map::SourceMap;
 use crate::spec::Spec;
-use crate::template::Template;
+use crate::template::{HostValues, Template};
 
 const SPEC: Shape = &[
     text("baseOSExtensionsContainerImage"),
@@ -121,7 +121,8 @@ impl MachineConfig {
     /// What its template is for that host.
     pub fn filled_for(&self, host: &Arc<Host>) -> Option<Self> {
         let template = self.template.as_ref()?;
-        let Expanded { mut output, map, mut findings } = template.fill(host).unwrap_or_else(|findings| Expanded {
+        let values: Arc<dyn HostValues> = host.clone();
+        let Expanded { mut output, map, mut findings } = template.fill(&values).unwrap_or_else(|findings| Expanded {
             output: Value::Null,
             map: SourceMap::new(Document::default(), None),
             findings,

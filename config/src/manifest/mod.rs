@@ -1,6 +1,6 @@
 //! Kubernetes objects: the kinds that rendering reads, and the snapshot that holds them with all others.
 
-mod acceptance;
+mod arguments;
 mod boot_image;
 mod controller;
 mod hardware;
@@ -10,14 +10,16 @@ mod index;
 mod machine_config;
 mod object;
 mod pool;
+mod rendered;
 mod selector;
 mod set;
 mod shrinking;
 mod skipped;
 mod snapshot;
+mod static_address;
 mod user_data;
 
-pub(crate) use acceptance::Acceptances;
+pub(crate) use arguments::{Conflict, kernel_arguments, shown, stated_arguments, words};
 pub use boot_image::{ARCHITECTURES, BootImages, ImageFile, ImageFiles, ImageOs, ImageSpec};
 pub use controller::ControllerConfig;
 pub(crate) use hardware::split_macs;
@@ -29,19 +31,14 @@ pub(crate) use machine_config::{MachineConfig, Settings, keep_tang_advertisement
 pub use object::Object;
 pub(crate) use object::Translated;
 pub use pool::Pool;
+pub(crate) use rendered::Position;
+pub use rendered::{Declared, Origins, Overlay, Rendered, Unreadable, rendered_pool};
 pub(crate) use selector::LabelIndex;
 pub use set::{Leftovers, ObjectName, is_set_name, mark_as_set, mark_for_pruning, remove_marks};
 pub(crate) use set::{Listing, SetCounts, Sets};
 pub(crate) use skipped::is_cut_short;
 pub use snapshot::Snapshot;
+pub(crate) use static_address::static_address;
 pub use user_data::UserDataSettings;
-
-pub(crate) const MACHINE_CONFIG: &str = "MachineConfig";
-pub(crate) const POOL: &str = "MachineConfigPool";
-pub(crate) const CONTROLLER_CONFIG: &str = "ControllerConfig";
-pub(crate) const HOST: &str = "Host";
-pub(crate) const BOOT_IMAGE: &str = "BootImage";
-/// Those of OpenShift's group.
-pub(crate) const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
 
 pub(crate) type Labels = std::collections::BTreeMap<String, String>;

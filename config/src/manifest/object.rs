@@ -8,15 +8,14 @@ use sha2::{Digest, Sha256};
 
 use super::set::{extra_field, is_set_name};
 use super::shrinking::Shrunk;
-use super::{CONTROLLER_CONFIG, Labels, MACHINE_CONFIG, POOL, is_rendered};
+use super::{Labels, Rendered, is_rendered};
 use crate::document::{Document, Lines, Locator, sha256_of_json};
 use crate::finding::{Finding, Severity, shortened};
 use crate::hazards::Os;
 use crate::names::{
-    BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, FILE_ANNOTATION, HOST_LABEL, OS_ANNOTATION, ROLE_LABEL, SET_LABEL,
-    TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
+    BOOT_IMAGE, BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, CONTROLLER_CONFIG, FILE_ANNOTATION, HOST_LABEL, MACHINE_CONFIG,
+    OS_ANNOTATION, POOL, ROLE_LABEL, SET_LABEL, TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
 };
-use crate::render::Rendered;
 use crate::rule::Rule;
 use crate::schema::{
     At, Dialect, Field, Kind, Place, Problem, Problems, Shape, Step, decode, field, remove, text, text_of,
@@ -179,7 +178,7 @@ impl Object {
     }
 
     pub fn is_boot_image(&self) -> bool {
-        self.kind == super::BOOT_IMAGE && self.value["apiVersion"] == crate::names::HOST_API_VERSION
+        self.kind == BOOT_IMAGE && self.value["apiVersion"] == crate::names::HOST_API_VERSION
     }
 
     /// The host whose overlay it is.

@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
-use super::{BOOT_IMAGE, CONTROLLER_CONFIG, HOST, KINDS, MACHINE_CONFIG, Object};
+use super::Object;
 use crate::finding::{Finding, Severity, listed};
-use crate::names::{API_GROUP, API_VERSION, HOST_API_VERSION, HOST_LABEL, ROLE_LABEL};
+use crate::names::{
+    API_GROUP, API_VERSION, BOOT_IMAGE, CONTROLLER_CONFIG, HOST, HOST_API_VERSION, HOST_LABEL, KINDS, MACHINE_CONFIG,
+    ROLE_LABEL,
+};
 use crate::rule::Rule;
 use crate::schema::{closest, text_of};
 

@@ -8,14 +8,13 @@ use serde_json::Value;
 use super::boot_image::BootImage;
 use super::index::Index;
 use super::{
-    Acceptances, BootImages, CONTROLLER_CONFIG, ControllerConfig, HOST, Host, MACHINE_CONFIG, MachineConfig, Object,
-    POOL, Pool, SetCounts, is_rendered, skipped,
+    BootImages, ControllerConfig, Host, MachineConfig, Object, Pool, Rendered, SetCounts, is_rendered, skipped,
 };
+use crate::acceptance::Acceptances;
 use crate::document::{self, Document, Lines, Parsed};
 use crate::finding::{Finding, Severity, in_reading_order, shortened};
 use crate::limits::MAX_PROBLEMS;
-use crate::names::{API_VERSION, HOST_API_VERSION};
-use crate::render::Rendered;
+use crate::names::{API_VERSION, CONTROLLER_CONFIG, HOST, HOST_API_VERSION, MACHINE_CONFIG, POOL};
 use crate::schema::{remove, text_of};
 
 #[derive(Clone)]
@@ -136,7 +135,7 @@ impl Snapshot {
     pub(crate) fn is_unrelated(&self) -> bool {
         self.objects.iter().all(|(_, meaning)| matches!(meaning, Meaning::Unrelated))
             && self.hosts.is_empty()
-            && self.loose_findings.iter().all(|finding| finding.id == crate::Rule::RepeatedKey)
+            && self.loose_findings.iter().all(|finding| finding.id == crate::rule::Rule::RepeatedKey)
     }
 
     /// Adds a finding of the source's own. An error makes the snapshot incomplete.

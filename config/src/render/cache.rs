@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{Options, Overlay, Purpose, Rendered, Renders};
+use super::{Options, Purpose, Renders};
 use crate::finding::Finding;
-use crate::manifest::{Object, Snapshot};
+use crate::manifest::{Object, Overlay, Rendered, Snapshot};
 
 pub(super) type Outcome<T> = Result<T, Vec<Finding>>;
 

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Origins, Rendered, name};
+use super::name;
 use crate::document::Locator;
 use crate::finding::{Finding, Severity, listed};
 use crate::hazards::{self, Base, Os};
 use crate::ignition::{self, Config, Container, mask_special_bits, needs};
-use crate::manifest::{ControllerConfig, MACHINE_CONFIG, MachineConfig, POOL, Pool, Settings};
-use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION};
+use crate::manifest::{ControllerConfig, MachineConfig, Origins, Pool, Rendered, Settings};
+use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION, MACHINE_CONFIG, POOL};
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, Step, items, items_mut, remove, text_of};
 use crate::secret;

@@ -4,28 +4,22 @@ mod cache;
 mod hosts;
 mod merged;
 mod name;
-mod origins;
 mod overlay;
 mod plain_host;
-mod rendered;
 mod renderer;
 mod selection;
 mod shared_findings;
 mod size;
-mod stored;
 
 use std::collections::BTreeMap;
 
 pub use cache::RenderCache;
-pub use origins::Origins;
-pub(crate) use plain_host::{kernel_arguments, shown, stated_arguments};
-pub use rendered::{Rendered, rendered_pool};
 use renderer::Renderer;
 use selection::Selection;
-pub use stored::{Declared, Overlay, Unreadable};
 
 use crate::finding::{Finding, Severity};
-use crate::manifest::{POOL, Pool, Snapshot};
+use crate::manifest::{Overlay, Pool, Rendered, Snapshot};
+use crate::names::POOL;
 use crate::rule::Rule;
 use crate::secret::SecretLookup;
 

@@ -1,16 +1,15 @@
 //! Compares an overlay with the pool's config, which the host will merge it over.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::Rendered;
 use crate::finding::shortened;
 use crate::hazards::{Base, Os, merges_others};
-use crate::host::state_compression;
-use crate::ignition::{self, Container, UNIT_FOLDER, hard_link_target, link_target, nodes};
+use crate::ignition::{self, Container, UNIT_FOLDER, hard_link_target, link_target, nodes, state_compression};
+use crate::manifest::{Position, Rendered};
 use crate::rule::Rule;
-use crate::schema::{At, Problems, items, text_of};
+use crate::schema::{Problems, items, text_of};
 use crate::spec::Spec;
 
 /// The lists that hold few entries, and so are merged whole.
@@ -22,36 +21,6 @@ const SHORT_LISTS: [(&str, &str); 6] = [
     ("passwd", "groups"),
     ("passwd", "users"),
 ];
-
-/// A list in `storage`, and a position in it.
-type Position = (&'static str, usize);
-
-/// Where a render's entries are, so that a comparison costs the overlay's size and not the pool's.
-pub(super) struct EntryIndex {
-    nodes: BTreeMap<String, Position>,
-    /// By target.
-    hard_links: HashMap<String, Position>,
-    units: HashMap<String, usize>,
-}
-
-impl EntryIndex {
-    pub fn of(config: &Value) -> Self {
-        let mut index = Self { nodes: BTreeMap::new(), hard_links: HashMap::new(), units: HashMap::new() };
-        for list in ["files", "directories", "links"] {
-            for (position, node) in At::root(config).get("storage").get(list).items().enumerate() {
-                index.nodes.insert(node.get("path").text().to_owned(), (list, position));
-                index.hard_links.extend(hard_link_target(node).map(|target| (target, (list, position))));
-            }
-        }
-        let names = items(&config["systemd"]["units"]).iter().map(|unit| text_of(&unit["name"]).to_owned());
-        index.units.extend(names.zip(0..));
-        index
-    }
-
-    fn starting_with(&self, prefix: String) -> impl Iterator<Item = Position> {
-        self.nodes.range(prefix.clone()..).take_while(move |(path, _)| path.starts_with(&prefix)).map(|(_, at)| *at)
-    }
-}
 
 /// What fails the boot is an error, and an entry that the overlay overrides is a warning.
 pub(super) fn compare(overlay: &Value, pool: &Rendered, pool_name: &str) -> Problems {

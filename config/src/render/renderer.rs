@@ -8,11 +8,13 @@ use rayon::prelude::*;
 use super::cache::{self, Key, Outcome, Renderings};
 use super::merged::{Merged, stated_os};
 use super::selection::{Members, grouped};
-use super::{Purpose, Rendered, plain_host, size};
+use super::{Purpose, plain_host, size};
 use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::hazards::Os;
-use crate::manifest::{MACHINE_CONFIG, MachineConfig, POOL, Pool, Snapshot};
-use crate::names::{BOOTSTRAP_ROLE, EXPECTS_ANNOTATION, NAME_RULE, OPENSHIFT_POOLS, RENDER_PREFIX, is_valid_name};
+use crate::manifest::{MachineConfig, Pool, Rendered, Snapshot};
+use crate::names::{
+    BOOTSTRAP_ROLE, EXPECTS_ANNOTATION, MACHINE_CONFIG, NAME_RULE, OPENSHIFT_POOLS, POOL, RENDER_PREFIX, is_valid_name,
+};
 use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::Problems;

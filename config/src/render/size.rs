@@ -5,9 +5,9 @@ use std::io;
 
 use serde_json::Value;
 
-use super::Rendered;
 use crate::finding::shortened;
 use crate::limits::ETCD_OBJECT_BYTES;
+use crate::manifest::Rendered;
 use crate::schema::{items, text_of};
 
 const FILES_NAMED: usize = 3;

@@ -12,11 +12,11 @@ use super::budget::{Budget, Cost, VALUE_BYTES};
 use super::overruns::{MOST_OVERRUNS, Overruns};
 use super::program::Program;
 use super::uses::{Uses, truth_of};
+use super::values::HostValues;
 use super::{guards, nesting};
 use crate::document::table::is_failed_formula;
 use crate::finding::{quoted_word, shortened};
 use crate::limits::MAX_TEMPLATE_STEPS;
-use crate::manifest::Host;
 
 /// MiniJinja does not say what a string had spent when it failed, so the failures of one host are counted instead.
 const MOST_FAILED_STRINGS: usize = 10;
@@ -135,8 +135,8 @@ impl Strings {
     }
 
     /// Each string in the order in which it was added. If some are left out, the last one is a failure.
-    pub fn fill(&self, host: &Arc<Host>) -> Vec<Result<String, Failure>> {
-        let ration = self.overruns.ration(&host.name);
+    pub fn fill(&self, host: &Arc<dyn HostValues>) -> Vec<Result<String, Failure>> {
+        let ration = self.overruns.ration(host.name());
         let budget = Arc::new(Budget::new(ration.unwrap_or(Cost::LIMIT)));
         let context = Arc::new(Context { host: host.clone(), budget, missing: Mutex::default() });
         // The fuel is a setting of the environment, and differs from string to string.
@@ -160,7 +160,7 @@ impl Strings {
                              wherever it is slow; mend that, and then edit the template to have it tried again"
                         );
                     } else {
-                        self.overruns.note_overrun(&host.name);
+                        self.overruns.note_overrun(host.name());
                     }
                     results.push(Err(failure));
                     return results;
@@ -168,7 +168,7 @@ impl Strings {
             }
         }
         if failed_strings == 0 {
-            self.overruns.note_success(&host.name, context.budget.spent());
+            self.overruns.note_success(host.name(), context.budget.spent());
         }
         results
     }
@@ -206,7 +206,7 @@ impl JinjaString {
 
 #[derive(Debug)]
 struct Context {
-    host: Arc<Host>,
+    host: Arc<dyn HostValues>,
     budget: Arc<Budget>,
     /// What was asked for in vain.
     missing: Mutex<Vec<String>>,
@@ -219,7 +219,7 @@ impl Context {
         let value = self.host.value_of(name);
         let bytes = match value {
             Some(value) => value.len() as u64,
-            None => self.host.spec.vars.len() as u64 * VALUE_BYTES,
+            None => self.host.variable_count() as u64 * VALUE_BYTES,
         };
         self.budget.spend_work(name.len() as u64 + bytes)?;
         Ok(value)
@@ -227,7 +227,7 @@ impl Context {
 
     fn variable(&self, name: &str) -> Result<Option<Value>, Error> {
         if name == "macs" {
-            let macs = &self.host.spec.macs;
+            let macs = self.host.macs();
             self.budget.spend_work(macs.len() as u64 * VALUE_BYTES)?;
             return Ok(Some(macs.iter().map(String::as_str).collect()));
         }

@@ -11,17 +11,20 @@ mod nesting;
 mod overruns;
 mod program;
 mod uses;
+mod values;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub(crate) use values::HostValues;
+
+use crate::acceptance::Acceptances;
 use crate::butane::{self, Encoding, Expanded, LocalFiles, Source, TreeNode};
 use crate::butane_spec::Variant;
 use crate::document::{Lines, Style};
 use crate::finding::{Finding, Severity};
 use crate::limits::{MAX_EXPANDED_TEMPLATE_BYTES, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_STRINGS, MIB};
-use crate::manifest::{Acceptances, Host};
 use crate::rule::Rule;
 use jinja::{Failure, Strings, has_jinja};
 
@@ -73,7 +76,7 @@ impl Template {
         self.source.spec.variant
     }
 
-    pub fn fill(&self, host: &Arc<Host>) -> Result<Expanded, Vec<Finding>> {
+    pub fn fill(&self, host: &Arc<dyn HostValues>) -> Result<Expanded, Vec<Finding>> {
         let (mut filled, mut errors) = (Vec::new(), Vec::new());
         for (result, start) in self.strings.fill(host).into_iter().zip(&self.starts) {
             match result {

@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::status::StatusReporter;
-use crate::fleet::{self, Fleet, Today};
+use crate::fleet::{self, Expectations, Fleet};
 use crate::handoff::ProblemKind;
 use crate::platform::health::Part;
 use crate::platform::lock;
@@ -140,7 +140,7 @@ impl Gauges {
         }
     }
 
-    fn observe_fleet(&self, today: &Today) {
+    fn observe_fleet(&self, today: &Expectations) {
         self.hosts.reset();
         for pool in today.pools.keys() {
             State::iter().for_each(|state| self.hosts.with_label_values(&[pool, &state.to_string()]).set(0));

@@ -11,7 +11,7 @@ use super::input::InputFlags;
 use crate::app::control::Presence;
 use crate::client::{FetchFailure, FetchStep};
 use crate::identity::{Claims, PointerFile, Reference, Ticket, Token, pointer};
-use crate::netboot::{Selection, archive, http_client};
+use crate::netboot::{HostSelection, archive, http_client};
 use crate::pki::{Address, Keys};
 use crate::platform::clock;
 use crate::protocol::Route;
@@ -76,7 +76,7 @@ impl BootWalk<'_> {
 
     async fn start(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<Start> {
         let reader = Reader::new(input.open().await?);
-        let selection = Selection { names: vec![self.host.to_owned()], pool: None };
+        let selection = HostSelection { names: vec![self.host.to_owned()], pool: None };
         let candidate = reader.candidates(&selection).await?.pop().context("there is no such Host")?;
         candidate.problem.map_or(Ok(()), |problem| Err(anyhow!(problem)))?;
         let keys = reader.input.keys(None).await?.context("the cluster does not hold its servers' keys")?;

@@ -7,7 +7,7 @@ use crate::identity::Claims;
 use crate::pki::{Address, Keys};
 use crate::platform::files::{PUBLIC, SECRET};
 use crate::protocol::Route;
-use crate::record::What;
+use crate::record::EventKind;
 
 const DIR: &str = "/etc/machine-config-server-check-in";
 const UNIT_NAME: &str = "machine-config-server-check-in.service";
@@ -37,7 +37,7 @@ pub fn curl_files(dir: &str, keys: &Keys, url: &str, claims: &Claims) -> Result<
 }
 
 /// From the query of the request, cut to size.
-pub fn report_in(query: &str) -> What {
+pub fn report_in(query: &str) -> EventKind {
     let word = |text: &str| mcs_config::printable(text).chars().take(LONGEST_WORD_CHARS).collect::<String>();
     let field = |name: &str| {
         url::form_urlencoded::parse(query.as_bytes())
@@ -45,7 +45,7 @@ pub fn report_in(query: &str) -> What {
             .map(|(_, value)| value)
             .unwrap_or_default()
     };
-    What::CheckedIn {
+    EventKind::CheckedIn {
         os: word(&field("os")),
         version: word(&field("version")),
         failed_units: field("failed").split_whitespace().take(MOST_UNITS).map(word).collect(),

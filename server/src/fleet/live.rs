@@ -13,7 +13,7 @@ use tracing::warn;
 use super::custody::NO_BOOT_PORT;
 use super::in_store::StoreOwner;
 use super::replica::Replica;
-use super::{Ledger, MOST_STRANGERS, Today, TokenNote};
+use super::{Expectations, Ledger, MOST_STRANGERS, TokenNote};
 use crate::identity::Claims;
 use crate::kubernetes::Cluster;
 use crate::pki::Revocations;
@@ -158,7 +158,7 @@ impl Fleet {
     }
 
     /// What the hosts would get now. Blocks.
-    pub fn today(&self, has_boot_port: bool) -> Today {
+    pub fn today(&self, has_boot_port: bool) -> Expectations {
         let outage = match &self.owner {
             Owner::Store(owner) => {
                 self.follow_catalog();
@@ -174,7 +174,7 @@ impl Fleet {
         } else {
             outage
         };
-        Today { records_elsewhere: self.why_not_owner(), obstacle, ..Today::of_catalog(&catalog) }
+        Expectations { records_elsewhere: self.why_not_owner(), obstacle, ..Expectations::of_catalog(&catalog) }
     }
 
     /// The publisher calls this for every catalog, so that no edit is missed that is soon undone. Blocks.

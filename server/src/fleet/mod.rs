@@ -27,6 +27,6 @@ pub use live::{Fleet, Unavailable};
 pub use recorder::Recorder;
 pub use rows::{Detail, Row, detail, rows};
 pub use shares::note_token;
-pub use today::Today;
+pub use today::Expectations;
 pub use tokens::TokenNote;
 pub use visitors::MOST_STRANGERS;

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::today::Expected;
 use super::visitors::Timeline;
-use super::{Ledger, Today};
+use super::{Expectations, Ledger};
 use crate::platform::clock;
-use crate::record::{Line, Record, Standing, State, What, hardware_key, hardware_of};
+use crate::record::{EventKind, Line, Record, Standing, State, hardware_key, hardware_of};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Row {
@@ -62,7 +62,7 @@ pub struct Step {
 }
 
 impl Row {
-    fn of(name: &str, pool: Option<String>, standing: &Standing, today: &Today) -> Self {
+    fn of(name: &str, pool: Option<String>, standing: &Standing, today: &Expectations) -> Self {
         let served = pool.as_ref().and_then(|pool| today.pools.get(pool));
         let mut row = Self {
             name: name.to_owned(),
@@ -78,9 +78,11 @@ impl Row {
             pool,
             ..Self::default()
         };
-        match standing.deciding.as_ref().map(|event| &event.what) {
-            Some(What::CheckedIn { os, version, .. }) => row.os = Some(format!("{os} {version}").trim().to_owned()),
-            Some(What::Discovered { mac, uuid, serial }) => {
+        match standing.deciding.as_ref().map(|event| &event.kind) {
+            Some(EventKind::CheckedIn { os, version, .. }) => {
+                row.os = Some(format!("{os} {version}").trim().to_owned())
+            }
+            Some(EventKind::Discovered { mac, uuid, serial }) => {
                 row.mac.clone_from(mac);
                 row.uuid.clone_from(uuid);
                 row.serial.clone_from(serial);
@@ -90,7 +92,13 @@ impl Row {
         row
     }
 
-    fn of_host(name: &str, expected: &Expected, record: &Record, today: &Today, now: Timestamp) -> (Self, Standing) {
+    fn of_host(
+        name: &str,
+        expected: &Expected,
+        record: &Record,
+        today: &Expectations,
+        now: Timestamp,
+    ) -> (Self, Standing) {
         let held = expected.error.as_ref().map(|error| format!("it is held: {error}"));
         let obstacle = today.records_elsewhere.or(today.obstacle).or(held.as_deref());
         let mut standing = record.standing(obstacle, now);
@@ -104,7 +112,7 @@ impl Row {
         (row, standing)
     }
 
-    fn of_visitor(name: &str, timeline: &Timeline, today: &Today, now: Timestamp) -> (Self, Standing) {
+    fn of_visitor(name: &str, timeline: &Timeline, today: &Expectations, now: Timestamp) -> (Self, Standing) {
         let standing = Standing::of_events(&timeline.events, now);
         let pool = timeline.events.iter().rev().find_map(|event| event.pool.clone());
         (Self::of(name, pool, &standing, today), standing)
@@ -126,7 +134,7 @@ fn order(row: &Row) -> impl Ord {
 }
 
 /// By pool, and then by name.
-pub fn rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
+pub fn rows(ledger: &Ledger, today: &Expectations, now: Timestamp) -> Vec<Row> {
     let mut rows = visitor_rows(ledger, today, now);
     for (name, expected) in &today.hosts {
         let record = ledger.current(name, expected.host.as_deref(), now);
@@ -136,7 +144,7 @@ pub fn rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
     rows
 }
 
-fn visitor_rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
+fn visitor_rows(ledger: &Ledger, today: &Expectations, now: Timestamp) -> Vec<Row> {
     let timelines = &ledger.visitors.timelines;
     if timelines.is_empty() {
         return Vec::new();
@@ -151,7 +159,7 @@ fn visitor_rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
     for (name, timeline) in timelines {
         // A machine that was refused under its address may since have booted under its name.
         let was_served_later = timeline.events.last().is_some_and(|last| {
-            matches!(last.what, What::Refused { .. }) && last_served.get(&last.address) > Some(&last.time)
+            matches!(last.kind, EventKind::Refused { .. }) && last_served.get(&last.address) > Some(&last.time)
         });
         let is_superseded = timeline.is_a_strangers() && was_served_later;
         if !today.hosts.contains_key(name) && !timeline.has_lapsed(now) && !is_superseded {
@@ -166,7 +174,7 @@ fn visitor_rows(ledger: &Ledger, today: &Today, now: Timestamp) -> Vec<Row> {
 }
 
 /// Drops the machines that have been declared since, and gives each other one a row to paste.
-fn advise_on_discovered(rows: &mut Vec<Row>, ledger: &Ledger, today: &Today) {
+fn advise_on_discovered(rows: &mut Vec<Row>, ledger: &Ledger, today: &Expectations) {
     let shared = ledger.shared_hardware();
     let mut declared = HashMap::new();
     for host in today.hosts.values().filter_map(|expected| expected.host.as_ref()) {
@@ -219,7 +227,7 @@ impl Ledger {
         let mut seen = HashSet::new();
         let mut shared = HashSet::new();
         for last in self.visitors.timelines.values().filter_map(|timeline| timeline.events.last()) {
-            let What::Discovered { uuid, serial, .. } = &last.what else { continue };
+            let EventKind::Discovered { uuid, serial, .. } = &last.kind else { continue };
             for (noun, value) in [("UUID", uuid), ("serial", serial)] {
                 let Some(key) = value.as_ref().map(|value| hardware_key(noun, value)) else { continue };
                 if !seen.insert(key.clone()) {
@@ -231,7 +239,7 @@ impl Ledger {
     }
 }
 
-pub fn detail(name: &str, ledger: &Ledger, today: &Today, now: Timestamp) -> Option<Detail> {
+pub fn detail(name: &str, ledger: &Ledger, today: &Expectations, now: Timestamp) -> Option<Detail> {
     let (row, standing, lines) = match today.hosts.get(name) {
         Some(expected) => {
             let record = ledger.current(name, expected.host.as_deref(), now);
@@ -245,8 +253,8 @@ pub fn detail(name: &str, ledger: &Ledger, today: &Today, now: Timestamp) -> Opt
             (listed.unwrap_or(row), standing, timeline.events.iter().map(Line::of).collect())
         }
     };
-    let failed_units = match standing.deciding.map(|event| event.what) {
-        Some(What::CheckedIn { failed_units, .. }) => failed_units,
+    let failed_units = match standing.deciding.map(|event| event.kind) {
+        Some(EventKind::CheckedIn { failed_units, .. }) => failed_units,
         _ => Vec::new(),
     };
     let step = |line: Line| Step { time: clock::show(line.time.as_second()), address: line.address, event: line.text };

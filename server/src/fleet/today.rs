@@ -10,7 +10,7 @@ use mcs_store::Store;
 use crate::publish::Catalog;
 
 #[derive(Default)]
-pub struct Today {
+pub struct Expectations {
     pub hosts: BTreeMap<String, Expected>,
     /// Each pool's render.
     pub pools: BTreeMap<String, String>,
@@ -47,7 +47,7 @@ impl Expected {
     }
 }
 
-impl Today {
+impl Expectations {
     pub fn of_catalog(catalog: &Catalog) -> Self {
         let expected = |(name, _): (&str, _)| {
             let errors = catalog.held.get(&Target::Host(name.to_owned()));

@@ -20,7 +20,7 @@ use crate::platform::metrics::Metrics;
 use crate::platform::{clock, lock};
 use crate::protocol::{HandshakeFault, Outcome, PROBE_AGENT, Refusal};
 use crate::publish::Ready;
-use crate::record::{Event, What};
+use crate::record::{Event, EventKind};
 
 const MAX_AGENT_BYTES: usize = 64;
 const LOG_WINDOW: Duration = Duration::from_secs(10);
@@ -83,17 +83,17 @@ impl Exchange<'_> {
                 return None;
             }
             (Outcome::Refused(_), Some(_), _) if claims.is_some_and(|claims| claims.ticket.is_some()) => {
-                What::NotBooted { reason: reason? }
+                EventKind::NotBooted { reason: reason? }
             }
             (Outcome::Refused(_), Some(_), _) | (Outcome::HandshakeFailed(Clock | UnknownCa | WrongName), ..) => {
-                What::Refused { reason: reason?, is_stranger: claims.is_none() }
+                EventKind::Refused { reason: reason?, is_stranger: claims.is_none() }
             }
-            (Outcome::Probe, _, Some(_)) if claims.is_some_and(|claims| !claims.is_probe) => What::Probed,
+            (Outcome::Probe, _, Some(_)) if claims.is_some_and(|claims| !claims.is_probe) => EventKind::Probed,
             (Outcome::Served, Some(Target::Host(_)), Some(rendered)) => {
-                What::FetchedOverlay { rendered, has_check_in: self.has_check_in }
+                EventKind::FetchedOverlay { rendered, has_check_in: self.has_check_in }
             }
             (Outcome::Served, _, Some(rendered)) => {
-                What::FetchedPool { rendered, has_more: claims.is_some_and(|claims| claims.pool.is_none()) }
+                EventKind::FetchedPool { rendered, has_more: claims.is_some_and(|claims| claims.pool.is_none()) }
             }
             _ => return None,
         };

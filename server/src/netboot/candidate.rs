@@ -10,7 +10,7 @@ use mcs_config::{Host, Renders, Snapshot, Wipes, listed};
 use serde::{Deserialize, Serialize};
 
 use super::machine::is_identifiable;
-use super::plan::Ingredients;
+use super::plan::BootInputs;
 use crate::fleet::Ledger;
 use crate::identity::new_token_id;
 use crate::platform::{clock, lock};
@@ -18,13 +18,13 @@ use crate::publish::Catalog;
 use crate::record::{Change, Holds, Record, Terms, hardware_of};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Selection {
+pub struct HostSelection {
     pub names: Vec<String>,
     pub pool: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Candidate {
+pub struct ArmingCandidate {
     pub name: String,
     /// See [`Record::version`].
     pub version: String,
@@ -36,7 +36,7 @@ pub struct Candidate {
     pub problem: Option<String>,
 }
 
-impl Selection {
+impl HostSelection {
     pub fn has(&self, name: &String, pool: Option<&String>) -> bool {
         self.names.contains(name) || (pool.is_some() && pool == self.pool.as_ref())
     }
@@ -53,34 +53,34 @@ impl Selection {
         Ok(found)
     }
 
-    pub fn in_catalog(&self, catalog: &Catalog, ledger: &Mutex<Ledger>) -> Result<Vec<Candidate>> {
+    pub fn in_catalog(&self, catalog: &Catalog, ledger: &Mutex<Ledger>) -> Result<Vec<ArmingCandidate>> {
         let shared = lock(ledger).shared_hardware();
         let of = |host: &Arc<Host>| {
             let record = lock(ledger).current(&host.name, Some(host), Timestamp::now());
-            Candidate::of(host, &Ingredients::in_catalog(catalog, host), &record, &shared)
+            ArmingCandidate::of(host, &BootInputs::in_catalog(catalog, host), &record, &shared)
         };
         Ok(self.among(catalog.hosts.iter())?.into_iter().map(of).collect())
     }
 
-    pub fn in_cluster(&self, objects: &Snapshot, renders: &Renders, ledger: &Ledger) -> Result<Vec<Candidate>> {
+    pub fn in_cluster(&self, objects: &Snapshot, renders: &Renders, ledger: &Ledger) -> Result<Vec<ArmingCandidate>> {
         let shared = ledger.shared_hardware();
         let of = |host: &Arc<Host>| {
             let named = objects.pool(&host.spec.pool).and_then(|pool| objects.rendered(pool.named_render()?)?.ok());
-            let ingredients = Ingredients {
+            let ingredients = BootInputs {
                 pool: named.as_ref().or_else(|| renders.pools.get(&host.spec.pool)?.as_ref().ok()),
                 overlay: renders.overlays.get(&host.name).and_then(|overlay| overlay.as_ref().ok()),
                 has_daemon: objects.controller_config().is_some(),
                 images: Some(objects.boot_images()),
             };
-            Candidate::of(host, &ingredients, &ledger.current(&host.name, Some(host), Timestamp::now()), &shared)
+            ArmingCandidate::of(host, &ingredients, &ledger.current(&host.name, Some(host), Timestamp::now()), &shared)
         };
         Ok(self.among(objects.hosts())?.into_iter().map(of).collect())
     }
 }
 
-impl Candidate {
+impl ArmingCandidate {
     /// `shared` is the hardware that several unknown machines have sent.
-    fn of(host: &Host, ingredients: &Ingredients, record: &Record, shared: &HashSet<String>) -> Self {
+    fn of(host: &Host, ingredients: &BootInputs, record: &Record, shared: &HashSet<String>) -> Self {
         let is_like_several = host.spec.macs.is_empty() && hardware_of(host).iter().any(|key| shared.contains(key));
         let plan = if host.identities().next().is_none() {
             Err("it has no mac, uuid or serial, so no machine can be it".to_owned())

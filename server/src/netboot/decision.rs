@@ -9,12 +9,12 @@ use tracing::info;
 use super::NetBoot;
 use super::images::Release;
 use super::machine::{Machine, Match};
-use super::plan::Ingredients;
+use super::plan::BootInputs;
 use crate::fleet::Unavailable;
 use crate::identity::{Claims, Ticket, new_token_id};
 use crate::platform::clock;
 use crate::publish::Catalog;
-use crate::record::{Answer, Change, Event, TICKET_LIFE, Terms, What};
+use crate::record::{Answer, Change, Event, EventKind, TICKET_LIFE, Terms};
 
 pub enum Decision {
     /// Or, where there is none, it asks again.
@@ -31,7 +31,7 @@ pub struct Boot {
     pub arguments: Vec<String>,
 }
 
-pub struct Asker<'a> {
+pub struct BootClient<'a> {
     pub machine: Machine,
     pub address: IpAddr,
     /// The boot port's `HOST:PORT`, as the machine knows it.
@@ -48,7 +48,7 @@ struct Prepared {
 }
 
 impl NetBoot {
-    pub(super) async fn decide(&self, asker: &Asker<'_>) -> Decision {
+    pub(super) async fn decide(&self, asker: &BootClient<'_>) -> Decision {
         let catalog = self.published.catalog();
         match asker.machine.find(&catalog.hosts) {
             Match::Unknown { .. } if catalog.images.is_none() => {
@@ -61,20 +61,20 @@ impl NetBoot {
                     let reason = format!(
                         "{mac} has its UUID or serial, and is not installed; if that is it, add the MAC to its row"
                     );
-                    self.note(&host.name, asker, What::NotBooted { reason });
+                    self.note(&host.name, asker, EventKind::NotBooted { reason });
                 }
                 Decision::Disk("this machine is not declared; `fleet` lists it as discovered".into())
             }
             Match::Doubtful(hosts, reason) => {
                 for host in hosts {
-                    self.note(&host.name, asker, What::NotBooted { reason: reason.clone() });
+                    self.note(&host.name, asker, EventKind::NotBooted { reason: reason.clone() });
                 }
                 Decision::Disk(reason)
             }
             Match::One(host) => match self.decide_for(host, &catalog, asker).await {
                 Ok(decision) => {
                     if let Decision::Disk(reason) | Decision::Wait(reason) = &decision {
-                        self.note(&host.name, asker, What::NotBooted { reason: reason.clone() });
+                        self.note(&host.name, asker, EventKind::NotBooted { reason: reason.clone() });
                     }
                     if host.spec.macs.is_empty() && self.fleet.record(&host.name).doubt().is_some() {
                         self.note_as_discovered(asker);
@@ -89,20 +89,24 @@ impl NetBoot {
         }
     }
 
-    fn note(&self, name: &str, asker: &Asker<'_>, what: What) {
+    fn note(&self, name: &str, asker: &BootClient<'_>, kind: EventKind) {
         if asker.probed.is_none() {
-            self.fleet.note(name, Event::now(asker.address, None, what));
+            self.fleet.note(name, Event::now(asker.address, None, kind));
         }
     }
 
-    fn note_as_discovered(&self, asker: &Asker<'_>) {
+    fn note_as_discovered(&self, asker: &BootClient<'_>) {
         let Machine { mac, uuid, serial, .. } = &asker.machine;
         if let Some(name) = asker.machine.name() {
-            self.note(&name, asker, What::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() });
+            self.note(
+                &name,
+                asker,
+                EventKind::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() },
+            );
         }
     }
 
-    async fn decide_for(&self, host: &Host, catalog: &Catalog, asker: &Asker<'_>) -> Result<Decision> {
+    async fn decide_for(&self, host: &Host, catalog: &Catalog, asker: &BootClient<'_>) -> Result<Decision> {
         let prepared = self.prepare(host, catalog, asker);
         let id = new_token_id()?;
         let arming = match &asker.probed {
@@ -150,11 +154,11 @@ impl NetBoot {
         Ok(Decision::Boot(Boot { purpose, kernel, initrd, arguments }))
     }
 
-    fn prepare(&self, host: &Host, catalog: &Catalog, asker: &Asker<'_>) -> Result<Prepared, String> {
+    fn prepare(&self, host: &Host, catalog: &Catalog, asker: &BootClient<'_>) -> Result<Prepared, String> {
         if self.published.is_removal_pending() {
             return Err("something was removed from the source, and that change is about to be published".to_owned());
         }
-        let plan = Ingredients::in_catalog(catalog, host).plan(host)?;
+        let plan = BootInputs::in_catalog(catalog, host).plan(host)?;
         let release = self.images.release(&plan.image, asker.machine.arch)?;
         self.keys.current().keys.token_keys().map_err(|_| "the server does not have its keys yet")?;
         let mut arguments = match (release.os, &release.files.rootfs) {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use prometheus::IntCounterVec;
 
-pub use candidate::{Candidate, Selection};
+pub use candidate::{ArmingCandidate, HostSelection};
 pub use download::http_client;
 pub use images::{ImageStatus, Images, VerifiedFile};
 pub use requests::Answer;

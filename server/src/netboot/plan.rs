@@ -6,7 +6,7 @@ use crate::publish::{Catalog, Render};
 use crate::record::Terms;
 
 /// What its plan is made from.
-pub struct Ingredients<'a> {
+pub struct BootInputs<'a> {
     pub pool: Option<&'a Rendered>,
     /// None while errors hold it, as its row may then lack its disk.
     pub overlay: Option<&'a Overlay>,
@@ -14,13 +14,13 @@ pub struct Ingredients<'a> {
     pub images: Option<&'a BootImages>,
 }
 
-pub struct Plan {
+pub struct BootPlan {
     pub image: String,
     pub settings: BootSettings,
     pub terms: Terms,
 }
 
-impl<'a> Ingredients<'a> {
+impl<'a> BootInputs<'a> {
     pub fn in_catalog(catalog: &'a Catalog, host: &Host) -> Self {
         let pool = catalog.entries.get(&Target::Pool(host.spec.pool.clone())).map(|entry| &entry.candidate);
         let is_held = catalog.all_held || catalog.held.contains_key(&Target::Host(host.name.clone()));
@@ -33,12 +33,12 @@ impl<'a> Ingredients<'a> {
     }
 
     /// No reason quotes a config, as the machine's console shows it.
-    pub fn plan(&self, host: &Host) -> Result<Plan, String> {
+    pub fn plan(&self, host: &Host) -> Result<BootPlan, String> {
         let overlay = self.overlay.and_then(|overlay| overlay.rendered().ok());
         let (overlay, images) = overlay.zip(self.images).ok_or("errors hold its config; `status` shows them")?;
         let pool = self.pool.ok_or_else(|| format!("its pool {} is not served; `status` says why", host.spec.pool))?;
         let settings = BootSettings::of(host, pool, &overlay, self.has_daemon)?;
         let terms = Terms::of(host, Wipes::of(pool, &overlay));
-        Ok(Plan { image: images.name_for(host)?.to_owned(), settings, terms })
+        Ok(BootPlan { image: images.name_for(host)?.to_owned(), settings, terms })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hyper::StatusCode;
 
-use super::decision::{Asker, Decision};
+use super::decision::{BootClient, Decision};
 use super::machine::Machine;
 use super::script::Loader;
 use super::{NetBoot, VerifiedFile, archive};
@@ -48,7 +48,7 @@ impl NetBoot {
             Ok(claims) => claims.map(|claims| claims.host.filter(|_| claims.arming.is_none()).unwrap_or_default()),
             Err(refusal) => return refusal.into(),
         };
-        let decision = self.decide(&Asker { machine: Machine::from_query(&query), address, origin, probed }).await;
+        let decision = self.decide(&BootClient { machine: Machine::from_query(&query), address, origin, probed }).await;
         let name = match decision {
             Decision::Disk(_) => "disk",
             Decision::Wait(_) => "wait",

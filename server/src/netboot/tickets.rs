@@ -7,7 +7,7 @@ use mcs_config::Host;
 use super::NetBoot;
 use super::decision::file_path;
 use super::installer::Installer;
-use super::plan::Ingredients;
+use super::plan::BootInputs;
 use crate::fleet::Unavailable;
 use crate::identity::{Claims, Issued, pointer};
 use crate::pki::{Address, Keys};
@@ -29,7 +29,7 @@ impl NetBoot {
         }
         let host = catalog.host(name).ok_or(Refusal::UnknownHost)?;
         // Errors and a removal that waits may each hide an edit that voids the arming.
-        let plan = Ingredients::in_catalog(catalog, host).plan(host).ok();
+        let plan = BootInputs::in_catalog(catalog, host).plan(host).ok();
         let terms = plan.filter(|_| !self.published.is_removal_pending()).map(|plan| plan.terms);
         self.change(name, Change::Redeem { arming: arming.clone(), ticket: claims.id.clone(), address, terms }).await
     }
@@ -77,7 +77,7 @@ impl NetBoot {
         let refuse = |refusal: Refusal| (refusal, refusal.reason().to_owned());
         let (name, ticket) = claims.host.as_ref().zip(claims.ticket.as_ref()).ok_or(refuse(Refusal::WrongUse))?;
         let host = catalog.host(name).ok_or(refuse(Refusal::UnknownHost))?;
-        let plan = Ingredients::in_catalog(catalog, host).plan(host).map_err(|why| (Refusal::NotRendered, why))?;
+        let plan = BootInputs::in_catalog(catalog, host).plan(host).map_err(|why| (Refusal::NotRendered, why))?;
         let flatcar =
             (ticket.os == mcs_config::ImageOs::Flatcar).then(|| self.images.release(&plan.image, &ticket.arch));
         let flatcar = flatcar.transpose().map_err(|why| (Refusal::NotRendered, why))?;

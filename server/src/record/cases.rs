@@ -7,7 +7,7 @@ use mcs_config::{Host, Wipes};
 use serde_json::json;
 
 use super::State::{Armed, Declared, Failed, Fetched, Installed, Installing, Up};
-use super::{Answer, Change, Circumstances, End, Event, Former, Holds, Record, Standing, State, Terms, What};
+use super::{Answer, Change, Circumstances, End, Event, EventKind, Former, Holds, Record, Standing, State, Terms};
 use crate::protocol::Refusal;
 use Step::*;
 
@@ -116,8 +116,8 @@ impl Life {
         self.change(&Change::Redeem { arming, ticket: ticket.to_string(), address, terms: Some(self.terms()) })
     }
 
-    fn event(&self, what: What) -> Event {
-        Event { time: self.now, address: HERE.into(), pool: None, what }
+    fn event(&self, kind: EventKind) -> Event {
+        Event { time: self.now, address: HERE.into(), pool: None, kind }
     }
 
     fn standing(&self) -> Standing {
@@ -142,12 +142,12 @@ impl Life {
             RedeemElsewhere(ticket) => self.redeem(ticket, [192, 0, 2, 2].into()),
             Report(ticket) => self.change(&Change::Installed { install: ticket.to_string() }),
             Fetch => {
-                let what = What::FetchedOverlay { rendered: "overlay".into(), has_check_in: true };
-                self.change(&Change::Note(self.event(what)))
+                let kind = EventKind::FetchedOverlay { rendered: "overlay".into(), has_check_in: true };
+                self.change(&Change::Note(self.event(kind)))
             }
             CheckIn => {
-                let what = What::CheckedIn { os: "os".into(), version: "1".into(), failed_units: Vec::new() };
-                self.change(&Change::CheckIn { event: self.event(what), ends_token: None })
+                let kind = EventKind::CheckedIn { os: "os".into(), version: "1".into(), failed_units: Vec::new() };
+                self.change(&Change::CheckIn { event: self.event(kind), ends_token: None })
             }
             FirstBoot(ticket) => return yes_if(self.record.allows_first_boot(&ticket.to_string(), &self.wipes)),
             IsEnded(ticket) => return yes_if(self.record.ended_tokens.contains(&ticket.to_string())),
@@ -355,7 +355,7 @@ fn the_log_keeps_earlier_armings_through_any_number_of_refusals() {
     life.take(Minutes(60));
     for number in 0..100 {
         life.take(Minutes(0));
-        life.change(&Change::Note(life.event(What::Refused { reason: number.to_string(), is_stranger: false })));
+        life.change(&Change::Note(life.event(EventKind::Refused { reason: number.to_string(), is_stranger: false })));
     }
     let texts = Vec::from_iter(life.record.timeline().into_iter().map(|line| line.text));
     let count = |start: &str| texts.iter().filter(|text| text.starts_with(start)).count();
@@ -367,10 +367,10 @@ fn the_log_keeps_earlier_armings_through_any_number_of_refusals() {
 
 #[test]
 fn the_state_follows_the_last_event_that_bears_on_it() {
-    let pool = |has_more| What::FetchedPool { rendered: "r".into(), has_more };
-    let overlay = |has_check_in| What::FetchedOverlay { rendered: "o".into(), has_check_in };
-    let refused = || What::Refused { reason: "why".into(), is_stranger: false };
-    let checked_in = |units: &[&str]| What::CheckedIn {
+    let pool = |has_more| EventKind::FetchedPool { rendered: "r".into(), has_more };
+    let overlay = |has_check_in| EventKind::FetchedOverlay { rendered: "o".into(), has_check_in };
+    let refused = || EventKind::Refused { reason: "why".into(), is_stranger: false };
+    let checked_in = |units: &[&str]| EventKind::CheckedIn {
         os: "os".into(),
         version: "1".into(),
         failed_units: units.iter().map(ToString::to_string).collect(),
@@ -386,11 +386,11 @@ fn the_state_follows_the_last_event_that_bears_on_it() {
         (vec![(1, checked_in(&["a.service"]))], 0, Failed),
         (vec![(1, checked_in(&[])), (2, refused())], 0, Up),
         (vec![(1, checked_in(&[])), (1, refused())], 0, State::Refused),
-        (vec![(1, checked_in(&[])), (1, What::Probed)], 0, Up),
+        (vec![(1, checked_in(&[])), (1, EventKind::Probed)], 0, Up),
         (vec![(1, checked_in(&[])), (2, overlay(true))], 0, Fetched),
     ] {
         let time = Timestamp::UNIX_EPOCH;
-        let event = |(last, what)| Event { time, address: [192, 0, 2, last].into(), pool: None, what };
+        let event = |(last, kind)| Event { time, address: [192, 0, 2, last].into(), pool: None, kind };
         let events = Vec::from_iter(events.into_iter().map(event));
         let now = time + SignedDuration::from_mins(minutes_later);
         assert_eq!(Standing::of_events(&events, now).state, expected, "{events:?}");

@@ -12,12 +12,12 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     #[serde(flatten)]
-    pub what: What,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-pub enum What {
+pub enum EventKind {
     /// An unknown machine asked to boot from the network.
     Discovered {
         mac: Option<String>,
@@ -56,37 +56,42 @@ pub enum What {
 }
 
 impl Event {
-    pub fn now(address: IpAddr, pool: Option<String>, what: What) -> Self {
-        Self { time: Timestamp::now(), address, pool, what }
+    pub fn now(address: IpAddr, pool: Option<String>, kind: EventKind) -> Self {
+        Self { time: Timestamp::now(), address, pool, kind }
     }
 
     /// Whether a host got a config, or checked in.
     pub fn is_boot(&self) -> bool {
-        matches!(self.what, What::FetchedPool { .. } | What::FetchedOverlay { .. } | What::CheckedIn { .. })
+        matches!(
+            self.kind,
+            EventKind::FetchedPool { .. } | EventKind::FetchedOverlay { .. } | EventKind::CheckedIn { .. }
+        )
     }
 
     /// Whether anyone at all can have caused it.
     pub fn is_a_strangers(&self) -> bool {
-        matches!(self.what, What::Refused { is_stranger: true, .. } | What::Discovered { .. })
+        matches!(self.kind, EventKind::Refused { is_stranger: true, .. } | EventKind::Discovered { .. })
     }
 
     pub fn is_check_in(&self) -> bool {
-        matches!(self.what, What::CheckedIn { .. })
+        matches!(self.kind, EventKind::CheckedIn { .. })
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        self.what == other.what && self.address == other.address
+        self.kind == other.kind && self.address == other.address
     }
 
     pub fn describe(&self) -> String {
-        match &self.what {
-            What::Discovered { .. } => "asked to boot from the network, and is not declared".to_owned(),
-            What::NotBooted { reason } => format!("asked to boot from the network: {reason}"),
-            What::WasUpAs { name } => format!("its hardware has been up as {name}"),
-            What::Refused { reason, .. } => format!("refused: {reason}"),
-            What::Probed => "its config was fetched by a client that calls itself `probe`".to_owned(),
-            What::FetchedPool { rendered, .. } | What::FetchedOverlay { rendered, .. } => format!("fetched {rendered}"),
-            What::CheckedIn { os, version, failed_units } => match &failed_units[..] {
+        match &self.kind {
+            EventKind::Discovered { .. } => "asked to boot from the network, and is not declared".to_owned(),
+            EventKind::NotBooted { reason } => format!("asked to boot from the network: {reason}"),
+            EventKind::WasUpAs { name } => format!("its hardware has been up as {name}"),
+            EventKind::Refused { reason, .. } => format!("refused: {reason}"),
+            EventKind::Probed => "its config was fetched by a client that calls itself `probe`".to_owned(),
+            EventKind::FetchedPool { rendered, .. } | EventKind::FetchedOverlay { rendered, .. } => {
+                format!("fetched {rendered}")
+            }
+            EventKind::CheckedIn { os, version, failed_units } => match &failed_units[..] {
                 [] => format!("checked in: {os} {version}, with no failed unit"),
                 units => format!("checked in: {os} {version}, with the failed units {}", units.join(", ")),
             },

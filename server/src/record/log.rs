@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Holds, Record, What};
+use super::{Event, EventKind, Holds, Record};
 
 const MOST_LINES: usize = 32;
 const MOST_MINOR_LINES: usize = 8;
@@ -32,7 +32,8 @@ impl Line {
     }
 
     pub fn of(event: &Event) -> Self {
-        let is_minor = matches!(event.what, What::Refused { .. } | What::NotBooted { .. } | What::Probed);
+        let is_minor =
+            matches!(event.kind, EventKind::Refused { .. } | EventKind::NotBooted { .. } | EventKind::Probed);
         Self { time: event.time, address: Some(event.address), text: event.describe(), is_minor }
     }
 }
@@ -98,12 +99,14 @@ impl Record {
 
     /// An event may arrive late or twice, as each replica writes those that it saw.
     pub(super) fn add_event(&mut self, event: &Event) {
-        self.holds = self.holds.max(match event.what {
-            What::CheckedIn { .. } => Holds::System,
-            What::FetchedPool { .. } | What::FetchedOverlay { .. } | What::WasUpAs { .. } => Holds::Config,
+        self.holds = self.holds.max(match event.kind {
+            EventKind::CheckedIn { .. } => Holds::System,
+            EventKind::FetchedPool { .. } | EventKind::FetchedOverlay { .. } | EventKind::WasUpAs { .. } => {
+                Holds::Config
+            }
             _ => Holds::Nothing,
         });
-        let same_kind = self.latest.iter().position(|old| discriminant(&old.what) == discriminant(&event.what));
+        let same_kind = self.latest.iter().position(|old| discriminant(&old.kind) == discriminant(&event.kind));
         if let Some(position) = same_kind {
             let old = &self.latest[position];
             let follows_a_change = self.log.last().is_some_and(|line| !line.is_minor && line.time > old.time);

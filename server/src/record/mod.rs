@@ -19,7 +19,7 @@ use sha2::{Digest, Sha256};
 
 pub use arming::{Arming, End, TICKET_LIFE, Terms};
 pub use catch_up::{Circumstances, Former};
-pub use event::{Event, What};
+pub use event::{Event, EventKind};
 pub use log::Line;
 pub use standing::{Standing, State};
 pub use step::{Answer, Change};

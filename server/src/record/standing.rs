@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
 use super::arming::MOST_ATTEMPTS;
-use super::{Arming, End, Event, Progress, Record, TICKET_LIFE, What};
+use super::{Arming, End, Event, EventKind, Progress, Record, TICKET_LIFE};
 
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(15);
 
@@ -71,17 +71,17 @@ impl Standing {
         standing.since = Some(event.time);
         standing.address = Some(event.address);
         standing.deciding = Some(event.clone());
-        match &event.what {
-            What::Discovered { .. } => standing.state = State::Discovered,
-            What::Refused { reason, .. } => standing.set(State::Refused, event.time, Some(reason)),
-            What::FetchedOverlay { has_check_in: true, .. } if now.duration_since(event.time) >= OVERDUE_AFTER => {
+        match &event.kind {
+            EventKind::Discovered { .. } => standing.state = State::Discovered,
+            EventKind::Refused { reason, .. } => standing.set(State::Refused, event.time, Some(reason)),
+            EventKind::FetchedOverlay { has_check_in: true, .. } if now.duration_since(event.time) >= OVERDUE_AFTER => {
                 let reason = "it got its config and has not checked in for 15 minutes; look at its console, and at \
                               whether it still reaches the server";
                 let since = event.time.checked_add(OVERDUE_AFTER).unwrap_or(event.time);
                 standing.set(State::Overdue, since, Some(reason));
             }
-            What::CheckedIn { failed_units, .. } if failed_units.is_empty() => standing.state = State::Up,
-            What::CheckedIn { failed_units, .. } => {
+            EventKind::CheckedIn { failed_units, .. } if failed_units.is_empty() => standing.state = State::Up,
+            EventKind::CheckedIn { failed_units, .. } => {
                 let units = failed_units.join(", ");
                 let reason = format!("these units failed: {units}; see `systemctl --failed` on the host");
                 standing.set(State::Failed, event.time, Some(&reason));
@@ -89,9 +89,9 @@ impl Standing {
             _ => standing.state = State::Fetched,
         }
         for event in events {
-            match &event.what {
-                What::FetchedPool { rendered, .. } => standing.rendered = Some(rendered.clone()),
-                What::FetchedOverlay { rendered, .. } => standing.overlay = Some(rendered.clone()),
+            match &event.kind {
+                EventKind::FetchedPool { rendered, .. } => standing.rendered = Some(rendered.clone()),
+                EventKind::FetchedOverlay { rendered, .. } => standing.overlay = Some(rendered.clone()),
                 _ => {}
             }
         }
@@ -124,11 +124,11 @@ fn deciding(events: &[Event]) -> Option<&Event> {
     let last_boot = events.iter().rfind(|event| event.is_boot());
     // Whoever tries an old pointer from elsewhere does not bring a running machine down.
     let is_anothers = |event: &Event| last_boot.is_some_and(|boot| boot.is_check_in() && boot.address != event.address);
-    events.iter().rfind(|event| match event.what {
-        What::FetchedPool { has_more, .. } => !has_more,
-        What::Refused { .. } => !is_anothers(event),
-        What::NotBooted { .. } | What::WasUpAs { .. } | What::Probed => false,
-        What::Discovered { .. } | What::FetchedOverlay { .. } | What::CheckedIn { .. } => true,
+    events.iter().rfind(|event| match event.kind {
+        EventKind::FetchedPool { has_more, .. } => !has_more,
+        EventKind::Refused { .. } => !is_anothers(event),
+        EventKind::NotBooted { .. } | EventKind::WasUpAs { .. } | EventKind::Probed => false,
+        EventKind::Discovered { .. } | EventKind::FetchedOverlay { .. } | EventKind::CheckedIn { .. } => true,
     })
 }
 
@@ -177,7 +177,7 @@ impl Record {
             standing.add_reason(&doubt);
         }
         if let Some(last) = self.latest.last()
-            && let What::NotBooted { reason } = &last.what
+            && let EventKind::NotBooted { reason } = &last.kind
             && self.last_time() == Some(last.time)
             && matches!(standing.state, State::Declared | State::Armed | State::Installing)
         {

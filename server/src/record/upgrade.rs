@@ -7,7 +7,7 @@ use mcs_config::Wipes;
 use serde::Deserialize;
 
 use super::arming::Attempt;
-use super::{Arming, End, Event, Former, Holds, Install, Line, Progress, Record, Terms, What};
+use super::{Arming, End, Event, EventKind, Former, Holds, Install, Line, Progress, Record, Terms};
 
 #[derive(Deserialize)]
 pub struct OldEvent {
@@ -109,7 +109,7 @@ fn add_arming(record: &mut Record, old: OldArming) {
 
 /// Hardware that no Host had was a timeline of its own, under a key such as `MAC 52:54:00:12:34:56`.
 pub fn former_of(key: &str, events: &[Event]) -> Option<Former> {
-    let [Event { time, what: What::WasUpAs { name }, .. }, ..] = events else { return None };
+    let [Event { time, kind: EventKind::WasUpAs { name }, .. }, ..] = events else { return None };
     let record = Record { hardware: vec![key.to_owned()], holds: Holds::Config, ..Record::default() };
     Some(Former { name: name.clone(), left_at: *time, record })
 }

@@ -6,7 +6,7 @@ use super::needs_spec;
 use crate::ignition::{Container, check_data_url, url};
 use crate::rule::Rule;
 use crate::schema::{At, Problems, items};
-use crate::secret::SecretName;
+use crate::secret_name::SecretName;
 use crate::spec::Spec;
 
 /// Everything in a config that can have a source.

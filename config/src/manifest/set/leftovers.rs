@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 
 use super::Listing;
-use crate::manifest::{HOST, Object, POOL, Snapshot};
-use crate::names::SET_LABEL;
+use crate::manifest::{Object, Snapshot};
+use crate::names::{HOST, POOL, SET_LABEL};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectName {

@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::outline::outline_of;
 use crate::document::sha256_of_json;
-use crate::manifest::{HOST, POOL};
-use crate::names::{FIELDS_ANNOTATION, ROW_ANNOTATION, ROWS_ANNOTATION, SET_LABEL, TABLE_ANNOTATION};
+use crate::names::{FIELDS_ANNOTATION, HOST, POOL, ROW_ANNOTATION, ROWS_ANNOTATION, SET_LABEL, TABLE_ANNOTATION};
 use crate::schema::{remove, text_of};
 
 /// The label's value on a Host that its pool should list.

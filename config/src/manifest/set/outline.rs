@@ -5,8 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::manifest::{CONTROLLER_CONFIG, MACHINE_CONFIG, POOL};
-use crate::names::{API_GROUP, FIELDS_ANNOTATION, OWN_PREFIX, SET_LABEL};
+use crate::names::{API_GROUP, CONTROLLER_CONFIG, FIELDS_ANNOTATION, MACHINE_CONFIG, OWN_PREFIX, POOL, SET_LABEL};
 use crate::schema::{remove, text_of};
 
 /// The object's mappings, with the number of values in place of each list or scalar. It has only what decides a render,

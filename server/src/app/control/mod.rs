@@ -17,9 +17,9 @@ pub(super) use socket::serve;
 pub use socket::{ask, is_running};
 
 use super::status::{HistoryEntry, Status, StatusReporter};
-use crate::fleet::{self, Fleet, Ledger, Recorder, StoreCustody, Today, Unavailable};
+use crate::fleet::{self, Expectations, Fleet, Ledger, Recorder, StoreCustody, Unavailable};
 use crate::handoff::Progress;
-use crate::netboot::Selection;
+use crate::netboot::HostSelection;
 use crate::pki::{KeyDir, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::Health;
@@ -40,7 +40,7 @@ pub enum Request {
     Fleet,
     /// One host's timeline.
     FleetHost(String),
-    Candidates(Selection),
+    Candidates(HostSelection),
     /// Each is for a host's record, and they take effect together.
     Change(Vec<(String, Change)>),
     /// Who has the records.
@@ -202,7 +202,7 @@ fn with_fleet<T>(
     state: &StateDir,
     store: &Store,
     running: Option<&RunningServer>,
-    answer: impl FnOnce(&Ledger, &Today) -> T,
+    answer: impl FnOnce(&Ledger, &Expectations) -> T,
 ) -> Result<T> {
     match running {
         Some(server) => {
@@ -211,7 +211,7 @@ fn with_fleet<T>(
         }
         None => {
             let (ledger, records_elsewhere) = Ledger::of_store(state, store)?;
-            Ok(answer(&ledger, &Today { records_elsewhere, ..Today::of_store(store)? }))
+            Ok(answer(&ledger, &Expectations { records_elsewhere, ..Expectations::of_store(store)? }))
         }
     }
 }

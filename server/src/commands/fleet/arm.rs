@@ -10,7 +10,7 @@ use super::reader::Reader;
 use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::offline::counted;
 use crate::commands::output;
-use crate::netboot::{Candidate, Selection};
+use crate::netboot::{ArmingCandidate, HostSelection};
 use crate::platform::clock;
 use crate::record::{Holds, Terms};
 
@@ -49,16 +49,16 @@ pub struct Args {
 }
 
 impl Hosts {
-    async fn open(self) -> Result<(Reader, Selection)> {
+    async fn open(self) -> Result<(Reader, HostSelection)> {
         ensure!(
             self.pool.is_some() || !self.names.is_empty(),
             "name the hosts, or give --pool POOL; `fleet` lists them"
         );
-        Ok((Reader::new(self.input.open().await?), Selection { names: self.names, pool: self.pool }))
+        Ok((Reader::new(self.input.open().await?), HostSelection { names: self.names, pool: self.pool }))
     }
 }
 
-pub fn overwritten(candidate: &Candidate) -> String {
+pub fn overwritten(candidate: &ArmingCandidate) -> String {
     let Terms { disk, wipes, .. } = &candidate.terms;
     let others = wipes.devices.iter().filter(|device| Some(*device) != disk.as_ref());
     let mut names = Vec::from_iter(disk.iter().chain(others).map(String::as_str));
@@ -68,7 +68,7 @@ pub fn overwritten(candidate: &Candidate) -> String {
     if names.is_empty() { "nothing; it runs from memory".to_owned() } else { names.join(", ") }
 }
 
-pub fn has_been_up(candidate: &Candidate) -> &'static str {
+pub fn has_been_up(candidate: &ArmingCandidate) -> &'static str {
     match candidate.holds {
         _ if !candidate.needs_consent() => "no",
         Holds::Unknown => "unknown",
@@ -76,14 +76,15 @@ pub fn has_been_up(candidate: &Candidate) -> &'static str {
     }
 }
 
-fn table(candidates: &[Candidate]) -> String {
-    let row =
-        |candidate: &Candidate| [candidate.name.clone(), overwritten(candidate), has_been_up(candidate).to_owned()];
+fn table(candidates: &[ArmingCandidate]) -> String {
+    let row = |candidate: &ArmingCandidate| {
+        [candidate.name.clone(), overwritten(candidate), has_been_up(candidate).to_owned()]
+    };
     output::table(["HOST", "WILL OVERWRITE", "HAS BEEN UP"], candidates.iter().map(row))
 }
 
 /// Returns whether it asked.
-fn ask_for_consent(candidates: &[Candidate]) -> Result<bool> {
+fn ask_for_consent(candidates: &[ArmingCandidate]) -> Result<bool> {
     let used = Vec::from_iter(candidates.iter().filter(|candidate| candidate.needs_consent()));
     if used.is_empty() {
         return Ok(false);

@@ -13,7 +13,7 @@ use crate::app::control::{Request, ask};
 use crate::commands::input::{Input, changeable};
 use crate::fleet::{ClusterRecords, Ledger, is_in_doubt};
 use crate::kubernetes::Cluster;
-use crate::netboot::{Candidate, Selection};
+use crate::netboot::{ArmingCandidate, HostSelection};
 use crate::record::{Answer, Change};
 
 const WRITES_AT_ONCE: usize = 16;
@@ -25,7 +25,7 @@ struct Changed(String);
 
 impl Reader {
     /// Fails unless the hosts are still as they were shown.
-    pub async fn ensure_unchanged(&self, selection: &Selection, shown: &[Candidate]) -> Result<()> {
+    pub async fn ensure_unchanged(&self, selection: &HostSelection, shown: &[ArmingCandidate]) -> Result<()> {
         let present = self.candidates(selection).await?;
         let present = BTreeMap::from_iter(present.iter().map(|candidate| (&candidate.name, candidate)));
         let changed = Vec::from_iter(shown.iter().filter(|shown| present.get(&shown.name) != Some(shown)));
@@ -35,7 +35,7 @@ impl Reader {
         Ok(())
     }
 
-    pub async fn arm(&self, candidates: &[Candidate], life: Option<Duration>) -> Result<()> {
+    pub async fn arm(&self, candidates: &[ArmingCandidate], life: Option<Duration>) -> Result<()> {
         let mut changes = Vec::new();
         for candidate in candidates {
             changes.push((candidate.name.clone(), candidate.arming(life)?));
@@ -44,7 +44,7 @@ impl Reader {
     }
 
     /// Returns how many were armed. It needs no running server, and no good config.
-    pub async fn disarm(&mut self, selection: &Selection) -> Result<usize> {
+    pub async fn disarm(&mut self, selection: &HostSelection) -> Result<usize> {
         let mut rows = self.latest_rows(selection).await?;
         rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
         ensure!(!rows.is_empty(), "there is no such Host or pool; `fleet` lists them");

@@ -8,9 +8,9 @@ use mcs_config::{Purpose, RenderCache};
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
-use crate::fleet::{self, Detail, Ledger, Row, Today};
+use crate::fleet::{self, Detail, Expectations, Ledger, Row};
 use crate::kubernetes::{Cluster, Freshness, Inputs};
-use crate::netboot::{Candidate, Selection};
+use crate::netboot::{ArmingCandidate, HostSelection};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// Each takes a call of its own.
@@ -34,11 +34,11 @@ impl Reader {
     }
 
     /// For acting on. It may have others too.
-    pub async fn latest_rows(&mut self, selection: &Selection) -> Result<Vec<Row>> {
+    pub async fn latest_rows(&mut self, selection: &HostSelection) -> Result<Vec<Row>> {
         self.read_rows(Some(selection)).await
     }
 
-    async fn read_rows(&mut self, latest: Option<&Selection>) -> Result<Vec<Row>> {
+    async fn read_rows(&mut self, latest: Option<&HostSelection>) -> Result<Vec<Row>> {
         let started = Instant::now();
         let rows = match &self.input {
             Input::State(state) => ask(state, Request::Fleet),
@@ -66,7 +66,7 @@ impl Reader {
         }
     }
 
-    pub async fn candidates(&self, selection: &Selection) -> Result<Vec<Candidate>> {
+    pub async fn candidates(&self, selection: &HostSelection) -> Result<Vec<ArmingCandidate>> {
         let cluster = match &self.input {
             Input::State(state) => return ask(state, Request::Candidates(selection.clone())),
             Input::Cluster(cluster) => cluster,
@@ -83,16 +83,16 @@ impl Reader {
     }
 }
 
-async fn latest_inputs(cluster: &Cluster, selection: &Selection) -> Result<Inputs> {
+async fn latest_inputs(cluster: &Cluster, selection: &HostSelection) -> Result<Inputs> {
     match (&selection.pool, selection.names.len()) {
         (None, 1..=MOST_READ_BY_NAME) => cluster.list_inputs_for(&selection.names, Freshness::Latest).await,
         _ => cluster.list_inputs(Freshness::Latest).await,
     }
 }
 
-async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Today)> {
+async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Expectations)> {
     let objects = inputs.snapshot_of_declared();
     let (ledger, custody) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
-    let today = Today::of_cluster(&objects, &cache.render(&objects));
-    Ok((ledger, Today { records_elsewhere: custody.why_not_owner(), obstacle: custody.obstacle(), ..today }))
+    let today = Expectations::of_cluster(&objects, &cache.render(&objects));
+    Ok((ledger, Expectations { records_elsewhere: custody.why_not_owner(), obstacle: custody.obstacle(), ..today }))
 }

@@ -10,7 +10,7 @@ use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::offline::counted;
 use crate::commands::output;
 use crate::fleet::Row;
-use crate::netboot::Selection;
+use crate::netboot::HostSelection;
 use crate::platform::clock;
 use crate::record::State;
 
@@ -38,7 +38,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let (mut reader, deadline) = (Reader::new(args.input.open().await?), Instant::now() + args.timeout);
-    let selection = Selection { names: args.names.clone(), pool: args.pool.clone() };
+    let selection = HostSelection { names: args.names.clone(), pool: args.pool.clone() };
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
     let mut rows = args.select(reader.latest_rows(&selection).await?);
     let mut shown = String::new();

@@ -9,10 +9,10 @@ use sha2::{Digest, Sha256};
 use super::{Latest, Query, pages};
 use crate::commands::fleet::arm::USUAL_LIFE;
 use crate::http::{Reply, reply, text_reply};
-use crate::netboot::{Candidate, Selection};
+use crate::netboot::{ArmingCandidate, HostSelection};
 
-fn selection_in(query: &Query) -> Selection {
-    Selection { names: Vec::from_iter(query.get("name").cloned()), pool: query.get("pool").cloned() }
+fn selection_in(query: &Query) -> HostSelection {
+    HostSelection { names: Vec::from_iter(query.get("name").cloned()), pool: query.get("pool").cloned() }
 }
 
 /// That page, for the same host or pool.
@@ -23,7 +23,7 @@ fn link(page: &str, query: &Query) -> String {
 
 impl Latest {
     /// With a hash of them.
-    async fn candidates(&self, query: &Query) -> Result<(Vec<Candidate>, String)> {
+    async fn candidates(&self, query: &Query) -> Result<(Vec<ArmingCandidate>, String)> {
         let candidates = self.reader.candidates(&selection_in(query)).await?;
         candidates.iter().try_for_each(|candidate| candidate.arming(Some(USUAL_LIFE)).map(drop))?;
         let hash = hex::encode(Sha256::digest(serde_json::to_vec(&candidates)?));

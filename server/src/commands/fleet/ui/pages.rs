@@ -9,7 +9,7 @@ use super::Query;
 use crate::app::status::{HistoryEntry, Status};
 use crate::commands::fleet::arm::{has_been_up, overwritten};
 use crate::fleet::{Detail, Row};
-use crate::netboot::Candidate;
+use crate::netboot::ArmingCandidate;
 use crate::record::State;
 
 /// A browser lays out only the groups that are in sight. It divides evenly into any number of columns up to six.
@@ -212,8 +212,8 @@ pub fn host(Detail { row, failed_units, timeline }: &Detail) -> Markup {
 
 /// It does not change by itself, and `action` holds a hash of what it shows. It always takes a tick as well as a click, so
 /// that a double click on the link to it arms nothing, and no browser may remember that tick.
-pub fn confirmation(candidates: &[Candidate], action: &str) -> Markup {
-    let agreement = if candidates.iter().any(Candidate::needs_consent) {
+pub fn confirmation(candidates: &[ArmingCandidate], action: &str) -> Markup {
+    let agreement = if candidates.iter().any(ArmingCandidate::needs_consent) {
         "Hosts that have been up will lose what they hold"
     } else {
         "These hosts may boot from the network, and overwrite what is listed"

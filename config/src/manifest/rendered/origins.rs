@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::document::Locator;
 use crate::finding::shortened;
 use crate::ignition::needs;
-use crate::manifest::MachineConfig;
+use crate::manifest::{MachineConfig, stated_arguments};
 use crate::schema::{Entry, Place, entry_id, for_each_entry};
 use crate::spec::Spec;
 
@@ -34,7 +34,7 @@ struct SourceLines {
 }
 
 impl Origins {
-    pub(super) fn of(members: &[&MachineConfig], native: Spec) -> Self {
+    pub(crate) fn of(members: &[&MachineConfig], native: Spec) -> Self {
         let mut origins = Self::default();
         for (position, member) in members.iter().enumerate() {
             origins.sources.push(member.name().to_owned());
@@ -42,7 +42,7 @@ impl Origins {
                 origins.fields.insert(Place::of_fields(&["kernelArguments", "shouldExist"]).to_string(), position);
             }
             let config = member.config.as_ref().map_or(&serde_json::Value::Null, |config| &config.value);
-            for (noun, argument) in super::stated_arguments(config, &member.settings) {
+            for (noun, argument) in stated_arguments(config, &member.settings) {
                 origins.entries.entry(entry_id(noun, argument)).or_default().push(position);
             }
             let Some(config) = &member.config else { continue };
@@ -68,12 +68,12 @@ impl Origins {
         &self.sources
     }
 
-    pub(super) fn positions(&self, entry_id: &str) -> &[usize] {
+    pub(crate) fn positions(&self, entry_id: &str) -> &[usize] {
         self.entries.get(entry_id).map_or(&[], Vec::as_slice)
     }
 
     /// These, followed by those of what is merged over them.
-    pub(super) fn then(&self, later: &Self) -> Self {
+    pub(crate) fn then(&self, later: &Self) -> Self {
         let (mut all, offset) = (self.clone(), self.sources.len());
         all.sources.extend_from_slice(&later.sources);
         for (id, positions) in &later.entries {

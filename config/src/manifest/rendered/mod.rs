@@ -1,5 +1,9 @@
 //! A rendered MachineConfig, made here or taken from elsewhere, and known to be fit to serve.
 
+mod entry_index;
+mod origins;
+mod stored;
+
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -7,19 +11,23 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Origins;
-use super::overlay::EntryIndex;
-use super::stored::Packed;
+use crate::secret_name::SecretName;
+pub(crate) use entry_index::Position;
+pub use origins::Origins;
+pub use stored::{Declared, Overlay, Unreadable};
+
 use crate::document::{Document, Lines};
 use crate::finding::Finding;
 use crate::ignition::{self, Container};
-use crate::manifest::{MACHINE_CONFIG, MachineConfig, Object, Pool, Settings, remove_marks};
-use crate::names::{API_VERSION, FOLDER_ANNOTATION, NAME_RULE, is_valid_name};
+use crate::manifest::{MachineConfig, Object, Pool, Settings, remove_marks, stated_arguments};
+use crate::names::{API_VERSION, FOLDER_ANNOTATION, MACHINE_CONFIG, NAME_RULE, is_valid_name};
 use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, remove, text_of};
-use crate::secret::{self, SecretName, SecretValues};
+use crate::secret::{self, SecretValues};
 use crate::spec::Spec;
+use entry_index::EntryIndex;
+use stored::Packed;
 
 /// The merge of a pool's or a host's MachineConfigs. Clones share it.
 #[derive(Clone)]
@@ -46,7 +54,7 @@ struct Tree {
 }
 
 impl Rendered {
-    pub(super) fn new(object: Value, native: Spec, settings: Settings, origins: Origins) -> Self {
+    pub(crate) fn new(object: Value, native: Spec, settings: Settings, origins: Origins) -> Self {
         Self::of_tree(Tree { object, ..Tree::default() }, native, settings, origins.into())
     }
 
@@ -56,7 +64,7 @@ impl Rendered {
     }
 
     /// One that was rendered here, as little more than its stored text.
-    pub(super) fn packed(self, packer: &mut Packer) -> Self {
+    pub(crate) fn packed(self, packer: &mut Packer) -> Self {
         let (Content { name, native, settings, .. }, packed) = (&*self.content, Packed::of_pool(&self, packer));
         let (name, settings) = (name.clone(), settings.clone());
         let content = Content { name, native: *native, settings, tree: OnceLock::new(), packed: Some(packed) };
@@ -75,7 +83,7 @@ impl Rendered {
         Tree { object: self.as_packed().map(Packed::object).unwrap_or_default(), ..Tree::default() }
     }
 
-    pub(super) fn as_packed(&self) -> Option<&Packed> {
+    pub(crate) fn as_packed(&self) -> Option<&Packed> {
         self.content.packed.as_ref()
     }
 
@@ -84,7 +92,7 @@ impl Rendered {
     }
 
     /// One that was rendered here.
-    pub(super) fn from_own_object(object: Value, origins: Origins) -> Option<Self> {
+    pub(crate) fn from_own_object(object: Value, origins: Origins) -> Option<Self> {
         let native =
             Spec::ALL.into_iter().find(|spec| object["spec"]["config"]["ignition"]["version"] == spec.as_str())?;
         let settings = Settings::deserialize(&object["spec"]).ok()?;
@@ -148,7 +156,7 @@ impl Rendered {
 
     /// For a host that runs from memory, which has them on its command line already. `None` if it has none.
     pub fn without_kernel_arguments(&self) -> Option<Self> {
-        super::stated_arguments(self.config(), self.settings()).next()?;
+        stated_arguments(self.config(), self.settings()).next()?;
         let (mut config, mut settings) = (self.config().clone(), self.settings().clone());
         remove(&mut config, "kernelArguments");
         settings.kernel_arguments.clear();
@@ -188,7 +196,7 @@ impl Rendered {
         self.tree().raised.as_ref().unwrap_or(&self.object()["spec"]["config"])
     }
 
-    pub(super) fn entry_index(&self) -> &EntryIndex {
+    pub(crate) fn entry_index(&self) -> &EntryIndex {
         self.tree().entry_index.get_or_init(|| EntryIndex::of(self.config()).into())
     }
 

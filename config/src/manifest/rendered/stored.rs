@@ -14,7 +14,8 @@ use crate::document::{room_for_json, sha256_of_json};
 use crate::finding::Finding;
 use crate::manifest::Host;
 use crate::packing::{PackedText, Packer};
-use crate::secret::{self, SecretName, SecretValues};
+use crate::secret::{self, SecretValues};
+use crate::secret_name::SecretName;
 
 #[derive(Debug, thiserror::Error)]
 #[error("a stored render cannot be read by this version")]
@@ -54,7 +55,7 @@ impl From<&Host> for Declared {
 #[derive(Clone)]
 pub struct Overlay(Arc<Packed>);
 
-pub(super) struct Packed {
+pub(crate) struct Packed {
     name: Arc<str>,
     pool: Option<String>,
     declared: Option<Declared>,
@@ -118,7 +119,7 @@ impl Packed {
 }
 
 impl Overlay {
-    pub(super) fn new(
+    pub(crate) fn new(
         rendered: &Rendered,
         pool: Option<String>,
         declared: Option<Declared>,
@@ -151,7 +152,7 @@ impl Overlay {
         self.0.name.clone()
     }
 
-    /// Its Host's, or that of the annotation [`crate::POOL_ANNOTATION`].
+    /// Its Host's, or that of the annotation `machine-config-server/pool`.
     pub fn pool(&self) -> Option<&str> {
         self.0.pool.as_deref()
     }

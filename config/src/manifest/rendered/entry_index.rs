@@ -1,0 +1,38 @@
+//! Finds a render's files, links and units by name.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use crate::ignition::hard_link_target;
+use crate::schema::{At, items, text_of};
+
+/// A list in `storage`, and a position in it.
+pub type Position = (&'static str, usize);
+
+/// Where a render's entries are, so that a comparison costs the overlay's size and not the pool's.
+pub struct EntryIndex {
+    pub nodes: BTreeMap<String, Position>,
+    /// By target.
+    pub hard_links: HashMap<String, Position>,
+    pub units: HashMap<String, usize>,
+}
+
+impl EntryIndex {
+    pub fn of(config: &Value) -> Self {
+        let mut index = Self { nodes: BTreeMap::new(), hard_links: HashMap::new(), units: HashMap::new() };
+        for list in ["files", "directories", "links"] {
+            for (position, node) in At::root(config).get("storage").get(list).items().enumerate() {
+                index.nodes.insert(node.get("path").text().to_owned(), (list, position));
+                index.hard_links.extend(hard_link_target(node).map(|target| (target, (list, position))));
+            }
+        }
+        let names = items(&config["systemd"]["units"]).iter().map(|unit| text_of(&unit["name"]).to_owned());
+        index.units.extend(names.zip(0..));
+        index
+    }
+
+    pub fn starting_with(&self, prefix: String) -> impl Iterator<Item = Position> {
+        self.nodes.range(prefix.clone()..).take_while(move |(path, _)| path.starts_with(&prefix)).map(|(_, at)| *at)
+    }
+}

@@ -1,0 +1,17 @@
+//! What a template can ask about the host that it is filled in for.
+
+use std::fmt::Debug;
+
+pub trait HostValues: Debug + Send + Sync {
+    fn name(&self) -> &str;
+
+    fn macs(&self) -> &[String];
+
+    /// The name may be in any case. An empty value counts as none.
+    fn value_of(&self, name: &str) -> Option<&str>;
+
+    fn variable_count(&self) -> usize;
+
+    /// The variable that an unknown name may have meant.
+    fn variable_like(&self, name: &str) -> Option<String>;
+}
