@@ -1,6 +1,6 @@
 //! Black-box tests of the binary, with real peers.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::disallowed_methods)]
 
 mod peers;
 mod support;

@@ -77,7 +77,9 @@ pub fn as_files(objects: &[Value]) -> Vec<(String, Vec<u8>)> {
 
 pub fn snapshot(objects: &[Value]) -> Snapshot {
     let mut snapshot = Snapshot::default();
-    as_files(objects).iter().for_each(|(name, bytes)| snapshot.add_file(name, bytes));
+    for (name, bytes) in as_files(objects).iter() {
+        snapshot.add_file(name, bytes);
+    }
     snapshot
 }
 
@@ -136,7 +138,7 @@ impl LocalFiles for Files<'_> {
             let file = NodeKind::File { is_executable: text.starts_with("#!") };
             TreeNode {
                 path: path.into(),
-                kind: text.strip_prefix("->").map_or(file, |it| NodeKind::Link { target: it.into() }),
+                kind: text.strip_prefix("->").map_or(file, |target| NodeKind::Link { target: target.into() }),
             }
         });
         Ok([TreeNode { path: String::new(), kind: NodeKind::Directory }].into_iter().chain(nodes).collect())

@@ -34,10 +34,10 @@ pub fn create_all(cluster: &Kubernetes, objects: &[Value]) -> Vec<Value> {
     let api = &cluster.client();
     std::thread::scope(|scope| {
         let lane =
-            |part| scope.spawn(move || Vec::from_iter(<[Value]>::iter(part).map(|it| send(api, "POST", "", it))));
+            |part| scope.spawn(move || Vec::from_iter(<[Value]>::iter(part).map(|item| send(api, "POST", "", item))));
         Vec::from_iter(objects.chunks(objects.len().div_ceil(8)).map(lane))
             .into_iter()
-            .flat_map(|it| it.join().unwrap())
+            .flat_map(|item| item.join().unwrap())
             .collect()
     })
 }

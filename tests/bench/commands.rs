@@ -61,7 +61,9 @@ fn measure(count: u32) -> Vec<(String, bool, f64)> {
     site.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/example"), "manifests");
     site.shell("rm -rf manifests/hosts manifests/*/*.host.bu");
     write_fleet(&site, count, "worker");
-    ["other-row", "other-template"].into_iter().for_each(|copy| site.copy_in(site.path("manifests"), copy));
+    for copy in ["other-row", "other-template"] {
+        site.copy_in(site.path("manifests"), copy);
+    }
     site.write("other-row/hosts.csv", table(count, "worker", "other"));
     site.write("other-template/common/bench.host.bu", template("other"));
     let server = site.serve("--secrets-dir secrets --boot-port 0");

@@ -31,7 +31,7 @@ pub fn run(workload: &Workload) {
         "{BOOTING} hosts fetch and check in at once; {failed} failed, {repeated} checked in again; seconds until all are up: {}",
         against(seconds, 10.0)
     );
-    if crate::peers::find("chromedriver").is_some() {
+    if crate::peers::browser::find_browser().is_some() {
         page(&site, &pointers[0]);
     }
 }

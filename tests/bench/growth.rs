@@ -18,7 +18,7 @@ fn fill(site: &Site, what: &str, count: u64) {
     match what {
         "files" => site.put("many", &config("many", "worker", &Vec::from_iter((0..count).map(numbered)))),
         "MachineConfigs" => (0..count).for_each(|index| {
-            site.put(&format!("c{index}"), &config(&format!("c{index}"), "worker", &[numbered(index)]))
+            site.put(&format!("c{index}"), &config(&format!("c{index}"), "worker", &[numbered(index)]));
         }),
         "pools" => (0..count).map(|index| format!("p{index}")).for_each(|name| {
             site.put(&name, &pool(&name));

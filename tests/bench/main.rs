@@ -1,6 +1,6 @@
 //! The benchmark that `tests/bench/run` starts. `docs/performance.md` has its method and figures.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::disallowed_methods)]
 
 mod apply;
 mod butane;

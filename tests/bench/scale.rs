@@ -48,7 +48,7 @@ impl Form {
                 drop(site.write(
                     &format!("manifests/hosts/node-{index}/own.bu"),
                     fcos(&format!("storage: {{files: {files}}}")),
-                ))
+                ));
             }
             Self::Table => drop(site.write("manifests/hosts.csv", table(count, pool, edition))),
         }
@@ -213,8 +213,11 @@ pub fn in_cluster(workload: &Workload) {
                     Form::Table => patch(&cluster, &crate::support::manifests::host("node-0", pool, edition)),
                     _ => patch(&cluster, &own_config(0, pool, edition)),
                 },
-                edit_shared: &|it| {
-                    patch(&cluster, &if form == Form::Table { as_object(pool, it) } else { workload.change(it) })
+                edit_shared: &|edition| {
+                    patch(
+                        &cluster,
+                        &if form == Form::Table { as_object(pool, edition) } else { workload.change(edition) },
+                    );
                 },
             };
             let wait = fleet.measure(smaller);

@@ -75,7 +75,7 @@ fn many_pools() {
         wait_until("the backup", || {
             own_peak = crate::measure::try_megabytes(backup.id(), "VmHWM").unwrap_or(own_peak);
             !backup.is_running()
-        })
+        });
     });
     backup.finish().ok();
     println!(

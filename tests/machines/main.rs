@@ -1,6 +1,6 @@
 //! Emulated machines that boot from the server. `tests/machines/run` starts each test in namespaces of its own.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::disallowed_methods)]
 
 mod control_plane;
 mod lab;

@@ -1,6 +1,7 @@
 //! Chromium, driven through WebDriver.
 
 use std::net::TcpStream;
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -19,11 +20,26 @@ pub struct Browser {
     session: String,
 }
 
+/// The folder that has the driver's `bin/`.
+fn drivers_prefix() -> Option<PathBuf> {
+    Some(super::find("chromedriver")?.ancestors().nth(2)?.to_owned())
+}
+
+/// A Chromium that was unpacked with the driver has its version. There is none if that version was installed already.
+pub fn find_browser() -> Option<PathBuf> {
+    // The script in its `bin/` would look for it under /usr.
+    let unpacked = drivers_prefix()?.join("lib/chromium/chromium");
+    if unpacked.is_file() {
+        return Some(unpacked);
+    }
+    super::find("chromium").or_else(|| super::find("chromium-browser"))
+}
+
 impl Browser {
     pub fn start(site: &Site) -> Self {
-        // Debian's script would look for it under /usr.
-        let prefix = super::find("chromedriver").unwrap().ancestors().nth(2).unwrap().to_owned();
-        let (port, binary) = (free_port(), prefix.join("lib/chromium/chromium"));
+        let port = free_port();
+        let binary = find_browser().unwrap();
+        let prefix = drivers_prefix().unwrap();
         let family = |name: &str, font: &str| {
             format!("<alias><family>{name}</family><prefer><family>{font}</family></prefer></alias>")
         };

@@ -24,14 +24,20 @@ pub fn find(program: &str) -> Option<PathBuf> {
 /// so those count only for root.
 pub fn present(programs: &[&str]) -> bool {
     let is_root = rustix::process::geteuid().is_root();
-    match programs.iter().find(|program| find(program).is_none()) {
-        Some(program) => not_run(program),
-        None if !is_root && let Some(program) = programs.iter().find(|program| FOR_ROOT.contains(program)) => {
-            not_run(&format!("root, to run {program}"))
-        }
-        None => return true,
+    for program in programs {
+        let missing = if find(program).is_none() {
+            program.to_string()
+        } else if !is_root && FOR_ROOT.contains(program) {
+            format!("root, to run {program}")
+        } else if *program == "chromedriver" && browser::find_browser().is_none() {
+            "chromium".to_owned()
+        } else {
+            continue;
+        };
+        not_run(&missing);
+        return false;
     }
-    false
+    true
 }
 
 pub fn not_run(missing: &str) {

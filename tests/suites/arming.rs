@@ -169,7 +169,9 @@ fn three_replicas_share_one_boot_and_without_the_api_server_nothing_is_installed
     let sites = [(); 3].map(|()| Site::empty());
     let replicas = sites.each_ref().map(|site| cluster.replica(site, "--advertise 127.0.0.1 --boot-port 0"));
     replicas.iter().for_each(await_ready);
-    sites.iter().for_each(|site| await_image(site, "1"));
+    for site in &sites {
+        await_image(site, "1");
+    }
     wait_until("the pool", || sites.iter().all(|site| site.status()["pools"].to_string().contains("rendered-worker-")));
     let ([first, second, third], admin) =
         ([0, 1, 2].map(|it| BootPort::of(&sites[it], &replicas[it])), cluster.admin());
@@ -183,7 +185,9 @@ fn three_replicas_share_one_boot_and_without_the_api_server_nothing_is_installed
     assert_has(&cluster.kubectl("get host a").ok(), &["armed"]);
     let (own, report) = installed_by(&second.pointer(&first.ask(A), "config.ign").at(replicas[2].port));
     assert_eq!(report.at(replicas[0].port).report("").status, 200);
-    [first, second, third].iter().for_each(|port| port.ask(A).goes_to_disk("not armed"));
+    for port in &[first, second, third] {
+        port.ask(A).goes_to_disk("not armed");
+    }
     own.boot("");
     third.ask("mac=52-54-00-00-00-99").goes_to_disk("not declared");
     let expected = "52:54:00:00:00:99:discovered a:up b:armed m:declared";

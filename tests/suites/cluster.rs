@@ -17,14 +17,18 @@ const SECRET: &str = "-n machine-config-server secret machine-config-server-pki"
 fn two_replicas(cluster: &Kubernetes) -> ([Site; 2], [Server; 2], Pointer) {
     cluster.apply(&[motd("worker", "first"), pool("worker")]);
     let sites = [Site::empty(), Site::empty()];
-    sites.iter().for_each(|site| cluster.lend_account(site, "machine-config-server"));
+    for site in &sites {
+        cluster.lend_account(site, "machine-config-server");
+    }
     let replicas = sites
         .each_ref()
         .map(|site| cluster.spawn_replica(site, "--advertise 127.0.0.1:22623"))
         .map(Server::await_listening);
     replicas.iter().for_each(await_ready);
     let pointer = sites[0].mint(&format!("worker {}", cluster.admin()));
-    replicas.iter().for_each(|replica| pointer.at(replica.port).await_motd("first"));
+    for replica in &replicas {
+        pointer.at(replica.port).await_motd("first");
+    }
     (sites, replicas, pointer)
 }
 
@@ -134,7 +138,7 @@ fn a_deleted_secret_is_put_back_and_its_keys_rotate_on_every_replica() {
     assert_eq!((waiting.admin("/readyz").status, cluster.get(SECRET).is_null()), (503, true));
     let (sites, replicas, old) = two_replicas(&cluster);
     let on_all = |what: &str, holds: &dyn Fn(u16) -> bool| {
-        wait_until(what, || replicas.iter().chain([&waiting]).all(|replica| holds(replica.port)))
+        wait_until(what, || replicas.iter().chain([&waiting]).all(|replica| holds(replica.port)));
     };
     on_all("the keys", &|port| old.at(port).motd().is_some());
     let keys = cluster.get(SECRET)["data"].clone();
@@ -211,7 +215,9 @@ fn pointers_name_the_replicas_machine_until_a_name_is_chosen() {
     let mint = |flags: &str| site.mint(&format!("worker {flags} {}", cluster.admin()));
     let (default, chosen, later) = (mint(""), mint("--advertise api.example.test"), mint(""));
     assert_eq!((later.name.as_str(), later.port), ("api.example.test", replica.port));
-    [chosen, later, default].iter().for_each(|pointer| pointer.await_motd("first"));
+    for pointer in &[chosen, later, default] {
+        pointer.await_motd("first");
+    }
 }
 
 #[test]
@@ -220,11 +226,15 @@ fn what_was_deleted_while_no_replica_ran_costs_no_key_no_revocation_and_no_hasty
     let cluster = Kubernetes::with_deployment();
     let (sites, replicas, pointer) = two_replicas(&cluster);
     cluster.apply(&[config("50-extra", "worker", &[file("/etc/motd", "extra")])]);
-    replicas.iter().for_each(|replica| pointer.at(replica.port).await_motd("extra"));
+    for replica in &replicas {
+        pointer.at(replica.port).await_motd("extra");
+    }
     assert_has(&sites[0].run(&format!("explain worker {}", cluster.admin())).ok(), &["50-extra (overrides 00-worker)"]);
     sites[0].run(&format!("token revoke 0123456789abcdef --force {}", cluster.admin())).ok();
     wait_until("the revocation", || sites[0].status()["revoked_tokens"] == 1);
-    replicas.into_iter().for_each(|replica| drop(replica.stop()));
+    for replica in replicas {
+        drop(replica.stop());
+    }
     let revocations = "-n machine-config-server configmap machine-config-server-revoked";
     for object in [SECRET, revocations, "mc 50-extra"] {
         cluster.kubectl(&format!("delete {object}")).ok();

@@ -69,7 +69,9 @@ fn a_cluster_rebuilt_at_the_same_url_gets_nothing_of_the_old_one() {
     let (mut cluster, sites) = (Kubernetes::with_deployment(), [Site::empty(), Site::empty()]);
     let (stopped, old) = serving(&cluster, &sites[0]);
     // An administrator's credentials hold in the new cluster too.
-    sites.iter().for_each(|site| drop(site.write("pod.conf", cluster.site.read("admin.conf"))));
+    for site in &sites {
+        drop(site.write("pod.conf", cluster.site.read("admin.conf")));
+    }
     let running = cluster.replica(&sites[1], "--no-new-pki");
     old.at(running.port).await_motd("first");
     stopped.stop();

@@ -22,7 +22,7 @@ fn kept(site: &Site) -> usize {
     fs::read_dir(site.path("state/images"))
         .unwrap()
         .flatten()
-        .filter(|it| it.file_name().to_string_lossy().starts_with("sha"))
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("sha"))
         .count()
 }
 

@@ -51,14 +51,20 @@ fn no_pointer_breaks_in_a_ca_rotation_before_the_old_ca_is_retired() {
     site.run("ca rotate retire").fails(1, &["after `ca rotate switch`"]);
     assert_has(&site.run("ca rotate").ok(), &["must be reissued", "old-host"]);
     let new = site.mint("worker --host new-host");
-    [&old, &new].iter().for_each(|pointer| boots(&pointer.text));
+    for pointer in [&old, &new] {
+        boots(&pointer.text);
+    }
     let report = site.run("ca rotate").ok();
     assert!(report.contains("old-host") && !report.contains("new-host"), "{report}");
-    [&old, &new].iter().for_each(|pointer| boots(&pointer.text));
+    for pointer in [&old, &new] {
+        boots(&pointer.text);
+    }
     site.run("ca rotate").fails(1, &["ca rotate retire"]);
     site.run("ca rotate retire").ok();
     assert!(old.try_send("GET /healthz", &[]).is_err());
-    [new, site.mint("worker")].iter().for_each(|pointer| boots(&pointer.text));
+    for pointer in &[new, site.mint("worker")] {
+        boots(&pointer.text);
+    }
 }
 
 #[test]

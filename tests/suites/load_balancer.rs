@@ -49,7 +49,9 @@ fn a_header_counts_only_from_the_named_networks_and_only_if_it_is_well_formed() 
     let send = |last, port, pieces: &[&[u8]]| {
         let mut socket = connect([127, 0, 0, last], port).unwrap();
         socket.set_nodelay(true).unwrap();
-        pieces.iter().for_each(|piece| drop(socket.write_all(piece)));
+        for piece in pieces {
+            drop(socket.write_all(piece));
+        }
         socket
     };
     let (host, header) = (site.pool_pointer("worker"), b"PROXY TCP4 192.0.2.7 127.0.0.1 1000 22623\r\n");

@@ -90,7 +90,9 @@ fn surplus_readers_get_a_503_or_a_whole_body_and_keep_no_other_address_out() {
         served[0].file("/etc/motd") == Some(large) && served.iter().all(|response| response.body == served[0].body)
     );
     assert!(!refused.is_empty());
-    refused.iter().for_each(|response| response.refused(503, "too many hosts"));
+    for response in &refused {
+        response.refused(503, "too many hosts");
+    }
 }
 
 #[test]

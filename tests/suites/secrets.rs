@@ -146,7 +146,9 @@ fn no_name_or_link_reaches_a_file_outside_or_the_servers_keys() {
     site.write("manifests/pools/keys/motd.bu", butane_motd("source: 'secret://pki/ca.key'"));
     let server = site.serve("--secrets-dir state");
     assert_has(&server.log(), &["leads out of --secrets-dir", "ca.key is among the server's own keys"]);
-    ["worker", "keys"].into_iter().for_each(|pool| site.mint(pool).fetch().refused(503, "a secret"));
+    for pool in ["worker", "keys"] {
+        site.mint(pool).fetch().refused(503, "a secret");
+    }
 }
 
 pub fn labelled_secret(name: &str, value: &str) -> Value {

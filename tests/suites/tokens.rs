@@ -27,7 +27,9 @@ fn the_list_follows_use_and_revocation_and_shows_no_token() {
 
     site.run("token revoke --host bb").fails(1, &["no host or token"]);
     site.run("token revoke --host b").ok();
-    [first, second].iter().for_each(|pointer| pointer.fetch().refused(403, "revoked"));
+    for pointer in &[first, second] {
+        pointer.fetch().refused(403, "revoked");
+    }
     let third = site.mint("--host b");
     server.stop();
     let server = site.serve("");
