@@ -16,7 +16,8 @@ const LONGEST_WORD_CHARS: usize = 128;
 
 /// `claims` are those that the host fetches with, and `address` is where it found us.
 pub fn add_to(additions: &Additions, keys: &Keys, address: &Address, claims: &Claims) -> Result<Additions> {
-    let (mut additions, route) = (additions.clone(), Route::CheckIn(claims.host.clone().unwrap_or_default()));
+    let mut additions = additions.clone();
+    let route = Route::CheckIn(claims.host.clone().unwrap_or_default());
     additions.files.extend(curl_files(DIR, keys, &format!("https://{address}{}", route.path()), claims)?);
     additions.files.push(added_file(DIR, "report", include_str!("check-in.sh"), PUBLIC));
     additions.units.push(AddedUnit { name: UNIT_NAME.into(), contents: include_str!("check-in.service").into() });
@@ -27,16 +28,21 @@ pub fn added_file(dir: &str, name: &str, contents: &str, mode: u32) -> AddedFile
     AddedFile { path: format!("{dir}/{name}"), contents: contents.into(), mode, owner: None }
 }
 
-/// `DIR/curlrc` and the CA, for a report to that URL. In a file, the token is not in the list of processes.
+/// Returns `DIR/curlrc` and the CA, for a report to that URL. In a file, the token is not in the list of processes.
 pub fn curl_files(dir: &str, keys: &Keys, url: &str, claims: &Claims) -> Result<Vec<AddedFile>> {
-    let (token, ca) = (keys.token_keys()?.sign(&claims.for_check_in())?, keys.trust()?);
+    let token = keys.token_keys()?.sign(&claims.for_check_in())?;
+    let ca = keys.trust()?;
     let mut options = format!("url = \"{url}\"\nheader = \"Authorization: Bearer {token}\"\ngloboff\n");
-    options.extend(ca.as_ref().map(|_| format!("cacert = \"{dir}/ca.crt\"\n")));
-    let ca = ca.map(|pem| added_file(dir, "ca.crt", &pem, PUBLIC));
-    Ok(ca.into_iter().chain([added_file(dir, "curlrc", &options, SECRET)]).collect())
+    let mut files = Vec::new();
+    if let Some(pem) = ca {
+        options.push_str(&format!("cacert = \"{dir}/ca.crt\"\n"));
+        files.push(added_file(dir, "ca.crt", &pem, PUBLIC));
+    }
+    files.push(added_file(dir, "curlrc", &options, SECRET));
+    Ok(files)
 }
 
-/// From the query of the request, cut to size.
+/// Reads a check-in from the request's query, and cuts each part to size.
 pub fn report_in(query: &str) -> EventKind {
     let word = |text: &str| mcs_config::printable(text).chars().take(LONGEST_WORD_CHARS).collect::<String>();
     let field = |name: &str| {

@@ -37,7 +37,7 @@ const ENDED_CLAIMS_KEPT: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoreCustody {
-    /// What a claim of this store is known by.
+    /// A cluster knows this store's claim by this id.
     id: String,
     pub(super) tenure: Tenure,
     pub lost_at: Option<Timestamp>,
@@ -87,7 +87,7 @@ impl StoreCustody {
         }
     }
 
-    /// The cluster that this store has claimed, whose replicas serve its tokens too.
+    /// This is the cluster that the store has claimed. Its replicas serve the store's tokens too.
     pub fn successor(&self) -> Result<Option<Cluster>> {
         let Tenure::Claimed(successor) = &self.tenure else { return Ok(None) };
         Cluster::new(Some(&successor.kubeconfig), None, &successor.namespace).map(Some)
@@ -97,9 +97,9 @@ impl StoreCustody {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterCustody {
-    /// The id of the store that owns the records, if the cluster does not.
+    /// If the cluster does not own the records, this is the id of the store that does.
     claim: Option<String>,
-    /// Those that were given up or taken, which are never honoured again.
+    /// These claims were given up or taken, and are never honoured again.
     ended_claims: Vec<String>,
     pub(super) lost_at: Option<Timestamp>,
     pub(super) lacks_boot_port: bool,
@@ -117,7 +117,7 @@ impl ClusterCustody {
         Ok(Self::of(cluster.own().find(CUSTODY_CONFIG_MAP).await?.as_ref()))
     }
 
-    /// Returns false if it has changed since it was read.
+    /// Returns false if the ConfigMap has changed since it was read.
     pub(super) async fn write(&self, cluster: &Cluster) -> Result<bool> {
         config_map::write_map(cluster, CUSTODY_CONFIG_MAP, self, self.version.clone()).await
     }
@@ -126,7 +126,7 @@ impl ClusterCustody {
         self.claim.as_ref().map(|_| CLAIMED)
     }
 
-    /// Why no replica would boot a machine.
+    /// Returns why no replica would boot a machine.
     pub fn obstacle(&self) -> Option<&'static str> {
         self.why_not_owner().or(self.lacks_boot_port.then_some(NO_BOOT_PORT))
     }
@@ -136,7 +136,7 @@ impl ClusterCustody {
         self.ended_claims.truncate(ENDED_CLAIMS_KEPT);
     }
 
-    /// For `handoff take`. Returns whether there was a claim to end.
+    /// Ends a bootstrap server's claim, for `handoff take`. Returns whether there was one.
     pub async fn take(cluster: &Cluster) -> Result<bool> {
         let mut custody = Self::read(cluster).await?;
         if custody.claim.is_none() {
@@ -196,7 +196,7 @@ impl Fleet {
         has_ended
     }
 
-    /// For each round of the hand-off. Returns the cluster's custody if the claim is ours.
+    /// Claims the records, in each round of the hand-off. Returns the cluster's custody if the claim is ours.
     pub async fn claim(&self, cluster: &Cluster, kubeconfig: &Path) -> Result<Option<ClusterCustody>> {
         let owner = self.store_owner()?;
         let mut in_cluster = ClusterCustody::read(cluster).await?;
@@ -267,8 +267,8 @@ impl Fleet {
         Ok(false)
     }
 
-    /// For `handoff reset`, or a new install. Once the hand-off has claimed or closed, any host may have changed elsewhere.
-    /// Blocks.
+    /// Takes the records back, for `handoff reset` or a new install. Once the hand-off has claimed or closed, any host may
+    /// have changed elsewhere. It blocks.
     pub fn reclaim(&self, has_closed: bool) -> Result<()> {
         let Owner::Store(owner) = &self.owner else { return Ok(()) };
         if lock(&owner.custody).tenure == Tenure::Own && !has_closed {

@@ -11,7 +11,7 @@ use crate::record::{Former, hardware_of};
 #[derive(Default)]
 pub struct Formers {
     pub by_key: BTreeMap<String, Former>,
-    /// From a name or a piece of hardware to keys, some of which may have lapsed.
+    /// This leads from a name or a piece of hardware to keys, some of which may have lapsed.
     index: HashMap<String, BTreeSet<String>>,
 }
 
@@ -27,7 +27,7 @@ pub fn supersedes(new: &Former, old: Option<&Former>) -> bool {
 }
 
 impl Formers {
-    /// Returns its key, if it is news.
+    /// Returns the former's key, if the former is new or newer than the one that was known.
     pub fn add(&mut self, former: Former) -> Option<String> {
         let key = key_of(&former);
         if !supersedes(&former, self.by_key.get(&key)) {
@@ -40,7 +40,7 @@ impl Formers {
         Some(key)
     }
 
-    /// Newest first.
+    /// Returns the formers that share the host's name or hardware, newest first.
     pub fn like(&self, host: &Host) -> Vec<&Former> {
         if self.by_key.is_empty() {
             return Vec::new();

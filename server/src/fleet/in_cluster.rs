@@ -38,7 +38,7 @@ pub(super) fn record_of(host: &ClusterHost) -> Record {
 }
 
 impl Ledger {
-    /// For a command.
+    /// Reads the ledger for a command, which has no watches.
     pub async fn of_cluster(cluster: &Cluster, hosts: &Watched<ClusterHost>) -> Result<(Self, ClusterCustody)> {
         let mut ledger = Self::default();
         let shares = Shares::read(cluster).await?;
@@ -104,7 +104,7 @@ impl ClusterRecords<'_> {
         Ok(ClusterHost::new(host.with_context(|| format!("the cluster has no Host {name}"))?).into())
     }
 
-    /// Whether the status must be written although the record has not changed.
+    /// Returns whether the status must be written although the record has not changed.
     pub(super) fn has_stale_status(&self, host: &ClusterHost, record: &Record, now: Timestamp) -> bool {
         // A replica that starts later would take harmless edits for ones that nobody saw, and end the arming.
         let intact_arming = record.open_arming().filter(|arming| host.broken_arming.as_deref() != Some(&arming.id));

@@ -27,12 +27,12 @@ pub(super) struct StoreOwner {
     pub is_claim_confirmed: AtomicBool,
     pub is_custody_saved: AtomicBool,
     has_failed: AtomicBool,
-    requests: Mutex<Vec<Request>>,
+    requests: Mutex<Vec<Batch>>,
     state: StateDir,
 }
 
 /// Changes that take effect together, or not at all.
-struct Request {
+struct Batch {
     changes: Vec<(String, Change)>,
     reply: oneshot::Sender<Result<Vec<Answer>, Unavailable>>,
 }
@@ -61,7 +61,7 @@ impl StoreOwner {
 
     fn enqueue(&self, changes: Vec<(String, Change)>) -> oneshot::Receiver<Result<Vec<Answer>, Unavailable>> {
         let (reply, answers) = oneshot::channel();
-        lock(&self.requests).push(Request { changes, reply });
+        lock(&self.requests).push(Batch { changes, reply });
         answers
     }
 }
@@ -106,7 +106,7 @@ impl Fleet {
         answers.await.map_err(|_| stopped())??.pop().ok_or_else(stopped)
     }
 
-    /// For a command. If any answer is [`Answer::Changed`], nothing was done. Blocks.
+    /// Makes the changes of a command. If any answer is [`Answer::Changed`], nothing was done. Blocks.
     pub fn change_all(&self, changes: Vec<(String, Change)>) -> Result<Vec<Answer>, Unavailable> {
         let Owner::Store(owner) = &self.owner else {
             return Err(Unavailable::NotOwner("the cluster has the hosts' records; give --kubeconfig"));
@@ -145,17 +145,19 @@ impl Fleet {
     fn write(&self, owner: &StoreOwner, mut drafts: BTreeMap<String, Draft>) -> Result<()> {
         let now = Timestamp::now();
         let mut ledger = self.ledger();
-        let mut unsaved = std::mem::take(&mut ledger.unsaved);
-        let mut changes = ledger.changes_for(&unsaved, false)?;
+        let mut changes = ledger.changes_for(&ledger.unsaved, false)?;
+        let mut written_records = Vec::new();
         let mut ended_tokens = BTreeSet::new();
         for (name, draft) in &mut drafts {
             if draft.record.succeed(&ledger.stored(name), now) {
                 changes.put(Kind::Record.name(), name, &draft.record)?;
                 ended_tokens.extend(draft.record.ended_tokens.iter().cloned());
-                // After a failure that leaves it in doubt, the record as it was is written again.
-                unsaved.insert((Kind::Record, name.clone()));
+                written_records.push((Kind::Record, name.clone()));
             }
         }
+        let mut unsaved = std::mem::take(&mut ledger.unsaved);
+        // After a failure that leaves a record in doubt, it is written again as it was.
+        unsaved.extend(written_records);
         drop(ledger);
         let saves_custody = !owner.is_custody_saved.swap(true, SeqCst);
         if saves_custody {
@@ -183,7 +185,7 @@ impl Fleet {
 }
 
 /// The records with the unwritten changes and those of the requests, and each request's answers.
-fn draft_all(ledger: &Ledger, catalog: &Catalog, requests: &[Request]) -> (BTreeMap<String, Draft>, Vec<Vec<Answer>>) {
+fn draft_all(ledger: &Ledger, catalog: &Catalog, requests: &[Batch]) -> (BTreeMap<String, Draft>, Vec<Vec<Answer>>) {
     let now = Timestamp::now();
     let host = |name: &str| catalog.host(name).map(AsRef::as_ref);
     let begin = |name: &str| ledger.draft(name, ledger.stored(name), host(name), now);

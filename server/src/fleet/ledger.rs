@@ -16,18 +16,18 @@ use crate::platform::state_dir::StateDir;
 use crate::record::{Answer, Change, Circumstances, End, Event, Former, Record, hardware_of, upgrade};
 
 const MOST_TOKENS: usize = 50_000;
-/// For one host, while its record's owner cannot be written to.
+/// One host keeps this many changes while its record's owner cannot be written to.
 const MOST_UNWRITTEN: usize = 16;
 
 #[derive(Default)]
 pub struct Ledger {
-    /// By name, as their owner was last seen to hold them.
+    /// The records by name, as their owner was last seen to hold them.
     pub(super) records: BTreeMap<String, Box<Record>>,
-    /// By name: the changes that no request waits for. An empty list marks a record that has to catch up.
+    /// The changes that no request waits for, by name. An empty list marks a record that has to catch up.
     pub(super) unwritten: BTreeMap<String, Vec<Change>>,
     pub(super) formers: Formers,
     pub(super) visitors: Visitors,
-    /// By id.
+    /// The notes of tokens, by id.
     pub tokens: BTreeMap<String, TokenNote>,
     /// See [`Circumstances::lost_at`].
     pub(super) lost_at: Option<Timestamp>,
@@ -49,7 +49,7 @@ pub(super) struct Draft {
 }
 
 impl Ledger {
-    /// As a stopped server's store holds it, with why that store does not own the records.
+    /// Reads a stopped server's store. If that store does not own the records, it also returns why.
     pub fn of_store(state: &StateDir, store: &Store) -> Result<(Self, Option<&'static str>)> {
         let custody = StoreCustody::load(state, store)?;
         Ok((Self { lost_at: custody.lost_at, ..Self::load(store)? }, custody.why_not_owner(true)))
@@ -64,7 +64,7 @@ impl Ledger {
         self.records.get(name).map(|record| Record::clone(record)).unwrap_or_default()
     }
 
-    /// The record as the next change would find it.
+    /// Returns the record as the next change would find it.
     pub fn current(&self, name: &str, host: Option<&Host>, now: Timestamp) -> Record {
         self.draft(name, self.stored(name), host, now).record
     }
@@ -72,7 +72,8 @@ impl Ledger {
     pub(super) fn draft(&self, name: &str, mut record: Record, host: Option<&Host>, now: Timestamp) -> Draft {
         let circumstances = self.circumstances(host, now);
         let included = self.unwritten.get(name).cloned().unwrap_or_default();
-        for change in included.iter().chain(included.is_empty().then_some(&Change::CatchUp)) {
+        let changes = if included.is_empty() { &[Change::CatchUp][..] } else { &included };
+        for change in changes {
             (record, _) = record.step(change, &circumstances);
         }
         Draft { record, included }
@@ -84,7 +85,7 @@ impl Ledger {
         answer
     }
 
-    /// For a draft that the owner now holds.
+    /// Takes up a draft that the owner now holds.
     pub(super) fn accept(&mut self, name: &str, draft: Draft) {
         if let Some(unwritten) = self.unwritten.get_mut(name) {
             unwritten.retain(|change| !draft.included.contains(change));
@@ -122,7 +123,7 @@ impl Ledger {
         self.unsaved.insert((Kind::Unwritten, name.to_owned()));
     }
 
-    /// For a declared Host.
+    /// Notes an event of a declared Host.
     pub(super) fn note(&mut self, name: &str, mut event: Event) {
         event.place_after(self.records.get(name).and_then(|record| record.last_time()));
         if let Some(Change::Note(last)) = self.unwritten.get(name).and_then(|unwritten| unwritten.last()) {
@@ -194,7 +195,7 @@ impl Ledger {
         }
     }
 
-    /// For a row as it is now. Hardware that it has given up may come back under another name.
+    /// Takes up a row as it is now. Hardware that it has given up may come back under another name.
     pub(super) fn follow_row(&mut self, host: &Host, now: Timestamp) {
         let name = &host.name;
         if let Some(record) = self.records.get(name) {

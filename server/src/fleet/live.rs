@@ -35,7 +35,7 @@ pub(super) enum Owner {
     Cluster(Box<Replica>),
 }
 
-/// Why a record cannot be changed now.
+/// This says why a record cannot be changed now.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Unavailable {
     #[error("{0}")]
@@ -101,7 +101,7 @@ impl Fleet {
         lock(&self.ledger)
     }
 
-    /// As this server last saw it.
+    /// Returns the record as this server last saw it.
     pub fn record(&self, name: &str) -> Record {
         self.ledger().stored(name)
     }
@@ -157,7 +157,7 @@ impl Fleet {
         }
     }
 
-    /// What the hosts would get now. Blocks.
+    /// Returns what the hosts would get now. It blocks.
     pub fn today(&self, has_boot_port: bool) -> Expectations {
         let outage = match &self.owner {
             Owner::Store(owner) => {
@@ -260,7 +260,7 @@ impl Fleet {
         }
     }
 
-    /// Blocks. What the store does not take waits for the next call.
+    /// Writes what is unsaved, and blocks meanwhile. What the store does not take waits for the next call.
     pub fn flush(&self) {
         match &self.owner {
             Owner::Store(owner) => {

@@ -40,7 +40,8 @@ impl Recorder {
     }
 
     pub fn add(&self, mut record: Record) {
-        let (identity, mut pending) = (record.identity(), lock(&self.pending));
+        let identity = record.identity();
+        let mut pending = lock(&self.pending);
         let alike = pending.entry(record.authentication).or_default();
         let is_full = alike.len() >= record.authentication.quota();
         match alike.entry(identity) {
@@ -53,7 +54,7 @@ impl Recorder {
         }
     }
 
-    /// For a render's first fetch, which decides whether it may be pruned and whether the cluster gets it.
+    /// A render's first fetch must not wait, as it decides whether the render may be pruned and whether the cluster gets it.
     pub fn flush_soon(&self) {
         self.flush_wanted.notify_one();
     }
@@ -83,7 +84,9 @@ impl Recorder {
         let stored =
             self.store.add_records(&records, &fetched).context("cannot write to the store; hosts are still served");
         if self.writing.report(stored).is_none() {
-            records.into_iter().for_each(|record| self.add(record));
+            for record in records {
+                self.add(record);
+            }
         }
     }
 }

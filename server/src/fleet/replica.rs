@@ -26,7 +26,7 @@ use crate::record::{Answer, Change, End};
 
 const UNREACHABLE: &str = "this replica cannot reach the hosts' records, so it boots no machine; `status` says why";
 const ROUND: Duration = Duration::from_millis(500);
-/// A host becomes overdue without any event. This is for each thousand hosts.
+/// A host becomes overdue without any event, so all are reviewed. Each thousand hosts add this much to the interval.
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 /// A host sends its report again, and one that waited here would keep others from their configs.
 const MOST_WAITING_REPORTS: usize = 256;
@@ -37,7 +37,7 @@ const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Replica {
     cluster: Cluster,
     hosts: OnceLock<Watch<ClusterHost>>,
-    /// There is none while the cluster is not being followed.
+    /// It is `None` while the cluster is not being followed.
     custody: watch::Sender<Option<ClusterCustody>>,
     /// Anyone on the boot network can make us ask about an unarmed host, and that must delay no armed one.
     glances: Lane,
@@ -48,7 +48,16 @@ pub(super) struct Replica {
     changing: Check,
 }
 
-/// Limits the calls of one kind.
+/// Why a replica asks the API server about a record.
+#[derive(Clone, Copy, PartialEq)]
+enum Errand {
+    /// No machine is harmed if it goes unanswered.
+    Glance,
+    Boot,
+    Report,
+}
+
+/// Limits the calls for one kind of errand.
 struct Lane {
     turns: Semaphore,
     limit: Duration,
@@ -90,12 +99,16 @@ impl Fleet {
         name: &str,
         change: Change,
     ) -> Result<Answer, Unavailable> {
-        let is_armed = || self.record(name).open_arming().is_some();
-        let lane = match change {
-            Change::Ask { .. } if is_armed() => &replica.boots,
-            Change::Ask { .. } | Change::CatchUp => &replica.glances,
-            Change::Redeem { .. } => &replica.boots,
-            _ => &replica.reports,
+        let errand = match change {
+            Change::Ask { .. } if self.record(name).open_arming().is_some() => Errand::Boot,
+            Change::Ask { .. } | Change::CatchUp => Errand::Glance,
+            Change::Redeem { .. } => Errand::Boot,
+            _ => Errand::Report,
+        };
+        let lane = match errand {
+            Errand::Glance => &replica.glances,
+            Errand::Boot => &replica.boots,
+            Errand::Report => &replica.reports,
         };
         let _place = match change {
             Change::CheckIn { .. } | Change::Installed { .. } => {
@@ -103,7 +116,7 @@ impl Fleet {
             }
             _ => None,
         };
-        let is_glance = std::ptr::eq(lane, &replica.glances);
+        let is_glance = errand == Errand::Glance;
         if is_glance && lock(&replica.timed_out_at).is_some_and(|time| time.elapsed() < PAUSE_AFTER_TIMEOUT) {
             return Err(Unavailable::Failed(UNREACHABLE.to_owned()));
         }
@@ -116,7 +129,7 @@ impl Fleet {
             let known = replica.custody.borrow().clone();
             // The watch may be behind. A new claim must stop a boot at once, and one that has ended must stop nothing.
             let custody = match known.filter(|known| known.why_not_owner().is_none()) {
-                Some(known) if !std::ptr::eq(lane, &replica.boots) => known,
+                Some(known) if errand != Errand::Boot => known,
                 _ => ClusterCustody::read(&replica.cluster).await?,
             };
             if let Some(reason) = custody.why_not_owner() {
@@ -164,7 +177,7 @@ impl Fleet {
     ) -> Result<()> {
         let Owner::Cluster(replica) = &self.owner else { return Ok(()) };
         replica.hosts.get_or_init(|| host_watch.clone());
-        let mut seen = Seen::default();
+        let mut seen = LastRound::default();
         loop {
             // Without the rights of this version, each replica keeps its own list of visitors.
             if let (Some((hosts, hides_hosts)), Some((maps, false))) =
@@ -193,7 +206,7 @@ impl Fleet {
     fn observe(
         &self,
         replica: &Replica,
-        seen: &mut Seen,
+        seen: &mut LastRound,
         hosts: Option<Arc<Watched<ClusterHost>>>,
         maps: &Watched<ConfigMap>,
     ) {
@@ -274,7 +287,7 @@ impl Fleet {
         }
     }
 
-    async fn write_behind(&self, replica: &Replica, seen: &mut Seen, has_boot_port: bool) -> Result<()> {
+    async fn write_behind(&self, replica: &Replica, seen: &mut LastRound, has_boot_port: bool) -> Result<()> {
         let cluster = &replica.cluster;
         let custody = &seen.shares.custody;
         // One replica with the port is enough, so one without it says so only once.
@@ -321,10 +334,10 @@ impl Fleet {
 
 /// What the last round found in the cluster.
 #[derive(Default)]
-struct Seen {
+struct LastRound {
     hosts: Arc<Watched<ClusterHost>>,
     shares: Shares,
-    /// The ledger's, when the shares were last found to lack nothing.
+    /// The ledger's version when the shares were last found to lack nothing.
     shared_version: Option<u64>,
     reviewed_at: Option<Instant>,
     has_reported_boot_port: bool,

@@ -80,7 +80,7 @@ impl Row {
         };
         match standing.deciding.as_ref().map(|event| &event.kind) {
             Some(EventKind::CheckedIn { os, version, .. }) => {
-                row.os = Some(format!("{os} {version}").trim().to_owned())
+                row.os = Some(format!("{os} {version}").trim().to_owned());
             }
             Some(EventKind::Discovered { mac, uuid, serial }) => {
                 row.mac.clone_from(mac);
@@ -128,12 +128,12 @@ fn differ(had: Option<&String>, has: Option<&String>) -> bool {
     had.zip(has).is_some_and(|(had, has)| had != has)
 }
 
-/// So that node-2 comes before node-10.
+/// The key puts node-2 before node-10.
 fn order(row: &Row) -> impl Ord {
     (&row.pool, row.name.trim_end_matches(|letter: char| letter.is_ascii_digit()), row.name.len(), &row.name)
 }
 
-/// By pool, and then by name.
+/// Returns the rows sorted by pool, and then by name.
 pub fn rows(ledger: &Ledger, today: &Expectations, now: Timestamp) -> Vec<Row> {
     let mut rows = visitor_rows(ledger, today, now);
     for (name, expected) in &today.hosts {
@@ -240,18 +240,15 @@ impl Ledger {
 }
 
 pub fn detail(name: &str, ledger: &Ledger, today: &Expectations, now: Timestamp) -> Option<Detail> {
-    let (row, standing, lines) = match today.hosts.get(name) {
-        Some(expected) => {
-            let record = ledger.current(name, expected.host.as_deref(), now);
-            let (row, standing) = Row::of_host(name, expected, &record, today, now);
-            (row, standing, record.timeline())
-        }
-        None => {
-            let timeline = ledger.visitors.timelines.get(name)?;
-            let (row, standing) = Row::of_visitor(name, timeline, today, now);
-            let listed = visitor_rows(ledger, today, now).into_iter().find(|listed| listed.name == name);
-            (listed.unwrap_or(row), standing, timeline.events.iter().map(Line::of).collect())
-        }
+    let (row, standing, lines) = if let Some(expected) = today.hosts.get(name) {
+        let record = ledger.current(name, expected.host.as_deref(), now);
+        let (row, standing) = Row::of_host(name, expected, &record, today, now);
+        (row, standing, record.timeline())
+    } else {
+        let timeline = ledger.visitors.timelines.get(name)?;
+        let (row, standing) = Row::of_visitor(name, timeline, today, now);
+        let listed = visitor_rows(ledger, today, now).into_iter().find(|listed| listed.name == name);
+        (listed.unwrap_or(row), standing, timeline.events.iter().map(Line::of).collect())
     };
     let failed_units = match standing.deciding.map(|event| event.kind) {
         Some(EventKind::CheckedIn { failed_units, .. }) => failed_units,

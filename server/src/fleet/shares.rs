@@ -21,7 +21,7 @@ use crate::platform::lock;
 use crate::record::Former;
 
 const MOST_STRANGERS_IN_A_SHARE: usize = 2 * MOST_STRANGERS / FLEET_MAPS;
-/// More would not fit in a ConfigMap.
+/// A share with more formers than this drops their logs, to leave room in its ConfigMap.
 const MOST_FORMERS_WITH_LOGS: usize = 64;
 
 /// One ConfigMap's contents.
@@ -89,7 +89,7 @@ impl Share {
 /// What the ConfigMaps were last seen to hold.
 #[derive(Default)]
 pub(super) struct Shares {
-    /// By name, each with its resource version.
+    /// Each share is kept under its ConfigMap's name, with the resource version.
     maps: HashMap<String, (Option<String>, Share)>,
     pub custody: ClusterCustody,
 }
@@ -136,7 +136,7 @@ impl Shares {
         self.maps.get(&map_of(key)).map(|(_, share)| share)
     }
 
-    /// The ConfigMaps that may lack something, as they should be.
+    /// Returns the shares that may lack something, as they should be.
     fn completed(&self, ledger: &Ledger, is_a_host: impl Fn(&str) -> bool) -> BTreeMap<String, Share> {
         let mut edited = BTreeMap::<String, Share>::new();
         let known = |key: &str| self.share_of(key).cloned().unwrap_or_default();
@@ -187,7 +187,7 @@ impl Shares {
     }
 }
 
-/// For a token that was made outside any replica.
+/// Adds the note of a token that was made outside any replica.
 pub async fn note_token(cluster: &Cluster, note: &TokenNote) -> Result<()> {
     const ATTEMPTS: usize = 5;
     let name = map_of(&note.claims.id);

@@ -12,21 +12,21 @@ use crate::publish::Catalog;
 #[derive(Default)]
 pub struct Expectations {
     pub hosts: BTreeMap<String, Expected>,
-    /// Each pool's render.
+    /// This has the name of each pool's render.
     pub pools: BTreeMap<String, String>,
-    /// Why the records that are shown are not the ones that count.
+    /// If the records that are shown are not the ones that count, this says why.
     pub records_elsewhere: Option<&'static str>,
-    /// Why else no machine would be booted from the network, however it is armed.
+    /// This is any other reason why no machine would be booted from the network, however it is armed.
     pub obstacle: Option<&'static str>,
 }
 
 pub struct Expected {
     pub pool: String,
     pub declared: Declared,
-    /// A stopped server has only its overlay.
+    /// A stopped server knows only the overlay, and so has no Host here.
     pub host: Option<Arc<Host>>,
     pub overlay: Option<String>,
-    /// Why it is held.
+    /// If the host is held, this says why.
     pub error: Option<String>,
 }
 
@@ -61,9 +61,10 @@ impl Expectations {
         }
     }
 
-    /// For a server that is not running.
+    /// Reads the store of a server that is not running.
     pub fn of_store(store: &Store) -> Result<Self> {
-        let (mut today, mut packer) = (Self::default(), Packer::default());
+        let mut today = Self::default();
+        let mut packer = Packer::default();
         for (path, served) in store.served()? {
             match Target::from_path(&path) {
                 Some(Target::Pool(pool)) => drop(today.pools.insert(pool, served.name.to_string())),

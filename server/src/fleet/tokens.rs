@@ -11,7 +11,7 @@ const PRECISION_SECS: i64 = 60;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TokenNote {
     pub claims: Claims,
-    /// Unix seconds.
+    /// Both times are in Unix seconds.
     pub made: Option<i64>,
     pub last_used: Option<i64>,
     /// The id of the key that signed it, if it was made here.
@@ -20,7 +20,7 @@ pub struct TokenNote {
 }
 
 impl TokenNote {
-    /// Returns whether that changed it.
+    /// Returns whether the other note changed this one.
     pub fn merge(&mut self, other: &Self) -> bool {
         let merged = (self.made.max(other.made), self.last_used.max(other.last_used));
         let mut is_news = merged != (self.made, self.last_used);

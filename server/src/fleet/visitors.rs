@@ -9,19 +9,19 @@ use serde::{Deserialize, Serialize};
 use crate::record::Event;
 
 const EVENTS_KEPT: usize = 12;
-/// Past this, the address that has the most loses its oldest.
+/// Past this many strangers, the address that has the most loses its oldest.
 pub const MOST_STRANGERS: usize = 1000;
-/// Past this, new ones are not noted until old ones lapse.
+/// Past this many visitors, new ones are not noted until old ones lapse.
 const MOST_VISITORS: usize = 20_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timeline {
-    /// Oldest first.
+    /// The oldest event comes first.
     pub events: Vec<Event>,
 }
 
 impl Timeline {
-    /// Returns whether that changed it.
+    /// Returns whether the events changed the timeline.
     pub fn merge(&mut self, events: &[Event]) -> bool {
         let mut all = [&self.events, events].concat();
         all.sort();
@@ -44,7 +44,7 @@ impl Timeline {
     }
 }
 
-/// Of those strangers, the oldest at the address that has the most. So one address cannot crowd out another's machines.
+/// Returns the oldest stranger at the address that has the most, so that one address cannot crowd out another's machines.
 pub fn most_dispensable<'a>(strangers: impl Iterator<Item = (&'a String, &'a Timeline)>) -> Option<(String, IpAddr)> {
     let last_events = Vec::from_iter(strangers.filter_map(|(name, timeline)| Some((name, timeline.events.last()?))));
     let mut counts = HashMap::<IpAddr, usize>::new();
@@ -58,9 +58,9 @@ pub fn most_dispensable<'a>(strangers: impl Iterator<Item = (&'a String, &'a Tim
 
 #[derive(Default)]
 pub struct Visitors {
-    /// By name, MAC or address.
+    /// Each timeline is kept under its machine's name, MAC or address.
     pub timelines: BTreeMap<String, Timeline>,
-    /// The names of those that showed no token of ours.
+    /// These visitors showed no token of ours.
     strangers: BTreeSet<String>,
 }
 
@@ -81,7 +81,7 @@ impl Visitors {
         has_changed
     }
 
-    /// The stranger that must make room, if one must, with its address.
+    /// Returns the stranger that must make room, if one must, with its address.
     pub fn surplus(&self) -> Option<(String, IpAddr)> {
         if self.strangers.len() <= MOST_STRANGERS {
             return None;

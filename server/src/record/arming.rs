@@ -13,37 +13,37 @@ pub const TICKET_LIFE: SignedDuration = SignedDuration::from_mins(30);
 pub(super) const MOST_ATTEMPTS: usize = 3;
 pub(super) const NOT_ARMED: &str = "it is not armed; `fleet arm` allows it to boot from the network";
 
-/// What whoever arms a host is shown, and so agrees to.
+/// Whoever arms a host is shown these terms, and so agrees to them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     /// A hash of the row's hardware and disk.
     pub machine: String,
-    /// A host with none runs from memory.
+    /// A host with no disk runs from memory.
     pub disk: Option<String>,
-    /// That disk, and what the host's config wipes.
+    /// This covers that disk, and what the host's config wipes.
     pub wipes: Wipes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Arming {
     pub id: String,
-    /// A later arming of the same host has a higher one.
+    /// A later arming of the same host has a higher number.
     pub serial: i64,
-    /// When it was made or last extended.
+    /// The arming was made or last extended at this time.
     pub at: Timestamp,
-    /// There is none for `--always`.
+    /// An arming with `--always` has no end.
     pub until: Option<Timestamp>,
     pub terms: Terms,
-    /// The boots whose tickets may still be good.
+    /// The tickets of these boots may still be good.
     pub attempts: Vec<Attempt>,
-    /// How many boots have begun since `at`. Those of a host that is always armed are not counted.
+    /// This many boots have begun since `at`. Those of a host that is always armed are not counted.
     pub attempts_used: usize,
     pub ended: Option<(End, Timestamp)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    /// The id of its ticket.
+    /// This is the id of the attempt's ticket.
     pub id: String,
     pub at: Timestamp,
     /// The address that asked for the script.
@@ -82,7 +82,7 @@ impl Terms {
         self.machine == machine_of(host)
     }
 
-    /// Why an arming on these terms cannot go on, now that the host's are the others.
+    /// Returns why an arming on these terms cannot go on, now that the host has the other terms.
     pub fn breach(&self, present: &Self) -> Option<End> {
         if self.machine != present.machine {
             Some(End::RowEdited)
@@ -93,7 +93,7 @@ impl Terms {
         }
     }
 
-    /// For the log.
+    /// Describes the terms for the host's log.
     pub(super) fn describe_arming(&self, until: Option<Timestamp>, is_extension: bool) -> String {
         let again = if is_extension { " again" } else { "" };
         let limit = until.map_or("always".to_owned(), |until| format!("until {}", clock::show(until.as_second())));
@@ -120,7 +120,7 @@ impl Attempt {
 }
 
 impl Arming {
-    /// It stays open past its time and its attempts for as long as a boot is under way.
+    /// An arming stays open past its time and its attempts for as long as a boot is under way.
     pub fn is_open(&self) -> bool {
         self.ended.is_none()
     }
@@ -133,7 +133,7 @@ impl Arming {
         self.attempts.last().filter(|attempt| attempt.is_under_way(now))
     }
 
-    /// Why its limits allow no further attempt.
+    /// Returns why the arming's limits allow no further attempt.
     pub(super) fn spent(&self, now: Timestamp) -> Option<End> {
         let until = self.until?;
         // A clock that was set back would otherwise lengthen it.
@@ -156,7 +156,7 @@ impl Arming {
 }
 
 impl End {
-    /// Why it ended, unless that is what whoever armed or disarmed the host had asked for.
+    /// Returns why the arming ended, unless whoever armed or disarmed the host had asked for that.
     fn cause(self) -> Option<&'static str> {
         match self {
             Self::Installed | Self::Booted | Self::Disarmed | Self::Deleted => None,
@@ -174,7 +174,7 @@ impl End {
         self.cause().map(|cause| format!("it is not armed, as {cause}; `fleet arm` arms it again"))
     }
 
-    /// For the log.
+    /// Describes the end for the host's log.
     pub(super) fn describe(self) -> String {
         match (self, self.cause()) {
             (_, Some(cause)) => format!("disarmed, as {cause}"),

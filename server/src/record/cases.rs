@@ -177,7 +177,7 @@ impl Life {
             SetDisk(disk) => self.host.spec.disk = disk.to_owned(),
             SetMac(mac) => self.host.spec.macs = Vec::from_iter((!mac.is_empty()).then(|| mac.to_owned())),
             Wipe(device) => {
-                self.wipes.devices = [device].into_iter().filter(|name| !name.is_empty()).map(From::from).collect()
+                self.wipes.devices = [device].into_iter().filter(|name| !name.is_empty()).map(From::from).collect();
             }
             Publish => {
                 let arming = self.record.open_arming().unwrap().clone();

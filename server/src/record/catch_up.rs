@@ -10,11 +10,11 @@ const KEPT_AFTER_ROW: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub struct Circumstances<'a> {
     pub now: Timestamp,
-    /// Its row, unless the source has not been read.
+    /// The host's row is unknown until the source has been read.
     pub host: Option<&'a Host>,
-    /// When the owner last had to go on without its latest records: after a restore, damage or `handoff take`.
+    /// At this time the owner last had to go on without its latest records: after a restore, damage or `handoff take`.
     pub lost_at: Option<Timestamp>,
-    /// Those that may be of this machine, newest first.
+    /// These formers may be of this machine. The newest comes first.
     pub formers: Vec<&'a Former>,
 }
 
@@ -85,7 +85,7 @@ impl Record {
         }
     }
 
-    /// Whether its Host was deleted, and that one has only the same name.
+    /// Returns whether this record's Host was deleted, and the given one has only the same name.
     pub fn is_of_an_earlier(&self, host: &Host) -> bool {
         self.uid.is_some() && self.uid != host.uid
     }
@@ -176,7 +176,7 @@ impl Record {
         self.learn(seen.holds, now);
     }
 
-    /// What a hand-off puts in place of the record that the cluster has. Doing it again changes nothing.
+    /// Returns what a hand-off puts in place of the record that the cluster has. Doing it again changes nothing.
     pub fn handed_over(&self, in_cluster: &Self, circumstances: &Circumstances) -> Self {
         let now = circumstances.now;
         let (found, _) = in_cluster.clone().step(&Change::CatchUp, circumstances);
@@ -206,7 +206,7 @@ impl Record {
         self.holds = self.holds.max(holds);
     }
 
-    /// Notes what the record is now of. A host of which nothing is known keeps the empty record, which is never stored.
+    /// Notes which machine the record is now of. A host of which nothing is known keeps the empty record, which is never stored.
     pub(super) fn bind(&mut self, circumstances: &Circumstances) {
         if *self == Self::default() {
             return;

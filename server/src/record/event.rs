@@ -24,24 +24,24 @@ pub enum EventKind {
         uuid: Option<String>,
         serial: Option<String>,
     },
-    /// A Host did, and was sent to its disk, told to wait, or refused its ticket.
+    /// A Host asked to boot from the network, and was sent to its disk, told to wait, or refused its ticket.
     NotBooted {
         reason: String,
     },
-    /// Its hardware was that Host's. Only 0.3.0 stored this as an event.
+    /// The machine's hardware was that Host's. Only 0.3.0 stored this as an event.
     WasUpAs {
         name: String,
     },
     Refused {
         reason: String,
-        /// Whether it showed no token of ours, and so may be anyone.
+        /// A stranger showed no token of ours, and so may be anyone.
         is_stranger: bool,
     },
     /// A client that calls itself `probe` was given its config.
     Probed,
     FetchedPool {
         rendered: String,
-        /// Whether its pointer is sure to fetch an overlay next.
+        /// This is true if the host's pointer is sure to fetch an overlay next.
         has_more: bool,
     },
     FetchedOverlay {
@@ -60,7 +60,7 @@ impl Event {
         Self { time: Timestamp::now(), address, pool, kind }
     }
 
-    /// Whether a host got a config, or checked in.
+    /// Returns whether a host got a config, or checked in.
     pub fn is_boot(&self) -> bool {
         matches!(
             self.kind,
@@ -68,7 +68,7 @@ impl Event {
         )
     }
 
-    /// Whether anyone at all can have caused it.
+    /// Returns whether anyone at all can have caused the event.
     pub fn is_a_strangers(&self) -> bool {
         matches!(self.kind, EventKind::Refused { is_stranger: true, .. } | EventKind::Discovered { .. })
     }

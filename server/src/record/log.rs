@@ -39,7 +39,7 @@ impl Line {
 }
 
 impl Event {
-    /// Whether it adds nothing to those events, which are oldest first. A host that retries every few seconds so makes one
+    /// Returns whether this event adds nothing to those, which are oldest first. A host that retries every few seconds so makes one
     /// event, and one write.
     pub fn repeats(&self, earlier: &[Event]) -> bool {
         let age = |old: &Event| self.time.duration_since(old.time);
@@ -54,7 +54,7 @@ impl Event {
         }
     }
 
-    /// A clock that is behind, or was set back, must not put it before what it follows.
+    /// A clock that is behind, or was set back, must not put an event before the one that it follows.
     pub fn place_after(&mut self, earlier: Option<Timestamp>) {
         self.time = after(earlier, self.time);
     }
@@ -68,7 +68,7 @@ fn after(earlier: Option<Timestamp>, now: Timestamp) -> Timestamp {
 }
 
 impl Record {
-    /// Oldest first.
+    /// Returns the host's timeline, oldest line first.
     pub fn timeline(&self) -> Vec<Line> {
         let mut lines = self.log.clone();
         lines.extend(self.latest.iter().map(Line::of));

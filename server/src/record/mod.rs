@@ -24,64 +24,64 @@ pub use log::Line;
 pub use standing::{Standing, State};
 pub use step::{Answer, Change};
 
-/// How long an installer may take to report, and how long the pointer that it brings lasts unless it does.
+/// An installer may take this long to report. The pointer that it brings lasts as long, unless it does report.
 pub const INSTALL_LIFE: SignedDuration = SignedDuration::from_hours(24);
-/// Each server copies them to its revocations, so a record need only bridge a crash.
+/// Each server copies ended tokens to its revocations, so a record need only bridge a crash.
 const MOST_ENDED_TOKENS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// It grows with each change, and follows the clock, so that a record which a restore brings back is seen to be older.
+    /// The revision grows with each change and follows the clock, so a record that a restore brings back is seen to be older.
     pub revision: i64,
-    /// The last loss of records that this one has allowed for. See [`Circumstances::lost_at`].
+    /// This is the last loss of records that this one has allowed for. See [`Circumstances::lost_at`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_at: Option<Timestamp>,
-    /// That of its Host, in a cluster.
+    /// In a cluster, this is the uid of the record's Host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
-    /// What its row knows the machine by, as [`hardware_of`] gives it.
+    /// The row knows the machine by this hardware, as [`hardware_of`] gives it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hardware: Vec<String>,
-    /// For a row with no MAC: those of the machines that have matched it. Two make it ambiguous.
+    /// If the row has no MAC, these are the MACs of the machines that have matched it. Two make the row ambiguous.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub seen_macs: Vec<String>,
     pub holds: Holds,
-    /// The last one, which may have ended.
+    /// This is the last arming, which may have ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arming: Option<Box<Arming>>,
-    /// The last that finished, and each that has begun since.
+    /// These are the last install that finished, and each that has begun since.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub installs: Vec<Install>,
-    /// The newest event of each kind, oldest first. They say what it booted with, and how that went.
+    /// This has the newest event of each kind, oldest first. They say what the host booted with, and how that went.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub latest: Vec<Event>,
-    /// The ids of its tokens that ended last.
+    /// These are the ids of the host's tokens that ended last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ended_tokens: Vec<String>,
-    /// It is for people, and may be cut short, so no decision reads it.
+    /// The log is for people, and may be cut short, so no decision reads it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<Line>,
 }
 
-/// What the machine's disks may hold. It never goes down.
+/// This says what the machine's disks may hold. A record never goes back to an earlier variant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Holds {
     #[default]
     Nothing,
-    /// A record of it may have been lost.
+    /// A record of the machine may have been lost.
     Unknown,
-    /// It was installed or given a config.
+    /// The machine was installed or given a config.
     Config,
-    /// It has checked in.
+    /// The machine has checked in.
     System,
 }
 
 /// An installer that was given its config, and so may have written to the disk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Install {
-    /// That of its ticket, and of the token in the pointer that it installs.
+    /// The installer's ticket has this id, and so has the token in the pointer that it installs.
     pub id: String,
     pub arming: String,
     pub terms: Terms,
@@ -99,7 +99,7 @@ pub enum Progress {
     Orphaned,
 }
 
-/// Each MAC, UUID and serial of the row, in one spelling.
+/// Returns each MAC, UUID and serial of the row, in one spelling.
 pub fn hardware_of(host: &Host) -> Vec<String> {
     host.identities().map(|(noun, value)| hardware_key(noun, value)).collect()
 }
@@ -109,14 +109,14 @@ pub fn hardware_key(noun: &str, value: &str) -> String {
 }
 
 impl Holds {
-    /// Whether someone must agree to a loss before the host is armed on those terms.
+    /// Returns whether someone must agree to a loss before the host is armed on those terms.
     pub fn needs_consent(self, terms: &Terms) -> bool {
         self == Self::System || (self > Self::Nothing && !terms.wipes.is_empty())
     }
 }
 
 impl Record {
-    /// What a confirmation carries. It changes with whatever could change the answer of someone who is asked to arm the host.
+    /// A confirmation carries this version. It changes with whatever could change the answer of someone who is asked to arm the host.
     pub fn version(&self) -> String {
         let arming = self.arming.as_ref().map(|arming| (&arming.id, arming.is_open()));
         let install = self.finished_install().map(|install| &install.id);
@@ -129,7 +129,7 @@ impl Record {
         self.arming.as_deref().filter(|arming| arming.is_open())
     }
 
-    /// The arming under which a machine that asked now would boot from the network, or why it would be sent to its disk.
+    /// Returns the arming under which a machine that asked now would boot from the network, or why it would be sent to its disk.
     pub fn next_boot(&self, now: Timestamp) -> Result<&Arming, String> {
         if let Some(doubt) = self.doubt() {
             return Err(doubt);
@@ -140,13 +140,13 @@ impl Record {
         }
     }
 
-    /// Why no machine can be taken for this host.
+    /// Returns why no machine can be taken for this host.
     pub fn doubt(&self) -> Option<String> {
         let [first, second, ..] = &self.seen_macs[..] else { return None };
         Some(format!("both {first} and {second} match its row, so neither is installed; add its MACs to the row"))
     }
 
-    /// Its row's hardware, and the MACs that have matched that.
+    /// Returns the row's hardware, and the MACs that have matched it.
     pub fn known_by(&self) -> Vec<String> {
         let seen = self.seen_macs.iter().map(|mac| hardware_key("MAC", mac));
         self.hardware.iter().cloned().chain(seen).collect()
@@ -160,7 +160,7 @@ impl Record {
         self.finished_install().is_some_and(|finished| finished.id == install)
     }
 
-    /// Whether the system that this install wrote may be given a config with those wipes.
+    /// Returns whether the system that this install wrote may be given a config with those wipes.
     pub fn allows_first_boot(&self, install: &str, wipes: &Wipes) -> bool {
         self.finished_install().is_some_and(|finished| finished.id == install && finished.terms.wipes.covers(wipes))
     }

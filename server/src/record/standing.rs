@@ -48,7 +48,7 @@ pub struct Standing {
     pub state: State,
     pub since: Option<Timestamp>,
     pub address: Option<IpAddr>,
-    /// What is wrong, and what to do.
+    /// These say what is wrong, and what to do.
     pub reasons: Vec<String>,
     /// Whether its next boot from the network is allowed.
     pub is_armed: bool,
@@ -59,12 +59,12 @@ pub struct Standing {
     /// The pool's render that it booted with.
     pub rendered: Option<String>,
     pub overlay: Option<String>,
-    /// The event that its own boot's state follows from.
+    /// The state of the host's own boot follows from this event.
     pub deciding: Option<Event>,
 }
 
 impl Standing {
-    /// From events alone, which are oldest first.
+    /// Finds the standing from events alone. The oldest must come first.
     pub fn of_events(events: &[Event], now: Timestamp) -> Self {
         let mut standing = Self::default();
         let Some(event) = deciding(events) else { return standing };
@@ -114,7 +114,7 @@ impl Standing {
         (!self.reasons.is_empty()).then(|| self.reasons.join("; "))
     }
 
-    /// Whether nothing that bears on its state has happened after that time.
+    /// Returns whether nothing that bears on the host's state has happened after that time.
     fn is_older_than(&self, time: Timestamp) -> bool {
         self.since.is_none_or(|since| since <= time)
     }
@@ -133,7 +133,7 @@ fn deciding(events: &[Event]) -> Option<&Event> {
 }
 
 impl Record {
-    /// For a record that has caught up. `obstacle` is why the server would boot no machine, however it is armed.
+    /// The record must have caught up. `obstacle` is why the server would boot no machine, however it is armed.
     pub fn standing(&self, obstacle: Option<&str>, now: Timestamp) -> Standing {
         let mut standing = Standing::of_events(&self.latest, now);
         let last_event = standing.deciding.as_ref().map(|event| event.time);
@@ -222,7 +222,7 @@ impl Record {
     }
 }
 
-/// For one after which the host has not booted.
+/// Adds an arming that has ended, and after which the host has not booted.
 fn add_ended_arming(arming: &Arming, end: End, time: Timestamp, now: Timestamp, standing: &mut Standing) {
     let count = arming.attempts_used;
     standing.is_disarmed = end == End::Disarmed;

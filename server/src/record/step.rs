@@ -9,14 +9,14 @@ use super::arming::Attempt;
 use super::{Arming, Circumstances, End, Event, Holds, Install, Line, Progress, Record, Terms};
 use crate::protocol::Refusal;
 
-/// The limit on one host's tickets that are good at the same time.
+/// One host may have this many tickets that are good at the same time.
 const MOST_BOOTS: usize = 32;
 const MOST_INSTALLS: usize = 6;
 const CATCHING_UP: &str = "the server has yet to catch up with an edit of this host";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    /// Only what follows from the circumstances.
+    /// The record takes up only what follows from the circumstances.
     CatchUp,
     /// `version` is that of the record which was shown. `id` is for a new arming, if none is open.
     Arm {
@@ -234,15 +234,14 @@ impl Record {
         if holder.is_some() {
             return Ok(());
         }
-        match attempt {
-            Some(position) => arming.attempts[position].holder = Some(address),
-            None => {
-                arming.attempts.retain(|attempt| attempt.is_under_way(now));
-                if arming.attempts.len() >= MOST_BOOTS {
-                    return Err(Refusal::Overload);
-                }
-                arming.attempts.push(Attempt { id: ticket.to_owned(), at: now, from: address, holder: Some(address) });
+        if let Some(position) = attempt {
+            arming.attempts[position].holder = Some(address);
+        } else {
+            arming.attempts.retain(|attempt| attempt.is_under_way(now));
+            if arming.attempts.len() >= MOST_BOOTS {
+                return Err(Refusal::Overload);
             }
+            arming.attempts.push(Attempt { id: ticket.to_owned(), at: now, from: address, holder: Some(address) });
         }
         let is_for_one_boot = arming.until.is_some();
         let terms = arming.terms.clone();

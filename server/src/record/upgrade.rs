@@ -20,7 +20,7 @@ pub struct OldEvent {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct OldTimeline {
-    /// Only a declared Host's had this: its uid, which is empty outside a cluster.
+    /// Only a declared Host's timeline had this field. It is the Host's uid, which is empty outside a cluster.
     pub host: Option<String>,
     pub events: Vec<OldEvent>,
     pub hardware: Vec<String>,
