@@ -21,38 +21,45 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// The key under which the field can be written.
+    /// Returns the key under which the field is written, if this dialect has the field.
     fn key_of(self, field: &Field) -> Option<String> {
         match self {
-            Self::Butane(spec) => field.is_in(spec).then(|| snake_case(field.name).collect()),
-            _ => (!field.is_sugar).then(|| field.name.to_owned()),
+            Self::Butane(spec) if field.is_in(spec) => Some(snake_case(field.name).collect()),
+            Self::Kubernetes | Self::Ignition(_) if !field.is_sugar => Some(field.name.to_owned()),
+            _ => None,
         }
     }
 }
 
+/// Copies the fields that the shape and the dialect know, and reports the others.
+///
 /// Nulls and values of the wrong type are left out. List items keep their positions.
 /// Lists are cut short once the value is sure to be refused with more findings than are listed.
 pub fn decode(shape: Shape, at: At, dialect: Dialect, problems: &mut Problems) -> Value {
     Decoder { dialect, problems, duplicates: 0, is_quiet: false }.object(shape, at).into()
 }
 
-/// The same for a value that is known to be sound, of which the fields that the dialect lacks are simply left out.
+/// Decodes a value that is known to be sound. The fields that the dialect lacks are left out without a report.
 pub fn known_fields(shape: Shape, at: At, dialect: Dialect) -> Value {
     Decoder { dialect, problems: &mut Problems::default(), duplicates: 0, is_quiet: true }.object(shape, at).into()
 }
 
-/// The candidate that the word is probably a misspelling of.
+/// Returns the candidate that the word is probably a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let lowered = word.get(..word.len().min(64))?.to_ascii_lowercase();
-    let distance = |candidate: &str| strsim::osa_distance(&lowered, &candidate.to_ascii_lowercase());
-    let ranked = candidates.into_iter().map(|candidate| (distance(candidate), candidate));
-    ranked.filter(|(distance, candidate)| *distance <= (candidate.len() / 3).clamp(1, 3)).min().map(|(_, best)| best)
+    let (_, best) = candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&lowered, &candidate.to_ascii_lowercase()), candidate))
+        .filter(|(distance, candidate)| *distance <= (candidate.len() / 3).clamp(1, 3))
+        .min()?;
+    Some(best)
 }
 
 struct Decoder<'p> {
     dialect: Dialect,
     problems: &'p mut Problems,
-    /// Validation makes an error of each, but only after they have all taken their memory.
+    /// The number of list items whose key repeats. Validation makes an error of each, but
+    /// only after they have all taken their memory.
     duplicates: usize,
     /// Whether to spare the search for what an unknown key may have meant.
     is_quiet: bool,
@@ -66,13 +73,15 @@ impl Decoder<'_> {
         }
         for (key, at) in at.members() {
             let Some(field) = self.field_for(shape, key, at) else { continue };
-            if let Some(value) = self.value(field.kind, at).filter(|_| at.is_given() || !field.omits_zero) {
+            let Some(value) = self.value(field.kind, at) else { continue };
+            if at.is_given() || !field.omits_zero {
                 decoded.insert(field.name.to_owned(), value);
             }
         }
         decoded
     }
 
+    /// Returns the field that a key stands for, or reports why the key is ignored.
     fn field_for(&mut self, shape: Shape, key: &str, at: At) -> Option<&'static Field> {
         let field = shape.iter().find(|field| match self.dialect {
             Dialect::Butane(_) => field.is_butane_key(key),
@@ -81,7 +90,7 @@ impl Decoder<'_> {
         let too_new = match (field, self.dialect) {
             (Some(field), Dialect::Butane(spec)) if field.is_in(spec) => return Some(field),
             (Some(field), Dialect::Butane(spec))
-                if let Some(first) = spec.variant.specs().find(|it| field.is_in(*it)) =>
+                if let Some(first) = spec.variant.specs().find(|version| field.is_in(*version)) =>
             {
                 format!("it needs version {} and is ignored in this {spec} config", first.version)
             }
@@ -93,16 +102,24 @@ impl Decoder<'_> {
                 self.problems.warn(Rule::KeyCase, at, format!("it is read as {}; write it that way", field.name));
                 return Some(field);
             }
-            _ if self.is_quiet => return None,
             _ => {
-                let hint = suggestion(shape, key, self.dialect).map(|hint| format!("; {hint}")).unwrap_or_default();
-                let cause = format!("the unknown key {} is ignored{hint}", quoted_word(key));
-                self.problems.warn(Rule::UnknownKey, at, cause).names_its_key = true;
+                self.unknown_key(shape, key, at);
                 return None;
             }
         };
         self.problems.warn_if(at.is_set(), Rule::NewerField, at, &too_new);
         None
+    }
+
+    fn unknown_key(&mut self, shape: Shape, key: &str, at: At) {
+        if self.is_quiet {
+            return;
+        }
+        let mut cause = format!("the unknown key {} is ignored", quoted_word(key));
+        if let Some(hint) = suggestion(shape, key, self.dialect) {
+            cause += &format!("; {hint}");
+        }
+        self.problems.warn(Rule::UnknownKey, at, cause).names_its_key = true;
     }
 
     fn value(&mut self, kind: Kind, at: At) -> Option<Value> {
@@ -129,18 +146,23 @@ impl Decoder<'_> {
     }
 
     fn list(&mut self, key: Key, at: At, decode_item: impl Fn(&mut Self, At) -> Value) -> Value {
-        let (mut decoded, mut keys) = (Vec::new(), HashSet::new());
+        let counts_duplicates = !self.is_quiet && key != Key::None;
+        let mut decoded = Vec::new();
+        let mut seen_keys = HashSet::new();
         for item in at.items() {
             if self.duplicates > MAX_PROBLEMS || self.problems.is_settled() {
                 break;
             }
-            let item = decoded.push_mut(decode_item(self, item));
-            self.duplicates +=
-                usize::from(!self.is_quiet && key != Key::None && !keys.insert(key.of(item).into_owned()));
+            let item = decode_item(self, item);
+            if counts_duplicates && !seen_keys.insert(key.of(&item).into_owned()) {
+                self.duplicates += 1;
+            }
+            decoded.push(item);
         }
         decoded.into()
     }
 
+    /// Decodes a list item or a label. What is not text becomes empty text, so that it keeps its position or its key.
     fn text(&mut self, at: At) -> Value {
         self.value(Kind::Text, at).unwrap_or_else(|| "".into())
     }
@@ -174,20 +196,32 @@ impl Decoder<'_> {
     }
 }
 
+/// Guesses what the writer of an unknown key meant.
 fn suggestion(shape: Shape, key: &str, dialect: Dialect) -> Option<String> {
-    let keys = |shape: Shape| shape.iter().filter_map(move |field| dialect.key_of(field));
-    let holds_it = |field: &&Field| match field.kind {
-        Kind::Object(inner) | Kind::Objects(inner, _) => keys(inner).any(|inner| inner == key),
+    if let Some(namesake) = shape.iter().find(|field| field.is_butane_key(key)) {
+        if let Dialect::Butane(spec) = dialect {
+            return Some(format!("the variant {} does not have it", spec.variant));
+        }
+        if namesake.is_sugar {
+            return Some("only Butane has it".to_owned());
+        }
+    }
+
+    let keys_of = |shape: Shape| shape.iter().filter_map(move |field| dialect.key_of(field));
+    let known_keys: Vec<String> = keys_of(shape).collect();
+    if let Some(name) = closest(key, known_keys.iter().map(String::as_str)) {
+        return Some(format!("did you mean {name}?"));
+    }
+
+    let holds_key = |field: &&Field| match field.kind {
+        Kind::Object(inner) | Kind::Objects(inner, _) => keys_of(inner).any(|inner_key| inner_key == key),
         _ => false,
     };
-    let (known, namesake) = (Vec::from_iter(keys(shape)), shape.iter().find(|field| field.is_butane_key(key)));
-    let parent = shape.iter().filter(holds_it).find_map(|field| dialect.key_of(field));
-    Some(match (dialect, closest(key, known.iter().map(String::as_str)), parent) {
-        (Dialect::Butane(spec), ..) if namesake.is_some() => format!("the variant {} does not have it", spec.variant),
-        _ if namesake.is_some_and(|field| field.is_sugar) => "only Butane has it".to_owned(),
-        (_, Some(name), _) => format!("did you mean {name}?"),
-        (_, None, Some(parent)) => format!("does it belong under {parent}?"),
-        _ if key == "filesystem" => "only spec 2 has it".to_owned(),
-        _ => return None,
-    })
+    if let Some(parent) = shape.iter().filter(holds_key).find_map(|field| dialect.key_of(field)) {
+        return Some(format!("does it belong under {parent}?"));
+    }
+    if key == "filesystem" {
+        return Some("only spec 2 has it".to_owned());
+    }
+    None
 }

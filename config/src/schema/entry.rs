@@ -1,4 +1,4 @@
-//! The entries of an Ignition config that people know by name, such as a file or a unit.
+//! Finds the entries of an Ignition config that people know by name, such as a file or a unit.
 
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ pub const ENTRY_KINDS: &[EntryKind] = &[
 
 pub struct Entry<'a> {
     pub noun: &'static str,
-    /// A drop-in's is `UNIT.d/NAME`, as on disk.
+    /// A drop-in's name is `UNIT.d/NAME`, as on disk.
     pub name: String,
     pub value: &'a Value,
 }
@@ -44,7 +44,8 @@ impl Entry<'_> {
 
 /// Files, directories and links replace one another, so they share their ids.
 pub fn entry_id(noun: &str, name: &str) -> String {
-    [if matches!(noun, "file" | "directory" | "link") { "path" } else { noun }, " ", name].concat()
+    let namespace = if matches!(noun, "file" | "directory" | "link") { "path" } else { noun };
+    [namespace, " ", name].concat()
 }
 
 /// What an item of the named list is called, where that is safe to show.
@@ -57,7 +58,7 @@ pub fn item_name<'a>(list: &str, item: &'a Value) -> Option<&'a str> {
     item[name_field].as_str().filter(|name| (1..=LONGEST_PATH_BYTES).contains(&name.len()))
 }
 
-/// Every entry, kind by kind, each drop-in after its unit.
+/// Returns every entry, kind by kind, with each drop-in after its unit.
 pub fn entries(config: &Value) -> Vec<Entry<'_>> {
     let mut entries = Vec::new();
     for_each_entry(config, |entry, _| entries.push(entry));
@@ -69,9 +70,9 @@ pub fn for_each_entry<'a>(config: &'a Value, mut visit: impl FnMut(Entry<'a>, At
         for at in At::root(config).get(kind.section).get(kind.list).items() {
             let name = item_name(kind.list, at.value).unwrap_or_default();
             visit(Entry { noun: kind.noun, name: name.to_owned(), value: at.value }, at);
-            for at in at.get("dropins").items() {
-                let name = format!("{name}.d/{}", item_name("dropins", at.value).unwrap_or_default());
-                visit(Entry { noun: "drop-in", name, value: at.value }, at);
+            for dropin in at.get("dropins").items() {
+                let dropin_name = item_name("dropins", dropin.value).unwrap_or_default();
+                visit(Entry { noun: "drop-in", name: format!("{name}.d/{dropin_name}"), value: dropin.value }, dropin);
             }
         }
     }

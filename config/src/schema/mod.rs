@@ -42,7 +42,7 @@ pub enum Kind {
     Flag,
     /// A mapping of any keys to text.
     Labels,
-    /// Left for another reader.
+    /// The value is left for another reader.
     Opaque,
     Object(Shape),
     Texts(Key),
@@ -52,7 +52,7 @@ pub enum Kind {
 /// What makes two items of a list the same item.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Key {
-    /// Nothing: items may repeat, and a merge concatenates them.
+    /// Items may repeat, and a merge concatenates them.
     None,
     Itself,
     /// A field that is always written, even when empty.
@@ -63,22 +63,29 @@ pub enum Key {
 
 impl Key {
     pub fn of(self, item: &Value) -> Cow<'_, str> {
-        let text = match self {
-            Self::NumberOrLabel if let Some(number) = item["number"].as_i64() => {
-                return format!("number {number}").into();
-            }
-            Self::NumberOrLabel => return format!("label {}", item["label"]).into(),
-            Self::Field(name) => &item[name],
-            Self::Source => &item["source"],
-            Self::None | Self::Itself => item,
-        };
-        text.as_str().unwrap_or_default().into()
+        match self {
+            Self::None | Self::Itself => text_of(item).into(),
+            Self::Field(name) => text_of(&item[name]).into(),
+            Self::Source => text_of(&item["source"]).into(),
+            Self::NumberOrLabel => match item["number"].as_i64() {
+                Some(number) => format!("number {number}").into(),
+                None => format!("label {}", item["label"]).into(),
+            },
+        }
     }
 }
 
 pub const fn field(name: &'static str, kind: Kind) -> Field {
-    let (since, namespace) = (Version(0, 0), name);
-    Field { name, kind, since, default: None, omits_zero: false, namespace, is_sugar: false, in_butane: |_| true }
+    Field {
+        name,
+        kind,
+        since: Version(0, 0),
+        default: None,
+        omits_zero: false,
+        namespace: name,
+        is_sugar: false,
+        in_butane: |_| true,
+    }
 }
 
 pub const fn text(name: &'static str) -> Field {
@@ -156,17 +163,25 @@ impl Field {
 
 /// Butane's spelling of a field's name, such as `size_mib` for `sizeMiB`.
 pub fn snake_case(name: &str) -> impl Iterator<Item = char> {
-    let (words, unit) = name.strip_suffix("MiB").map_or((name, ""), |words| (words, "_mib"));
-    let letters = words.chars().flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c.to_ascii_lowercase())]);
+    let (words, unit) = match name.strip_suffix("MiB") {
+        Some(words) => (words, "_mib"),
+        None => (name, ""),
+    };
+    let letters = words.chars().flat_map(|letter| {
+        let underscore = if letter.is_ascii_uppercase() { Some('_') } else { None };
+        [underscore, Some(letter.to_ascii_lowercase())]
+    });
     letters.flatten().chain(unit.chars())
 }
 
-/// As [`Value::get`]. Most mappings are small, and most keys differ in length, which a tree's search does not use.
+/// Does what [`Value::get`] does, but faster: most mappings are small, and most keys differ in length, which a tree's
+/// search does not use.
 pub fn member<'a>(mapping: &'a Value, key: &str) -> Option<&'a Value> {
-    match mapping.as_object()? {
-        members if members.len() > 4 => members.get(key),
-        members => members.iter().find(|(own, _)| *own == key).map(|(_, value)| value),
+    let members = mapping.as_object()?;
+    if members.len() > 4 {
+        return members.get(key);
     }
+    members.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
 }
 
 /// The items of a list, or none if it is anything else.
@@ -183,7 +198,7 @@ pub fn text_of(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Takes a member out of a mapping. It is null if there was none.
+/// Takes a member out of a mapping. Returns null if there was no such member.
 pub fn remove(mapping: &mut Value, key: &str) -> Value {
     mapping.as_object_mut().and_then(|members| members.remove(key)).unwrap_or_default()
 }

@@ -9,19 +9,21 @@ use crate::finding::{Severity, shortened};
 use crate::limits::MAX_PROBLEMS;
 use crate::rule::Rule;
 
+/// Marks an unused slot of [`At::lists`].
 const NO_LIST: u8 = u8::MAX;
 
 /// A value and the way to it. What is absent is null, so lookups chain.
 ///
-/// Every lookup copies it, which up to 128 bytes needs no call. No shape has a longer way than fits.
+/// Every lookup copies this, and a copy of up to 128 bytes needs no call. The arrays fit the longest way in any shape.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
     pub value: &'a Value,
     root: &'a Value,
     fields: [&'a str; 6],
     field_count: u8,
-    /// Each position in a list, after how many fields.
+    /// The position taken in each list on the way.
     positions: [u32; 3],
+    /// For each of those lists, the number of fields that lead to it.
     lists: [u8; 3],
 }
 
@@ -53,8 +55,9 @@ impl<'a> At<'a> {
     }
 
     fn with_item(mut self, position: usize, value: &'a Value) -> Self {
-        if let Some((list, slot)) = self.lists.iter_mut().zip(&mut self.positions).find(|(list, _)| **list == NO_LIST) {
-            (*list, *slot) = (self.field_count, position as u32);
+        if let Some(slot) = self.lists.iter().position(|list| *list == NO_LIST) {
+            self.lists[slot] = self.field_count;
+            self.positions[slot] = position as u32;
         }
         Self { value, ..self }
     }
@@ -63,7 +66,7 @@ impl<'a> At<'a> {
         !self.value.is_null()
     }
 
-    /// Whether it is something other than absent, `false`, `0`, `""` or an empty list.
+    /// Whether the value is something other than absent, `false`, `0`, `""` or an empty list.
     pub fn is_given(&self) -> bool {
         match self.value {
             Value::Null => false,
@@ -80,10 +83,13 @@ impl<'a> At<'a> {
     }
 
     pub fn place(&self) -> Place {
-        let (mut value, mut list, mut steps) = (self.root, "", Vec::new());
+        let mut value = self.root;
+        let mut list = "";
+        let mut steps = Vec::new();
         for count in 0..=self.field_count {
             if let Some(name) = self.fields[..count.into()].last() {
-                (value, list) = (&value[name], name);
+                value = &value[name];
+                list = name;
                 steps.push(Step::Field(list.to_owned()));
             }
             for (_, position) in self.lists.iter().zip(self.positions).filter(|(after, _)| **after == count) {
@@ -98,6 +104,7 @@ impl<'a> At<'a> {
 #[derive(Clone, Debug)]
 pub enum Step {
     Field(String),
+    /// A position in a list, and the item's name if it has one.
     Item(usize, Option<String>),
 }
 
@@ -111,9 +118,8 @@ impl Place {
     }
 
     pub fn starts_with(&self, fields: &[&str]) -> bool {
-        let is_at =
-            |(index, field): (usize, &&str)| matches!(self.0.get(index), Some(Step::Field(own)) if own == field);
-        fields.iter().enumerate().all(is_at)
+        let mut steps = self.0.iter();
+        fields.iter().all(|field| matches!(steps.next(), Some(Step::Field(name)) if name == field))
     }
 
     /// The value at this place, which must be in the value that the place came from.
@@ -126,17 +132,21 @@ impl Place {
 
     /// The same place in one of the configs that `merged` was made from, if that config has all of it.
     pub fn in_layer(&self, mut merged: &Value, mut layer: &Value) -> Option<Self> {
-        let (mut steps, mut list) = (Vec::new(), "");
+        let mut steps = Vec::new();
+        let mut list = "";
         for step in &self.0 {
             match step {
                 Step::Field(name) => {
-                    (merged, layer, list) = (&merged[name], layer.get(name)?, name);
+                    merged = &merged[name];
+                    layer = layer.get(name)?;
+                    list = name;
                     steps.push(step.clone());
                 }
                 Step::Item(index, name) => {
                     merged = &merged[index];
-                    let is_same = |item: &Value| {
-                        name.as_deref().map_or(item == merged, |name| item_name(list, item) == Some(name))
+                    let is_same = |item: &Value| match name.as_deref() {
+                        Some(name) => item_name(list, item) == Some(name),
+                        None => item == merged,
                     };
                     let position = items(layer).iter().position(is_same)?;
                     layer = &layer[position];
@@ -147,6 +157,7 @@ impl Place {
         Some(Self(steps))
     }
 
+    /// Returns the noun and the name of the entry that this place lies in, and the steps within that entry.
     fn entry(&self) -> Option<(&'static str, &str, &[Step])> {
         let [Step::Field(section), Step::Field(list), Step::Item(_, Some(name)), rest @ ..] = &self.0[..] else {
             return None;
@@ -162,10 +173,12 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (mut steps, mut separator) = (&self.0[..], "");
+        let mut steps = &self.0[..];
+        let mut separator = "";
         if let Some((noun, name, rest)) = self.entry() {
             write!(out, "{noun} {}", shortened(name))?;
-            (steps, separator) = (rest, ": ");
+            steps = rest;
+            separator = ": ";
         }
         for step in steps {
             match step {
@@ -219,14 +232,15 @@ impl Problems {
 
     pub fn push(&mut self, problem: Problem) {
         let added = self.add(problem.severity, problem.rule, problem.place, problem.cause);
-        (added.other, added.names_its_key) = (problem.other, problem.names_its_key);
+        added.other = problem.other;
+        added.names_its_key = problem.names_its_key;
     }
 
     pub fn error(&mut self, at: At, cause: impl Into<String>) -> &mut Problem {
         self.refuse(Rule::Invalid, at, cause)
     }
 
-    /// An error with an id of its own.
+    /// Adds an error with an id of its own.
     pub fn refuse(&mut self, rule: Rule, at: At, cause: impl Into<String>) -> &mut Problem {
         self.add(Severity::Error, rule, at.place(), cause)
     }
@@ -257,8 +271,15 @@ impl Problems {
         }
     }
 
+    /// Returns the verdict's value, or reports its error at this place.
     pub fn check<T>(&mut self, at: At, verdict: Result<T, impl ToString>) -> Option<T> {
-        verdict.map_err(|cause| self.error(at, cause.to_string())).ok()
+        match verdict {
+            Ok(value) => Some(value),
+            Err(cause) => {
+                self.error(at, cause.to_string());
+                None
+            }
+        }
     }
 
     /// Whether the limit is passed and the verdict is an error, so that looking further would change nothing.
@@ -292,7 +313,8 @@ mod tests {
             "ignition": {"security": {"tls": {"certificateAuthorities": source}}},
             "storage": {"files": [{"path": "/a", "append": source}]},
         });
-        let (root, header) = (At::root(&config), |list| last(last(list).get("httpHeaders")).get("name").place());
+        let root = At::root(&config);
+        let header = |list| last(last(list).get("httpHeaders")).get("name").place();
         assert_eq!(
             header(root.get("ignition").get("security").get("tls").get("certificateAuthorities")).to_string(),
             "ignition.security.tls.certificateAuthorities[1].httpHeaders[2].name"
