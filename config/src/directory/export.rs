@@ -1,4 +1,4 @@
-//! A directory's objects as a cluster should get them.
+//! Writes a directory's objects as a cluster should get them.
 
 use std::collections::HashSet;
 
@@ -11,11 +11,11 @@ use crate::names::{FOLDER_ANNOTATION, NEEDS_CONTROLLER_ANNOTATION, POOL};
 use crate::render::Renders;
 use crate::schema::remove;
 
-/// All that the renders are made of: the pools, then the Hosts, then the rest.
+/// Returns all that the renders are made of: the pools, then the Hosts, then the rest.
 pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
     let mut objects = Vec::new();
     for pool in snapshot.pools() {
-        let manifest = objects.push_mut(as_manifest(pool.value()));
+        let mut manifest = as_manifest(pool.value());
         if let Some(spec) = manifest.get_mut("spec") {
             remove(spec, "configuration");
         }
@@ -25,11 +25,14 @@ pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
         if snapshot.controller_config().is_some() {
             manifest["metadata"]["annotations"][NEEDS_CONTROLLER_ANNOTATION] = "true".into();
         }
+        objects.push(manifest);
     }
     for host in snapshot.hosts() {
-        remove_marks(objects.push_mut(host.to_manifest()));
+        let mut manifest = host.to_manifest();
+        remove_marks(&mut manifest);
+        objects.push(manifest);
     }
-    // The bootstrap host's own stay out, unless a pool takes them too.
+    // The bootstrap host's own MachineConfigs stay out, unless a pool takes them too.
     let selected: HashSet<_> = renders.pools.values().flatten().flat_map(|rendered| rendered.sources()).collect();
     let is_wanted = |object: &&Object| {
         object.kind != POOL
@@ -38,16 +41,18 @@ pub fn cluster_objects(snapshot: &Snapshot, renders: &Renders) -> Vec<Value> {
             && (!object.is_for_bootstrap_host() || selected.contains(&object.name))
     };
     objects.extend(snapshot.objects().filter(is_wanted).map(|object| as_manifest(&object.value)));
-    objects.iter_mut().for_each(shorten_labels);
+    for object in &mut objects {
+        shorten_labels(object);
+    }
     objects
 }
 
-/// An error for each object that an API server would not store. Its set could never be whole.
+/// Returns an error for each object that an API server would not store. Such an object's set could never be whole.
 pub fn refusals_by_kubernetes(objects: &[Value]) -> Vec<Finding> {
     objects.iter().filter_map(refusal_of).collect()
 }
 
-/// An object without its status, its set, and what an API server added to it.
+/// Copies an object without its status, its set, and what an API server added to it.
 pub fn as_manifest(object: &Value) -> Value {
     let mut manifest = object.clone();
     remove(&mut manifest, "status");

@@ -1,4 +1,4 @@
-//! One file of a directory: what it is, and the objects that come of it.
+//! Holds one file of a directory: what it is, and the objects that come of it.
 
 use super::{Folder, foreign, reading};
 use crate::butane::LocalFiles;
@@ -8,7 +8,7 @@ use crate::manifest::Snapshot;
 use crate::rule::Rule;
 
 pub(super) const BUTANE_EXTENSIONS: [&str; 3] = ["bu", "butane", "fcc"];
-/// Those of the files that are read, in any case.
+/// The extensions of the files that are read, in any case.
 pub const EXTENSIONS: [&str; 7] = ["bu", "butane", "fcc", "ign", "json", "yaml", "yml"];
 
 #[derive(Debug, PartialEq)]
@@ -22,22 +22,22 @@ pub(crate) enum FileKind {
     OpenShift,
     /// Any other Butane or Ignition.
     Standalone,
-    /// Another program's.
+    /// A file of another program.
     Foreign,
-    /// With the files that it takes as patches or data.
+    /// A kustomization, with the files that it takes as patches or data.
     Kustomization(Vec<String>),
-    /// A mistake among a server's files, and elsewhere another program's: one of ours with `{{ … }}` or `$NAME` still to be
-    /// filled in, or a `hosts.csv` without our columns.
+    /// A file that is a mistake in a server's directory, and elsewhere belongs to another program. It is one of ours
+    /// with `{{ … }}` or `$NAME` still to be filled in, or a `hosts.csv` without our columns.
     Doubtful,
 }
 
 pub struct SourceFile {
-    /// As findings name it.
+    /// The file's path, as findings name it.
     pub(crate) path: String,
-    /// From the top of its directory. It is empty for a file that was named alone.
+    /// The path from the top of the directory. It is empty for a file that was named alone.
     pub(crate) relative: String,
     pub(crate) kind: FileKind,
-    /// As a server takes them.
+    /// The file's objects, as a server takes them.
     pub(crate) objects: Snapshot,
 }
 
@@ -46,23 +46,29 @@ impl SourceFile {
     pub fn read(path: &str, relative: &str, bytes: &[u8], locals: &mut dyn LocalFiles) -> Self {
         let file = Self::new(path, relative);
         let text = match document::text_of_file(path, bytes) {
-            Ok(text) if text.trim().is_empty() && !(relative.is_empty() && has_extension(path, &["ign"])) => {
-                return Self { kind: FileKind::Empty, ..file };
-            }
             Ok(text) => text,
             Err(error) => return file.with_error(error),
         };
+        // An empty Ignition file that was named alone is read on, so that it gets an error.
+        let is_lone_ignition = relative.is_empty() && has_extension(path, &["ign"]);
+        if text.trim().is_empty() && !is_lone_ignition {
+            return Self { kind: FileKind::Empty, ..file };
+        }
         reading::read(file, bytes, &text, locals)
     }
 
-    /// It could have held anything, so it holds every pool.
+    /// Stands for a file that could not be read. Anything could be in it, so every pool is held.
     pub fn unreadable(path: &str, relative: &str, cause: &str) -> Self {
         Self::new(path, relative).with_error(Finding::error(path, cause).with_id(Rule::Unreadable))
     }
 
     fn new(path: &str, relative: &str) -> Self {
-        let (path, relative) = (path.to_owned(), relative.to_owned());
-        Self { path, relative, kind: FileKind::Manifests, objects: Snapshot::default() }
+        Self {
+            path: path.to_owned(),
+            relative: relative.to_owned(),
+            kind: FileKind::Manifests,
+            objects: Snapshot::default(),
+        }
     }
 
     fn with_error(mut self, error: Finding) -> Self {
@@ -89,7 +95,7 @@ impl SourceFile {
         self.kind == FileKind::Standalone
     }
 
-    /// The one at the top of its directory.
+    /// Whether it is the `hosts.csv` at the top of its directory.
     pub(crate) fn is_host_table(&self) -> bool {
         self.relative.eq_ignore_ascii_case(super::HOST_TABLE)
     }
@@ -100,11 +106,15 @@ impl SourceFile {
 }
 
 pub(super) fn has_extension(path: &str, extensions: &[&str]) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, own)| extensions.iter().any(|known| own.eq_ignore_ascii_case(known)))
+    let Some((_, extension)) = path.rsplit_once('.') else { return false };
+    extensions.iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// By its name, or by its `variant`.
+/// Whether a file is Butane, by its name or by its `variant`.
 pub fn is_butane(path: &str, bytes: &[u8]) -> bool {
-    let first = || document::parse(path, bytes).ok()?.documents.into_iter().next();
-    has_extension(path, &BUTANE_EXTENSIONS) || first().is_some_and(|first| foreign::is_butane(&first.value, false))
+    if has_extension(path, &BUTANE_EXTENSIONS) {
+        return true;
+    }
+    let Ok(parsed) = document::parse(path, bytes) else { return false };
+    parsed.documents.first().is_some_and(|first| foreign::is_butane(&first.value, false))
 }

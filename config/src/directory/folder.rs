@@ -1,4 +1,4 @@
-//! `common/`, `pools/POOL/` and `hosts/NAME/`, and the MachineConfig that stands for a file in one.
+//! Knows the folders `common/`, `pools/POOL/` and `hosts/NAME/`, and makes a MachineConfig of each file in them.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -19,7 +19,7 @@ pub enum Folder<'a> {
 impl<'a> Folder<'a> {
     pub const TOPS: [&'static str; 3] = ["common", "pools", "hosts"];
 
-    /// The one that a file lies directly in. The path is from the top of the directory.
+    /// Returns the folder that a file lies directly in. The path is from the top of the directory.
     pub fn of(path: &'a str) -> Option<Self> {
         match path.splitn(4, '/').collect::<Vec<_>>()[..] {
             ["common", _] => Some(Self::Common),
@@ -36,7 +36,7 @@ impl<'a> Folder<'a> {
         }
     }
 
-    /// `config` is null where errors left none.
+    /// Makes the MachineConfig for the file at `path`. `config` is null if the file's errors left no config.
     pub(super) fn machine_config(self, path: &str, mut config: Value, os: Option<Os>) -> Value {
         keep_tang_advertisements(&mut config);
         let mut metadata = json!({"name": name_for(path), "annotations": {FILE_ANNOTATION: path}});
@@ -54,7 +54,7 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// One name for `a.bu` and the `a.ign` that was generated from it. The hash keeps apart what the rest would not.
+/// Gives one name to `a.bu` and the `a.ign` that was generated from it. The hash keeps apart paths of the same words.
 fn name_for(path: &str) -> String {
     let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
     let words = stem.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

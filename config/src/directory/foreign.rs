@@ -8,7 +8,7 @@ use crate::manifest::is_cut_short;
 use crate::names::{API_GROUP, KINDS, OWN_API_GROUP};
 use crate::schema::{items, text_of};
 
-/// What only an Ignition or Butane config has.
+/// The lists that only an Ignition or Butane config has.
 const LISTS: [&str; 6] =
     ["/passwd/users", "/storage/directories", "/storage/disks", "/storage/files", "/storage/links", "/systemd/units"];
 
@@ -23,7 +23,7 @@ fn has_entries(document: &Value) -> bool {
     LISTS.iter().any(|list| document.pointer(list).is_some_and(Value::is_array))
 }
 
-/// The value of a top-level key, in text that cannot be parsed.
+/// Finds the value of a top-level key, in text that cannot be parsed.
 pub fn stated<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
     value.split_whitespace().next().map(|word| word.trim_matches(['"', '\'']))
@@ -34,16 +34,21 @@ pub fn is_ignition(document: &Value) -> bool {
     document.get("kind").is_none() && section.is_object() && (section.get("version").is_some() || has_entries(document))
 }
 
-/// Such as Helm's values or a playbook: some document has no kind, and none is or may have been one of ours.
+/// Whether the documents are another program's, such as Helm's values or a playbook.
+///
+/// They are if some document has no kind, and none is or may have been one of ours.
 pub fn are_foreign<'a>(mut documents: impl Iterator<Item = &'a Value> + Clone) -> bool {
-    let is_ours = |document: &Value| match text_of(&document["kind"]) {
-        "" => is_cut_short(document) || is_butane(document, false) || is_ignition(document),
-        kind => {
-            let is_of = |group: &&str| text_of(&document["apiVersion"]).starts_with(group);
-            KINDS.contains(&kind) || kind.ends_with("List") || [API_GROUP, OWN_API_GROUP].iter().any(is_of)
-        }
-    };
-    !documents.clone().any(is_ours) && documents.any(|document| text_of(&document["kind"]).is_empty())
+    !documents.clone().any(may_be_ours) && documents.any(|document| text_of(&document["kind"]).is_empty())
+}
+
+fn may_be_ours(document: &Value) -> bool {
+    let kind = text_of(&document["kind"]);
+    if kind.is_empty() {
+        return is_cut_short(document) || is_butane(document, false) || is_ignition(document);
+    }
+    let api_version = text_of(&document["apiVersion"]);
+    let is_in_our_groups = api_version.starts_with(API_GROUP) || api_version.starts_with(OWN_API_GROUP);
+    KINDS.contains(&kind) || kind.ends_with("List") || is_in_our_groups
 }
 
 pub fn mentions_ours(text: &str) -> bool {
@@ -56,9 +61,9 @@ pub fn mentions_ours(text: &str) -> bool {
 /// Whether the parser stopped at a template's braces. A script in a manifest may hold such braces too, but further in.
 pub fn is_template(text: &str, error: &Finding) -> bool {
     let has_braces = |line: &str| (line.contains("{{") && line.contains("}}")) || line.contains("{%");
-    let near = error.line.map_or(0, |line| line.saturating_sub(2) as usize);
+    let lines_before = error.line.map_or(0, |line| line.saturating_sub(2) as usize);
     let opens_with_braces = |line: &str| line.starts_with(['{']) && has_braces(line);
-    text.lines().skip(near).take(3).any(has_braces) || text.lines().any(opens_with_braces)
+    text.lines().skip(lines_before).take(3).any(has_braces) || text.lines().any(opens_with_braces)
 }
 
 /// Whether a line has `$NAME`, `{{ name }}` or `<name>` for a whole value, or in a name.
@@ -68,12 +73,18 @@ pub fn has_placeholder(line: &str) -> bool {
     ["$", "{{", "<"].iter().any(|mark| value.starts_with(mark) || (key.trim() == "name" && value.contains(mark)))
 }
 
-/// The files that a kustomization takes as something other than whole manifests, relative to its folder.
+/// Returns the files that a kustomization takes as something other than whole manifests, relative to its folder.
 pub fn partial_files(kustomization: &Value) -> Vec<String> {
-    let listed = |key: &str| items(&kustomization[key]).iter();
-    let patches = ["patches", "patchesStrategicMerge", "patchesJson6902", "replacements"].into_iter().flat_map(listed);
-    let patches = patches.filter_map(|patch| patch.as_str().or(patch["path"].as_str()));
-    let data =
-        ["configMapGenerator", "secretGenerator"].into_iter().flat_map(listed).flat_map(|it| items(&it["files"]));
-    patches.chain(data.filter_map(|file| file.as_str()?.rsplit('=').next())).map(str::to_owned).collect()
+    let items_under = |key: &str| items(&kustomization[key]).iter();
+    let patches = ["patches", "patchesStrategicMerge", "patchesJson6902", "replacements"]
+        .into_iter()
+        .flat_map(items_under)
+        .filter_map(|patch| patch.as_str().or(patch["path"].as_str()));
+    // A generator's file may be written as `KEY=PATH`.
+    let data_files = ["configMapGenerator", "secretGenerator"]
+        .into_iter()
+        .flat_map(items_under)
+        .flat_map(|generator| items(&generator["files"]))
+        .filter_map(|file| file.as_str()?.rsplit('=').next());
+    patches.chain(data_files).map(str::to_owned).collect()
 }

@@ -1,9 +1,9 @@
-//! `hosts.csv`: a Host for each row.
+//! Reads `hosts.csv`, and makes a Host for each row.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::document::table::{self, DELIMITERS, Row, Table, Unreadable};
+use crate::document::table::{self, DELIMITERS, Row, Table, TableError};
 use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::limits::{MAX_FILLED_CELLS, MAX_HOSTS, MAX_TABLE_MACS, MAX_TABLE_TEXT_BYTES, MIB};
 use crate::manifest::{Host, HostSpec, parse_mac, split_macs, variable_name};
@@ -11,23 +11,23 @@ use crate::names::is_valid_name;
 use crate::rule::Rule;
 
 pub const HOST_TABLE: &str = "hosts.csv";
-/// For a title, or notes.
+/// A title or notes may stand above the header.
 const MOST_LINES_ABOVE_HEADER: usize = 100;
-/// Each is read as CSV by itself, which is slow. Only a file that is refused anyway has more.
+/// Each such line is read as CSV by itself, which is slow. Only a file that is refused anyway has more.
 const MOST_LINES_EXAMINED_ABOVE_HEADER: usize = 1000;
 const MOST_COLUMNS: usize = 1000;
 
 pub struct Header {
-    /// As templates write them. One with no name is passed over.
+    /// The columns' names, as templates write them. A column with no name is passed over.
     columns: Vec<String>,
     delimiter: u8,
     line: u32,
 }
 
 impl Header {
-    /// The first line that has the columns `name` and `pool`.
+    /// Finds the first line that has the columns `name` and `pool`.
     ///
-    /// One that is far down counts only if rows of hosts lie above it, which [`Self::read_hosts`] then reports.
+    /// A header that is far down counts only if rows of hosts lie above it, which [`Self::read_hosts`] then reports.
     pub fn find(text: &str) -> Option<Self> {
         let text = table::with_line_feeds(text);
         let header = Self::first_in(&text)?;
@@ -48,7 +48,7 @@ impl Header {
             .find(|header| header.position("name").is_some() && header.position("pool").is_some())
     }
 
-    /// For a table in which [`Self::find`] finds none.
+    /// Says why [`Self::find`] found no header in the text.
     pub fn describe_lack(text: &str) -> String {
         let cause = "it has no header: a row with the columns name and pool, between commas, semicolons or tabs";
         let text = table::with_line_feeds(text);
@@ -72,8 +72,8 @@ impl Header {
         cause.to_owned()
     }
 
-    /// The line as a header, with each delimiter.
-    fn readings(written: &str, line: u32) -> impl Iterator<Item = Result<Self, Unreadable>> {
+    /// Reads the line as a header, once with each delimiter.
+    fn readings(written: &str, line: u32) -> impl Iterator<Item = Result<Self, TableError>> {
         DELIMITERS.into_iter().map(move |delimiter| {
             let mut columns = Vec::new();
             if let Some(row) = Table::new(written, line, delimiter)?.rows().next_row() {
@@ -88,16 +88,16 @@ impl Header {
         self.columns.iter().position(|column| column == wanted)
     }
 
-    /// The rows beneath it. An error here could concern any of them.
+    /// Reads the rows beneath the header. An error that is returned could concern any of them.
     pub fn read_hosts(&self, file: &str, text: &str) -> Result<Vec<Host>, Finding> {
         let refuse =
-            |Unreadable { line, cause }| Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax);
+            |TableError { line, cause }| Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax);
         let table = self.checked_table(&table::with_line_feeds(text)).map_err(refuse)?;
         let file = Arc::from(file);
         let mut hosts = Vec::new();
         let mut rows = table.rows();
         while let Some(row) = rows.next_row() {
-            if self.is_a_hosts(&row) {
+            if self.is_host_row(&row) {
                 hosts.push(self.host(&file, &row));
             }
         }
@@ -105,8 +105,8 @@ impl Header {
     }
 
     /// Every check of the whole table comes before the first Host is made, so that a refusal takes little memory.
-    fn checked_table(&self, text: &str) -> Result<Table, Unreadable> {
-        self.check_columns().map_err(|cause| Unreadable { line: self.line, cause })?;
+    fn checked_table(&self, text: &str) -> Result<Table, TableError> {
+        self.check_columns().map_err(|cause| TableError { line: self.line, cause })?;
         let body = text.splitn(self.line as usize + 1, '\n').nth(self.line as usize).unwrap_or_default();
         let table = Table::new(body, self.line + 1, self.delimiter)?;
         let survey = self.survey(&table)?;
@@ -116,7 +116,7 @@ impl Header {
                  the header to the top, or start a note with \"# \"",
                 self.line
             );
-            return Err(Unreadable { line, cause });
+            return Err(TableError { line, cause });
         }
         if survey.has_row_of_several_lines {
             self.check_for_swallowed_rows(&table, &survey.pools)?;
@@ -126,23 +126,23 @@ impl Header {
         {
             let cause =
                 "the file ends within this row, as if it was cut short; give the row all its cells, or a line break";
-            return Err(Unreadable { line, cause: cause.to_owned() });
+            return Err(TableError { line, cause: cause.to_owned() });
         }
         Ok(table)
     }
 
     /// Stops at the first row that passes a limit.
-    fn survey(&self, table: &Table) -> Result<Survey, Unreadable> {
+    fn survey(&self, table: &Table) -> Result<Survey, TableError> {
         let pool_position = self.position("pool");
         let mut survey = Survey::default();
         let mut size = TableSize::default();
         let mut rows = table.rows();
         while let Some(row) = rows.next_row() {
             survey.has_row_of_several_lines |= row.written.contains('\n');
-            if !self.is_a_hosts(&row) {
+            if !self.is_host_row(&row) {
                 continue;
             }
-            size.add_host(&self.columns, &row).map_err(|cause| Unreadable { line: row.line, cause })?;
+            size.add_host(&self.columns, &row).map_err(|cause| TableError { line: row.line, cause })?;
             if let Some(position) = pool_position {
                 survey.pools.insert(row.cell(position).to_owned());
             }
@@ -155,15 +155,19 @@ impl Header {
         if self.columns.len() > MOST_COLUMNS {
             return Err(format!("it has more than the limit of {MOST_COLUMNS} columns"));
         }
-        let is_repeated = |(position, column): &(usize, &String)| self.columns[..*position].contains(column);
-        // Each of several columns `mac` adds to the host's.
-        match self.columns.iter().enumerate().filter(|(_, it)| !matches!(it.as_str(), "" | "mac")).find(is_repeated) {
-            Some((_, column)) => Err(format!("the column {} is repeated; rename one", quoted_word(column))),
-            None => Ok(()),
+        for (position, column) in self.columns.iter().enumerate() {
+            // Each of several columns `mac` adds to the host's addresses.
+            let may_repeat = matches!(column.as_str(), "" | "mac");
+            if !may_repeat && self.columns[..position].contains(column) {
+                return Err(format!("the column {} is repeated; rename one", quoted_word(column)));
+            }
         }
+        Ok(())
     }
 
-    /// A row above the header would pass for a title, and its host would be deleted. `pools` are those named beneath.
+    /// Returns the line of the first host's row above the header. `pools` are those that the rows beneath it name.
+    ///
+    /// Such a row would pass for a title, and its host would be deleted.
     fn first_row_above(&self, text: &str, pools: &HashSet<String>) -> Option<u32> {
         let is_note = |written: &str| {
             let first_cell = written.split(char::from(self.delimiter)).next().unwrap_or(written).trim_start();
@@ -179,14 +183,16 @@ impl Header {
         Some(line)
     }
 
-    /// In doubt it does, as an error is mended in a moment and a deleted Host's tokens end for good.
+    /// Whether a line above the header is a host's row.
+    ///
+    /// In doubt the answer is yes, as an error is mended in a moment and a deleted Host's tokens end for good.
     fn describes_a_host(&self, written: &str, line: u32, pools: &HashSet<String>) -> bool {
         // A cell of several lines leaves its quote open on the first.
         let table = Table::new(written, line, self.delimiter)
             .or_else(|_| Table::new(&written.replace('"', ""), line, self.delimiter));
         let Ok(table) = table else { return false };
         let mut rows = table.rows();
-        let Some(row) = rows.next_row().filter(|row| self.is_a_hosts(row)) else { return false };
+        let Some(row) = rows.next_row().filter(|row| self.is_host_row(row)) else { return false };
         let cell = |column| self.position(column).map_or("", |position| row.cell(position));
         let name = cell("name");
         let pool = cell("pool");
@@ -205,7 +211,7 @@ impl Header {
     }
 
     /// Two stray quotes make one cell of the rows between them, so that one row has two lines that look like rows.
-    fn check_for_swallowed_rows(&self, table: &Table, pools: &HashSet<String>) -> Result<(), Unreadable> {
+    fn check_for_swallowed_rows(&self, table: &Table, pools: &HashSet<String>) -> Result<(), TableError> {
         let looks_like_a_row = |written: &str| {
             let name = self.rough_cell(written, "name");
             let pool = self.rough_cell(written, "pool");
@@ -224,24 +230,24 @@ impl Header {
                     "a quote opens here and takes in line {swallowed}, which looks like a row; write out a ditto mark, \
                      and double a quote within a cell"
                 );
-                return Err(Unreadable { line: row.line, cause });
+                return Err(TableError { line: row.line, cause });
             }
         }
         Ok(())
     }
 
-    /// A column's cell in a line whose quotes cannot be trusted. It is empty if there is none.
+    /// Returns a column's cell in a line whose quotes cannot be trusted. A cell that the line lacks is empty.
     fn rough_cell<'a>(&self, written: &'a str, column: &str) -> &'a str {
         let cell = self.position(column).and_then(|position| written.split(char::from(self.delimiter)).nth(position));
         cell.map_or("", |cell| cell.trim().trim_matches('"'))
     }
 
-    /// Not one that is empty, a comment, or the header of a second file that was appended.
-    fn is_a_hosts(&self, row: &Row) -> bool {
+    /// Whether the row is a host's, and not blank, a comment, or the header of a second file that was appended.
+    fn is_host_row(&self, row: &Row) -> bool {
         !row.is_blank() && !self.is_comment(row.cell(0)) && !self.is_repeated_by(row)
     }
 
-    /// In any other first column, a value may start with `#`.
+    /// Only a first column of names, pools or MACs has comments. In any other, a value may start with `#`.
     fn is_comment(&self, first_cell: &str) -> bool {
         first_cell.starts_with('#')
             && !table::is_failed_formula(first_cell)
@@ -257,10 +263,10 @@ impl Header {
         let mut name = String::new();
         let mut spec = HostSpec::default();
         let mut variables = Vec::new();
-        let mut is_unclear = false;
-        let mut filled = 0;
+        let mut is_check_in_unclear = false;
+        let mut filled_width = 0;
         for (position, cell) in row.filled_cells() {
-            filled = position + 1;
+            filled_width = position + 1;
             let Some(column) = self.columns.get(position) else { continue };
             let cell = cell.to_owned();
             match column.as_str() {
@@ -273,11 +279,8 @@ impl Header {
                 "disk" => spec.disk = cell,
                 "image" => spec.image = cell,
                 "checkin" | "check_in" => {
-                    spec.check_in = ["true", "yes", "1", "false", "no", "0"]
-                        .iter()
-                        .position(|it| cell.eq_ignore_ascii_case(it))
-                        .map(|it| it < 3);
-                    is_unclear = spec.check_in.is_none();
+                    spec.check_in = parse_flag(&cell);
+                    is_check_in_unclear = spec.check_in.is_none();
                 }
                 _ => variables.push((column.clone(), cell)),
             }
@@ -286,17 +289,31 @@ impl Header {
         variables.sort_unstable();
         spec.vars = variables.into_iter().collect();
         let mut host = Host::of_row(file, row.line, name, spec);
-        host.findings.extend(is_unclear.then(|| host.error(Rule::HostField, "checkIn: it must be true or false")));
-        if filled > self.columns.len() {
-            let (columns, delimiter) = (self.columns.len(), char::from(self.delimiter));
+        if is_check_in_unclear {
+            host.findings.push(host.error(Rule::HostField, "checkIn: it must be true or false"));
+        }
+        if filled_width > self.columns.len() {
+            let columns = self.columns.len();
+            let delimiter = char::from(self.delimiter);
             let cause = format!(
-                "the row has too many cells: {filled}, and the header has {columns}; put a cell with {delimiter:?} in quotes, \
-                 or give each column a heading"
+                "the row has too many cells: {filled_width}, and the header has {columns}; put a cell with \
+                 {delimiter:?} in quotes, or give each column a heading"
             );
             // Its cells may have shifted, so nothing else that is said of them would help.
             host.findings = vec![host.error(Rule::HostField, &cause)];
         }
         host
+    }
+}
+
+fn parse_flag(cell: &str) -> Option<bool> {
+    let is_one_of = |words: [&str; 3]| words.iter().any(|word| cell.eq_ignore_ascii_case(word));
+    if is_one_of(["true", "yes", "1"]) {
+        Some(true)
+    } else if is_one_of(["false", "no", "0"]) {
+        Some(false)
+    } else {
+        None
     }
 }
 
@@ -311,7 +328,7 @@ fn mentions_required_columns(line: &str) -> bool {
 /// What a first pass over the rows learns.
 #[derive(Default)]
 struct Survey {
-    /// Those that the hosts' rows name.
+    /// The pools that the hosts' rows name.
     pools: HashSet<String>,
     has_row_of_several_lines: bool,
     /// The line of the last host's row, if that has fewer cells than the header.

@@ -21,14 +21,18 @@ pub(super) fn shorten_labels(object: &mut Value) {
     if object["kind"] == POOL {
         shorten_values(object.pointer_mut("/spec/machineConfigSelector/matchLabels"));
         for expression in items_mut(object, "/spec/machineConfigSelector/matchExpressions") {
-            items_mut(expression, "/values").iter_mut().for_each(shorten);
+            for value in items_mut(expression, "/values") {
+                shorten(value);
+            }
         }
     }
 }
 
 fn shorten_values(labels: Option<&mut Value>) {
     if let Some(Value::Object(labels)) = labels {
-        labels.values_mut().for_each(shorten);
+        for value in labels.values_mut() {
+            shorten(value);
+        }
     }
 }
 

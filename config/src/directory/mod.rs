@@ -1,4 +1,4 @@
-//! A directory as people write it, turned into the plain objects that a cluster would hold.
+//! Turns a directory, as people write it, into the plain objects that a cluster would hold.
 //!
 //! Each file is read alone, as a [`SourceFile`], so that an edit costs one file. [`assemble`] adds what only the whole
 //! directory shows.
@@ -23,14 +23,17 @@ pub use folder::Folder;
 pub use host_table::HOST_TABLE;
 pub(crate) use standalone::read_ignition;
 
+use crate::finding::Finding;
 use crate::inspect::{Comparable, diff};
 use crate::manifest::{MachineConfig, Object, Snapshot};
 use crate::names::{API_VERSION, POOL, ROLE_LABEL};
 
-/// The files of one directory, without those that a Butane file takes as its contents.
+/// Joins the files of one directory. The caller leaves out those that a Butane file takes as its contents.
 pub fn assemble(files: &[&SourceFile]) -> Snapshot {
     let mut snapshot = Snapshot::default();
-    files.iter().for_each(|file| snapshot.extend(&file.objects));
+    for file in files {
+        snapshot.extend(&file.objects);
+    }
     if files.iter().any(|file| matches!(file.kind, FileKind::InFolder | FileKind::OpenShift)) {
         snapshot = count_generated_once(snapshot);
         declare_pools(files, &mut snapshot);
@@ -42,31 +45,41 @@ pub fn assemble(files: &[&SourceFile]) -> Snapshot {
 fn count_generated_once(snapshot: Snapshot) -> Snapshot {
     let (sources, others): (Vec<_>, Vec<_>) = snapshot.machine_configs().partition(|config| config.object.is_butane());
     let sources: HashMap<_, _> = sources.into_iter().map(|source| (source.name(), source)).collect();
-    let (mut dropped, mut joined) = (HashSet::<*const Object>::new(), Vec::new());
-    for (generated, source) in others.into_iter().filter_map(|other| Some((other, *sources.get(other.name())?))) {
-        let (whole_source, whole_generated) = (source.unpacked(), generated.unpacked());
-        let (own, other) = (whole_source.as_ref().unwrap_or(source), whole_generated.as_ref().unwrap_or(generated));
-        let has_errors = source.findings.iter().any(crate::finding::Finding::is_error);
-        if dropped.contains(&(&raw const *source.object)) || (!has_errors && !are_alike(own, other)) {
+    let mut dropped = HashSet::<*const Object>::new();
+    let mut joined = Vec::new();
+    for generated in others {
+        let Some(&source) = sources.get(generated.name()) else { continue };
+        let unpacked_source = source.unpacked();
+        let unpacked_generated = generated.unpacked();
+        let whole_source = unpacked_source.as_ref().unwrap_or(source);
+        let whole_generated = unpacked_generated.as_ref().unwrap_or(generated);
+
+        let is_already_joined = dropped.contains(&(&raw const *source.object));
+        if is_already_joined {
+            continue;
+        }
+        let has_errors = source.findings.iter().any(Finding::is_error);
+        if !has_errors && !are_alike(whole_source, whole_generated) {
             continue;
         }
         dropped.insert(&*generated.object);
         // The generated one's encoding decides the rendered name, which must stay the one that OpenShift gives.
-        if let Some(from) =
-            own.object.translated.clone().filter(|_| !has_errors && generated.object.translated.is_none())
+        if !has_errors
+            && generated.object.translated.is_none()
+            && let Some(origin) = whole_source.object.translated.clone()
         {
             dropped.insert(&*source.object);
-            joined.push((
-                Object::translated(&source.object.file, other.object.value.clone(), *from),
-                source.findings.clone(),
-            ));
+            let object = Object::translated(&source.object.file, whole_generated.object.value.clone(), *origin);
+            joined.push((object, source.findings.clone()));
         }
     }
     if dropped.is_empty() {
         return snapshot;
     }
     let mut kept = snapshot.filter(|object| !dropped.contains(&std::ptr::from_ref(object)));
-    joined.into_iter().for_each(|(object, findings)| kept.add_machine_config(object, findings));
+    for (object, findings) in joined {
+        kept.add_machine_config(object, findings);
+    }
     kept
 }
 
@@ -74,26 +87,32 @@ fn are_alike(a: &MachineConfig, b: &MachineConfig) -> bool {
     a.labels == b.labels && diff(&Comparable::of_generated(a), &Comparable::of_generated(b), false).is_empty()
 }
 
+/// Marks the pools that have a folder, and adds a pool for each folder of configs that no manifest declares.
 fn declare_pools(files: &[&SourceFile], snapshot: &mut Snapshot) {
-    let is_config = |file: &&&SourceFile| file.kind == FileKind::InFolder;
-    let has_common = files.iter().filter(is_config).any(|file| file.folder() == Some(Folder::Common));
-    let (mut declared, mut with_folder) = (HashMap::new(), BTreeSet::new());
+    let is_config = |file: &SourceFile| file.kind == FileKind::InFolder;
+    let has_common = files.iter().any(|file| is_config(file) && file.folder() == Some(Folder::Common));
+    let mut folder_paths = HashMap::new();
+    let mut pools_with_folder = BTreeSet::new();
     for file in files {
         let Some(Folder::Pool(name)) = file.folder() else { continue };
-        if is_config(&file) {
-            declared.insert(name, file.path.rsplit_once('/').map_or("", |(folder, _)| folder));
+        if is_config(file) {
+            folder_paths.insert(name, file.path.rsplit_once('/').map_or("", |(folder, _)| folder));
         }
         // Without `common/`, a folder of manifests alone means nothing.
-        if is_config(&file) || has_common {
-            with_folder.insert(name);
+        if is_config(file) || has_common {
+            pools_with_folder.insert(name);
         }
     }
-    let absent = snapshot.give_folders(&with_folder);
-    for (name, folder) in absent.iter().filter_map(|name| declared.get_key_value(name)) {
-        let (metadata, selector) = (json!({"name": name}), json!({"matchLabels": {ROLE_LABEL: name}}));
-        let spec = json!({"machineConfigSelector": selector});
-        snapshot
-            .add_object(folder, json!({"apiVersion": API_VERSION, "kind": POOL, "metadata": metadata, "spec": spec}));
+    let undeclared = snapshot.give_folders(&pools_with_folder);
+    for name in &undeclared {
+        let Some(folder_path) = folder_paths.get(name) else { continue };
+        let pool = json!({
+            "apiVersion": API_VERSION,
+            "kind": POOL,
+            "metadata": {"name": name},
+            "spec": {"machineConfigSelector": {"matchLabels": {ROLE_LABEL: name}}},
+        });
+        snapshot.add_object(folder_path, pool);
     }
-    snapshot.give_folders(&absent);
+    snapshot.give_folders(&undeclared);
 }

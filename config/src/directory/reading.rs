@@ -13,50 +13,59 @@ use crate::butane_spec::Variant;
 use crate::document::{self, Document, Parsed, Reader};
 use crate::finding::Finding;
 use crate::hazards::Os;
-use crate::ignition::{self, Container};
+use crate::ignition::{self, Config, Container};
 use crate::manifest::{Object, Translated};
 use crate::names::{NAME_RULE, ROLE_LABEL, TEMPLATE_ANNOTATION, is_valid_name};
 use crate::rule::Rule;
 use crate::schema::{Problems, text_of};
 use crate::source_map::SourceMap;
+use crate::spec::Spec;
 use crate::template::{self, Template};
 
-struct Reading<'a> {
+struct FileReader<'a> {
     file: SourceFile,
     bytes: &'a [u8],
     text: &'a str,
     acceptances: Acceptances,
+    /// The findings that concern nothing that is served, and so hold no pool.
     findings: Vec<Finding>,
 }
 
 pub fn read(file: SourceFile, bytes: &[u8], text: &str, locals: &mut dyn LocalFiles) -> SourceFile {
     let mut findings = Vec::new();
     let acceptances = Acceptances::read(&file.path, text, &mut findings);
-    let mut reading = Reading { file, bytes, text, acceptances, findings };
-    reading.read(locals);
-    let Reading { mut file, acceptances, findings, .. } = reading;
+    let mut reader = FileReader { file, bytes, text, acceptances, findings };
+    reader.read(locals);
+    let FileReader { mut file, acceptances, findings, .. } = reader;
     file.objects.add_acceptances(&file.path, acceptances);
     file.objects.add_unserved_findings(findings);
     file
 }
 
-impl Reading<'_> {
+impl FileReader<'_> {
     fn read(&mut self, locals: &mut dyn LocalFiles) {
-        if self.file.path.to_ascii_lowercase().ends_with(template::SUFFIX) {
-            return self.read_template();
-        }
-        if has_extension(&self.file.path, &BUTANE_EXTENSIONS) {
-            self.findings.extend(self.file.folder().and_then(|_| template::unfilled(&self.file.path, self.text)));
-            return self.read_butane(locals);
-        }
-        if has_extension(&self.file.path, &["csv"]) {
-            return self.read_host_table();
-        }
-        if self.file.folder().is_some() && !has_extension(&self.file.path, &EXTENSIONS) {
-            self.file.kind = FileKind::Standalone;
+        let path = &self.file.path;
+        let is_in_folder = self.file.folder().is_some();
+        if path.to_ascii_lowercase().ends_with(template::SUFFIX) {
+            self.read_template();
+        } else if has_extension(path, &BUTANE_EXTENSIONS) {
+            if is_in_folder && let Some(warning) = template::unfilled(path, self.text) {
+                self.findings.push(warning);
+            }
+            self.read_butane(locals);
+        } else if has_extension(path, &["csv"]) {
+            self.read_host_table();
+        } else if is_in_folder && !has_extension(path, &EXTENSIONS) {
             let cause = "it looks like Butane, and is not served, as its name does not end in .bu";
-            return self.findings.push(Finding::warning(Rule::NotServed, &self.file.path, cause));
+            self.findings.push(Finding::warning(Rule::NotServed, path, cause));
+            self.file.kind = FileKind::Standalone;
+        } else {
+            self.read_by_contents(locals);
         }
+    }
+
+    /// Reads YAML or JSON, whose name seldom says what it is.
+    fn read_by_contents(&mut self, locals: &mut dyn LocalFiles) {
         let parsed = document::parse_text(&self.file.path, self.text, Reader::Kubernetes);
         let documents = parsed.iter().flat_map(|parsed| &parsed.documents).map(|document| &document.value);
         let first = documents.clone().next().unwrap_or(&Value::Null);
@@ -78,7 +87,7 @@ impl Reading<'_> {
                 Ok(parsed) if parsed.documents.is_empty() => self.file.kind = FileKind::Foreign,
                 Ok(parsed) => self.add_manifests(parsed),
                 Err(error) if foreign::is_template(self.text, &error) && !foreign::mentions_ours(self.text) => {
-                    self.pass_over()
+                    self.pass_over();
                 }
                 Err(error) => self.hold_every_pool(error),
             }
@@ -87,23 +96,28 @@ impl Reading<'_> {
 
     fn read_host_table(&mut self) {
         let path = self.file.path.clone();
-        match Header::find(self.text).map(|header| header.read_hosts(&path, self.text)) {
-            // A server that has had hosts from it is held, as by any file that was emptied.
-            Some(Ok(hosts)) if hosts.is_empty() => self.file.kind = FileKind::Foreign,
-            Some(Ok(hosts)) => self.file.objects.add_hosts(hosts),
-            Some(Err(error)) => self.file.objects.add_finding(error),
-            None if self.file.relative.contains('/') => self.pass_over(),
-            None => {
+        let Some(header) = Header::find(self.text) else {
+            if self.file.relative.contains('/') {
+                self.pass_over();
+            } else {
                 self.file.kind = FileKind::Doubtful;
                 let cause = Header::describe_lack(self.text);
                 self.file.objects.add_finding(Finding::error(&path, cause).with_id(Rule::Syntax));
             }
+            return;
+        };
+        match header.read_hosts(&path, self.text) {
+            // A server that has had hosts from this table is held, as by any file that was emptied.
+            Ok(hosts) if hosts.is_empty() => self.file.kind = FileKind::Foreign,
+            Ok(hosts) => self.file.objects.add_hosts(hosts),
+            Err(error) => self.file.objects.add_finding(error),
         }
     }
 
     fn read_template(&mut self) {
         if self.file.folder().is_none() {
-            return self.add_standalone(Template::read(&self.file.path, self.text).1);
+            let (_, findings) = Template::read(&self.file.path, self.text);
+            return self.add_standalone(findings);
         }
         if let Some(mut object) = self.object_in_folder(Value::Null, None) {
             object["metadata"]["annotations"][TEMPLATE_ANNOTATION] = self.text.into();
@@ -114,9 +128,13 @@ impl Reading<'_> {
 
     fn add_manifests(&mut self, parsed: Parsed) {
         self.file.objects.add_parsed(&self.file.path, parsed);
-        let faulty: HashSet<_> = self.file.objects.findings_of_objects().filter_map(|finding| finding.line).collect();
-        let mut lines = self.text.lines().zip(1..).filter(|(_, number)| faulty.contains(number));
-        if !faulty.is_empty() && lines.any(|(line, _)| foreign::has_placeholder(line)) {
+        let faulty_lines: HashSet<_> =
+            self.file.objects.findings_of_objects().filter_map(|finding| finding.line).collect();
+        if faulty_lines.is_empty() {
+            return;
+        }
+        let mut lines = self.text.lines().zip(1..);
+        if lines.any(|(line, number)| faulty_lines.contains(&number) && foreign::has_placeholder(line)) {
             self.file.kind = FileKind::Doubtful;
         }
     }
@@ -142,12 +160,16 @@ impl Reading<'_> {
         };
         let variant = source.spec.variant;
         let Expanded { output, map, findings } = butane::expand(&path, source, locals, Encoding::Uncompressed);
-        let (findings, os) = (self.acceptances.strictly(findings), Os::from(variant));
+        let findings = self.acceptances.strictly(findings);
+        let os = Os::from(variant);
         if variant == Variant::OpenShift {
             self.file.kind = FileKind::OpenShift;
             let metadata = &output["metadata"];
             if text_of(&metadata["name"]).is_empty() || text_of(&metadata["labels"][ROLE_LABEL]).is_empty() {
-                return findings.into_iter().for_each(|finding| self.file.objects.add_finding(finding));
+                for finding in findings {
+                    self.file.objects.add_finding(finding);
+                }
+                return;
             }
             self.add_machine_config(output, map, findings);
         } else if self.file.folder().is_some() {
@@ -158,52 +180,61 @@ impl Reading<'_> {
     }
 
     fn refuse_butane(&mut self, error: Finding, locals: &mut dyn LocalFiles) {
-        // What it names must not be taken for manifests while it is broken.
+        // The local files that it names must not be taken for manifests while it is broken, so each is asked for.
         let named = self.text.lines().filter_map(|line| line.split_once("local:")?.1.split_whitespace().next());
         for path in named.filter_map(|word| butane::inside(word.trim_matches(['"', '\'', ',', '}']))) {
             let _ = locals.tree(&path);
         }
-        match foreign::stated(self.text, "variant") {
-            Some("openshift") => self.hold_every_pool(error),
-            _ if self.file.folder().is_some() => self.refuse_in_folder(error),
-            // It may be the start of an `openshift` config.
-            variant if variant.is_none_or(|it| "openshift".starts_with(it)) && !self.file.relative.is_empty() => {
-                self.hold_every_pool(error);
-            }
-            _ if foreign::is_template(self.text, &error) && !self.file.relative.is_empty() => {
-                self.add_standalone(vec![error]);
-                self.file.kind = FileKind::Doubtful;
-            }
-            _ => self.add_standalone(vec![error]),
+
+        let variant = foreign::stated(self.text, "variant");
+        let is_in_directory = !self.file.relative.is_empty();
+        // The file may be the start of an `openshift` config.
+        let may_be_openshift = variant.is_none_or(|variant| "openshift".starts_with(variant));
+        if variant == Some("openshift") {
+            self.hold_every_pool(error);
+        } else if self.file.folder().is_some() {
+            self.refuse_in_folder(error);
+        } else if is_in_directory && may_be_openshift {
+            self.hold_every_pool(error);
+        } else if is_in_directory && foreign::is_template(self.text, &error) {
+            self.add_standalone(vec![error]);
+            self.file.kind = FileKind::Doubtful;
+        } else {
+            self.add_standalone(vec![error]);
         }
     }
 
     fn read_ignition(&mut self, parsed: Result<Parsed, Finding>) {
-        let path = self.file.path.clone();
-        if self.file.folder().is_none() {
-            let findings =
-                parsed.map_or_else(|error| vec![error], |it| standalone::check_ignition(&path, self.bytes, it));
-            return self.add_standalone(findings);
+        let is_in_folder = self.file.folder().is_some();
+        match parsed {
+            Ok(parsed) if is_in_folder => self.read_ignition_in_folder(parsed),
+            Ok(parsed) => self.add_standalone(standalone::check_ignition(&self.file.path, self.bytes, parsed)),
+            Err(error) if is_in_folder => self.refuse_in_folder(error),
+            Err(error) => self.add_standalone(vec![error]),
         }
-        let whole = parsed.and_then(|parsed| standalone::not_json(&path, self.bytes, &parsed).map_or(Ok(parsed), Err));
-        let (documents, mut findings) = match whole {
-            Ok(parsed) => (parsed.documents, parsed.warnings),
-            Err(error) => return self.refuse_in_folder(error),
-        };
+    }
+
+    fn read_ignition_in_folder(&mut self, parsed: Parsed) {
+        let path = self.file.path.clone();
+        if let Some(error) = standalone::not_json(&path, self.bytes, &parsed) {
+            return self.refuse_in_folder(error);
+        }
+        let Parsed { documents, warnings: mut findings, .. } = parsed;
         let Ok([document]) = <[_; 1]>::try_from(documents) else {
             return self.refuse_in_folder(Finding::error(&path, standalone::NOT_ONE_CONFIG));
         };
-        let (raw, mut problems) = (document.value.clone(), Problems::default());
-        let (config, map) = (ignition::read(&raw, Container::File, &mut problems), SourceMap::new(document, None));
+        let as_written = document.value.clone();
+        let mut problems = Problems::default();
+        let decoded = ignition::read(&as_written, Container::File, &mut problems);
+        let map = SourceMap::new(document, None);
         problems.0.retain(|problem| problem.rule.drops_input());
         findings.extend(map.findings(&path, &problems));
-        let known = config.and_then(|config| {
-            Some(ignition::write(
-                &config.value,
-                crate::spec::Spec::of(config.declared).filter(|it| *it > crate::spec::Spec::V2_2)?,
-            ))
-        });
-        let config = known.filter(|_| !problems.0.is_empty()).unwrap_or(raw);
+
+        let has_dropped_input = !problems.0.is_empty();
+        let config = match decoded {
+            Some(decoded) if has_dropped_input => in_declared_spec(&decoded).unwrap_or(as_written),
+            _ => as_written,
+        };
         self.add_to_folder(config, map, None, self.acceptances.strictly(findings));
     }
 
@@ -231,10 +262,9 @@ impl Reading<'_> {
     }
 
     fn add_machine_config(&mut self, value: Value, map: SourceMap, findings: Vec<Finding>) {
-        let path = if self.file.relative.is_empty() { &self.file.path } else { &self.file.relative }.clone();
-        self.file
-            .objects
-            .add_machine_config(Object::translated(&self.file.path, value, Translated { path, map }), findings);
+        let path = if self.file.relative.is_empty() { &self.file.path } else { &self.file.relative };
+        let object = Object::translated(&self.file.path, value, Translated { path: path.clone(), map });
+        self.file.objects.add_machine_config(object, findings);
     }
 
     fn add_standalone(&mut self, findings: Vec<Finding>) {
@@ -244,5 +274,13 @@ impl Reading<'_> {
             let cause = "it is not served: move it to common/, pools/POOL/ or hosts/NAME/, or name it in a local:";
             self.findings.push(Finding::warning(Rule::NotServed, &self.file.path, cause));
         }
+    }
+}
+
+/// Writes a config again with only the fields that its spec knows. Returns `None` unless that spec is 3.0 or later.
+fn in_declared_spec(config: &Config) -> Option<Value> {
+    match Spec::of(config.declared) {
+        Some(spec) if spec > Spec::V2_2 => Some(ignition::write(&config.value, spec)),
+        _ => None,
     }
 }

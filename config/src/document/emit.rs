@@ -11,18 +11,22 @@ const INDENT: usize = 2;
 const FOLD_AFTER_COLUMN: usize = 80;
 const LONGEST_SIMPLE_KEY_BYTES: usize = 128;
 
-/// One YAML document with sorted keys, laid out as `kubectl` would, that YAML 1.1 and 1.2 readers read alike.
+/// Writes one YAML document with sorted keys, laid out as `kubectl` would, that YAML 1.1 and 1.2 readers read alike.
 pub fn to_yaml(value: &Value) -> String {
-    String::from_utf8(Emitter::document(value, true, Vec::new())).unwrap_or_default()
+    match String::from_utf8(Emitter::document(value, true, Vec::new())) {
+        Ok(yaml) => yaml,
+        // The emitter writes only whole characters, so nothing is ever replaced.
+        Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
+    }
 }
 
-/// As [`to_yaml`], but also where go-yaml's own output would not read back the same. The text is never held.
+/// Hashes go-yaml's own output, also where that would not read back the same as [`to_yaml`]'s. The text is never held.
 pub(crate) fn hash_go_yaml(value: &Value, hasher: &mut impl Write) {
     Emitter::document(value, false, BufWriter::new(hasher));
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Style {
+enum ScalarStyle {
     Plain,
     SingleQuoted,
     DoubleQuoted,
@@ -38,16 +42,17 @@ enum After {
 }
 
 struct Emitter<W> {
-    /// It takes every write.
+    /// This is a buffer or a hasher, so no write can fail.
     out: W,
     has_begun: bool,
     column: usize,
-    portable: bool,
+    /// Whether to depart from go-yaml where its output would not read back the same.
+    is_portable: bool,
 }
 
 impl<W: Write> Emitter<W> {
-    fn document(value: &Value, portable: bool, out: W) -> W {
-        let mut emitter = Self { out, has_begun: false, column: 0, portable };
+    fn document(value: &Value, is_portable: bool, out: W) -> W {
+        let mut emitter = Self { out, has_begun: false, column: 0, is_portable };
         emitter.value(value, 0, After::Nothing);
         emitter.start_line(0);
         emitter.out
@@ -76,7 +81,7 @@ impl<W: Write> Emitter<W> {
                 }
                 match value {
                     Value::String(text) => self.string(text, Some(indent.max(INDENT))),
-                    other => self.push_str(&other.to_string()),
+                    _ => self.push_str(&value.to_string()),
                 }
             }
         }
@@ -97,19 +102,20 @@ impl<W: Write> Emitter<W> {
 
     /// With no indent, the string stays on one line.
     fn string(&mut self, text: &str, indent: Option<usize>) {
-        if !self.portable && !text.is_ascii() && text.contains(NEXT_LINE) {
+        if !self.is_portable && !text.is_ascii() && text.contains(NEXT_LINE) {
             return self.string(&with_next_lines_folded(text), indent);
         }
-        let misread = self.portable && (text == "<<" || text.contains(['\u{2028}', '\u{2029}']));
-        match if misread { Style::DoubleQuoted } else { style_of(text) } {
-            Style::Plain => self.folded(text, indent, false),
-            Style::SingleQuoted => {
+        let would_be_misread = self.is_portable && (text == "<<" || text.contains(['\u{2028}', '\u{2029}']));
+        let style = if would_be_misread { ScalarStyle::DoubleQuoted } else { style_of(text) };
+        match style {
+            ScalarStyle::Plain => self.folded(text, indent, false),
+            ScalarStyle::SingleQuoted => {
                 self.push('\'');
                 self.folded(text, indent, true);
                 self.push('\'');
             }
-            Style::DoubleQuoted => self.double_quoted(text, indent),
-            Style::Literal => self.literal(text, indent.unwrap_or(INDENT)),
+            ScalarStyle::DoubleQuoted => self.double_quoted(text, indent),
+            ScalarStyle::Literal => self.literal(text, indent.unwrap_or(INDENT)),
         }
     }
 
@@ -118,19 +124,24 @@ impl<W: Write> Emitter<W> {
             return self.push_str(text);
         }
         for (at, character) in text.char_indices() {
-            match self.fold_at(text, at, indent).filter(|_| !text[at + 1..].starts_with(' ')) {
-                Some(indent) => self.start_line(indent),
-                None if quoted && character == '\'' => self.push_str("''"),
-                None => self.push_indented(character, indent.unwrap_or(0)),
+            if let Some(indent) = self.fold_at(text, at, indent)
+                && !text[at + 1..].starts_with(' ')
+            {
+                self.start_line(indent);
+            } else if quoted && character == '\'' {
+                self.push_str("''");
+            } else {
+                self.push_indented(character, indent.unwrap_or(0));
             }
         }
     }
 
-    /// The indent to continue at, if a line may end at this byte.
+    /// Returns the indent to continue at, if a line may end at this byte.
     fn fold_at(&self, text: &str, at: usize, indent: Option<usize>) -> Option<usize> {
-        let inside = at > 0 && at + 1 < text.len();
         let bytes = text.as_bytes();
-        indent.filter(|_| self.column > FOLD_AFTER_COLUMN && inside && bytes[at] == b' ' && bytes[at - 1] != b' ')
+        let is_inside = at > 0 && at + 1 < text.len();
+        let is_first_space = is_inside && bytes[at] == b' ' && bytes[at - 1] != b' ';
+        if self.column > FOLD_AFTER_COLUMN && is_first_space { indent } else { None }
     }
 
     fn double_quoted(&mut self, text: &str, indent: Option<usize>) {
@@ -163,7 +174,9 @@ impl<W: Write> Emitter<W> {
             Some(_) => {}
         }
         self.start_line(0);
-        text.chars().for_each(|character| self.push_indented(character, indent));
+        for character in text.chars() {
+            self.push_indented(character, indent);
+        }
     }
 
     fn push_indented(&mut self, character: char, indent: usize) {
@@ -179,14 +192,20 @@ impl<W: Write> Emitter<W> {
     }
 
     fn start_entry(&mut self, indent: usize, on_this_line: bool) {
-        if on_this_line { self.push(' ') } else { self.start_line(indent) }
+        if on_this_line {
+            self.push(' ');
+        } else {
+            self.start_line(indent);
+        }
     }
 
     fn start_line(&mut self, indent: usize) {
         if self.column > 0 {
             self.push('\n');
         }
-        (0..indent).for_each(|_| self.push(' '));
+        for _ in 0..indent {
+            self.push(' ');
+        }
         self.column = indent;
     }
 
@@ -205,38 +224,45 @@ impl<W: Write> Emitter<W> {
     }
 }
 
-/// OpenShift hands go-yaml JSON to read first, and there this character folds as a line break in quotes does.
+/// OpenShift hands go-yaml JSON to read first, and there [`NEXT_LINE`] folds as a line break in quotes does.
 fn with_next_lines_folded(mut text: &str) -> String {
     let mut folded = String::new();
     while let Some((before, after)) = text.split_once(NEXT_LINE) {
         text = after.trim_start_matches([' ', NEXT_LINE]);
         let further = after[..after.len() - text.len()].matches(NEXT_LINE).count();
         folded += before.trim_end_matches(' ');
-        folded += &if further == 0 { " ".to_owned() } else { "\n".repeat(further) };
+        if further == 0 {
+            folded.push(' ');
+        } else {
+            folded += &"\n".repeat(further);
+        }
     }
     folded + text
 }
 
-fn style_of(text: &str) -> Style {
-    let (mut has_break, mut space_after_break, mut previous) = (false, false, 'x');
+fn style_of(text: &str) -> ScalarStyle {
     // Most of a config is data URLs, which have none of what the loop looks for.
-    let is_one_word = text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic());
-    for character in if is_one_word { "" } else { text }.chars() {
+    let is_one_word = text.bytes().fold(true, |is_graphic, byte| is_graphic & byte.is_ascii_graphic());
+    let to_examine = if is_one_word { "" } else { text };
+    let mut has_break = false;
+    let mut space_after_break = false;
+    let mut previous = 'x';
+    for character in to_examine.chars() {
         if !is_printable(character) || (previous == ' ' && is_break(character)) {
-            return Style::DoubleQuoted;
+            return ScalarStyle::DoubleQuoted;
         }
         has_break |= is_break(character);
         space_after_break |= character == ' ' && is_break(previous);
         previous = character;
     }
     if has_break && text.contains('\n') {
-        if text.ends_with(' ') { Style::DoubleQuoted } else { Style::Literal }
+        if text.ends_with(' ') { ScalarStyle::DoubleQuoted } else { ScalarStyle::Literal }
     } else if space_after_break || scalar::is_ambiguous(text) {
-        Style::DoubleQuoted
+        ScalarStyle::DoubleQuoted
     } else if has_break || text.starts_with(' ') || text.ends_with(' ') || looks_like_syntax(text) {
-        Style::SingleQuoted
+        ScalarStyle::SingleQuoted
     } else {
-        Style::Plain
+        ScalarStyle::Plain
     }
 }
 

@@ -4,16 +4,16 @@ use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
 use super::Style;
-use super::tree::{Builder, NO_ANCHOR, Refusal};
+use super::tree::{Builder, NO_ANCHOR, TextFault};
 
-/// Whether it is one or more JSON objects. Anything else is read as YAML.
+/// Whether the text is one or more JSON objects. Anything else is read as YAML.
 pub fn is_json(text: &str) -> bool {
     text.trim_start().starts_with('{')
         && Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|next| next.is_ok())
 }
 
-/// Where and why text stops being JSON. serde_json's own words would not name what people usually did.
-pub fn mistake(text: &[u8]) -> Option<Refusal> {
+/// Says where and why text stops being JSON. serde_json's own words would not name what people usually did.
+pub fn mistake(text: &[u8]) -> Option<TextFault> {
     let error = Deserializer::from_slice(text).into_iter::<IgnoredAny>().find_map(Result::err)?;
     let lines_before = text.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
     let offset = lines_before.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
@@ -24,11 +24,12 @@ pub fn mistake(text: &[u8]) -> Option<Refusal> {
         [b'}' | b']', ..] if before.trim_ascii_end().ends_with(b",") => "remove the comma before the closing bracket",
         _ => "look for a missing comma or bracket, or text that is not in double quotes",
     };
-    Some(Refusal::new(error.line(), cause))
+    Some(TextFault::new(error.line(), cause))
 }
 
-pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
-    let (mut rest, mut line) = (text.as_bytes(), 1);
+pub fn read(text: &str, builder: &mut Builder) -> Result<(), TextFault> {
+    let mut rest = text.as_bytes();
+    let mut line = 1;
     while let Some(byte) = rest.first() {
         let mut length = 1;
         match byte {
@@ -39,8 +40,10 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
             b'}' | b']' => builder.close()?,
             _ => {
                 let mut scalars = Deserializer::from_slice(rest).into_iter::<Value>();
-                let cause = "a number is out of range, or a \\u escape is half of a character";
-                let scalar = scalars.next().and_then(Result::ok).ok_or_else(|| Refusal::new(line, cause))?;
+                let Some(Ok(scalar)) = scalars.next() else {
+                    let cause = "a number is out of range, or a \\u escape is half of a character";
+                    return Err(TextFault::new(line, cause));
+                };
                 length = scalars.byte_offset();
                 builder.scalar(scalar, Style::Text, line, NO_ANCHOR)?;
             }

@@ -1,4 +1,4 @@
-//! What go-yaml reads and YAML 1.2 does not: `\'` in double quotes, and a comment with no space before it.
+//! Accepts what go-yaml reads and YAML 1.2 does not: `\'` in double quotes, and a comment with no space before it.
 //!
 //! The same characters are ordinary text elsewhere, so it is always the parser that says where they stand.
 
@@ -24,13 +24,17 @@ pub fn unescape_apostrophes(text: &str) -> Result<Cow<'_, str>, ScanError> {
     }
     // With a letter for each such backslash, every token starts and ends where it does for go-yaml.
     let masked = replaced(text, escaping_backslashes(text), "x");
-    let (mut backslashes, mut in_double_quotes) = (escaping_backslashes(text).peekable(), Vec::new());
+    let mut backslashes = escaping_backslashes(text).peekable();
+    let mut in_double_quotes = Vec::new();
     for event in parser(&masked) {
         if let (Event::Scalar { style: ScalarStyle::DoubleQuoted { .. }, .. }, span) = event?
             && let Some(quoted) = span.byte_range()
         {
-            let up_to_its_end = std::iter::from_fn(|| backslashes.next_if(|at| *at < quoted.end));
-            in_double_quotes.extend(up_to_its_end.filter(|at| quoted.contains(at)));
+            while let Some(at) = backslashes.next_if(|at| *at < quoted.end) {
+                if quoted.contains(&at) {
+                    in_double_quotes.push(at);
+                }
+            }
         }
     }
     Ok(replaced(text, in_double_quotes, "").into())
@@ -43,7 +47,8 @@ fn escaping_backslashes(text: &str) -> impl Iterator<Item = usize> {
 }
 
 fn replaced(text: &str, backslashes: impl IntoIterator<Item = usize>, with: &str) -> String {
-    let (mut result, mut copied) = (String::with_capacity(text.len()), 0);
+    let mut result = String::with_capacity(text.len());
+    let mut copied = 0;
     for at in backslashes {
         result.extend([&text[copied..at], with]);
         copied = at + 1;

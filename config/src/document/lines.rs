@@ -1,4 +1,4 @@
-//! Where each value of a document stands in its file.
+//! Records where each value of a document stands in its file.
 
 use std::collections::HashMap;
 
@@ -21,9 +21,9 @@ pub(crate) struct Lines {
 pub(crate) enum Style {
     #[default]
     Text,
-    /// Unquoted, or tagged as a number or a boolean.
+    /// The scalar is unquoted, or tagged as a number or a boolean.
     Plain,
-    /// `!!binary`, and still in base64.
+    /// The scalar is tagged `!!binary`, and is still in base64.
     Binary,
 }
 
@@ -38,7 +38,9 @@ impl Lines {
 
     pub fn each(&self, visit: &mut impl FnMut(u32)) {
         visit(self.line);
-        self.children.iter().for_each(|child| child.each(visit));
+        for child in &self.children {
+            child.each(visit);
+        }
     }
 
     /// Gives a mapping a member that it lacks, keeping these lines in step with it.
@@ -61,7 +63,7 @@ pub(crate) struct Locator<'a> {
 }
 
 impl<'a> Locator<'a> {
-    /// The line of the last step that the document has.
+    /// Returns the line of the last step that the document has.
     pub fn line<'s>(
         &mut self,
         mut value: &'a Value,
@@ -70,16 +72,17 @@ impl<'a> Locator<'a> {
     ) -> Option<u32> {
         let mut list = "";
         for step in steps {
-            let Some(child) = self.child(value, lines, list, step) else { break };
-            (value, lines) = child;
+            let Some((child, child_lines)) = self.child(value, lines, list, step) else { break };
+            value = child;
+            lines = child_lines;
             if let Step::Field(name) = step {
                 list = name;
             }
         }
-        Some(lines.line).filter(|line| *line > 0)
+        if lines.line > 0 { Some(lines.line) } else { None }
     }
 
-    /// One step down. `list` is the key of the value.
+    /// Takes one step down from `value`. `list` is the key that `value` stands under.
     pub fn child<'l>(
         &mut self,
         value: &'a Value,
@@ -97,7 +100,8 @@ impl<'a> Locator<'a> {
     fn member(&mut self, mapping: &'a Value, name: &str) -> Option<(usize, &'a Value)> {
         let members = mapping.as_object()?;
         let by_name = || members.keys().map(String::as_str).zip(0..).collect();
-        self.positions.entry(mapping).or_insert_with(by_name).get(name).copied().zip(members.get(name))
+        let position = *self.positions.entry(mapping).or_insert_with(by_name).get(name)?;
+        Some((position, members.get(name)?))
     }
 
     /// Merging and translation reorder entries, so a name counts for more than a position.

@@ -1,4 +1,4 @@
-//! YAML and JSON text to values and back, read as Kubernetes or Butane reads it.
+//! Turns YAML and JSON text into values and back. It reads the text as Kubernetes or Butane does.
 
 mod emit;
 mod json;
@@ -20,7 +20,7 @@ pub(crate) use emit::hash_go_yaml;
 pub use emit::to_yaml;
 pub(crate) use json::mistake as json_mistake;
 pub(crate) use lines::{Lines, Locator, Style};
-use tree::{Builder, Refusal};
+use tree::{Builder, TextFault};
 
 use crate::finding::{Finding, Severity};
 use crate::limits::{MAX_FILE_BYTES, MIB};
@@ -42,13 +42,13 @@ pub(crate) struct Document {
 }
 
 pub(crate) struct Parsed {
-    /// Without the empty ones.
+    /// Empty documents are left out.
     pub documents: Vec<Document>,
     pub warnings: Vec<Finding>,
     pub is_json: bool,
 }
 
-/// Every document of a YAML or JSON file that is not empty. A repeated key takes its last value.
+/// Returns every document of a YAML or JSON file that is not empty. A repeated key takes its last value.
 pub fn parse_documents(file: &str, bytes: &[u8]) -> Result<Vec<Value>, Vec<Finding>> {
     let parsed = parse(file, bytes).map_err(|finding| vec![finding])?;
     Ok(parsed.documents.into_iter().map(|document| document.value).collect())
@@ -66,7 +66,7 @@ pub(crate) fn text_of_file<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, st
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0);
-        return Err(syntax_error(file, Refusal::new(line + 1, "it is not UTF-8 text; save it as UTF-8")));
+        return Err(syntax_error(file, TextFault::new(line + 1, "it is not UTF-8 text; save it as UTF-8")));
     }
     Ok(text)
 }
@@ -75,25 +75,30 @@ pub(crate) fn parse_text(file: &str, text: &str, reader: Reader) -> Result<Parse
     let is_json = reader == Reader::Kubernetes && json::is_json(text);
     let mut builder = Builder::new(reader);
     let read = if is_json { json::read } else { yaml::read };
-    read(text, &mut builder).map_err(|refusal| syntax_error(file, refusal))?;
-    let warning = |Refusal { line, cause }| Finding::new(Severity::Warning, file, Some(line), cause);
-    let warnings = builder.warnings.into_iter().map(|it| warning(it).with_id(Rule::RepeatedKey)).collect();
+    read(text, &mut builder).map_err(|fault| syntax_error(file, fault))?;
+    let warnings = builder.warnings.into_iter().map(|fault| repeated_key_warning(file, fault)).collect();
     Ok(Parsed { documents: builder.documents, warnings, is_json })
 }
 
-fn syntax_error(file: &str, Refusal { line, cause }: Refusal) -> Finding {
+fn repeated_key_warning(file: &str, TextFault { line, cause }: TextFault) -> Finding {
+    Finding::new(Severity::Warning, file, Some(line), cause).with_id(Rule::RepeatedKey)
+}
+
+fn syntax_error(file: &str, TextFault { line, cause }: TextFault) -> Finding {
     Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax)
 }
 
-/// Without holding the text.
+/// Hashes a value's JSON without holding the text.
 pub(crate) fn sha256_of_json(value: &impl Serialize) -> [u8; 32] {
-    let mut hasher = BufWriter::new(Sha256::new());
-    // A hasher takes every write.
-    let _ = serde_json::to_writer(&mut hasher, value);
-    hasher.into_inner().map(|hasher| hasher.finalize().into()).unwrap_or_default()
+    let mut hasher = Sha256::new();
+    // A hasher takes every write. The buffer is flushed when it is dropped, at the end of this statement.
+    let _ = serde_json::to_writer(BufWriter::new(&mut hasher), value);
+    hasher.finalize().into()
 }
 
-/// More than the bytes of most values. A buffer that outgrows a large text is in memory twice while it moves.
+/// Returns a capacity that is enough for the JSON of most values.
+///
+/// A buffer that outgrows a large text is in memory twice while it moves.
 pub(crate) fn room_for_json(value: &Value) -> usize {
     32 + match value {
         Value::String(text) => text.len() + text.len().min(1 << 15) / 8,

@@ -1,4 +1,4 @@
-//! What an unquoted scalar means to go-yaml v2, the YAML 1.1 reader inside Kubernetes.
+//! Says what an unquoted scalar means to go-yaml v2, the YAML 1.1 reader inside Kubernetes.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Number, Value};
@@ -32,7 +32,7 @@ pub fn is_ambiguous(text: &str) -> bool {
 fn without_digit_separators(text: &str) -> Option<String> {
     let is_digit = |character: char| character.is_ascii_digit();
     let between_digits = |(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit);
-    text.match_indices('_').all(between_digits).then(|| text.replace('_', ""))
+    if text.match_indices('_').all(between_digits) { Some(text.replace('_', "")) } else { None }
 }
 
 fn integer(text: &str) -> Option<Value> {
@@ -44,7 +44,11 @@ fn integer(text: &str) -> Option<Value> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    // Rust would take a second sign here.
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = u64::from_str_radix(digits, radix).ok()?;
     if text.starts_with('-') { 0i64.checked_sub_unsigned(magnitude).map(Value::from) } else { Some(magnitude.into()) }
 }
 
@@ -63,23 +67,28 @@ fn is_base_60(text: &str) -> bool {
         return false;
     }
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    whole.split_once(':').is_some_and(|(first, sixties)| {
-        is_digits(first) && is_digits(fraction) && sixties.split(':').all(|part| small(part).is_some_and(|n| n < 60))
-    })
+    let Some((first, sixties)) = whole.split_once(':') else { return false };
+    let is_below_60 = |part: &str| short_number(part).is_some_and(|number| number < 60);
+    is_digits(first) && is_digits(fraction) && sixties.split(':').all(is_below_60)
 }
 
-fn small(digits: &str) -> Option<u32> {
-    digits.parse().ok().filter(|_| digits.len() <= 2 && !digits.starts_with('+'))
+/// Reads a number of one or two digits.
+fn short_number(digits: &str) -> Option<u32> {
+    if digits.len() > 2 || digits.starts_with('+') {
+        return None;
+    }
+    digits.parse().ok()
 }
 
-/// A date, alone or with a time: after a `T` with a zone, or after spaces with none.
+/// Whether the text is a date, alone or with a time: after a `T` with a zone, or after spaces with none.
 fn is_time(text: &str) -> bool {
     if text.as_bytes().get(4) != Some(&b'-') {
         return false;
     }
     if let Some((date, time)) = text.split_once(['T', 't']) {
-        let zone = time.find(['Z', '+', '-']).map(|at| time.split_at(at));
-        return is_date(date) && zone.is_some_and(|(clock, zone)| is_clock(clock) && is_zone(zone));
+        let Some(zone_start) = time.find(['Z', '+', '-']) else { return false };
+        let (clock, zone) = time.split_at(zone_start);
+        return is_date(date) && is_clock(clock) && is_zone(zone);
     }
     match text.split_once(' ') {
         Some((date, clock)) => is_date(date) && is_clock(clock.trim_start_matches(' ')),
@@ -89,27 +98,30 @@ fn is_time(text: &str) -> bool {
 
 fn is_date(text: &str) -> bool {
     let [year, month, day] = text.splitn(3, '-').collect::<Vec<_>>()[..] else { return false };
-    let Some(year) = year.parse::<u32>().ok().filter(|_| !year.starts_with('+')) else { return false };
+    if year.starts_with('+') {
+        return false;
+    }
+    let Ok(year) = year.parse::<u32>() else { return false };
     let leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-    let days = match small(month) {
+    let days = match short_number(month) {
         Some(2) => 28 + u32::from(leap),
         Some(4 | 6 | 9 | 11) => 30,
         Some(1..=12) => 31,
         _ => return false,
     };
-    small(day).is_some_and(|day| (1..=days).contains(&day))
+    short_number(day).is_some_and(|day| (1..=days).contains(&day))
 }
 
 fn is_clock(text: &str) -> bool {
     let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text, "0"));
-    let parts: Vec<_> = whole.splitn(3, ':').map(small).collect();
+    let parts: Vec<_> = whole.splitn(3, ':').map(short_number).collect();
     matches!(parts[..], [Some(..24), Some(..60), Some(..60)])
         && !fraction.is_empty()
         && fraction.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_zone(text: &str) -> bool {
-    let offset = text.strip_prefix(['+', '-']).filter(|offset| offset.len() == 5).and_then(|rest| rest.split_once(':'));
-    text == "Z"
-        || offset.is_some_and(|(hours, minutes)| matches!((small(hours), small(minutes)), (Some(..=24), Some(..=60))))
+    let Some(offset) = text.strip_prefix(['+', '-']) else { return text == "Z" };
+    let Some((hours, minutes)) = offset.split_once(':') else { return false };
+    offset.len() == 5 && matches!((short_number(hours), short_number(minutes)), (Some(..=24), Some(..=60)))
 }

@@ -1,4 +1,4 @@
-//! CSV as spreadsheets save it and people type it.
+//! Reads CSV as spreadsheets save it and people type it.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ pub(crate) struct Table {
 }
 
 /// Why text cannot be divided into rows.
-pub(crate) struct Unreadable {
+pub(crate) struct TableError {
     pub line: u32,
     pub cause: String,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Row<'a> {
 
 impl Table {
     /// The lines of `text` are numbered from `first_line`.
-    pub fn new(text: &str, first_line: u32, delimiter: u8) -> Result<Self, Unreadable> {
+    pub fn new(text: &str, first_line: u32, delimiter: u8) -> Result<Self, TableError> {
         let text = prepare_for_reader(text, first_line, delimiter.into())?;
         Ok(Self { text, first_line, delimiter })
     }
@@ -77,28 +77,28 @@ impl<'a> Row<'a> {
         self.record.as_slice().chars().all(is_blank)
     }
 
-    /// Without the spaces around it. A cell past the end of the row is empty.
+    /// Returns a cell without the spaces around it. A cell past the end of the row is empty.
     pub fn cell(&self, position: usize) -> &'a str {
         self.record.get(position).map_or("", trimmed)
     }
 
-    /// Each cell that is not empty, with its position.
+    /// Returns each cell that is not empty, with its position.
     pub fn filled_cells(&self) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
         self.record.iter().map(trimmed).enumerate().filter(|(_, cell)| !cell.is_empty())
     }
 }
 
-/// What a formula leaves when it fails, in any language: `#REF!`, `#NAME?`, `#N/A`, `Err:502`.
+/// Whether the cell is what a formula leaves when it fails, in any language: `#REF!`, `#NAME?`, `#N/A`, `Err:502`.
 pub(crate) fn is_failed_formula(cell: &str) -> bool {
     let is_code = |code: &str| {
-        let is_shouted = code.contains(char::is_uppercase) && !code.contains(|it: char| it.is_lowercase() || it == ' ');
+        let is_shouted = code.contains(char::is_uppercase) && !code.contains(char::is_lowercase) && !code.contains(' ');
         is_shouted && (code.ends_with(['!', '?']) || ["N/A", "N/B", "N/D", "NV", "Н/Д"].contains(&code))
     };
     cell.strip_prefix('#').is_some_and(is_code)
         || cell.strip_prefix("Err:5").is_some_and(|rest| rest.parse::<u8>().is_ok())
 }
 
-/// With every line ending in a line feed alone.
+/// Makes every line end in a line feed alone.
 pub(crate) fn with_line_feeds(text: &str) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
 }
@@ -119,8 +119,8 @@ fn trimmed(cell: &str) -> &str {
 /// Drops the spaces before an opening quote, where the reader would take the quote for text.
 ///
 /// It also refuses what the reader would accept: a quote that is never closed, and a row of any width.
-fn prepare_for_reader(text: &str, first_line: u32, delimiter: char) -> Result<String, Unreadable> {
-    let unclosed = |line| Unreadable { line, cause: "a quote opens here, and is not closed".to_owned() };
+fn prepare_for_reader(text: &str, first_line: u32, delimiter: char) -> Result<String, TableError> {
+    let unclosed = |line| TableError { line, cause: "a quote opens here, and is not closed".to_owned() };
     let mut prepared = String::with_capacity(text.len());
     // This is `None` once the cell has more than spaces, as a quote is then part of its text.
     let mut cell_start = Some(0);
@@ -134,7 +134,7 @@ fn prepare_for_reader(text: &str, first_line: u32, delimiter: char) -> Result<St
             let rest = letters.as_str();
             let (quoted, after) = rest.split_at(quoted_length(rest).ok_or_else(|| unclosed(line))?);
             let line_breaks = quoted.matches('\n').count();
-            // Then it was the next quoted cell's opening quote that closed it.
+            // Text straight after such a quote means that it is really the opening quote of a later cell.
             if line_breaks > 0 && after.starts_with(|next: char| !next.is_whitespace() && next != delimiter) {
                 return Err(unclosed(line));
             }
@@ -155,7 +155,7 @@ fn prepare_for_reader(text: &str, first_line: u32, delimiter: char) -> Result<St
             cells_in_row += 1;
             if cells_in_row > MAX_ROW_CELLS {
                 let cause = format!("the row has more than the limit of {MAX_ROW_CELLS} cells");
-                return Err(Unreadable { line, cause });
+                return Err(TableError { line, cause });
             }
             cell_start = Some(prepared.len());
         } else if !letter.is_whitespace() {
@@ -165,7 +165,7 @@ fn prepare_for_reader(text: &str, first_line: u32, delimiter: char) -> Result<St
     Ok(prepared)
 }
 
-/// The bytes from after an opening quote up to and with its closing quote. A doubled quote closes nothing.
+/// Counts the bytes from after an opening quote up to and with its closing quote. A doubled quote closes nothing.
 fn quoted_length(text: &str) -> Option<usize> {
     let mut length = 0;
     loop {

@@ -5,17 +5,17 @@ use std::borrow::Cow;
 use granit_parser::{BorrowedInput, ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use serde_json::Value;
 
-use super::tree::{Builder, Refusal};
+use super::tree::{Builder, TextFault};
 use super::{Reader, Style, json, lenient, scalar};
 
 /// Files joined with `cat` keep a byte-order mark at the start of each.
 const JOINED_MARK: &str = "\n\u{feff}";
 
-pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
+pub fn read(text: &str, builder: &mut Builder) -> Result<(), TextFault> {
     let text = if text.contains(JOINED_MARK) { Cow::from(text.replace(JOINED_MARK, "\n")) } else { text.into() };
     // The parser would take it for the end of the input, and a file cut short by a crash can be padded with it.
     if let Some(line) = text.lines().position(|line| line.contains('\0')) {
-        return Err(Refusal::new(line + 1, "it holds a NUL byte; save it as UTF-8 text"));
+        return Err(TextFault::new(line + 1, "it holds a NUL byte; save it as UTF-8 text"));
     }
     let mut stopped_by = feed(Parser::new_from_str(&text), &text, builder)?;
     if stopped_by.as_ref().is_some_and(lenient::may_accept) {
@@ -25,15 +25,18 @@ pub fn read(text: &str, builder: &mut Builder) -> Result<(), Refusal> {
             Err(error) => Some(error),
         };
     }
-    stopped_by.map_or(Ok(()), |error| Err(refusal(&error, &text)))
+    match stopped_by {
+        Some(error) => Err(explain(&error, &text)),
+        None => Ok(()),
+    }
 }
 
-/// Gives the error in the grammar that stopped it, if one did.
+/// Passes the parser's events to the builder. Returns the error in the grammar that stopped the parser, if one did.
 fn feed<'a>(
     parser: Parser<'a, impl BorrowedInput<'a>>,
     text: &str,
     builder: &mut Builder,
-) -> Result<Option<ScanError>, Refusal> {
+) -> Result<Option<ScanError>, TextFault> {
     for event in parser {
         let (event, span) = match event {
             Ok(parsed) => parsed,
@@ -43,11 +46,9 @@ fn feed<'a>(
         match event {
             Event::Scalar { mut value, style, anchor_id, tag, .. } => {
                 // The parser ends a block with a line break even where the file ends without one. go-yaml does not.
-                if matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. })
-                    && span.byte_range().is_some_and(|range| range.end == text.len())
-                    && !text.trim_end_matches(' ').ends_with(['\n', '\r'])
-                    && value.ends_with('\n')
-                {
+                let is_block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
+                let is_last_block = is_block && span.byte_range().is_some_and(|range| range.end == text.len());
+                if is_last_block && !text.trim_end_matches(' ').ends_with(['\n', '\r']) && value.ends_with('\n') {
                     value.to_mut().pop();
                 }
                 let plain = matches!(style, ScalarStyle::Plain { .. });
@@ -69,21 +70,26 @@ fn feed<'a>(
 }
 
 fn style_of(plain: bool, tag: Option<&Tag>) -> Style {
-    match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")).as_ref().map(Option::as_deref) {
-        None if plain => Style::Plain,
-        Some(Some("int" | "float" | "bool" | "null")) => Style::Plain,
-        Some(Some("binary")) => Style::Binary,
+    let Some(tag) = tag else {
+        return if plain { Style::Plain } else { Style::Text };
+    };
+    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+        Some("int" | "float" | "bool" | "null") => Style::Plain,
+        Some("binary") => Style::Binary,
         _ => Style::Text,
     }
 }
 
-fn meaning(text: Cow<str>, style: Style, reader: Reader, line: u32) -> Result<Value, Refusal> {
+fn meaning(text: Cow<str>, style: Style, reader: Reader, line: u32) -> Result<Value, TextFault> {
     let typed = match (style, reader) {
         (Style::Plain, Reader::Kubernetes) => scalar::typed(&text),
         (Style::Plain, Reader::Butane) => scalar::typed(&text).filter(Value::is_null),
         (Style::Binary, Reader::Kubernetes) => {
             let decoded = scalar::binary(&text).and_then(|bytes| String::from_utf8(bytes).ok());
-            Some(decoded.ok_or_else(|| Refusal::new(line, "!!binary is not base64 of UTF-8 text"))?.into())
+            let Some(decoded) = decoded else {
+                return Err(TextFault::new(line, "!!binary is not base64 of UTF-8 text"));
+            };
+            Some(decoded.into())
         }
         _ => None,
     };
@@ -91,26 +97,40 @@ fn meaning(text: Cow<str>, style: Style, reader: Reader, line: u32) -> Result<Va
 }
 
 /// In text that starts as JSON does, YAML's grammar fails some way past the mistake, and for another reason.
-fn meant_as_json(text: &str) -> Option<Refusal> {
+fn meant_as_json(text: &str) -> Option<TextFault> {
     let start = text.trim_start();
     let opens_an_object = start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(['"', '/']));
+    let starts_as_json = opens_an_object || start.starts_with("//") || start.starts_with("/*");
     // More documents may follow one that is JSON, and the mistake may be in those.
-    let is_json = (opens_an_object || start.starts_with("//") || start.starts_with("/*")) && !text.contains("\n---");
-    is_json.then(|| json::mistake(text.as_bytes())).flatten()
+    if !starts_as_json || text.contains("\n---") {
+        return None;
+    }
+    json::mistake(text.as_bytes())
 }
 
-fn refusal(error: &ScanError, text: &str) -> Refusal {
+/// Puts the parser's error in terms of what the writer probably did.
+fn explain(error: &ScanError, text: &str) -> TextFault {
     let line = error.marker().line();
-    let mut nearby = text.lines().skip(line.saturating_sub(2)).take(2);
-    let cause = match error.kind() {
-        ErrorKind::RecursionLimitExceeded => return Refusal::too_deep(line),
-        _ if nearby.clone().any(|line| line.starts_with("```")) => "remove the Markdown fence".into(),
-        _ if nearby.any(|line| line.contains('\u{a0}')) => "this line or the one above has a no-break space".into(),
-        _ if let Some(Refusal { line, cause }) = meant_as_json(text) => {
-            return Refusal::new(line, format!("it is not valid YAML or JSON: {cause}"));
+    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+        return TextFault::too_deep(line);
+    }
+    let nearby_lines = || text.lines().skip(line.saturating_sub(2)).take(2);
+    if nearby_lines().any(|line| line.starts_with("```")) {
+        return invalid(line, "remove the Markdown fence");
+    }
+    if nearby_lines().any(|line| line.contains('\u{a0}')) {
+        return invalid(line, "this line or the one above has a no-break space");
+    }
+    if let Some(mistake) = meant_as_json(text) {
+        return invalid(mistake.line, &mistake.cause);
+    }
+    match error.kind() {
+        ErrorKind::UnexpectedCharacter { .. } => {
+            invalid(line, "a value cannot start with this character; put it in quotes")
         }
-        ErrorKind::UnexpectedCharacter { .. } => "a value cannot start with this character; put it in quotes".into(),
-        ErrorKind::UnknownQuotedScalarEscape => "a backslash in double quotes starts no escape; double it".into(),
+        ErrorKind::UnknownQuotedScalarEscape => {
+            invalid(line, "a backslash in double quotes starts no escape; double it")
+        }
         ErrorKind::TabNotAllowed
         | ErrorKind::TabInBlockIndentation
         | ErrorKind::TabInIndentation
@@ -119,9 +139,12 @@ fn refusal(error: &ScanError, text: &str) -> Refusal {
             // The parser may name the start of the value that the tab follows.
             let is_tabbed = |line: &str| line.trim_start_matches(' ').starts_with('\t');
             let later = text.lines().skip(line.saturating_sub(1)).position(is_tabbed).unwrap_or(0);
-            return Refusal::new(line + later, "it is not valid YAML or JSON: a tab is used to indent; use spaces");
+            invalid(line + later, "a tab is used to indent; use spaces")
         }
-        _ => error.info(),
-    };
-    Refusal::new(line, format!("it is not valid YAML or JSON: {cause}"))
+        _ => invalid(line, &error.info()),
+    }
+}
+
+fn invalid(line: impl TryInto<u32>, cause: &str) -> TextFault {
+    TextFault::new(line, format!("it is not valid YAML or JSON: {cause}"))
 }
