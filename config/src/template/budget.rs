@@ -1,4 +1,4 @@
-//! What one host may spend on one template, and how a value's size is measured against that.
+//! Tracks what one host may spend on one template, and measures the size of values against that.
 //!
 //! MiniJinja's fuel counts steps and new text. It takes a list for the number of its own items, so it misses what a list
 //! of lists costs to print, compare or drop. That cost is called work here, and its unit is the byte.
@@ -25,7 +25,7 @@ impl Cost {
 
 /// A value's size as if nothing in it were shared, which is how printing and comparing see it.
 #[derive(Clone, Copy, Default)]
-pub struct Size {
+pub struct ValueSize {
     /// The value itself, and every item and key at any depth.
     pub values: u64,
     pub text_bytes: u64,
@@ -35,24 +35,26 @@ pub struct Size {
     pub has_loop: bool,
 }
 
-impl Size {
+impl ValueSize {
     pub fn bytes(&self) -> u64 {
         self.values * VALUE_BYTES + self.text_bytes
     }
 }
 
+/// What one host may spend, and has spent.
+///
 /// Only one thread uses it. Its counters are atomic because MiniJinja asks that of all that a template can reach.
 #[derive(Debug)]
-pub struct Budget {
+pub struct HostBudget {
     allowed: Cost,
-    /// Those of the strings that have been filled.
+    /// The steps of the strings that have been filled.
     steps: AtomicU64,
     /// The fuel that guards have used in the current string, which is not the template's to pay.
     guard_fuel: AtomicU64,
     work_bytes: AtomicU64,
 }
 
-impl Budget {
+impl HostBudget {
     pub fn new(allowed: Cost) -> Self {
         Self { allowed, steps: AtomicU64::new(0), guard_fuel: AtomicU64::new(0), work_bytes: AtomicU64::new(0) }
     }
@@ -94,8 +96,8 @@ impl Budget {
     }
 
     /// Pays for the values while it measures them, so it stops as soon as they are too large.
-    pub fn spend_on(&self, values: &[Value]) -> Result<Size, Error> {
-        let mut size = Size::default();
+    pub fn spend_on(&self, values: &[Value]) -> Result<ValueSize, Error> {
+        let mut size = ValueSize::default();
         self.spend_work(values.len() as u64 * VALUE_BYTES)?;
         for value in values {
             self.measure(value, 0, &mut size)?;
@@ -104,7 +106,7 @@ impl Budget {
     }
 
     /// The caller has paid the value's own [`VALUE_BYTES`].
-    fn measure(&self, value: &Value, depth: u64, size: &mut Size) -> Result<(), Error> {
+    fn measure(&self, value: &Value, depth: u64, size: &mut ValueSize) -> Result<(), Error> {
         size.values += 1;
         if let Some(text) = value.as_str() {
             let bytes = text.len() as u64;

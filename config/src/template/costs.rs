@@ -1,9 +1,9 @@
-//! The work that an operation will do and that MiniJinja's fuel does not count, or counts only when it is too late.
+//! Prices the work of an operation that MiniJinja's fuel does not count, or counts only when it is too late.
 
 use minijinja::value::{Value, ValueKind};
 use minijinja::{Error, ErrorKind};
 
-use super::budget::{Budget, Size, VALUE_BYTES, too_deep};
+use super::budget::{HostBudget, VALUE_BYTES, ValueSize, too_deep};
 use crate::limits::MAX_TEMPLATE_NESTING;
 
 /// Comparing a value of this size costs no more than the step that MiniJinja charges.
@@ -25,7 +25,7 @@ pub enum Operation {
     Filter(String),
 }
 
-/// These take constant time, or time in proportion to text that MiniJinja charges for, and they build no list.
+/// A cheap filter builds no list, and takes constant time, or time in proportion to text that MiniJinja charges for.
 pub fn is_cheap_filter(name: &str) -> bool {
     matches!(
         name,
@@ -49,7 +49,7 @@ pub fn is_cheap_filter(name: &str) -> bool {
     )
 }
 
-/// It is false for the filters that give text, a number, a part of their input, or a value that they pay for.
+/// Returns false for the filters that give text, a number, a part of their input, or a value that they pay for.
 pub fn may_build_unpaid_list(name: &str) -> bool {
     let is_known = matches!(
         name,
@@ -58,7 +58,7 @@ pub fn may_build_unpaid_list(name: &str) -> bool {
     !is_known && !is_cheap_filter(name)
 }
 
-/// These look only at the type of a value.
+/// A cheap test looks only at the type of a value.
 pub fn is_cheap_test(name: &str) -> bool {
     matches!(name, "defined" | "undefined" | "none" | "string" | "number" | "mapping" | "sequence" | "odd" | "even")
 }
@@ -71,7 +71,7 @@ pub fn is_small(value: &Value) -> bool {
 }
 
 impl Operation {
-    pub fn pay(&self, budget: &Budget, operands: &[Value]) -> Result<(), Error> {
+    pub fn pay(&self, budget: &HostBudget, operands: &[Value]) -> Result<(), Error> {
         match (self, operands) {
             // A comparison ends with the smaller of the two.
             (Self::Compare, [left, right]) if is_small(left) || is_small(right) => Ok(()),
@@ -80,25 +80,28 @@ impl Operation {
                 budget.spend_on(std::slice::from_ref(key))?;
                 budget.spend_work(text_bytes(container) / 4)
             }
-            // It passes over what lies before the slice. The slice itself is paid for as a result.
+            // Slicing passes over what lies before the slice. The slice itself is paid for as a result.
             (Self::Slice, [container, ..]) => match container.as_str() {
                 Some(text) => budget.spend_work(text.len() as u64 / 4),
                 None => budget.spend_work(container.len().unwrap_or(0) as u64 * 4),
             },
             (Self::CallMethod(name), [_, arguments @ ..]) => pay_for_method(budget, name, arguments),
             (Self::Filter(name), [input, arguments @ ..]) => pay_for_filter(budget, name, input, arguments, 0),
-            _ => budget.spend_on(operands).map(drop),
+            _ => {
+                budget.spend_on(operands)?;
+                Ok(())
+            }
         }
     }
 }
 
 /// Only `loop` has methods.
-fn pay_for_method(budget: &Budget, name: &str, arguments: &[Value]) -> Result<(), Error> {
+fn pay_for_method(budget: &HostBudget, name: &str, arguments: &[Value]) -> Result<(), Error> {
     let size = budget.spend_on(arguments)?;
     match name {
-        // MiniJinja would divide by their number.
+        // MiniJinja would divide by the number of arguments.
         "cycle" if arguments.is_empty() => Err(Error::new(ErrorKind::MissingArgument, "cycle needs a value")),
-        // The loop keeps them, so their memory would never be freed.
+        // The loop keeps the arguments, so it would hold itself, and its memory would never be freed.
         "changed" if size.has_loop => Err(Error::new(ErrorKind::InvalidOperation, "changed cannot take a loop")),
         _ => Ok(()),
     }
@@ -106,7 +109,7 @@ fn pay_for_method(budget: &Budget, name: &str, arguments: &[Value]) -> Result<()
 
 /// `map_depth` is the number of `map` filters through which this one is called.
 fn pay_for_filter(
-    budget: &Budget,
+    budget: &HostBudget,
     name: &str,
     input: &Value,
     arguments: &[Value],
@@ -140,7 +143,7 @@ fn pay_for_filter(
 
 /// `map` calls a filter by its name, where no guard stands.
 fn pay_for_map(
-    budget: &Budget,
+    budget: &HostBudget,
     input: &Value,
     arguments: &[Value],
     attribute_bytes: u64,
@@ -159,7 +162,7 @@ fn pay_for_map(
 }
 
 /// `sort(attribute='a,b')` copies a part of each item for each attribute.
-fn sort_keys_bytes(input: Size, arguments: &[Value]) -> u64 {
+fn sort_keys_bytes(input: ValueSize, arguments: &[Value]) -> u64 {
     let attributes = argument_values(arguments);
     let commas: usize = attributes.map(|value| value.as_str().map_or(0, |text| text.matches(',').count())).sum();
     input.bytes().saturating_mul(commas as u64)
@@ -170,7 +173,7 @@ fn largest_number(arguments: &[Value]) -> u64 {
     numbers.max().unwrap_or(0) as u64
 }
 
-/// Those that are given by position, and those that are given by keyword.
+/// Returns the arguments that are given by position, and then those that are given by keyword.
 fn argument_values(arguments: &[Value]) -> impl Iterator<Item = Value> {
     let keywords = arguments.iter().filter(|argument| argument.is_kwargs()).filter_map(Value::as_object);
     let by_keyword = keywords.filter_map(|keywords| keywords.try_iter_pairs()).flatten().map(|(_, value)| value);

@@ -1,4 +1,4 @@
-//! The calls by which a running template pays its [`Budget`], and the instructions that make them.
+//! Has the calls by which a running template pays its [`HostBudget`], and the instructions that make them.
 //!
 //! They keep two things true. Every list and mapping has been measured whole, so none is too large to print or too deep
 //! to drop. And none is a lazy view of other views, whose depth and cost no measure could see.
@@ -10,7 +10,7 @@ use minijinja::machinery::Instruction;
 use minijinja::value::{Kwargs, Object, Rest, Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, filters};
 
-use super::budget::{Budget, VALUE_BYTES};
+use super::budget::{HostBudget, VALUE_BYTES};
 use super::costs::Operation;
 
 /// The variable that holds the budget. Its name has a space, so no template can write it.
@@ -23,7 +23,7 @@ const UNCACHED: u8 = u8::MAX;
 /// MiniJinja charges one step for this much text.
 const BYTES_PER_STEP: u64 = 64;
 
-impl Object for Budget {}
+impl Object for HostBudget {}
 
 impl Object for Operation {}
 
@@ -48,7 +48,7 @@ pub fn after() -> Vec<Instruction<'static>> {
     vec![Instruction::DupTop, Instruction::PerformTest(PAY_FOR_RESULT, Some(1), UNCACHED), Instruction::DiscardTop]
 }
 
-/// The same for a value that may be a lazy view, which it replaces with a copy.
+/// Does as [`after`] for a value that may be a lazy view, and replaces the view with a copy.
 pub fn after_lazy() -> Vec<Instruction<'static>> {
     vec![Instruction::ApplyFilter(MATERIALISE, Some(1), UNCACHED)]
 }
@@ -57,7 +57,7 @@ pub fn install(environment: &mut Environment) {
     environment.add_test(PAY_FOR_OPERANDS, pay_for_operands);
     environment.add_test(PAY_FOR_RESULT, pay_for_result);
     environment.add_filter(MATERIALISE, materialise_result);
-    // These give lazy views, also when `map` calls them.
+    // MiniJinja's own versions of these give lazy views, also when `map` calls them.
     environment.add_filter("chain", chain);
     environment.add_filter("sum", sum);
     environment.add_filter("zip", zip);
@@ -66,7 +66,7 @@ pub fn install(environment: &mut Environment) {
 fn pay_for_operands(state: &State, operands: &Value, operation: &Value) -> Result<bool, Error> {
     let operands = operands.downcast_object_ref::<Vec<Value>>().ok_or_else(misused)?;
     let operation = operation.downcast_object_ref::<Operation>().ok_or_else(misused)?;
-    // Four of its instructions cost a step, and each operand half a step when it is gathered and when it is spread.
+    // Four of the guard's instructions cost a step, and an operand half a step to gather and half to spread.
     let budget = budget_for_guard(state, 5 + operands.len() as u64)?;
     operation.pay(&budget, operands)?;
     Ok(true)
@@ -121,7 +121,7 @@ fn sum(
 }
 
 /// Copies the items of a view into a value that behaves the same, and pays for them.
-fn materialise(budget: &Budget, view: Value) -> Result<Value, Error> {
+fn materialise(budget: &HostBudget, view: Value) -> Result<Value, Error> {
     let kind = view.kind();
     if !matches!(kind, ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) {
         return Ok(view);
@@ -149,14 +149,14 @@ fn materialise(budget: &Budget, view: Value) -> Result<Value, Error> {
     }
 }
 
-fn budget_for_guard(state: &State, guard_fuel: u64) -> Result<Arc<Budget>, Error> {
+fn budget_for_guard(state: &State, guard_fuel: u64) -> Result<Arc<HostBudget>, Error> {
     let budget = budget_of(state)?;
     let (string_fuel, _) = state.fuel_levels().ok_or_else(misused)?;
     budget.excuse_guard(guard_fuel, string_fuel)?;
     Ok(budget)
 }
 
-fn budget_of(state: &State) -> Result<Arc<Budget>, Error> {
+fn budget_of(state: &State) -> Result<Arc<HostBudget>, Error> {
     state.lookup(BUDGET).and_then(|budget| budget.downcast_object()).ok_or_else(misused)
 }
 

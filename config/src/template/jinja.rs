@@ -1,4 +1,4 @@
-//! The strings of one template that hold Jinja, compiled once and filled for each Host.
+//! Compiles the strings of one template that hold Jinja, once, and fills them for each Host.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -8,7 +8,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, Value};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
-use super::budget::{Budget, Cost, VALUE_BYTES};
+use super::budget::{Cost, HostBudget, VALUE_BYTES};
 use super::overruns::{MOST_OVERRUNS, Overruns};
 use super::program::Program;
 use super::uses::{Uses, truth_of};
@@ -21,40 +21,43 @@ use crate::limits::MAX_TEMPLATE_STEPS;
 /// MiniJinja does not say what a string had spent when it failed, so the failures of one host are counted instead.
 const MOST_FAILED_STRINGS: usize = 10;
 
-/// It has no loader, and no function that reads anything.
+/// The environment has no loader, and no function that reads anything.
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    // So that an error names what is undefined.
+    // In debug mode, an error names what is undefined.
     environment.set_debug(true);
-    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
+    // Only custom delimiters can make this fail, and there are none.
+    if let Ok(syntax) = SyntaxConfig::builder().keep_trailing_newline(true).build() {
+        environment.set_syntax(syntax);
+    }
     // A host may have a variable of such a name, which must be undefined where its cell is empty.
     for name in ["debug", "dict", "namespace"] {
         environment.remove_global(name);
     }
-    environment.add_filter("bool", |value: Value| match value.as_str() {
-        Some(text) => {
-            truth_of(text).ok_or(Error::new(ErrorKind::InvalidOperation, "the value is neither true nor false"))
-        }
-        None => Ok(value.is_true()),
-    });
+    environment.add_filter("bool", to_bool);
     guards::install(&mut environment);
     environment
 });
+
+fn to_bool(value: Value) -> Result<bool, Error> {
+    let Some(text) = value.as_str() else { return Ok(value.is_true()) };
+    truth_of(text).ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "the value is neither true nor false"))
+}
 
 pub fn has_jinja(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 
 /// What is wrong, and on which line of the string.
-pub struct Failure {
+pub struct StringFailure {
     pub line: usize,
     pub cause: String,
 }
 
 #[derive(Default)]
-pub struct Strings {
+pub struct JinjaStrings {
     strings: Vec<JinjaString>,
     overruns: Overruns,
 }
@@ -66,24 +69,25 @@ struct JinjaString {
 
 /// Why one string was not filled.
 enum Unfilled {
-    Mistake(Failure),
+    Mistake(StringFailure),
     /// The host has nothing left to spend on the strings that follow.
-    PastLimit(Failure),
+    PastLimit(StringFailure),
 }
 
-/// Those of one string.
+/// The variables that one string reads.
 #[derive(Default)]
 struct Variables {
-    /// Those that it has beside other text.
+    /// These stand beside other text.
     embedded: Vec<String>,
-    /// Those that it gives no default and does not test for. MiniJinja lets an undefined one into a list, or into JSON.
+    /// These have no default, and are not tested for. MiniJinja lets an undefined one into a list, or into JSON.
     unguarded: Vec<String>,
+    /// These stand alone as a condition.
     conditions: Vec<String>,
     all: Vec<String>,
 }
 
 impl Variables {
-    fn of(text: &str, names: BTreeSet<&String>, uses: &Uses) -> Result<Self, Failure> {
+    fn of(text: &str, names: BTreeSet<&String>, uses: &Uses) -> Result<Self, StringFailure> {
         let inner = text.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
         let is_whole = inner.is_some_and(|inner| !has_jinja(inner) && !inner.contains("}}"));
         let may_guard = |line: &&str| ["default", "defined", "d("].iter().any(|word| line.contains(word));
@@ -92,7 +96,7 @@ impl Variables {
         for name in names {
             if let Some((line, filter)) = uses.as_other_type(name) {
                 let cause = format!("`{name}` is text, as every value is; write {name} | {filter}");
-                return Err(Failure { line, cause });
+                return Err(StringFailure { line, cause });
             }
             if !guarding_lines.contains(name) && name != "range" {
                 variables.unguarded.push(name.clone());
@@ -108,7 +112,7 @@ impl Variables {
         Ok(variables)
     }
 
-    /// Why the host's value cannot be used in this string.
+    /// Says why the host's value cannot be used in this string, if it cannot.
     fn refusal(&self, name: &String, value: &str) -> Option<String> {
         let shown = || quoted_word(name);
         if value.contains(['\n', '\r']) && self.embedded.contains(name) {
@@ -123,22 +127,22 @@ impl Variables {
     }
 }
 
-impl Strings {
-    pub fn add(&mut self, text: &str) -> Result<(), Failure> {
+impl JinjaStrings {
+    pub fn add(&mut self, text: &str) -> Result<(), StringFailure> {
         // The parser stops at the first token that has an error, and reports it.
         let tokens = Vec::from_iter(tokenize(text, false, ENVIRONMENT.syntax().clone()).map_while(Result::ok));
         nesting::check(&tokens)?;
-        let program = Program::compile(&ENVIRONMENT, text, &tokens).map_err(|error| failure(&error, text))?;
+        let program = Program::compile(&ENVIRONMENT, text, &tokens).map_err(|error| describe(&error, Some(text)))?;
         let variables = Variables::of(text, BTreeSet::from_iter(&program.variables), &Uses::of(&tokens))?;
         self.strings.push(JinjaString { program, variables });
         Ok(())
     }
 
-    /// Each string in the order in which it was added. If some are left out, the last one is a failure.
-    pub fn fill(&self, host: &Arc<dyn HostValues>) -> Vec<Result<String, Failure>> {
+    /// Fills each string, in the order in which they were added. If some are left out, the last result is a failure.
+    pub fn fill(&self, host: &Arc<dyn HostValues>) -> Vec<Result<String, StringFailure>> {
         let ration = self.overruns.ration(host.name());
-        let budget = Arc::new(Budget::new(ration.unwrap_or(Cost::LIMIT)));
-        let context = Arc::new(Context { host: host.clone(), budget, missing: Mutex::default() });
+        let budget = Arc::new(HostBudget::new(ration.unwrap_or(Cost::LIMIT)));
+        let context = Arc::new(HostContext { host: host.clone(), budget, missing: Mutex::default() });
         // The fuel is a setting of the environment, and differs from string to string.
         let mut environment = ENVIRONMENT.clone();
         let mut results = Vec::with_capacity(self.strings.len());
@@ -175,11 +179,11 @@ impl Strings {
 }
 
 impl JinjaString {
-    fn fill(&self, environment: &mut Environment, context: &Arc<Context>) -> Result<String, Unfilled> {
+    fn fill(&self, environment: &mut Environment, context: &Arc<HostContext>) -> Result<String, Unfilled> {
         for name in &self.variables.all {
-            let value = context.paid_value(name).map_err(|error| Unfilled::PastLimit(failure(&error, "")))?;
+            let value = context.paid_value(name).map_err(|error| Unfilled::PastLimit(describe(&error, None)))?;
             if let Some(cause) = value.and_then(|value| self.variables.refusal(name, value)) {
-                return Err(Unfilled::Mistake(Failure { line: 1, cause }));
+                return Err(Unfilled::Mistake(StringFailure { line: 1, cause }));
             }
         }
         let filled = self.program.run(environment, Value::from_dyn_object(context.clone()), &context.budget);
@@ -191,7 +195,7 @@ impl JinjaString {
             },
             Err(error) => error,
         };
-        let mut failure = failure(&error, "");
+        let mut failure = describe(&error, None);
         if error.kind() == ErrorKind::OutOfFuel {
             return Err(Unfilled::PastLimit(failure));
         }
@@ -205,14 +209,14 @@ impl JinjaString {
 }
 
 #[derive(Debug)]
-struct Context {
+struct HostContext {
     host: Arc<dyn HostValues>,
-    budget: Arc<Budget>,
-    /// What was asked for in vain.
+    budget: Arc<HostBudget>,
+    /// The names that the current string asked for and the host does not have.
     missing: Mutex<Vec<String>>,
 }
 
-impl Context {
+impl HostContext {
     /// A value is copied each time that it is read, and a name that the host does not have is compared with all that
     /// it has.
     fn paid_value(&self, name: &str) -> Result<Option<&str>, Error> {
@@ -239,7 +243,7 @@ impl Context {
     }
 }
 
-impl Object for Context {
+impl Object for HostContext {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         self.get_value_by_str(key.as_str()?)
     }
@@ -249,14 +253,19 @@ impl Object for Context {
             return Some(Value::from_dyn_object(self.budget.clone()));
         }
         // MiniJinja fails with an error that it is given as a value.
-        self.variable(name).unwrap_or_else(|error| Some(Value::from(error)))
+        match self.variable(name) {
+            Ok(value) => value,
+            Err(error) => Some(Value::from(error)),
+        }
     }
 }
 
-/// `text` is only needed for an error of syntax.
-fn failure(error: &Error, text: &str) -> Failure {
-    let (line, detail) = (error.line().unwrap_or(1), shortened(error.detail().unwrap_or_default()));
-    let written = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+/// Puts MiniJinja's error in our own words. `source` is the string, which only an error of syntax needs.
+fn describe(error: &Error, source: Option<&str>) -> StringFailure {
+    let line = error.line().unwrap_or(1);
+    let detail = shortened(error.detail().unwrap_or_default());
+    let source_line = source.and_then(|source| source.lines().nth(line.saturating_sub(1)));
+    let has_go_syntax = source_line.is_some_and(|written| written.contains("{{.") || written.contains("{{ ."));
     let cause = match error.kind() {
         ErrorKind::UndefinedError if !detail.is_empty() => {
             format!("{detail} or empty; give the host a value, or the template a | default(…)")
@@ -268,13 +277,15 @@ fn failure(error: &Error, text: &str) -> Failure {
         ErrorKind::SyntaxError if ["include", "import", "extends"].iter().any(|word| detail.contains(word)) => {
             "a template cannot read files".to_owned()
         }
-        ErrorKind::SyntaxError if written.contains("{{.") || written.contains("{{ .") => {
-            "this is Go's syntax; write {{ name }} with no dot, or put {% raw %} and {% endraw %} around text for the host".to_owned()
+        ErrorKind::SyntaxError if has_go_syntax => {
+            "this is Go's syntax; write {{ name }} with no dot, or put {% raw %} and {% endraw %} around text for the \
+             host"
+                .to_owned()
         }
         ErrorKind::SyntaxError => {
             format!("it is not valid Jinja, {detail}; put {{% raw %}} and {{% endraw %}} around text for the host")
         }
         kind => format!("{kind} in the template, {detail}").trim_end_matches(", ").to_owned(),
     };
-    Failure { line, cause }
+    StringFailure { line, cause }
 }

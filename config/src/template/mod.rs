@@ -1,4 +1,4 @@
-//! `*.host.bu`: Butane whose strings are filled in for each Host.
+//! Reads `*.host.bu` files: Butane whose strings are filled in for each Host.
 //!
 //! The YAML is parsed first, so no value can change its structure. A template travels as a MachineConfig that has its text in
 //! an annotation, so a cluster fills it too, and an edit is one write there.
@@ -26,50 +26,57 @@ use crate::document::{Lines, Style};
 use crate::finding::{Finding, Severity};
 use crate::limits::{MAX_EXPANDED_TEMPLATE_BYTES, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_STRINGS, MIB};
 use crate::rule::Rule;
-use jinja::{Failure, Strings, has_jinja};
+use jinja::{JinjaStrings, StringFailure, has_jinja};
 
 pub(crate) const SUFFIX: &str = ".host.bu";
 
 pub(crate) struct Template {
-    /// As findings name it.
+    /// The file's path, as findings name it.
     pub file: String,
     source: Source,
-    strings: Strings,
-    /// For each of those.
-    starts: Vec<Start>,
+    strings: JinjaStrings,
+    /// Where each of `strings` starts, in the same order.
+    starts: Vec<StringStart>,
 }
 
 /// Where a string stands in the file.
 #[derive(Clone, Copy)]
-struct Start {
+struct StringStart {
     line: u32,
-    /// Whether its lines follow, each on one of the file's.
+    /// Whether it is a block scalar, whose lines follow one by one in the file.
     is_block: bool,
 }
 
 impl Template {
-    /// There is none if it has an error that no host's values could mend.
+    /// Returns no template if the file has an error that no host's values could mend.
     pub fn read(file: &str, text: &str) -> (Option<Self>, Vec<Finding>) {
         let mut source = match parse(file, text) {
             Ok(source) => source,
             Err(error) => return (None, vec![error]),
         };
-        let mut findings = butane::expand(file, source.clone(), &mut NoFiles, Encoding::Uncompressed).findings;
+        let mut findings = butane::expand(file, source.clone(), &mut RefusedFiles, Encoding::Uncompressed).findings;
         findings
             .retain(|finding| finding.id.drops_input() || matches!(finding.id, Rule::LocalFile | Rule::RepeatedKey));
         let mut findings = Acceptances::read(file, text, &mut Vec::new()).strictly(findings);
 
-        let (mut strings, mut starts, file_lines) = (Strings::default(), Vec::new(), Vec::from_iter(text.lines()));
+        let file_lines: Vec<&str> = text.lines().collect();
+        let mut strings = JinjaStrings::default();
+        let mut starts = Vec::new();
         each_with_jinja(&mut source.document.value, &mut source.document.lines, &mut |string, lines| {
             let next_line = file_lines.get(lines.line as usize).map(|line| line.trim());
-            let start = *starts
-                .push_mut(Start { line: lines.line, is_block: next_line == string.lines().next().map(str::trim) });
-            findings.extend(strings.add(string).err().map(|failure| start.locate(file, failure)));
-            // So that "{{ size }}" can be a number or a boolean where the field is one.
+            let is_block = next_line == string.lines().next().map(str::trim);
+            let start = StringStart { line: lines.line, is_block };
+            starts.push(start);
+            if let Err(failure) = strings.add(string) {
+                findings.push(start.locate(file, failure));
+            }
+            // This lets "{{ size }}" be a number or a boolean where the field is one.
             lines.style = Style::Plain;
         });
-        let is_sound = !findings.iter().any(Finding::is_error);
-        (is_sound.then(|| Self { file: file.to_owned(), source, strings, starts }), findings)
+        if findings.iter().any(Finding::is_error) {
+            return (None, findings);
+        }
+        (Some(Self { file: file.to_owned(), source, strings, starts }), findings)
     }
 
     pub fn variant(&self) -> Variant {
@@ -77,7 +84,8 @@ impl Template {
     }
 
     pub fn fill(&self, host: &Arc<dyn HostValues>) -> Result<Expanded, Vec<Finding>> {
-        let (mut filled, mut errors) = (Vec::new(), Vec::new());
+        let mut filled = Vec::new();
+        let mut errors = Vec::new();
         for (result, start) in self.strings.fill(host).into_iter().zip(&self.starts) {
             match result {
                 Ok(text) => filled.push(text),
@@ -87,57 +95,69 @@ impl Template {
         if !errors.is_empty() {
             return Err(errors);
         }
-        let (mut source, mut filled) = (self.source.clone(), filled.into_iter());
+        let mut source = self.source.clone();
+        // With no errors, there is a text for each string that `read` visited, in the same order.
+        let mut filled = filled.into_iter();
         each_with_jinja(&mut source.document.value, &mut source.document.lines, &mut |string, _| {
             *string = filled.next().unwrap_or_default();
         });
-        let mut expanded = butane::expand(&self.file, source, &mut NoFiles, Encoding::Uncompressed);
-        // Those that are left were accepted when it was read.
+        let mut expanded = butane::expand(&self.file, source, &mut RefusedFiles, Encoding::Uncompressed);
+        // Any finding about dropped input was accepted when the template was read, or there would be no template.
         expanded.findings.retain(|finding| !finding.id.drops_input());
         Ok(expanded)
     }
 }
 
-impl Start {
-    fn locate(self, file: &str, Failure { line, cause }: Failure) -> Finding {
-        let line = self.line + if self.is_block { line as u32 } else { 0 };
+impl StringStart {
+    fn locate(self, file: &str, StringFailure { line, cause }: StringFailure) -> Finding {
+        let line = if self.is_block { self.line + line as u32 } else { self.line };
         Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Template)
     }
 }
 
-/// For a file in a folder that is no template, but reads like one.
+/// Returns a warning for a file in a folder that is not a template, but reads like one.
 pub(crate) fn unfilled(file: &str, text: &str) -> Option<Finding> {
-    let has_ours = |line: &str| {
-        let mut inner = line.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0.trim()));
-        !line.trim_start().starts_with('#') && inner.any(|word| ["name", "pool", "mac"].contains(&word))
+    let has_host_variable = |line: &str| {
+        let is_comment = line.trim_start().starts_with('#');
+        let mut in_braces = line.split("{{").skip(1).filter_map(|rest| rest.split_once("}}"));
+        !is_comment && in_braces.any(|(expression, _)| ["name", "pool", "mac"].contains(&expression.trim()))
     };
-    let (_, line) = text.lines().zip(1..).find(|(line, _)| has_ours(line))?;
+    let (_, line) = text.lines().zip(1..).find(|(line, _)| has_host_variable(line))?;
     let cause = format!("hosts get these braces as they are; to have them filled in, end the file's name in {SUFFIX}");
     Some(Finding::new(Severity::Warning, file, Some(line), cause).with_id(Rule::Template))
 }
 
 fn parse(file: &str, text: &str) -> Result<Source, Finding> {
-    let refuse = |line, cause: &str| Finding::new(Severity::Error, file, line, cause).with_id(Rule::Template);
+    let refuse = |cause: &str| Finding::error(file, cause).with_id(Rule::Template);
     if text.len() > MAX_TEMPLATE_BYTES {
         let cause = format!("it is larger than the limit of {} KiB for a template", MAX_TEMPLATE_BYTES >> 10);
-        return Err(refuse(None, &(cause + "; move what is the same for every host to a plain .bu file")));
+        return Err(refuse(&(cause + "; move what is the same for every host to a plain .bu file")));
     }
-    match Source::parse(file, text) {
-        Ok(source) if source.spec.variant == Variant::OpenShift => {
-            Err(refuse(None, "a template is part of an overlay, so its variant must be fcos or flatcar"))
-        }
-        Ok(source) => match Extent::of(&source.document.value).excess() {
-            Some(cause) => Err(refuse(None, &cause)),
-            None => Ok(source),
-        },
-        Err(error) if error.id == Rule::Syntax => {
-            let near = error.line.unwrap_or(1);
-            let mut lines =
-                text.lines().zip(1..).filter(|(_, number)| (near.saturating_sub(1)..=near).contains(number));
-            Err(lines.find_map(|(line, number)| Some(refuse(Some(number), unquoted(line)?))).unwrap_or(error))
-        }
-        Err(error) => Err(error),
+    let source = Source::parse(file, text).map_err(|error| blame_unquoted_jinja(file, text, error))?;
+    if source.spec.variant == Variant::OpenShift {
+        return Err(refuse("a template is part of an overlay, so its variant must be fcos or flatcar"));
     }
+    if let Some(cause) = Extent::of(&source.document.value).excess() {
+        return Err(refuse(&cause));
+    }
+    Ok(source)
+}
+
+/// Replaces an error of YAML syntax with advice, if its line or the one above has Jinja outside quotes.
+fn blame_unquoted_jinja(file: &str, text: &str, error: Finding) -> Finding {
+    if error.id != Rule::Syntax {
+        return error;
+    }
+    let error_line = error.line.unwrap_or(1);
+    let nearby = error_line.saturating_sub(1)..=error_line;
+    for (line, number) in text.lines().zip(1..) {
+        if nearby.contains(&number)
+            && let Some(advice) = advice_on_unquoted(line)
+        {
+            return Finding::new(Severity::Error, file, Some(number), advice).with_id(Rule::Template);
+        }
+    }
+    error
 }
 
 /// The size of a parsed template, which YAML's aliases can make far larger than its file.
@@ -191,9 +211,10 @@ impl Extent {
     }
 }
 
-/// What to do, if the line has Jinja where YAML takes a brace for the start of a mapping.
-fn unquoted(line: &str) -> Option<&'static str> {
-    let (before, after) = line.split_at(["{{", "{%"].iter().filter_map(|mark| line.find(mark)).min()?);
+/// Says what to do, if the line has Jinja where YAML takes a brace for the start of a mapping.
+fn advice_on_unquoted(line: &str) -> Option<&'static str> {
+    let first_brace = ["{{", "{%"].iter().filter_map(|mark| line.find(mark)).min()?;
+    let (before, after) = line.split_at(first_brace);
     let is_in_quotes = ['"', '\''].iter().any(|quote| before.matches(*quote).count() % 2 == 1);
     if before.trim().is_empty() && after.starts_with("{%") {
         Some("a statement must lie within one string, as each is filled after the YAML is parsed")
@@ -206,28 +227,37 @@ fn unquoted(line: &str) -> Option<&'static str> {
     }
 }
 
-/// Keys are never filled.
+/// Visits each string that holds Jinja. Keys are never filled, so they are passed over.
 fn each_with_jinja(value: &mut Value, lines: &mut Lines, visit: &mut impl FnMut(&mut String, &mut Lines)) {
     match value {
         Value::String(text) if has_jinja(text) => visit(text, lines),
         Value::Array(items) => {
-            items.iter_mut().zip(&mut lines.children).for_each(|(item, lines)| each_with_jinja(item, lines, visit));
+            for (item, lines) in items.iter_mut().zip(&mut lines.children) {
+                each_with_jinja(item, lines, visit);
+            }
         }
         Value::Object(members) => {
-            members.values_mut().zip(&mut lines.children).for_each(|(item, lines)| each_with_jinja(item, lines, visit));
+            for (member, lines) in members.values_mut().zip(&mut lines.children) {
+                each_with_jinja(member, lines, visit);
+            }
         }
         _ => {}
     }
 }
 
-struct NoFiles;
+/// Refuses each `local:` of a template.
+struct RefusedFiles;
 
-impl LocalFiles for NoFiles {
+impl RefusedFiles {
+    const CAUSE: &str = "a template cannot read files; move this entry to a plain .bu file";
+}
+
+impl LocalFiles for RefusedFiles {
     fn read(&mut self, _: &str) -> Result<Vec<u8>, String> {
-        Err("a template cannot read files; move this entry to a plain .bu file".to_owned())
+        Err(Self::CAUSE.to_owned())
     }
 
-    fn tree(&mut self, path: &str) -> Result<Vec<TreeNode>, String> {
-        self.read(path).map(|_| Vec::new())
+    fn tree(&mut self, _: &str) -> Result<Vec<TreeNode>, String> {
+        Err(Self::CAUSE.to_owned())
     }
 }

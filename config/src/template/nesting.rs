@@ -7,12 +7,12 @@ use std::collections::HashSet;
 
 use minijinja::machinery::{Span, Token};
 
-use super::jinja::Failure;
+use super::jinja::StringFailure;
 use crate::limits::{MAX_TEMPLATE_CHAIN, MAX_TEMPLATE_NAMES, MAX_TEMPLATE_NESTING};
 
 /// What is known of one tag, or of one pair of brackets in it.
 #[derive(Default)]
-struct Group {
+struct TokenGroup {
     /// The operators since the last comma. Each may lie a level above all the others.
     operators: usize,
     /// The depth of the deepest brackets since the last comma.
@@ -21,7 +21,7 @@ struct Group {
     deepest_item: usize,
 }
 
-impl Group {
+impl TokenGroup {
     fn depth(&self) -> usize {
         self.deepest_item.max(self.operators + self.deepest_brackets)
     }
@@ -33,11 +33,11 @@ struct Depth {
     /// For each block that is open, its number of `elif`s so far.
     blocks: Vec<usize>,
     /// The groups that enclose the current one.
-    outer_groups: Vec<Group>,
-    group: Group,
+    outer_groups: Vec<TokenGroup>,
+    group: TokenGroup,
 }
 
-pub fn check(tokens: &[(Token, Span)]) -> Result<(), Failure> {
+pub fn check(tokens: &[(Token, Span)]) -> Result<(), StringFailure> {
     let mut depth = Depth::default();
     let mut names = HashSet::new();
     for (position, (token, span)) in tokens.iter().enumerate() {
@@ -57,7 +57,7 @@ pub fn check(tokens: &[(Token, Span)]) -> Result<(), Failure> {
         } else {
             continue;
         };
-        return Err(Failure { line: span.start_line.into(), cause });
+        return Err(StringFailure { line: span.start_line.into(), cause });
     }
     Ok(())
 }
@@ -78,7 +78,7 @@ impl Depth {
             Token::BlockStart => self.begin_statement(following),
             Token::BlockEnd | Token::VariableEnd => {
                 self.outer_groups.clear();
-                self.group = Group::default();
+                self.group = TokenGroup::default();
             }
             Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => {
                 // A call and an index are links of a chain too.
@@ -91,7 +91,7 @@ impl Depth {
                     self.group.deepest_brackets = self.group.deepest_brackets.max(closed.depth());
                 }
             }
-            Token::Comma => self.group = Group { deepest_item: self.group.depth(), ..Group::default() },
+            Token::Comma => self.group = TokenGroup { deepest_item: self.group.depth(), ..TokenGroup::default() },
             _ if is_operator(token) => self.group.operators += 1,
             _ => {}
         }

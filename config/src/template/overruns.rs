@@ -12,10 +12,10 @@ const LEAST_RATION: Cost = Cost { steps: 500, work_bytes: 32 << 10 };
 
 /// What the hosts of one template have cost so far.
 #[derive(Default)]
-pub struct Overruns(Mutex<Record>);
+pub struct Overruns(Mutex<Tally>);
 
 #[derive(Default)]
-struct Record {
+struct Tally {
     /// The hosts that passed a limit when they were last filled in.
     hosts: HashSet<String>,
     /// The most that any other host has needed.
@@ -23,14 +23,14 @@ struct Record {
 }
 
 impl Overruns {
-    /// What the host may spend, if that is less than the limits.
+    /// Returns what the host may spend, if that is less than the limits.
     pub fn ration(&self, host: &str) -> Option<Cost> {
-        let record = self.record();
+        let tally = self.tally();
         // A host that has passed a limit keeps its whole budget, so that a mended row can clear its name.
-        if record.hosts.len() < MOST_OVERRUNS || record.hosts.contains(host) {
+        if tally.hosts.len() < MOST_OVERRUNS || tally.hosts.contains(host) {
             return None;
         }
-        let needed = record.costliest_success;
+        let needed = tally.costliest_success;
         Some(Cost {
             steps: (2 * needed.steps).clamp(LEAST_RATION.steps, Cost::LIMIT.steps),
             work_bytes: (2 * needed.work_bytes).clamp(LEAST_RATION.work_bytes, Cost::LIMIT.work_bytes),
@@ -38,18 +38,18 @@ impl Overruns {
     }
 
     pub fn note_overrun(&self, host: &str) {
-        self.record().hosts.insert(host.to_owned());
+        self.tally().hosts.insert(host.to_owned());
     }
 
     pub fn note_success(&self, host: &str, cost: Cost) {
-        let mut record = self.record();
-        record.hosts.remove(host);
-        let costliest = &mut record.costliest_success;
+        let mut tally = self.tally();
+        tally.hosts.remove(host);
+        let costliest = &mut tally.costliest_success;
         costliest.steps = costliest.steps.max(cost.steps);
         costliest.work_bytes = costliest.work_bytes.max(cost.work_bytes);
     }
 
-    fn record(&self) -> MutexGuard<'_, Record> {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,4 +1,4 @@
-//! One string of a template, compiled by MiniJinja and then given a guard at each instruction that could cost too much.
+//! Has MiniJinja compile one string of a template, and then puts a guard at each instruction that could cost too much.
 
 use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use minijinja::machinery::{self, Instruction, Instructions, Span, Token};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
-use super::budget::Budget;
+use super::budget::HostBudget;
 use super::costs::{self, Operation};
 use super::guards;
 
@@ -28,7 +28,7 @@ self_cell::self_cell!(
 pub struct Program {
     code: Code,
     has_guards: bool,
-    /// Those that it reads and does not set.
+    /// The variables that the string reads and does not set.
     pub variables: HashSet<String>,
 }
 
@@ -54,7 +54,7 @@ impl Program {
     }
 
     /// `context` must give `budget` as the variable [`guards::BUDGET`].
-    pub fn run(&self, environment: &mut Environment, context: Value, budget: &Budget) -> Result<String, Error> {
+    pub fn run(&self, environment: &mut Environment, context: Value, budget: &HostBudget) -> Result<String, Error> {
         let fuel_per_step = if self.has_guards { FUEL_PER_STEP_WITH_GUARDS } else { 1 };
         environment.set_fuel(Some(budget.steps_left() * fuel_per_step));
         let mut text = String::with_capacity(self.code.borrow_owner().len());
@@ -136,7 +136,9 @@ fn add_guards<'source>(compiled: &Instructions<'source>, source: &'source str) -
         let after = guard_after(instruction, original.get(position + 1));
         has_guards |= !before.is_empty() || !after.is_empty();
         let line = compiled.get_line(position as u32).unwrap_or(1) as u16;
-        guarded.extend(before.into_iter().chain([instruction.clone()]).chain(after).map(|step| (step, line)));
+        for step in before.into_iter().chain([instruction.clone()]).chain(after) {
+            guarded.push((step, line));
+        }
     }
     new_positions.push(guarded.len() as u32);
 
@@ -179,12 +181,12 @@ fn guard_before<'source>(instruction: &Instruction, preceding: &[Instruction<'so
         }
         Instruction::GetItem if !small_constant.is_some_and(is_cheap_key) => guard_before_index(preceding),
         Instruction::Slice => guards::before(Operation::Slice, Some(4)),
-        // Its keys are compared with each other as it is built.
+        // A mapping's keys are compared with each other as it is built.
         Instruction::BuildMap(pairs) => guards::before(Operation::Read, Some(2 * pairs)),
         Instruction::MergeKwargs(count) => guards::before(Operation::Read, Some(*count)),
         Instruction::PerformTest(name, count, _) if !costs::is_cheap_test(name) => {
-            let is_search = *name == "in";
-            guards::before(if is_search { Operation::Search } else { Operation::Read }, count.map(usize::from))
+            let operation = if *name == "in" { Operation::Search } else { Operation::Read };
+            guards::before(operation, count.map(usize::from))
         }
         Instruction::CallMethod(name, count) => {
             guards::before(Operation::CallMethod((*name).to_owned()), count.map(usize::from))

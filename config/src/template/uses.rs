@@ -1,14 +1,25 @@
+//! Finds how a string uses its variables.
+//!
 //! Every value is text. To Jinja `"900" > 1000` and `"FALSE"` are both true, so such uses are found and refused.
 
 use std::collections::HashMap;
 
 use minijinja::machinery::{Span, Token};
 
-/// How one string uses a variable.
+/// How one string uses its variables.
 pub struct Uses<'a> {
     tokens: &'a [(Token<'a>, Span)],
-    /// Where each name stands among those.
+    /// Where each name stands among the tokens.
     positions: HashMap<&'a str, Vec<usize>>,
+}
+
+/// One place where a variable's value is taken as text.
+struct Occurrence {
+    line: usize,
+    /// The position of the token before the name.
+    before: usize,
+    /// The position of the token after the name, and after any filters that leave the value as text.
+    after: usize,
 }
 
 impl<'a> Uses<'a> {
@@ -22,19 +33,19 @@ impl<'a> Uses<'a> {
         Self { tokens, positions }
     }
 
-    fn token(&self, position: Option<usize>) -> Option<&Token<'a>> {
-        self.tokens.get(position?).map(|(token, _)| token)
+    fn token(&self, position: usize) -> Option<&Token<'a>> {
+        self.tokens.get(position).map(|(token, _)| token)
     }
 
-    /// Each place where its value is taken as text: its line, and the positions before and after it.
-    fn places(&self, name: &str) -> impl Iterator<Item = (usize, usize, usize)> {
+    fn occurrences(&self, name: &str) -> impl Iterator<Item = Occurrence> {
         self.positions.get(name).into_iter().flatten().filter_map(|&position| {
             let before = position.checked_sub(1)?;
+            // After these, the name is that of an attribute or a filter.
             if matches!(self.tokens[before].0, Token::Dot | Token::Pipe) {
                 return None;
             }
             let line = self.tokens[position].1.start_line.into();
-            Some((line, before, self.past_text_filters(position + 1)))
+            Some(Occurrence { line, before, after: self.past_text_filters(position + 1) })
         })
     }
 
@@ -52,37 +63,48 @@ impl<'a> Uses<'a> {
         position
     }
 
-    /// The line on which it is compared or multiplied as a number or a boolean, and the filter that would make it one.
+    /// Returns the first line that uses the variable as a number or a boolean, and the filter that would make it one.
     pub fn as_other_type(&self, name: &str) -> Option<(usize, &'static str)> {
-        let wanted = |operator: Option<&Token>, other: Option<&Token>| match (operator?, other?) {
-            (Token::Eq | Token::Ne, Token::Ident("true" | "false" | "True" | "False")) => Some("bool"),
-            (Token::Eq | Token::Ne | Token::Mul, Token::Int(_) | Token::Float(_)) => Some("int"),
-            (Token::Lt | Token::Lte | Token::Gt | Token::Gte, Token::Str(_) | Token::String(_)) => None,
-            (Token::Lt | Token::Lte | Token::Gt | Token::Gte, _) => Some("int"),
-            _ => None,
-        };
-        self.places(name).find_map(|(line, before, after)| {
-            let goes_on = matches!(self.token(Some(after)), Some(Token::Pipe | Token::Dot | Token::BracketOpen));
-            let from_left = || wanted(self.token(Some(before)), self.token(before.checked_sub(1))).filter(|_| !goes_on);
-            Some((line, wanted(self.token(Some(after)), self.token(Some(after + 1))).or_else(from_left)?))
-        })
+        for Occurrence { line, before, after } in self.occurrences(name) {
+            if let Some(filter) = filter_needed(self.token(after), self.token(after + 1)) {
+                return Some((line, filter));
+            }
+            // If the expression goes on, an operator to the left applies to its result and not to the variable.
+            let goes_on = matches!(self.token(after), Some(Token::Pipe | Token::Dot | Token::BracketOpen));
+            let left_operand = before.checked_sub(1).and_then(|position| self.token(position));
+            if !goes_on && let Some(filter) = filter_needed(self.token(before), left_operand) {
+                return Some((line, filter));
+            }
+        }
+        None
     }
 
-    /// Whether it stands alone as a condition.
+    /// Whether the variable stands alone as a condition.
     pub fn as_condition(&self, name: &str) -> bool {
-        self.places(name).any(|(_, before, after)| {
-            matches!(self.token(Some(before)), Some(Token::Ident("if" | "elif" | "not" | "and" | "or")))
-                && matches!(
-                    self.token(Some(after)),
-                    Some(
-                        Token::BlockEnd | Token::VariableEnd | Token::ParenClose | Token::Ident("and" | "or" | "else")
-                    )
-                )
+        self.occurrences(name).any(|Occurrence { before, after, .. }| {
+            let starts_condition =
+                matches!(self.token(before), Some(Token::Ident("if" | "elif" | "not" | "and" | "or")));
+            let ends_condition = matches!(
+                self.token(after),
+                Some(Token::BlockEnd | Token::VariableEnd | Token::ParenClose | Token::Ident("and" | "or" | "else"))
+            );
+            starts_condition && ends_condition
         })
     }
 }
 
-/// As people and spreadsheets write it.
+/// Returns the filter that text needs before it can meet this operator and its other operand.
+fn filter_needed(operator: Option<&Token>, operand: Option<&Token>) -> Option<&'static str> {
+    match (operator?, operand?) {
+        (Token::Eq | Token::Ne, Token::Ident("true" | "false" | "True" | "False")) => Some("bool"),
+        (Token::Eq | Token::Ne | Token::Mul, Token::Int(_) | Token::Float(_)) => Some("int"),
+        (Token::Lt | Token::Lte | Token::Gt | Token::Gte, Token::Str(_) | Token::String(_)) => None,
+        (Token::Lt | Token::Lte | Token::Gt | Token::Gte, _) => Some("int"),
+        _ => None,
+    }
+}
+
+/// Reads a boolean as people and spreadsheets write it.
 pub(crate) fn truth_of(text: &str) -> Option<bool> {
     match &*text.to_ascii_lowercase() {
         "true" | "yes" | "y" | "on" | "1" => Some(true),

@@ -1,4 +1,4 @@
-//! What a template can ask about the host that it is filled in for.
+//! Says what a template can ask about the host that it is filled in for.
 
 use std::fmt::Debug;
 
@@ -7,11 +7,11 @@ pub trait HostValues: Debug + Send + Sync {
 
     fn macs(&self) -> &[String];
 
-    /// The name may be in any case. An empty value counts as none.
+    /// Looks a variable up by its name, in any case. An empty value counts as absent.
     fn value_of(&self, name: &str) -> Option<&str>;
 
     fn variable_count(&self) -> usize;
 
-    /// The variable that an unknown name may have meant.
+    /// Returns the variable that an unknown name may have meant.
     fn variable_like(&self, name: &str) -> Option<String>;
 }
