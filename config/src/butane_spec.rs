@@ -1,4 +1,4 @@
-//! The variants and versions of Butane's config specification.
+//! Lists the variants and versions of Butane's config specification.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -25,7 +25,7 @@ impl Variant {
         }
     }
 
-    /// Oldest first.
+    /// Returns the variant's stable specs, oldest first.
     pub fn specs(self) -> impl DoubleEndedIterator<Item = ButaneSpec> {
         let (major, minors) = self.versions();
         minors.map(move |minor| ButaneSpec { variant: self, version: Version(major, minor) })
@@ -50,7 +50,7 @@ impl ButaneSpec {
         }
     }
 
-    /// The Ignition spec that it translates to.
+    /// The Ignition spec that this spec translates to.
     pub fn ignition(self) -> Spec {
         match self.fcos_minor() {
             0 => Spec::V3_0,
@@ -63,7 +63,7 @@ impl ButaneSpec {
         }
     }
 
-    /// Whether it has what `fcos` 1.MINOR added for CoreOS alone.
+    /// Whether this spec has what `fcos` 1.MINOR added for CoreOS alone.
     pub fn is_coreos_since(self, minor: u64) -> bool {
         self.variant != Variant::Flatcar && self.fcos_minor() >= minor
     }

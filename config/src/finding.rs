@@ -1,4 +1,4 @@
-//! What is wrong with an input, and where, in words that are safe to print.
+//! Says what is wrong with an input, and where, in words that are safe to print.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -23,7 +23,7 @@ pub struct Finding {
     #[serde(default)]
     pub id: Rule,
     pub file: String,
-    /// Counted from 1. Objects from an API server have no lines.
+    /// Lines are counted from 1. Objects from an API server have no lines.
     pub line: Option<u32>,
     pub message: String,
 }
@@ -47,7 +47,7 @@ impl Finding {
         Self { id, ..self }
     }
 
-    /// Whether it may be accepted. Ignition would fail on any other error, whatever a comment says.
+    /// Whether a comment may accept this finding. Ignition would fail on any other error, whatever a comment says.
     pub fn is_acceptable(&self) -> bool {
         !self.is_error() || self.id.drops_input()
     }
@@ -63,7 +63,7 @@ impl Finding {
 #[error("{}", Vec::from_iter(.0.iter().map(Finding::to_string)).join("\n"))]
 pub struct Findings(pub Vec<Finding>);
 
-/// Each once, in the order given.
+/// Returns each finding once, in the order given.
 pub fn distinct<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     findings.into_iter().filter(|finding| seen.insert(*finding)).cloned().collect()
@@ -85,11 +85,14 @@ impl fmt::Display for Finding {
             write!(out, ":{line}")?;
         }
         write!(out, ": {}: {}", self.severity, printable(&self.message))?;
-        if self.id == Rule::Invalid { Ok(()) } else { write!(out, " [{}]", self.id) }
+        if self.id != Rule::Invalid {
+            write!(out, " [{}]", self.id)?;
+        }
+        Ok(())
     }
 }
 
-/// Each finding once, by file and line.
+/// Returns each finding once, sorted by file and line.
 pub(crate) fn in_reading_order(mut findings: Vec<Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert(finding.clone()));
@@ -115,8 +118,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// As [`printable`], but keeps line feeds and tabs.
 pub(crate) fn printable_lines(text: &str) -> String {
-    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
-    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+    let printable_line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(printable_line).collect::<Vec<_>>().join("\n")
 }
 
 fn steers_a_terminal(character: char) -> bool {
@@ -124,7 +127,7 @@ fn steers_a_terminal(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// A name from the input, cut to a length that a message can carry.
+/// Cuts a name from the input to a length that a message can carry.
 pub(crate) fn shortened(name: &str) -> Cow<'_, str> {
     const LONGEST_CHARS: usize = 256;
     match name.char_indices().nth(LONGEST_CHARS) {
@@ -133,13 +136,14 @@ pub(crate) fn shortened(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// A word from the input in quotes, unless it could be a stray piece of a file's contents.
+/// Puts a word from the input in quotes, unless it could be a stray piece of a file's contents.
 pub(crate) fn quoted_word(word: &str) -> String {
-    let plain = word.len() <= 64 && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-    if plain { format!("\"{word}\"") } else { "(not shown)".to_owned() }
+    let is_plain_letter = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
+    let is_plain = word.len() <= 64 && word.chars().all(is_plain_letter);
+    if is_plain { format!("\"{word}\"") } else { "(not shown)".to_owned() }
 }
 
-/// The first few names, and how many more there are.
+/// Lists the first few names, and says how many more there are.
 pub fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 8;
     let more = names.len().saturating_sub(SHOWN);

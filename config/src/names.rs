@@ -1,4 +1,4 @@
-//! The labels and annotations that have a meaning here, and the rule for names.
+//! Lists the kinds, labels and annotations that have a meaning here, and the rule for names.
 
 use std::borrow::Cow;
 
@@ -13,9 +13,9 @@ pub(crate) const POOL: &str = "MachineConfigPool";
 pub(crate) const CONTROLLER_CONFIG: &str = "ControllerConfig";
 pub(crate) const HOST: &str = "Host";
 pub(crate) const BOOT_IMAGE: &str = "BootImage";
-/// Those of OpenShift's group.
+/// The kinds of OpenShift's API group.
 pub(crate) const KINDS: [&str; 3] = [MACHINE_CONFIG, POOL, CONTROLLER_CONFIG];
-/// Each label and annotation of ours begins so.
+/// Each label and annotation of ours begins with this.
 pub(crate) const OWN_PREFIX: &str = "machine-config-server/";
 /// On a Secret, with the value `true`: configs may use its keys.
 pub const SERVE_LABEL: &str = "machine-config-server/serve";
@@ -29,7 +29,8 @@ pub const HOST_LABEL: &str = "machine-config-server/host";
 pub const POOL_ANNOTATION: &str = "machine-config-server/pool";
 /// On a pool: the rendered config to serve in place of the newest.
 pub const PIN_ANNOTATION: &str = "machine-config-server/pin";
-/// The same, as `rollback` sets it in a cluster. It wins over a pin, and no manifest has it for an apply to undo.
+/// On a pool: the pin that `rollback` sets in a cluster. It wins over [`PIN_ANNOTATION`], and
+/// no manifest has it for an apply to undo.
 pub const ROLLBACK_ANNOTATION: &str = "machine-config-server/rollback";
 /// On a pool: the BootImage of those of its Hosts that name none.
 pub(crate) const IMAGE_ANNOTATION: &str = "machine-config-server/image";
@@ -59,7 +60,7 @@ pub(crate) const ROW_ANNOTATION: &str = "machine-config-server/row";
 pub(crate) const ROWS_ANNOTATION: &str = "machine-config-server/rows";
 /// On each pool of a set that has Hosts: a hash of them all.
 pub(crate) const TABLE_ANNOTATION: &str = "machine-config-server/table";
-/// Those that have a meaning on a pool.
+/// The annotations that have a meaning on a pool.
 pub(crate) const POOL_ANNOTATIONS: [&str; 13] = [
     EXPECTS_ANNOTATION,
     FIELDS_ANNOTATION,
@@ -77,7 +78,7 @@ pub(crate) const POOL_ANNOTATIONS: [&str; 13] = [
 ];
 /// The role of the installer's bootstrap host, which has no pool.
 pub const BOOTSTRAP_ROLE: &str = "bootstrap";
-/// For a MachineConfig of another role that the bootstrap host needs too.
+/// On a MachineConfig of another role: the bootstrap host needs it too.
 pub(crate) const BOOTSTRAP_LABEL: &str = "machine-config-server/bootstrap";
 /// The pools that every OpenShift cluster has.
 pub(crate) const OPENSHIFT_POOLS: [&str; 2] = [CONTROL_PLANE_POOL, "worker"];
@@ -97,7 +98,9 @@ pub(crate) const LABEL_RULE: &str =
     "it may have up to 63 letters, digits, hyphens, dots and underscores, with a letter or digit at each end";
 const LONGEST_LABEL_BYTES: usize = 63;
 
-/// Whether it is a DNS subdomain as Kubernetes defines one, and so safe in a URL, a file name, a header or a label.
+/// Whether the name is a DNS subdomain as Kubernetes defines one.
+///
+/// Such a name is safe in a URL, a file name, a header or a label.
 pub fn is_valid_name(name: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty()
@@ -108,7 +111,7 @@ pub fn is_valid_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
-/// Whether Kubernetes takes it as the value of a label. It must not be empty.
+/// Whether Kubernetes takes the text as the value of a label. Empty text is refused here.
 pub(crate) fn is_label_value(text: &str) -> bool {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric();
     text.len() <= LONGEST_LABEL_BYTES
@@ -117,7 +120,7 @@ pub(crate) fn is_label_value(text: &str) -> bool {
         && text.chars().all(|letter| is_plain(letter) || "-_.".contains(letter))
 }
 
-/// The name itself, or its start and a hash if it is too long for a label.
+/// Returns the name itself, or its start and a hash if it is too long for a label.
 pub fn as_label_value(name: &str) -> Cow<'_, str> {
     if name.len() <= LONGEST_LABEL_BYTES {
         return name.into();
@@ -137,7 +140,8 @@ pub fn host_of_label<'a>(label: &'a str, annotation: Option<&'a str>) -> &'a str
 
 /// The pool that a rendered MachineConfig of this name belongs to.
 pub fn pool_of_render(name: &str) -> Option<&str> {
-    Some(name.strip_prefix(RENDER_PREFIX)?.rsplit_once('-')?.0)
+    let (pool, _hash) = name.strip_prefix(RENDER_PREFIX)?.rsplit_once('-')?;
+    Some(pool)
 }
 
 /// kubectl's copy of an object, which would go stale.

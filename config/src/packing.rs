@@ -77,10 +77,18 @@ impl PackedText {
         let bytes = match self {
             Self::Difference { base, difference, .. } if difference.is_empty() => return base.to_string(),
             Self::Difference { base, difference, length } => {
-                decompress_with_dict(difference, *length, base.as_bytes()).unwrap_or_default()
+                match decompress_with_dict(difference, *length, base.as_bytes()) {
+                    Ok(bytes) => bytes,
+                    // Only `pack` makes a difference, from this very base, so this cannot happen.
+                    Err(_) => return String::new(),
+                }
             }
             Self::Pieces(pieces) => pieces.concat(),
         };
-        String::from_utf8(bytes).unwrap_or_default()
+        // These are the bytes of the text that was packed, so nothing is ever replaced.
+        match String::from_utf8(bytes) {
+            Ok(text) => text,
+            Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
+        }
     }
 }

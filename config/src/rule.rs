@@ -1,4 +1,5 @@
-//! The stable ids of findings. docs/checks.md describes each, and users' files name them, so none is ever renamed.
+//! Lists the stable ids of findings. docs/checks.md describes each. Users' files name them,
+//! so none is ever renamed.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString};

@@ -1,6 +1,6 @@
-//! `secret://NAME/KEY`: a source whose value is put in only as the bytes for a host are made.
+//! Handles `secret://NAME/KEY`, a source whose value is put in only as the bytes for a host are made.
 //!
-//! No message here says anything of a value, as those of the usual checks would.
+//! No message here says anything about a value, as the messages of the usual checks would.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(crate) const NOT_FOR_THE_DAEMON: &str =
     "with a ControllerConfig only a host's overlay may use a secret, as OpenShift's daemon would see the reference";
 const DEFAULT_MODE: u32 = 0o600;
 
-/// It has no `Debug`, and no `Display`.
+/// A secret's value, as a data URL. It has neither `Debug` nor `Display`, so that it cannot be printed by mistake.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SecretValue(Arc<str>);
 
@@ -27,39 +27,45 @@ pub type SecretValues = BTreeMap<SecretName, SecretValue>;
 pub type SecretLookup<'a> = dyn Fn(&SecretName) -> Result<SecretValue, String> + Sync + 'a;
 
 impl SecretValue {
-    /// An empty one is refused: a redirect empties its file first, and may then fail.
+    /// An empty value is refused: a shell's redirect empties its file first, and may then fail.
     pub fn new(bytes: &[u8]) -> Result<Self, String> {
         // One line break is what `echo` writes for a variable that is not set.
         if matches!(bytes, b"" | b"\n" | b"\r\n") {
-            Err("it is empty".to_owned())
-        } else {
-            Ok(Self(data_url(bytes).into()))
+            return Err("it is empty".to_owned());
         }
+        Ok(Self(data_url(bytes).into()))
     }
 
-    /// As it stands in a host's config.
+    /// Returns the value as it stands in a host's config.
     pub fn as_source(&self) -> &str {
         &self.0
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        ignition::decode_data_url(&self.0).unwrap_or_default()
+        let Ok(bytes) = ignition::decode_data_url(&self.0) else {
+            // `new` made the URL, so it always decodes.
+            return Vec::new();
+        };
+        bytes
     }
 }
 
-/// Each resource that comes from a secret.
+/// Returns each resource that comes from a secret, with the secret's name.
 pub(crate) fn references(config: &Value) -> impl Iterator<Item = (At<'_>, SecretName)> {
-    resources(config)
-        .filter_map(|resource| Some((resource, SecretName::parse(text_of(&resource.value["source"]))?.ok()?)))
+    resources(config).filter_map(|resource| {
+        let name = SecretName::parse(text_of(&resource.value["source"]))?.ok()?;
+        Some((resource, name))
+    })
 }
 
-/// Whether a host could fail on some value of it.
+/// Whether Ignition looks into the resource's contents, so that some value could fail the boot.
 pub(crate) fn is_interpreted(resource: At) -> bool {
     resource.get("compression").is_given()
         || resource.get("verification").is_set()
         || list_in_ignition(&resource.place()).is_some()
 }
 
+/// Returns the field of the `ignition` section that the place lies under: `config` or `security`.
 fn list_in_ignition(place: &Place) -> Option<&str> {
     match &place.0[..] {
         [Step::Field(section), Step::Field(list), ..] if section == "ignition" => Some(list),
@@ -67,46 +73,59 @@ fn list_in_ignition(place: &Place) -> Option<&str> {
     }
 }
 
+/// Makes each file that holds a secret private to its owner, unless it has a mode.
 pub(crate) fn set_default_modes(config: &mut Value) {
+    let is_secret = |resource: &Value| SecretName::parse(text_of(&resource["source"])).is_some();
     for file in items_mut(config, "/storage/files") {
-        let is_secret = |part: &Value| SecretName::parse(text_of(&part["source"])).is_some();
-        if items(&file["append"]).iter().chain([&file["contents"]]).any(is_secret) && file.get("mode").is_none() {
+        let holds_secret = items(&file["append"]).iter().any(is_secret) || is_secret(&file["contents"]);
+        if holds_secret && file.get("mode").is_none() {
             file["mode"] = DEFAULT_MODE.into();
         }
     }
 }
 
-/// Fails with one that has no value.
+/// Puts each secret's value in place of its reference. Fails with the name of a secret that has no value.
 pub(crate) fn fill(config: &mut Value, values: &SecretValues) -> Result<(), SecretName> {
     set_default_modes(config);
-    for (place, name) in Vec::from_iter(references(config).map(|(resource, name)| (resource.place(), name))) {
-        let (value, resource) = values.get(&name).zip(place.find_mut(config)).ok_or(name)?;
+    let places: Vec<_> = references(config).map(|(resource, name)| (resource.place(), name)).collect();
+    for (place, name) in places {
+        let Some(value) = values.get(&name) else { return Err(name) };
+        let Some(resource) = place.find_mut(config) else { return Err(name) };
         resource["source"] = value.as_source().into();
     }
     Ok(())
 }
 
-/// Reports each that is missing, or whose value would fail the boot.
+/// Reports each secret that is missing, or whose value would fail the boot.
 pub(crate) fn check(config: &Value, lookup: &SecretLookup, problems: &mut Problems) {
-    let mut listed = HashSet::new();
+    let mut listed_values = HashSet::new();
     for (resource, name) in references(config) {
-        let fault = lookup(&name).and_then(|value| {
-            let place = resource.place();
-            let list = list_in_ignition(&place);
-            match list.is_some_and(|list| !listed.insert((list.to_owned(), value.0.clone()))) {
-                true => Err("its value is the same as that of another in this list".to_owned()),
-                false if is_interpreted(resource) => check_value(resource.value, list, &value).map_err(str::to_owned),
-                false => Ok(()),
-            }
-        });
-        if let Err(cause) = fault {
+        let verdict = lookup(&name).and_then(|value| check_use(resource, &value, &mut listed_values));
+        if let Err(cause) = verdict {
             problems.refuse(Rule::Secret, resource.get("source"), format!("{name} cannot be used: {cause}"));
         }
     }
 }
 
+/// `listed_values` remembers the values so far in each list of the `ignition` section, where none may repeat.
+fn check_use(resource: At, value: &SecretValue, listed_values: &mut HashSet<(String, Arc<str>)>) -> Result<(), String> {
+    let place = resource.place();
+    let list = list_in_ignition(&place);
+    if let Some(list) = list
+        && !listed_values.insert((list.to_owned(), value.0.clone()))
+    {
+        return Err("its value is the same as that of another in this list".to_owned());
+    }
+    if is_interpreted(resource) {
+        check_value(resource.value, list, value)?;
+    }
+    Ok(())
+}
+
+/// Runs the usual checks on a small config that holds the value, and keeps only their verdict.
 fn check_value(resource: &Value, list: Option<&str>, value: &SecretValue) -> Result<(), &'static str> {
-    let (mut resource, mut problems) = (resource.clone(), Problems::default());
+    let mut problems = Problems::default();
+    let mut resource = resource.clone();
     resource["source"] = value.as_source().into();
     ignition::check_on_host(&json!({"storage": {"luks": [{"keyFile": resource}]}}), &mut problems);
     if problems.has_errors() {
@@ -124,8 +143,7 @@ fn check_value(resource: &Value, list: Option<&str>, value: &SecretValue) -> Res
     };
     hazards::check(&json!({"ignition": section}), None, Os::Other, &mut problems);
     if problems.has_errors() || problems.0.iter().any(|problem| problem.rule == Rule::CaBundle) {
-        Err(cause)
-    } else {
-        Ok(())
+        return Err(cause);
     }
+    Ok(())
 }

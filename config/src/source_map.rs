@@ -1,4 +1,4 @@
-//! The way back from a place in a config to the line, and the words, of the Butane or Ignition file that it came from.
+//! Leads from a place in a config back to the line, and the words, of the Butane or Ignition file that it came from.
 
 use std::collections::HashMap;
 
@@ -35,10 +35,10 @@ const MENTIONED: [&str; 12] = [
 
 #[derive(Clone, Debug)]
 pub(crate) struct SourceMap {
-    /// Without the text of anything but names.
+    /// The file's document, in which every string but the entries' names is emptied.
     pub outline: Document,
     pub butane: Option<ButaneSpec>,
-    /// By entry id.
+    /// For the id of each entry that Butane generated, the place of the sugar that it came from.
     generated: HashMap<String, Place>,
 }
 
@@ -59,7 +59,10 @@ impl SourceMap {
 
     pub fn finding<'a>(&'a self, file: &str, problem: &Problem, locator: &mut Locator<'a>) -> Finding {
         let (place, line) = self.follow(&problem.place, problem.names_its_key, locator);
-        let cause = self.butane.map_or_else(|| problem.cause.clone(), |spec| in_butanes_words(&problem.cause, spec));
+        let cause = match self.butane {
+            Some(spec) => in_butanes_words(&problem.cause, spec),
+            None => problem.cause.clone(),
+        };
         let message = Problem { place, cause, ..problem.clone() }.to_string();
         let (message, line) = match self.sugar_behind(&problem.place, locator) {
             Some((sugar, line)) => (format!("{sugar}: {message}"), line),
@@ -69,62 +72,95 @@ impl SourceMap {
     }
 
     pub fn line<'a>(&'a self, place: &Place, locator: &mut Locator<'a>) -> Option<u32> {
-        self.sugar_behind(place, locator).unwrap_or_else(|| self.follow(place, false, locator)).1
+        let (_, line) = match self.sugar_behind(place, locator) {
+            Some(sugar) => sugar,
+            None => self.follow(place, false, locator),
+        };
+        line
     }
 
+    /// If the place is in an entry that Butane generated, returns the place and the line of its sugar.
     fn sugar_behind<'a>(&'a self, place: &Place, locator: &mut Locator<'a>) -> Option<(Place, Option<u32>)> {
-        Some(self.follow(self.generated.get(&place.entry_id()?)?, false, locator))
+        let sugar = self.generated.get(&place.entry_id()?)?;
+        Some(self.follow(sugar, false, locator))
     }
 
-    /// The place as the file spells it, and the line of as much of it as the file has.
+    /// Returns the place as the file spells it, and the line of as much of it as the file has.
     fn follow<'a>(&'a self, place: &Place, is_verbatim: bool, locator: &mut Locator<'a>) -> (Place, Option<u32>) {
-        let (mut here, mut line) = (Some((&self.outline.value, &self.outline.lines)), self.outline.lines.line);
-        let (mut steps, mut list) = (Vec::new(), String::new());
+        // This is `None` from the first step that the file does not have.
+        let mut here = Some((&self.outline.value, &self.outline.lines));
+        let mut line = self.outline.lines.line;
+        let mut list = String::new();
+        let mut steps = Vec::new();
         for step in &place.0 {
             let step = match step {
                 Step::Field(name) if self.butane.is_some() && !is_verbatim => {
-                    Step::Field(key_in(here.map_or(&Value::Null, |(mapping, _)| mapping), name))
+                    let mapping = here.map_or(&Value::Null, |(mapping, _)| mapping);
+                    Step::Field(butane_key_in(mapping, name))
                 }
                 step => step.clone(),
             };
             here = here.and_then(|(value, lines)| locator.child(value, lines, &list, &step));
-            line = here.map_or(line, |(_, lines)| lines.line);
+            if let Some((_, lines)) = here {
+                line = lines.line;
+            }
             if let Step::Field(name) = &step {
                 list.clone_from(name);
             }
             steps.push(step);
         }
-        (Place(steps), Some(line).filter(|line| *line > 0))
+        let line = if line > 0 { Some(line) } else { None };
+        (Place(steps), line)
     }
 }
 
-fn key_in(mapping: &Value, field: &str) -> String {
+/// Returns the key that stands for an Ignition field in a Butane mapping, which may be that of the field's sugar.
+fn butane_key_in(mapping: &Value, field: &str) -> String {
     let key: String = snake_case(field).collect();
-    let mut sugar = SUGAR.iter().filter(|(plain, _)| *plain == key && mapping.get(plain).is_none());
-    sugar.find(|(_, sugar)| mapping.get(sugar).is_some()).map_or(key.clone(), |(_, sugar)| (*sugar).to_owned())
+    for (plain, sugar) in SUGAR {
+        if plain == key && mapping.get(plain).is_none() && mapping.get(sugar).is_some() {
+            return sugar.to_owned();
+        }
+    }
+    key
 }
 
+/// Replaces Ignition's field names and specs in a message with Butane's keys and versions.
 fn in_butanes_words(cause: &str, butane: ButaneSpec) -> String {
-    let word = |word: &str| match word.trim_end_matches([',', ';', ':']) {
-        field if MENTIONED.contains(&field) => snake_case(word).collect(),
-        _ if let Some(field) = word.strip_prefix("spec.") => "openshift.".chars().chain(snake_case(field)).collect(),
-        _ => word.to_owned(),
-    };
-    let cause = Vec::from_iter(cause.split(' ').map(word)).join(" ");
-    Spec::ALL.into_iter().fold(cause, |cause, spec| match butane.variant.specs().find(|it| it.ignition() >= spec) {
-        Some(first) => cause.replace(&format!("spec {spec}"), &format!("version {}", first.version)),
-        None => cause,
-    })
+    let words: Vec<String> = cause.split(' ').map(butanes_word).collect();
+    let mut cause = words.join(" ");
+    for spec in Spec::ALL {
+        if let Some(first) = butane.variant.specs().find(|candidate| candidate.ignition() >= spec) {
+            cause = cause.replace(&format!("spec {spec}"), &format!("version {}", first.version));
+        }
+    }
+    cause
+}
+
+fn butanes_word(word: &str) -> String {
+    if MENTIONED.contains(&word.trim_end_matches([',', ';', ':'])) {
+        snake_case(word).collect()
+    } else if let Some(field) = word.strip_prefix("spec.") {
+        "openshift.".chars().chain(snake_case(field)).collect()
+    } else {
+        word.to_owned()
+    }
 }
 
 fn keep_only_names(value: &mut Value) {
     match value {
         Value::String(text) => *text = String::new(),
-        Value::Array(items) => items.iter_mut().for_each(keep_only_names),
+        Value::Array(items) => {
+            for item in items {
+                keep_only_names(item);
+            }
+        }
         Value::Object(members) => {
-            let others =
-                members.iter_mut().filter(|(key, _)| !matches!(key.as_str(), "name" | "path" | "device" | "label"));
-            others.for_each(|(_, member)| keep_only_names(member));
+            for (key, member) in members {
+                if !matches!(key.as_str(), "name" | "path" | "device" | "label") {
+                    keep_only_names(member);
+                }
+            }
         }
         _ => {}
     }

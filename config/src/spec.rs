@@ -1,4 +1,4 @@
-//! The versions of Ignition's config specification.
+//! Lists the versions of Ignition's config specification.
 
 use std::fmt;
 
@@ -24,7 +24,16 @@ impl Spec {
 
     /// The version as a config states it, such as `3.2.0`.
     pub const fn as_str(self) -> &'static str {
-        ["2.2.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0", "3.6.0"][self as usize]
+        match self {
+            Self::V2_2 => "2.2.0",
+            Self::V3_0 => "3.0.0",
+            Self::V3_1 => "3.1.0",
+            Self::V3_2 => "3.2.0",
+            Self::V3_3 => "3.3.0",
+            Self::V3_4 => "3.4.0",
+            Self::V3_5 => "3.5.0",
+            Self::V3_6 => "3.6.0",
+        }
     }
 
     pub(crate) const fn version(self) -> Version {
@@ -60,8 +69,11 @@ impl Version {
     pub fn parse(text: &str) -> Option<(Self, bool)> {
         let numbers = text.split(['-', '+']).next()?;
         let mut parts = numbers.splitn(3, '.').map(|part| part.parse::<u64>().ok());
-        let (major, minor, patch) = (parts.next()??, parts.next()??, parts.next()??);
-        Some((Self(major, minor), patch == 0 && numbers == text.trim_end_matches(['-', '+'])))
+        let major = parts.next()??;
+        let minor = parts.next()??;
+        let patch = parts.next()??;
+        let is_stable = patch == 0 && numbers == text.trim_end_matches(['-', '+']);
+        Some((Self(major, minor), is_stable))
     }
 }
 

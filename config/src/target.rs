@@ -1,4 +1,4 @@
-//! What a host can ask for.
+//! Names what a host can ask for.
 
 use std::fmt;
 
@@ -36,8 +36,10 @@ impl Target {
 
     pub fn from_path(path: &str) -> Option<Self> {
         let (folder, name) = path.strip_prefix('/')?.trim_end_matches('/').split_once('/')?;
+        if name.contains('/') {
+            return None;
+        }
         match folder {
-            _ if name.contains('/') => None,
             "config" => Some(Self::Pool(name.to_owned())),
             "hosts" => Some(Self::Host(name.to_owned())),
             _ => None,
