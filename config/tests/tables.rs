@@ -212,3 +212,13 @@ fn the_widest_sheet_that_a_spreadsheet_saves_is_read() {
     let padded = format!("name,pool{padding}\na,worker{padding}\n,{padding}\n");
     assert_eq!(hosts_in(padded.as_bytes()), hosts_in(b"name,pool\na,worker\n"));
 }
+
+#[test]
+fn both_spellings_of_a_column_are_treated_alike() {
+    let with_comment = |column: &str| {
+        hosts_in(format!("{column},name,pool\n# spare,b,worker\n52:54:00:ab:cd:01,a,worker\n").as_bytes())
+    };
+    assert_eq!(with_comment("macs"), with_comment("mac"));
+    let renders = renders_of("name,pool,checkin,check_in\na,worker,no,yes\n");
+    assert_says(said(&renders.findings), &["checkin and check_in mean the same"]);
+}

@@ -88,6 +88,8 @@ fn a_mistake_that_hosts_share_is_reported_once() {
         (with_text("{{ gateway | upper }}"), "`gateway` is undefined"),
         (with_text("{{ gateway | tojson }}"), "`gateway` is undefined"),
         (with_text("{{ [name, gateway] | join(',') }}"), "`gateway` is undefined"),
+        (with_text("default via {{ [gateway] | tojson }}"), "`gateway` is undefined"),
+        (with_text("{{ [gateway] | tojson }} {{ gateway6 | default('') }}"), "`gateway` is undefined"),
         (with_text("{% if gateway == 'x' %}{% endif %}"), "`gateway` is undefined"),
         (with_text("{{ namespace }}"), "`namespace` is undefined"),
         (fcos("storage: {files: [{path: 'etc/{{ name }}'}]}"), "a.host.bu:3: error: file etc/a: path"),

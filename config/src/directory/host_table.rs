@@ -162,6 +162,9 @@ impl Header {
                 return Err(format!("the column {} is repeated; rename one", quoted_word(column)));
             }
         }
+        if self.position("checkin").is_some() && self.position("check_in").is_some() {
+            return Err("the columns checkin and check_in mean the same; remove one".to_owned());
+        }
         Ok(())
     }
 
@@ -251,7 +254,7 @@ impl Header {
     fn is_comment(&self, first_cell: &str) -> bool {
         first_cell.starts_with('#')
             && !table::is_failed_formula(first_cell)
-            && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac"))
+            && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac" | "macs"))
     }
 
     fn is_repeated_by(&self, row: &Row) -> bool {

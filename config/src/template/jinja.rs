@@ -90,15 +90,13 @@ impl Variables {
     fn of(text: &str, names: BTreeSet<&String>, uses: &Uses) -> Result<Self, StringFailure> {
         let inner = text.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
         let is_whole = inner.is_some_and(|inner| !has_jinja(inner) && !inner.contains("}}"));
-        let may_guard = |line: &&str| ["default", "defined", "d("].iter().any(|word| line.contains(word));
-        let guarding_lines = Vec::from_iter(text.lines().filter(may_guard)).join("\n");
         let mut variables = Self::default();
         for name in names {
             if let Some((line, filter)) = uses.as_other_type(name) {
                 let cause = format!("`{name}` is text, as every value is; write {name} | {filter}");
                 return Err(StringFailure { line, cause });
             }
-            if !guarding_lines.contains(name) && name != "range" {
+            if !uses.may_be_guarded(name) && name != "range" {
                 variables.unguarded.push(name.clone());
             }
             if uses.as_condition(name) {

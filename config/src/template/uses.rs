@@ -2,7 +2,7 @@
 //!
 //! Every value is text. To Jinja `"900" > 1000` and `"FALSE"` are both true, so such uses are found and refused.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use minijinja::machinery::{Span, Token};
 
@@ -11,6 +11,8 @@ pub struct Uses<'a> {
     tokens: &'a [(Token<'a>, Span)],
     /// Where each name stands among the tokens.
     positions: HashMap<&'a str, Vec<usize>>,
+    /// These names stand near a default, or near a test of whether something is defined.
+    guarded: HashSet<&'a str>,
 }
 
 /// One place where a variable's value is taken as text.
@@ -30,7 +32,12 @@ impl<'a> Uses<'a> {
                 positions.entry(*name).or_default().push(position);
             }
         }
-        Self { tokens, positions }
+        Self { tokens, positions, guarded: guarded_names(tokens) }
+    }
+
+    /// Whether the template may allow for a host that lacks the variable.
+    pub fn may_be_guarded(&self, name: &str) -> bool {
+        self.guarded.contains(name)
     }
 
     fn token(&self, position: usize) -> Option<&Token<'a>> {
@@ -91,6 +98,32 @@ impl<'a> Uses<'a> {
             starts_condition && ends_condition
         })
     }
+}
+
+/// A name within `{{ }}` is guarded only from within those braces. A statement may pass a value on under another name,
+/// so there a guard anywhere on the line counts.
+fn guarded_names<'a>(tokens: &[(Token<'a>, Span)]) -> HashSet<&'a str> {
+    let guards = tokens.iter().filter(|(token, _)| is_guard(token));
+    let guarding_lines = HashSet::<_>::from_iter(guards.map(|(_, span)| span.start_line));
+    let mut names = HashSet::new();
+    for block in tokens.split_inclusive(|(token, _)| matches!(token, Token::VariableEnd | Token::BlockEnd)) {
+        let is_statement = matches!(block.last(), Some((Token::BlockEnd, _)));
+        let has_guard = block.iter().any(|(token, _)| is_guard(token));
+        for (token, span) in block {
+            if let Token::Ident(name) = token
+                && (has_guard || (is_statement && guarding_lines.contains(&span.start_line)))
+            {
+                names.insert(*name);
+            }
+        }
+    }
+    names
+}
+
+/// `map` and `select` take the name of a filter or a test as a string.
+fn is_guard(token: &Token) -> bool {
+    const GUARDS: [&str; 4] = ["default", "d", "defined", "undefined"];
+    matches!(token, Token::Ident(name) | Token::Str(name) if GUARDS.contains(name))
 }
 
 /// Returns the filter that text needs before it can meet this operator and its other operand.
