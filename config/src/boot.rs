@@ -4,17 +4,17 @@ use serde_json::{Value, json};
 
 use crate::hazards::Wipes;
 use crate::ignition;
-use crate::manifest::{Host, Rendered, Settings, kernel_arguments, shown, stated_arguments, static_address};
+use crate::manifest::{Host, Rendered, Settings, kernel_arguments, shown, words};
 use crate::schema::{items, text_of};
 
-/// A kernel takes 2,048, and ours need the rest.
+/// A kernel takes 2,048 bytes of arguments, and the server's own need the rest.
 const MOST_ARGUMENT_BYTES: usize = 1400;
-/// They would replace the pointer.
+/// Arguments that start like these would replace the pointer.
 const RESERVED: [&str; 4] = ["initrd=", "ignition.config.url=", "flatcar.config.url=", "coreos.config.url="];
 
 #[derive(Debug, Default)]
 pub struct BootSettings {
-    /// Each is one word that no boot loader or shell interprets.
+    /// Each argument is one word that no boot loader or shell interprets.
     pub arguments: Vec<String>,
     pub unwanted_arguments: Vec<String>,
     /// The arguments that give a static address.
@@ -22,42 +22,49 @@ pub struct BootSettings {
 }
 
 impl BootSettings {
-    /// OpenShift's daemon applies a MachineConfig's own arguments itself, so of those only the consoles are taken.
     pub fn of(host: &Host, pool: &Rendered, overlay: &Rendered, has_daemon: bool) -> Result<Self, String> {
-        let part = |rendered: &Rendered| match rendered.config().get("kernelArguments") {
-            Some(arguments) => json!({"kernelArguments": arguments}),
-            None => json!({}),
-        };
-        let config = ignition::merge(&[&part(pool), &part(overlay)]);
-        let of_pool = stated_arguments(&Value::Null, pool.settings()).map(|(_, word)| word);
-        let of_pool = of_pool.filter(|word| !has_daemon || word.starts_with("console="));
-        let of_overlay = stated_arguments(&Value::Null, overlay.settings()).map(|(_, word)| word);
-        let mut settings = Settings::default();
-        for word in of_pool.chain(of_overlay) {
-            if settings.kernel_arguments.iter().all(|known| known != word) {
-                settings.kernel_arguments.push(word.to_owned());
-            }
-        }
+        let config = ignition::merge(&[&only_kernel_arguments(pool), &only_kernel_arguments(overlay)]);
+        let settings = merge_spec_arguments(pool, overlay, has_daemon);
         let arguments = kernel_arguments(&config, &settings).map_err(|conflict| conflict.cause)?;
-        arguments.iter().try_for_each(|argument| check_argument(argument))?;
-        if arguments.iter().map(|argument| argument.len() + 1).sum::<usize>() > MOST_ARGUMENT_BYTES {
+        for argument in &arguments {
+            check_argument(argument)?;
+        }
+        let total_bytes: usize = arguments.iter().map(|argument| argument.len() + 1).sum();
+        if total_bytes > MOST_ARGUMENT_BYTES {
             return Err(format!("its kernel arguments pass the limit of {MOST_ARGUMENT_BYTES} bytes"));
         }
+        let unwanted = items(&config["kernelArguments"]["shouldNotExist"]);
         Ok(Self {
             arguments: arguments.into_iter().map(str::to_owned).collect(),
-            unwanted_arguments: items(&config["kernelArguments"]["shouldNotExist"])
-                .iter()
-                .map(|it| text_of(it).to_owned())
-                .collect(),
-            network: static_address(&host.name, |name| {
-                host.spec.vars.get(name).map(String::as_str).filter(|it| !it.is_empty())
-            })?,
+            unwanted_arguments: unwanted.iter().map(|argument| text_of(argument).to_owned()).collect(),
+            network: host.spec.static_address(&host.name)?,
         })
     }
 }
 
+/// Returns a render's Ignition config with nothing in it but its kernel arguments.
+fn only_kernel_arguments(rendered: &Rendered) -> Value {
+    match rendered.config().get("kernelArguments") {
+        Some(arguments) => json!({"kernelArguments": arguments}),
+        None => json!({}),
+    }
+}
+
+/// Gathers the `spec.kernelArguments` of both renders, each once. OpenShift's daemon applies those of the pool itself,
+/// so where there is one, only the pool's consoles are taken.
+fn merge_spec_arguments(pool: &Rendered, overlay: &Rendered, has_daemon: bool) -> Settings {
+    let pool_words = words(pool.settings()).filter(|word| !has_daemon || word.starts_with("console="));
+    let mut settings = Settings::default();
+    for word in pool_words.chain(words(overlay.settings())) {
+        if settings.kernel_arguments.iter().all(|known| known != word) {
+            settings.kernel_arguments.push(word.to_owned());
+        }
+    }
+    settings
+}
+
 impl Wipes {
-    /// What a host loses when it merges that overlay over that pool's config.
+    /// Returns what a host loses when it merges that overlay over that pool's config.
     pub fn of(pool: &Rendered, overlay: &Rendered) -> Self {
         Self::of_configs(pool.config(), overlay.config())
     }
@@ -65,8 +72,9 @@ impl Wipes {
 
 fn check_argument(argument: &str) -> Result<(), String> {
     let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"\"'`\\#{}|&".contains(&byte);
-    let cause = if !argument.starts_with(|first: char| first.is_ascii_alphanumeric()) || !argument.bytes().all(is_plain)
-    {
+    let is_plain_word =
+        argument.starts_with(|first: char| first.is_ascii_alphanumeric()) && argument.bytes().all(is_plain);
+    let cause = if !is_plain_word {
         "is not one plain word, which is all that a boot loader can pass on"
     } else if argument.starts_with("coreos.inst.install_dev=") {
         "would install without `fleet arm`; give the disk in the Host's column disk"

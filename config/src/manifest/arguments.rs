@@ -8,63 +8,77 @@ use super::Settings;
 use crate::finding::quoted_word;
 use crate::schema::{items, text_of};
 
+/// An argument of `spec.kernelArguments` that Ignition cannot apply as it is stated.
 pub struct Conflict<'a> {
     pub argument: &'a str,
     pub cause: String,
 }
 
-/// Ignition's `shouldExist` followed by `spec.kernelArguments`. Ignition takes each argument only once.
+impl<'a> Conflict<'a> {
+    fn new(argument: &'a str, cause: &str) -> Self {
+        Self { argument, cause: format!("spec.kernelArguments: {} {cause}", shown(argument)) }
+    }
+}
+
+/// Returns Ignition's `shouldExist` followed by `spec.kernelArguments`. Ignition takes each argument only once.
 pub fn kernel_arguments<'a>(config: &'a Value, settings: &'a Settings) -> Result<Vec<&'a str>, Conflict<'a>> {
-    let listed = |list: &str| items(&config["kernelArguments"][list]).iter().map(text_of);
-    let unwanted: HashSet<_> = listed("shouldNotExist").collect();
-    let mut wanted: Vec<_> = listed("shouldExist").collect();
+    let unwanted: HashSet<_> = ignition_arguments(config, "shouldNotExist").collect();
+    let mut wanted: Vec<_> = ignition_arguments(config, "shouldExist").collect();
     let mut seen: HashSet<_> = wanted.iter().copied().collect();
     for argument in words(settings) {
-        let cause = if unwanted.contains(argument) {
-            "is also in Ignition's kernelArguments.shouldNotExist"
-        } else if seen.insert(argument) {
+        if unwanted.contains(argument) {
+            return Err(Conflict::new(argument, "is also in Ignition's kernelArguments.shouldNotExist"));
+        }
+        if seen.insert(argument) {
             wanted.push(argument);
-            continue;
         } else if argument.contains('=') {
-            // Its position can matter, as hugepages= counts pages of the hugepagesz= before it.
-            "is repeated, and without OpenShift's daemon Ignition can set it only once"
-        } else {
-            continue;
-        };
-        return Err(Conflict { argument, cause: format!("spec.kernelArguments: {} {cause}", shown(argument)) });
+            // The position of a repeat can matter, as hugepages= counts pages of the hugepagesz= before it.
+            let cause = "is repeated, and without OpenShift's daemon Ignition can set it only once";
+            return Err(Conflict::new(argument, cause));
+        }
     }
     Ok(wanted)
 }
 
-/// One item may hold several arguments, and quotes protect a space.
-pub fn words(settings: &Settings) -> impl Iterator<Item = &str> {
-    let split = settings.kernel_arguments.iter().flat_map(|item| {
-        let mut quoted = false;
-        item.split(move |character: char| {
-            quoted ^= character == '"';
-            character.is_whitespace() && !quoted
-        })
-    });
-    split.filter(|word| !word.is_empty())
+fn ignition_arguments<'a>(config: &'a Value, list: &'static str) -> impl Iterator<Item = &'a str> {
+    items(&config["kernelArguments"][list]).iter().map(text_of)
 }
 
-/// Each kernel argument that is asked for or against, with the noun that `explain` gives it.
+/// Splits `spec.kernelArguments` into single arguments. One item may hold several, and quotes protect a space.
+pub fn words(settings: &Settings) -> impl Iterator<Item = &str> {
+    settings.kernel_arguments.iter().flat_map(|item| split_outside_quotes(item)).filter(|word| !word.is_empty())
+}
+
+fn split_outside_quotes(item: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    item.split(move |character: char| {
+        if character == '"' {
+            is_quoted = !is_quoted;
+        }
+        character.is_whitespace() && !is_quoted
+    })
+}
+
+/// Lists each kernel argument that is asked for or against, with the noun that `explain` gives it.
 pub fn stated_arguments<'a>(
     config: &'a Value,
     settings: &'a Settings,
 ) -> impl Iterator<Item = (&'static str, &'a str)> {
-    let listed = |list: &str| items(&config["kernelArguments"][list]).iter().map(text_of);
-    let wanted = listed("shouldExist").chain(words(settings)).map(|argument| ("kernel argument", argument));
-    wanted.chain(listed("shouldNotExist").map(|argument| ("no kernel argument", argument)))
+    let wanted = ignition_arguments(config, "shouldExist").chain(words(settings));
+    let unwanted = ignition_arguments(config, "shouldNotExist");
+    wanted
+        .map(|argument| ("kernel argument", argument))
+        .chain(unwanted.map(|argument| ("no kernel argument", argument)))
 }
 
-/// A value longer than a count or a size could be a URL with credentials, or a password.
+/// Quotes an argument for a message. A value longer than a count or a size is left out, as it could be a URL with
+/// credentials, or a password.
 pub fn shown(argument: &str) -> String {
     let (key, value) = argument.split_once('=').unwrap_or((argument, ""));
-    let harmless = value.len() <= 4 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_harmless = value.len() <= 4 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
     match quoted_word(key).strip_suffix('"') {
-        Some(_) if harmless => format!("\"{argument}\""),
-        Some(opened) => format!("{opened}=…\""),
+        Some(_) if is_harmless => format!("\"{argument}\""),
+        Some(quote_and_key) => format!("{quote_and_key}=…\""),
         None => "an argument".to_owned(),
     }
 }

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::object::opaque;
+use super::object::{opaque, refuse_unknown_keys};
 use super::{Host, Object};
-use crate::finding::{Finding, Severity, listed};
+use crate::finding::{Finding, listed, printable};
 use crate::names::{BOOT_IMAGE, HOST_API_VERSION, IMAGE_ANNOTATION, NAME_RULE, is_valid_name};
-use crate::rule::Rule;
 use crate::schema::{At, Dialect, Problems, Shape, decode, object, text};
 
-/// In the order in which their files are fetched.
+/// The architectures are listed in the order in which their files are fetched.
 pub const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 
 const FILE: Shape = &[text("hash"), text("source")];
@@ -26,16 +25,16 @@ const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), 
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum ImageOs {
-    /// Also RHCOS and SCOS.
+    /// This also stands for RHCOS and SCOS.
     FedoraCoreos,
     Flatcar,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageFile {
-    /// A URL, or a path in the files directory.
+    /// The source is a URL, or a path in the files directory.
     pub source: String,
-    /// `sha256-HEX` or `sha512-HEX`, which is safe as a file's name.
+    /// The hash is `sha256-HEX` or `sha512-HEX`, which is safe as a file's name.
     pub hash: String,
 }
 
@@ -43,10 +42,10 @@ pub struct ImageFile {
 pub struct ImageFiles {
     pub kernel: ImageFile,
     pub initramfs: ImageFile,
-    /// CoreOS's.
+    /// Only CoreOS has a root file system of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rootfs: Option<ImageFile>,
-    /// What Flatcar installs. Without it, each machine downloads that from Flatcar.
+    /// The disk image that Flatcar installs. Without it, each machine downloads that from Flatcar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<ImageFile>,
 }
@@ -70,8 +69,13 @@ impl ImageFiles {
     }
 
     pub(crate) fn by_part(&self) -> impl Iterator<Item = (&'static str, &ImageFile)> {
-        let files = [Some(&self.kernel), Some(&self.initramfs), self.rootfs.as_ref(), self.disk.as_ref()];
-        ["kernel", "initramfs", "rootfs", "disk"].into_iter().zip(files).filter_map(|(part, file)| Some((part, file?)))
+        let parts = [
+            ("kernel", Some(&self.kernel)),
+            ("initramfs", Some(&self.initramfs)),
+            ("rootfs", self.rootfs.as_ref()),
+            ("disk", self.disk.as_ref()),
+        ];
+        parts.into_iter().filter_map(|(part, file)| Some((part, file?)))
     }
 }
 
@@ -86,108 +90,133 @@ impl ImageSpec {
 }
 
 pub(crate) struct BootImage {
-    /// There is none with an error.
+    /// An image that has an error has no spec.
     pub spec: Option<ImageSpec>,
     pub findings: Vec<Finding>,
 }
 
 impl BootImage {
     pub fn read(object: &Arc<Object>) -> Self {
-        let (root, mut problems) = (At::root(&object.value), Problems::default());
+        let root = At::root(&object.value);
+        let mut problems = Problems::default();
         object.metadata(&mut problems);
         problems.error_if(!is_valid_name(&object.name), root.get("metadata").get("name"), NAME_RULE);
         let mut decoded = decode(ROOT, root, Dialect::Kubernetes, &mut problems);
         // Without the file that a mistyped key names, a machine would fetch another.
-        for problem in problems.0.iter_mut().filter(|problem| problem.rule == Rule::UnknownKey) {
-            (problem.severity, problem.cause) =
-                (Severity::Error, problem.cause.replace(" is ignored", " would be ignored"));
-        }
+        refuse_unknown_keys(&mut problems);
         if !problems.has_errors() {
-            check(At::root(&decoded).get("spec"), &mut problems);
+            check_spec(At::root(&decoded).get("spec"), &mut problems);
         }
-        let architectures = decoded.pointer_mut("/spec/architectures").and_then(Value::as_object_mut);
-        for file in architectures.into_iter().flatten().flat_map(|(_, files)| files.as_object_mut()).flatten() {
-            if let Some(Value::String(hash)) = file.1.get_mut("hash") {
-                hash.make_ascii_lowercase();
-            }
-        }
-        let spec = (!problems.has_errors()).then(|| ImageSpec::deserialize(&decoded["spec"]).ok()).flatten();
+        lowercase_hashes(&mut decoded);
+        let spec = if problems.has_errors() { None } else { ImageSpec::deserialize(&decoded["spec"]).ok() };
         Self { spec, findings: object.findings(&[], problems) }
     }
 }
 
-fn check(spec: At, problems: &mut Problems) {
-    let (os, version, architectures) = (spec.get("os"), spec.get("version"), spec.get("architectures"));
-    let is_flatcar = os.text() == "flatcar";
-    let cause = "it must be fedora-coreos, which is also for RHCOS and SCOS, or flatcar";
-    problems.error_if(!is_flatcar && os.text() != "fedora-coreos", os, cause);
-    let is_plain = version.text().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte));
-    let is_plain = is_plain && version.text().starts_with(char::is_alphanumeric) && version.text().len() <= 64;
-    problems.error_if(!is_plain, version, "it must be a release's number, in quotes");
-    let given = ARCHITECTURES.map(|name| architectures.get(name));
-    problems.error_if(!given.iter().any(At::is_set), architectures, "it must have x86_64 or aarch64");
-    for files in given.into_iter().filter(At::is_set) {
-        let (own, others) = if is_flatcar { ("disk", "rootfs") } else { ("rootfs", "disk") };
-        problems.error_if(
-            files.get(others).is_set(),
-            files.get(others),
-            &format!("this os has none; its own is {own}"),
-        );
-        for name in ["kernel", "initramfs", own] {
-            match files.get(name) {
-                file if file.is_set() => check_file(file, problems),
-                file => problems.error_if(name != "disk", file, "it is missing"),
+fn lowercase_hashes(image: &mut Value) {
+    let Some(Value::Object(architectures)) = image.pointer_mut("/spec/architectures") else { return };
+    for files in architectures.values_mut().filter_map(Value::as_object_mut) {
+        for file in files.values_mut() {
+            if let Some(Value::String(hash)) = file.get_mut("hash") {
+                hash.make_ascii_lowercase();
             }
+        }
+    }
+}
+
+fn check_spec(spec: At, problems: &mut Problems) {
+    let os = spec.get("os");
+    let is_flatcar = os.text() == "flatcar";
+    if !is_flatcar && os.text() != "fedora-coreos" {
+        problems.error(os, "it must be fedora-coreos, which is also for RHCOS and SCOS, or flatcar");
+    }
+
+    let version = spec.get("version");
+    problems.error_if(!is_release_number(version.text()), version, "it must be a release's number, in quotes");
+
+    let architectures = spec.get("architectures");
+    let files_by_architecture = ARCHITECTURES.map(|name| architectures.get(name));
+    problems.error_if(!files_by_architecture.iter().any(At::is_set), architectures, "it must have x86_64 or aarch64");
+    for files in files_by_architecture.into_iter().filter(At::is_set) {
+        check_files(files, is_flatcar, problems);
+    }
+}
+
+fn is_release_number(version: &str) -> bool {
+    let is_plain = version.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-".contains(&byte));
+    is_plain && version.starts_with(char::is_alphanumeric) && version.len() <= 64
+}
+
+/// Checks the files of one architecture.
+fn check_files(files: At, is_flatcar: bool, problems: &mut Problems) {
+    let system_part = if is_flatcar { "disk" } else { "rootfs" };
+    let foreign_file = files.get(if is_flatcar { "rootfs" } else { "disk" });
+    if foreign_file.is_set() {
+        problems.error(foreign_file, format!("this os has none; its own is {system_part}"));
+    }
+    for part in ["kernel", "initramfs", system_part] {
+        let file = files.get(part);
+        if file.is_set() {
+            check_file(file, problems);
+        } else if part != "disk" {
+            problems.error(file, "it is missing");
         }
     }
 }
 
 fn check_file(file: At, problems: &mut Problems) {
-    let (source, hash) = (file.get("source"), file.get("hash"));
-    let is_reachable = match source.text().split_once("://") {
-        Some((scheme, rest)) => ["http", "https"].contains(&scheme) && !rest.is_empty(),
-        None => {
-            !source.text().is_empty()
-                && !source.text().starts_with('/')
-                && source.text().split('/').all(|it| it != "..")
-        }
-    };
-    problems.error_if(
-        !is_reachable,
-        source,
-        "it must be an http or https URL, or a relative path within the directory",
-    );
-    let lowered = hash.text().to_ascii_lowercase();
-    let (function, digits) = lowered.split_once('-').unwrap_or_default();
-    let is_hash = [("sha256", 64), ("sha512", 128)].contains(&(function, digits.len())) && hex::decode(digits).is_ok();
-    problems.error_if(!is_hash, hash, "it must be sha256- or sha512- and then what sha256sum or sha512sum prints");
+    let source = file.get("source");
+    if !is_reachable(source.text()) {
+        problems.error(source, "it must be an http or https URL, or a relative path within the directory");
+    }
+    let hash = file.get("hash");
+    if !is_hash(hash.text()) {
+        problems.error(hash, "it must be sha256- or sha512- and then what sha256sum or sha512sum prints");
+    }
 }
 
-/// Those of one source, and which the pools name.
+fn is_reachable(source: &str) -> bool {
+    match source.split_once("://") {
+        Some((scheme, rest)) => ["http", "https"].contains(&scheme) && !rest.is_empty(),
+        None => !source.is_empty() && !source.starts_with('/') && source.split('/').all(|segment| segment != ".."),
+    }
+}
+
+fn is_hash(text: &str) -> bool {
+    let lowered = text.to_ascii_lowercase();
+    let Some((function, digits)) = lowered.split_once('-') else { return false };
+    matches!((function, digits.len()), ("sha256", 64) | ("sha512", 128)) && hex::decode(digits).is_ok()
+}
+
+/// The BootImages of one source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct BootImages {
-    /// Each, or the error that holds it.
+    /// Each image's spec, or the error that holds it.
     pub by_name: BTreeMap<String, Result<ImageSpec, Finding>>,
+    /// The image that each pool's annotation names, by pool.
     pub(crate) of_pools: BTreeMap<String, String>,
 }
 
 impl BootImages {
-    /// The Host's own, or its pool's, or the only one.
+    /// Chooses the image that the Host names, or else the one that its pool names, or else the only one.
     pub fn name_for<'a>(&'a self, host: &'a Host) -> Result<&'a str, String> {
+        let Some(first_name) = self.by_name.keys().next() else {
+            return Err("there is no BootImage; `images add` writes one".to_owned());
+        };
         let named =
-            Some(&host.spec.image).filter(|name| !name.is_empty()).or_else(|| self.of_pools.get(&host.spec.pool));
-        let all = || listed(self.by_name.keys().map(String::as_str));
-        match (named, self.by_name.keys().next()) {
-            (_, None) => Err("there is no BootImage; `images add` writes one".to_owned()),
-            (Some(name), _) if self.by_name.contains_key(name) => Ok(name),
-            (Some(name), _) => {
-                Err(format!("there is no BootImage {}; there are {}", crate::finding::printable(name), all()))
-            }
-            (None, Some(only)) if self.by_name.len() == 1 => Ok(only),
-            (None, _) => Err(format!(
+            if host.spec.image.is_empty() { self.of_pools.get(&host.spec.pool) } else { Some(&host.spec.image) };
+        match named {
+            Some(name) if self.by_name.contains_key(name) => Ok(name),
+            Some(name) => Err(format!("there is no BootImage {}; there are {}", printable(name), self.listed_names())),
+            None if self.by_name.len() == 1 => Ok(first_name),
+            None => Err(format!(
                 "there are several BootImages, {}; name one in the column image, or in the pool's annotation {IMAGE_ANNOTATION}",
-                all()
+                self.listed_names()
             )),
         }
+    }
+
+    fn listed_names(&self) -> String {
+        listed(self.by_name.keys().map(String::as_str))
     }
 }

@@ -22,7 +22,8 @@ pub struct ControllerConfig {
 
 impl ControllerConfig {
     pub(super) fn read(object: Arc<Object>) -> Self {
-        let (spec, mut problems) = (At::root(&object.value).get("spec"), Problems::default());
+        let spec = At::root(&object.value).get("spec");
+        let mut problems = Problems::default();
         Self {
             os_image: text(spec.get("baseOSContainerImage"), &mut problems).to_owned(),
             extensions_image: text(spec.get("baseOSExtensionsContainerImage"), &mut problems).to_owned(),
@@ -33,7 +34,7 @@ impl ControllerConfig {
         }
     }
 
-    /// The whole object.
+    /// Returns the whole object.
     pub fn value(&self) -> &Value {
         &self.object.value
     }
@@ -44,8 +45,16 @@ fn text<'a>(at: At<'a>, problems: &mut Problems) -> &'a str {
     at.text()
 }
 
+/// Reads a field that holds PEM text in base64. Returns `None` if the field is empty or has an error.
 fn certificates(at: At, problems: &mut Problems) -> Option<String> {
-    let bytes = BASE64_STANDARD.decode(text(at, problems).replace(['\r', '\n'], "")).ok();
-    let pem = bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or("it must be the base64 of PEM text");
-    problems.check(at, pem).filter(|pem| !pem.is_empty())
+    let Some(pem) = decode_text(text(at, problems)) else {
+        problems.error(at, "it must be the base64 of PEM text");
+        return None;
+    };
+    if pem.is_empty() { None } else { Some(pem) }
+}
+
+fn decode_text(base64: &str) -> Option<String> {
+    let bytes = BASE64_STANDARD.decode(base64.replace(['\r', '\n'], "")).ok()?;
+    String::from_utf8(bytes).ok()
 }

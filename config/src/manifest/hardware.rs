@@ -5,56 +5,65 @@ use crate::document::table::is_failed_formula;
 pub(super) const AS_AN_ERROR: &str = "it is a spreadsheet's error; mend its formula";
 const AS_A_NUMBER: &str = "a spreadsheet has turned it into a number; format the column as text, and enter it again";
 
-/// In lower case with colons. It may be written with colons, hyphens, dots or nothing.
+/// Returns a MAC address in lower case with colons. It may be written with colons, hyphens, dots or nothing.
 pub fn parse_mac(text: &str) -> Result<String, &'static str> {
-    let groups = Vec::from_iter(text.split([':', '-', '.']));
-    let digits: String = match groups.len() {
-        // `arp` leaves out leading zeros.
-        6 if groups.iter().all(|group| !group.is_empty()) => {
-            groups.iter().map(|group| format!("{group:0>2}")).collect()
-        }
-        count @ 1..=3 if groups.iter().all(|group| group.len() * count == 12) => groups.concat(),
-        _ => String::new(),
-    };
-    if is_hex(&digits, 12) {
+    if let Some(digits) = mac_digits(text)
+        && is_hex(&digits, 12)
+    {
         return Ok(in_groups(&digits, &[2; 6], ":"));
     }
     let has_lost_zeros = (6..12).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
-    Err(if has_lost_zeros || is_rounded(text) {
-        AS_A_NUMBER
-    } else {
-        "it is not a MAC address, such as 52:54:00:12:34:56"
-    })
+    if has_lost_zeros || is_rounded(text) {
+        return Err(AS_A_NUMBER);
+    }
+    Err("it is not a MAC address, such as 52:54:00:12:34:56")
 }
 
-/// Each of those that one cell holds.
+/// Takes the separators out of a text that is grouped as a MAC address may be.
+fn mac_digits(text: &str) -> Option<String> {
+    let groups = Vec::from_iter(text.split([':', '-', '.']));
+    match groups.len() {
+        // `arp` leaves out leading zeros.
+        6 if groups.iter().all(|group| !group.is_empty()) => {
+            Some(groups.iter().map(|group| format!("{group:0>2}")).collect())
+        }
+        count @ 1..=3 if groups.iter().all(|group| group.len() * count == 12) => Some(groups.concat()),
+        _ => None,
+    }
+}
+
+/// Splits one cell of a table into the MAC addresses that it holds.
 pub(crate) fn split_macs(cell: &str) -> Vec<String> {
-    // Its decimal mark may be a comma.
+    // The decimal mark of a rounded number may be a comma, which must not split it.
     if is_rounded(cell) {
         return vec![cell.to_owned()];
     }
-    let is_between = |letter: char| letter.is_whitespace() || ",;|/".contains(letter);
-    cell.split(is_between).filter(|mac| !mac.is_empty()).map(str::to_owned).collect()
+    let is_separator = |letter: char| letter.is_whitespace() || ",;|/".contains(letter);
+    cell.split(is_separator).filter(|mac| !mac.is_empty()).map(str::to_owned).collect()
 }
 
-/// In lower case with hyphens.
+/// Returns a UUID in lower case with hyphens.
 pub fn parse_uuid(text: &str) -> Result<String, &'static str> {
     let digits = text.trim_matches(['{', '}']).replace('-', "");
-    match is_hex(&digits, 32) {
-        true => Ok(in_groups(&digits, &[8, 4, 4, 4, 12], "-")),
-        false if is_rounded(text) => Err(AS_A_NUMBER),
-        false => Err("it is not a UUID, which has 32 hex digits"),
+    if is_hex(&digits, 32) {
+        Ok(in_groups(&digits, &[8, 4, 4, 4, 12], "-"))
+    } else if is_rounded(text) {
+        Err(AS_A_NUMBER)
+    } else {
+        Err("it is not a UUID, which has 32 hex digits")
     }
 }
 
 pub(crate) fn parse_serial(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        serial if is_rounded(serial) => Err(AS_A_NUMBER),
-        serial if is_failed_formula(serial) => Err(AS_AN_ERROR),
-        serial if serial.len() > 128 || serial.contains(char::is_control) => {
-            Err("it must be one line of at most 128 bytes")
-        }
-        serial => Ok(serial.to_owned()),
+    let serial = text.trim();
+    if is_rounded(serial) {
+        Err(AS_A_NUMBER)
+    } else if is_failed_formula(serial) {
+        Err(AS_AN_ERROR)
+    } else if serial.len() > 128 || serial.contains(char::is_control) {
+        Err("it must be one line of at most 128 bytes")
+    } else {
+        Ok(serial.to_owned())
     }
 }
 
@@ -63,16 +72,18 @@ fn is_hex(text: &str, length: usize) -> bool {
 }
 
 fn in_groups(mut digits: &str, lengths: &[usize], separator: &str) -> String {
-    let group = |length: &usize| {
-        let (first, rest) = digits.split_at_checked(*length)?;
+    let mut groups = Vec::new();
+    for length in lengths {
+        let Some((group, rest)) = digits.split_at_checked(*length) else { break };
+        groups.push(group);
         digits = rest;
-        Some(first)
-    };
-    Vec::from_iter(lengths.iter().map_while(group)).join(separator).to_ascii_lowercase()
+    }
+    groups.join(separator).to_ascii_lowercase()
 }
 
-/// Such as `5.254E+11`.
+/// Whether a spreadsheet has rounded the text to a number such as `5.254E+11`.
 fn is_rounded(text: &str) -> bool {
-    let has_exponent = text.contains("E+") || text.contains("e+") || text.get(1..2) == Some(".") && text.contains('E');
+    let has_exponent =
+        text.contains("E+") || text.contains("e+") || (text.get(1..2) == Some(".") && text.contains('E'));
     has_exponent && text.replace(',', ".").parse::<f64>().is_ok()
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
-use super::object::opaque;
+use super::object::{opaque, refuse_unknown_keys};
+use super::static_address::static_address;
 use super::{Labels, Listing, Object};
 use crate::document::table::is_failed_formula;
 use crate::document::{Document, Lines};
@@ -31,10 +32,10 @@ const SPEC: Shape = &[
     opaque("vars"),
 ];
 const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), object("spec", SPEC), opaque("status")];
-/// What a template sees besides the variables.
+/// A template sees these names besides the host's variables.
 const BUILT_IN: [&str; 8] = ["name", "pool", "mac", "macs", "uuid", "serial", "disk", "image"];
 
-/// What is not given is empty.
+/// What is declared of a machine. A field that is not given is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostSpec {
@@ -52,7 +53,7 @@ pub struct HostSpec {
     /// Only `false` is kept, as the default is `true`.
     #[serde(rename = "checkIn", skip_serializing_if = "Option::is_none")]
     pub check_in: Option<bool>,
-    /// A tree would take more memory than all the rest.
+    /// The variables are a flat map, as a tree would take more memory than all the rest.
     #[serde(skip_serializing_if = "LiteMap::is_empty")]
     pub vars: LiteMap<String, String>,
 }
@@ -60,7 +61,7 @@ pub struct HostSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Host {
     pub name: String,
-    /// Only from an API server. It tells this Host from an earlier one of its name.
+    /// Only an API server gives a uid. It tells this Host from an earlier one of the same name.
     pub uid: Option<String>,
     pub spec: HostSpec,
     pub file: Arc<str>,
@@ -71,11 +72,31 @@ pub struct Host {
     pub(crate) findings: Vec<Finding>,
 }
 
-/// A field of the spec, or the name, and what is wrong with it.
-type Mistake = (&'static str, Rule, String);
+/// What is wrong with a Host's name, or with a field of its spec.
+struct Mistake {
+    field: &'static str,
+    rule: Rule,
+    cause: String,
+}
+
+impl HostSpec {
+    /// Returns the kernel arguments for the static address that the variables give, if they give one.
+    pub(crate) fn static_address(&self, host_name: &str) -> Result<Vec<String>, String> {
+        static_address(host_name, |name| self.vars.get(name).map(String::as_str).filter(|value| !value.is_empty()))
+    }
+
+    /// Looks a variable up as it was written, or else by the name that templates know it by.
+    fn variable(&self, name: &str, lowered_name: &str) -> Option<&String> {
+        if let Some(value) = self.vars.get(name) {
+            return Some(value);
+        }
+        let (_, value) = self.vars.iter().find(|(written, _)| variable_name(written) == lowered_name)?;
+        Some(value)
+    }
+}
 
 impl Host {
-    /// One row of a table.
+    /// Makes a Host from one row of a table.
     pub(crate) fn of_row(file: &Arc<str>, line: u32, name: String, mut spec: HostSpec) -> Self {
         let mistakes = normalise(&name, &mut spec);
         let mut host = Self {
@@ -89,14 +110,19 @@ impl Host {
             annotations: Labels::new(),
             findings: Vec::new(),
         };
-        for (field, rule, cause) in mistakes {
-            let column = if field == "macs" { "mac" } else { field };
-            host.findings.push(host.error(rule, &if field == "vars" { cause } else { format!("{column}: {cause}") }));
+        for Mistake { field, rule, cause } in mistakes {
+            // The message starts with the table's column. The cause of a mistake in a variable names that itself.
+            let message = match field {
+                "vars" => cause,
+                "macs" => format!("mac: {cause}"),
+                column => format!("{column}: {cause}"),
+            };
+            host.findings.push(host.error(rule, &message));
         }
         host
     }
 
-    /// One from an API server. `metadata` has its name, and may have its uid, labels and annotations.
+    /// Reads a Host from an API server. `metadata` has its name, and may have its uid, labels and annotations.
     pub fn of_cluster(metadata: Value, spec: Value) -> Self {
         let file = format!("host/{}", text_of(&metadata["name"]));
         let uid = metadata["uid"].as_str().map(str::to_owned);
@@ -104,31 +130,31 @@ impl Host {
         value["metadata"] = metadata;
         value["spec"] = spec;
         let host = Self::read(&Object::new(&file, Document { value, lines: Lines::default() }));
-        // Nothing reads these later, and a fleet's would take much memory.
+        // Nothing reads the labels and annotations later, and a fleet's would take much memory.
         Self { uid, labels: Labels::new(), annotations: Labels::new(), ..host }
     }
 
     pub(super) fn read(object: &Object) -> Self {
-        let (root, mut problems) = (At::root(&object.value), Problems::default());
+        let root = At::root(&object.value);
+        let mut problems = Problems::default();
         let mut metadata = object.metadata(&mut problems);
-        let decoded = decode(ROOT, root, Dialect::Kubernetes, &mut problems);
-        let mut spec = HostSpec::deserialize(&decoded["spec"]).unwrap_or_default();
+        let mut spec = read_fixed_fields(root, &mut problems);
         spec.vars = read_variables(root.get("spec").get("vars"), &mut problems);
-        for (field, rule, cause) in normalise(&object.name, &mut spec) {
-            problems.refuse(rule, root.get(if field == "name" { "metadata" } else { "spec" }).get(field), cause);
+        for Mistake { field, rule, cause } in normalise(&object.name, &mut spec) {
+            let parent = if field == "name" { "metadata" } else { "spec" };
+            problems.refuse(rule, root.get(parent).get(field), cause);
         }
         // A mistyped `macs` or `disk` would change how the machine boots.
-        for problem in problems.0.iter_mut().filter(|problem| problem.rule == Rule::UnknownKey) {
-            (problem.severity, problem.cause) =
-                (Severity::Error, problem.cause.replace(" is ignored", " would be ignored"));
-        }
+        refuse_unknown_keys(&mut problems);
         metadata.annotations.remove(LAST_APPLIED);
         if metadata.annotations.is_empty() {
             // An emptied map keeps its memory.
             metadata.annotations = Labels::new();
         }
         let mut findings = object.findings(&[], problems);
-        findings.extend(object.extra_field_error());
+        if let Some(error) = object.extra_field_error() {
+            findings.push(error);
+        }
         Self {
             name: object.name.clone(),
             uid: None,
@@ -142,13 +168,17 @@ impl Host {
         }
     }
 
-    /// An error at its row or document.
+    /// Makes an error at the Host's row or document.
     pub(crate) fn error(&self, rule: Rule, cause: &str) -> Finding {
-        let name = if self.name.is_empty() { String::new() } else { format!(" {}", shortened(&self.name)) };
-        Finding::new(Severity::Error, &self.file, self.line, format!("{HOST}{name}: {cause}")).with_id(rule)
+        let message = if self.name.is_empty() {
+            format!("{HOST}: {cause}")
+        } else {
+            format!("{HOST} {}: {cause}", shortened(&self.name))
+        };
+        Finding::new(Severity::Error, &self.file, self.line, message).with_id(rule)
     }
 
-    /// The hash that its pool lists, if `translate` printed it.
+    /// Returns the hash that the Host's pool lists, if `translate` printed the Host.
     pub fn row_hash(&self) -> Option<&str> {
         match &self.listing {
             Listing::Row(hash) => Some(hash),
@@ -156,17 +186,20 @@ impl Host {
         }
     }
 
-    /// Whether it has more than `translate` printed.
+    /// Whether the Host has a field that `translate` did not print.
     pub fn has_extra_field(&self) -> bool {
         self.findings.iter().any(|finding| finding.id == Rule::ExtraField)
     }
 
-    /// `FILE:LINE`
+    /// Returns where the Host is declared, as `FILE:LINE` if it has a line.
     pub fn place(&self) -> String {
-        self.line.map_or_else(|| self.file.to_string(), |line| format!("{}:{line}", self.file))
+        match self.line {
+            Some(line) => format!("{}:{line}", self.file),
+            None => self.file.to_string(),
+        }
     }
 
-    /// As a cluster takes it.
+    /// Returns the Host as an object that a cluster takes.
     pub fn to_manifest(&self) -> Value {
         let mut metadata = json!({"name": self.name});
         for (field, map) in [("labels", &self.labels), ("annotations", &self.annotations)] {
@@ -177,17 +210,19 @@ impl Host {
         json!({"apiVersion": HOST_API_VERSION, "kind": HOST, "metadata": metadata, "spec": self.spec})
     }
 
-    /// What no other Host may have too, each with its noun.
+    /// Lists the values that no other Host may have too, each with its noun.
     pub fn identities(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let macs = self.spec.macs.iter().map(|mac| ("MAC", mac.as_str()));
         macs.chain([("UUID", &*self.spec.uuid), ("serial", &*self.spec.serial)]).filter(|(_, value)| !value.is_empty())
     }
 
-    /// Whether the two could clash.
+    /// Whether the two Hosts could clash, by their names or by their hardware.
     pub fn is_related_to(&self, other: &Self) -> bool {
-        let is_shared =
-            |(noun, own): (&str, &str)| other.identities().any(|it| it.0 == noun && it.1.eq_ignore_ascii_case(own));
-        self.name == other.name || self.identities().any(is_shared)
+        self.name == other.name || self.identities().any(|(noun, value)| other.has_identity(noun, value))
+    }
+
+    fn has_identity(&self, wanted_noun: &str, wanted_value: &str) -> bool {
+        self.identities().any(|(noun, value)| noun == wanted_noun && value.eq_ignore_ascii_case(wanted_value))
     }
 }
 
@@ -214,33 +249,48 @@ impl HostValues for Host {
             "serial" => &spec.serial,
             "disk" => &spec.disk,
             "image" => &spec.image,
-            lowered => (spec.vars.get(name))
-                .or_else(|| spec.vars.iter().find(|(own, _)| variable_name(own) == lowered).map(|(_, value)| value))?,
+            lowered => spec.variable(name, lowered)?,
         };
-        Some(value.as_str()).filter(|value| !value.is_empty())
+        if value.is_empty() { None } else { Some(value) }
     }
 
     fn variable_like(&self, name: &str) -> Option<String> {
-        let own = Vec::from_iter(self.spec.vars.keys().map(|own| variable_name(own)));
-        let is_longer = |own: &&str| own.split('_').any(|word| word == name);
-        closest(name, own.iter().map(String::as_str).filter(|_| name.len() > 3))
-            .or_else(|| own.iter().map(String::as_str).find(is_longer))
-            .map(str::to_owned)
+        let variables = Vec::from_iter(self.spec.vars.keys().map(|written| variable_name(written)));
+        if name.len() > 3
+            && let Some(meant) = closest(name, variables.iter().map(String::as_str))
+        {
+            return Some(meant.to_owned());
+        }
+        variables.into_iter().find(|variable| variable.split('_').any(|word| word == name))
     }
 }
 
-/// How a template writes a column or a variable: `IP address` is `ip_address`.
+/// Returns the name by which a template knows a column or a variable: `IP address` is `ip_address`.
 pub(crate) fn variable_name(written: &str) -> String {
     let words =
         written.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty());
     Vec::from_iter(words).join("_").to_lowercase()
 }
 
+/// Reads all of a Host's spec but its variables.
+fn read_fixed_fields(root: At, problems: &mut Problems) -> HostSpec {
+    let decoded = decode(ROOT, root, Dialect::Kubernetes, problems);
+    let Ok(spec) = HostSpec::deserialize(&decoded["spec"]) else {
+        // Decoding has reported and dropped all that has a wrong type, so this fails only where there is no spec. An
+        // empty one is refused later, for its missing pool.
+        return HostSpec::default();
+    };
+    spec
+}
+
 fn read_variables(vars: At, problems: &mut Problems) -> LiteMap<String, String> {
-    problems.error_if(vars.is_set() && !vars.value.is_object(), vars, "it must be a mapping");
-    let (mut read, mut spellings) =
-        (LiteMap::with_capacity(vars.value.as_object().map_or(0, Map::len)), HashSet::new());
-    for (name, value) in vars.value.as_object().into_iter().flatten() {
+    let Some(members) = vars.value.as_object() else {
+        problems.error_if(vars.is_set(), vars, "it must be a mapping");
+        return LiteMap::new();
+    };
+    let mut variables = LiteMap::with_capacity(members.len());
+    let mut spellings = HashSet::new();
+    for (name, value) in members {
         let text = match value {
             Value::Null => continue,
             Value::String(text) => text.clone(),
@@ -259,55 +309,114 @@ fn read_variables(vars: At, problems: &mut Problems) -> LiteMap<String, String> 
         let spelling = variable_name(name);
         let is_taken = BUILT_IN.contains(&&*spelling) || !spellings.insert(spelling);
         problems.error_if(is_taken, vars.get(name), "templates know another value by this name; rename it");
-        read.insert(name.clone(), text);
+        variables.insert(name.clone(), text);
     }
-    read
+    variables
 }
 
-/// Gives each identity its one spelling, and drops those that have none.
+/// Gives each identity its one spelling, drops those that have none, and returns all that is wrong with the Host.
 fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
     let mut mistakes = Vec::new();
-    for (field, text, is_needed) in [("name", name, true), ("pool", &spec.pool, true), ("image", &spec.image, false)] {
-        let rule = if field == "pool" { Rule::UnknownPool } else { Rule::InvalidName };
-        let lowered = text.to_lowercase();
-        match text {
-            "" => mistakes.extend(is_needed.then(|| (field, rule, "it is missing".to_owned()))),
-            _ if is_valid_name(text) && (field != "name" || text.split('.').all(|label| label.len() < 64)) => {}
-            _ if is_valid_name(text) => {
-                mistakes.push((field, rule, "a part of a DNS name has at most 63 letters".into()))
-            }
-            _ if is_failed_formula(text) => mistakes.push((field, rule, AS_AN_ERROR.to_owned())),
-            _ if is_valid_name(&lowered) => mistakes.push((field, rule, format!("write it in lower case: {lowered}"))),
-            _ => mistakes.push((field, rule, format!("it is not a DNS name: {NAME_RULE}"))),
+    check_names(name, spec, &mut mistakes);
+    if spec.check_in == Some(true) {
+        spec.check_in = None;
+    }
+    normalise_hardware(spec, &mut mistakes);
+    check_variables(name, spec, &mut mistakes);
+    mistakes
+}
+
+fn check_names(name: &str, spec: &HostSpec, mistakes: &mut Vec<Mistake>) {
+    if let Err(cause) = check_host_name(name) {
+        mistakes.push(Mistake { field: "name", rule: Rule::InvalidName, cause });
+    }
+    if let Err(cause) = check_name(&spec.pool) {
+        mistakes.push(Mistake { field: "pool", rule: Rule::UnknownPool, cause });
+    }
+    if !spec.image.is_empty()
+        && let Err(cause) = check_name(&spec.image)
+    {
+        mistakes.push(Mistake { field: "image", rule: Rule::InvalidName, cause });
+    }
+}
+
+fn check_host_name(name: &str) -> Result<(), String> {
+    check_name(name)?;
+    if name.split('.').any(|label| label.len() > 63) {
+        return Err("a part of a DNS name has at most 63 letters".to_owned());
+    }
+    Ok(())
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    if name.is_empty() {
+        return Err("it is missing".to_owned());
+    }
+    if is_valid_name(name) {
+        return Ok(());
+    }
+    if is_failed_formula(name) {
+        return Err(AS_AN_ERROR.to_owned());
+    }
+    let lowered = name.to_lowercase();
+    if is_valid_name(&lowered) {
+        return Err(format!("write it in lower case: {lowered}"));
+    }
+    Err(format!("it is not a DNS name: {NAME_RULE}"))
+}
+
+/// A value that cannot be parsed is reported, and then counts as not given.
+fn normalise_hardware(spec: &mut HostSpec, mistakes: &mut Vec<Mistake>) {
+    let mut seen_macs = HashSet::new();
+    for written in std::mem::take(&mut spec.macs) {
+        if let Some(mac) = parse_field("macs", &written, parse_mac, mistakes)
+            && seen_macs.insert(mac.clone())
+        {
+            spec.macs.push(mac);
         }
     }
-    let mut parsed = |field, text: &str, parse: fn(&str) -> Result<String, &'static str>| {
-        let refuse = |cause| mistakes.push((field, Rule::HostField, String::from(cause)));
-        (!text.is_empty()).then(|| parse(text.trim()).map_err(refuse).ok()).flatten()
-    };
-    spec.check_in.take_if(|checks_in| *checks_in);
-    let written = std::mem::take(&mut spec.macs);
-    let mut seen = HashSet::new();
-    spec.macs = written
-        .iter()
-        .filter_map(|mac| parsed("macs", mac, parse_mac))
-        .filter(|mac| seen.insert(mac.clone()))
-        .collect();
     spec.macs.shrink_to_fit();
-    spec.uuid = parsed("uuid", &spec.uuid, parse_uuid).unwrap_or_default();
-    spec.serial = parsed("serial", &spec.serial, parse_serial).unwrap_or_default();
-    spec.disk = parsed("disk", &spec.disk, parse_disk).unwrap_or_default();
-    let variable = |name: &str| spec.vars.get(name).map(String::as_str).filter(|value| !value.is_empty());
-    mistakes.extend(super::static_address(name, variable).err().map(|cause| ("vars", Rule::HostField, cause)));
-    let is_binary = |letter: char| letter.is_control() && !"\n\r\t".contains(letter);
-    for (variable, _) in spec.vars.iter().filter(|(_, value)| value.contains(is_binary)) {
-        mistakes.push(("vars", Rule::HostField, format!("{} holds a control character", quoted_word(variable))));
+    spec.uuid = parse_field("uuid", &spec.uuid, parse_uuid, mistakes).unwrap_or_default();
+    spec.serial = parse_field("serial", &spec.serial, parse_serial, mistakes).unwrap_or_default();
+    spec.disk = parse_field("disk", &spec.disk, parse_disk, mistakes).unwrap_or_default();
+}
+
+/// Returns `None` if the field is not given, or has a mistake, which is then added to `mistakes`.
+fn parse_field(
+    field: &'static str,
+    text: &str,
+    parse: fn(&str) -> Result<String, &'static str>,
+    mistakes: &mut Vec<Mistake>,
+) -> Option<String> {
+    if text.is_empty() {
+        return None;
     }
-    mistakes
+    match parse(text.trim()) {
+        Ok(value) => Some(value),
+        Err(cause) => {
+            mistakes.push(Mistake { field, rule: Rule::HostField, cause: cause.to_owned() });
+            None
+        }
+    }
+}
+
+fn check_variables(name: &str, spec: &HostSpec, mistakes: &mut Vec<Mistake>) {
+    if let Err(cause) = spec.static_address(name) {
+        mistakes.push(Mistake { field: "vars", rule: Rule::HostField, cause });
+    }
+    let is_binary = |letter: char| letter.is_control() && !"\n\r\t".contains(letter);
+    for (variable, value) in spec.vars.iter() {
+        if value.contains(is_binary) {
+            let cause = format!("{} holds a control character", quoted_word(variable));
+            mistakes.push(Mistake { field: "vars", rule: Rule::HostField, cause });
+        }
+    }
 }
 
 fn parse_disk(text: &str) -> Result<String, &'static str> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/_-.:+=@#".contains(letter);
-    let is_device = text.strip_prefix("/dev/").is_some_and(|rest| !rest.is_empty() && rest.chars().all(is_plain));
-    is_device.then(|| text.to_owned()).ok_or("it is not a device's path, such as /dev/sda")
+    match text.strip_prefix("/dev/") {
+        Some(device) if !device.is_empty() && device.chars().all(is_plain) => Ok(text.to_owned()),
+        _ => Err("it is not a device's path, such as /dev/sda"),
+    }
 }

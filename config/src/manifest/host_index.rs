@@ -10,18 +10,20 @@ use crate::rule::Rule;
 
 #[derive(Default)]
 pub(crate) struct HostIndex {
-    /// The first of each valid name.
+    /// The first Host of each valid name.
     pub by_name: BTreeMap<String, Arc<Host>>,
     /// Whether some Host's name is unusable. It may be a slip in the name of any other.
     pub has_unnamed: bool,
     pub findings: Vec<Finding>,
-    /// By host. Either of two may be the wrong one, so a clash holds both.
+    /// The first clash of each host, by its name. Either of two Hosts may be the wrong one, so a clash holds both.
     clashes: HashMap<String, Vec<Finding>>,
 }
 
 impl HostIndex {
     pub fn new(hosts: &[Arc<Host>]) -> Self {
-        let (mut index, mut holders, mut ordered) = (Self::default(), HashMap::new(), Vec::from_iter(hosts));
+        let mut index = Self::default();
+        let mut first_by_identity = HashMap::new();
+        let mut ordered = Vec::from_iter(hosts);
         ordered.sort_by_key(|host| (&host.file, host.line));
         for host in ordered {
             index.findings.extend_from_slice(&host.findings);
@@ -36,7 +38,7 @@ impl HostIndex {
                 continue;
             }
             for (noun, value) in host.identities() {
-                let first = *holders.entry((noun, value.to_ascii_lowercase())).or_insert(host);
+                let first = *first_by_identity.entry((noun, value.to_ascii_lowercase())).or_insert(host);
                 if first.name != host.name {
                     let cause =
                         format!("its {noun} {} is also that of {}, at {}", shortened(value), first.name, first.place());
@@ -55,6 +57,7 @@ impl HostIndex {
     }
 
     pub fn errors_of<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Finding> {
-        host.findings.iter().chain(self.clashes.get(&host.name).into_iter().flatten()).filter(|it| it.is_error())
+        let clashes = self.clashes.get(&host.name).into_iter().flatten();
+        host.findings.iter().chain(clashes).filter(|finding| finding.is_error())
     }
 }

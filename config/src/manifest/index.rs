@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::boot_image::BootImage;
 use super::host_index::HostIndex;
 use super::snapshot::Meaning;
-use super::{BootImages, ControllerConfig, Host, MachineConfig, Object, Pool, Sets, Snapshot};
+use super::{BootImages, ControllerConfig, ImageSpec, MachineConfig, Object, Pool, Sets, Snapshot};
 use crate::acceptance::Acceptances;
 use crate::finding::{Finding, Severity};
 use crate::names::{CONTROLLER_CONFIG, IMAGE_ANNOTATION, is_valid_name};
@@ -17,9 +17,9 @@ const CONTROLLER_NAME: &str = "machine-config-controller";
 #[derive(Default)]
 pub(crate) struct Index {
     pub objects: Vec<Arc<Object>>,
-    /// Without the rendered ones.
+    /// The MachineConfigs that are inputs, which leaves out the rendered ones.
     pub machine_configs: Vec<Arc<MachineConfig>>,
-    /// With the rendered ones.
+    /// Every MachineConfig by name, the rendered ones too.
     pub machine_config_objects: HashMap<String, Arc<Object>>,
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub controller: Option<Arc<ControllerConfig>>,
@@ -29,8 +29,9 @@ pub(crate) struct Index {
     /// The errors that hold every pool.
     pub blocking: Vec<Finding>,
     pub sets: Sets,
-    /// By file.
+    /// The findings that comments accept, by file.
     pub acceptances: HashMap<String, Arc<Acceptances>>,
+    /// The errors about names that are used twice, by kind and name.
     clashes: HashMap<(String, String), Finding>,
 }
 
@@ -45,7 +46,8 @@ impl Index {
         index.report(&snapshot.loose_findings, true);
         index.report(&snapshot.unserved_findings, false);
         let mut first_by_name = HashMap::new();
-        let (mut controllers, mut images) = (Vec::new(), Vec::new());
+        let mut controllers = Vec::new();
+        let mut images = Vec::new();
         for (object, meaning) in ordered {
             index.objects.push(object.clone());
             match meaning {
@@ -66,15 +68,17 @@ impl Index {
                     images.push((&**object, &**image));
                 }
                 Meaning::Controller(controller) => {
-                    controllers.extend(index.sets.is_in_force(object).then_some(controller))
+                    if index.sets.is_in_force(object) {
+                        controllers.push(controller);
+                    }
                 }
             }
             if matches!(meaning, Meaning::Rendered | Meaning::MachineConfig(_)) {
                 index.machine_config_objects.insert(object.name.clone(), object.clone());
             }
             let first = *first_by_name.entry((&object.kind, &object.name)).or_insert(object);
-            let same_render = matches!(meaning, Meaning::Rendered) && first.value["spec"] == object.value["spec"];
-            if !std::ptr::eq(first, object) && !object.name.is_empty() && !same_render {
+            let is_same_render = matches!(meaning, Meaning::Rendered) && first.value["spec"] == object.value["spec"];
+            if !std::ptr::eq(first, object) && !object.name.is_empty() && !is_same_render {
                 index.report_clash(first, object);
             }
         }
@@ -83,7 +87,7 @@ impl Index {
         index
     }
 
-    /// The error about a name that two objects of one kind have.
+    /// Returns the error about that name, if two objects of that kind have it.
     pub fn clash(&self, kind: &str, name: &str) -> Option<&Finding> {
         if self.clashes.is_empty() { None } else { self.clashes.get(&(kind.to_owned(), name.to_owned())) }
     }
@@ -99,43 +103,66 @@ impl Index {
     }
 
     fn report_clash(&mut self, first: &Object, second: &Object) {
-        let line = Some(first.line()).filter(|line| *line > 0).map(|line| format!(":{line}")).unwrap_or_default();
-        let cause = match first.is_butane() == second.is_butane() {
-            true => format!("the name is used twice; the other is at {}{line}", first.file),
-            false => format!(
+        let cause = if first.is_butane() == second.is_butane() {
+            let place = match first.line() {
+                0 => first.file.clone(),
+                line => format!("{}:{line}", first.file),
+            };
+            format!("the name is used twice; the other is at {place}")
+        } else {
+            format!(
                 "it differs from {}, which has its name; translate the Butane again, or delete what it gave",
                 first.file
-            ),
+            )
         };
         let finding = second.finding(Severity::Error, &["metadata", "name"], &cause).with_id(Rule::DuplicateName);
         self.report(std::slice::from_ref(&finding), second.kind == CONTROLLER_CONFIG);
         self.clashes.insert((second.kind.clone(), second.name.clone()), finding);
     }
 
-    fn gather_images(&mut self, all: &[(&Object, &BootImage)]) {
+    fn gather_images(&mut self, found: &[(&Object, &BootImage)]) {
         let mut images = BootImages::default();
-        for (object, image) in all.iter().filter(|(object, _)| is_valid_name(&object.name)) {
-            let own = image.findings.iter().find(|finding| finding.is_error());
-            let error = own.or(self.clash(&object.kind, &object.name)).cloned().or_else(|| self.sets.wait_for(object));
-            let unreadable = || object.finding(Severity::Error, &["spec"], "it cannot be read");
-            images
-                .by_name
-                .insert(object.name.clone(), error.map_or_else(|| image.spec.clone().ok_or_else(unreadable), Err));
+        for (object, image) in found {
+            if is_valid_name(&object.name) {
+                images.by_name.insert(object.name.clone(), self.usable_spec(object, image));
+            }
         }
-        let named =
-            |pool: &Arc<Pool>| Some((pool.name.clone(), pool.annotations.get(IMAGE_ANNOTATION)?.trim().to_owned()));
-        images.of_pools = self.pools.values().filter_map(named).collect();
-        // Only network boot needs an image, so this holds nothing. Each cause is given for its first host.
-        let (mut seen, booting) = (HashSet::new(), self.hosts.by_name.values().filter(|_| !images.by_name.is_empty()));
-        let warn = |host: &Arc<Host>| {
-            let cause = images
-                .name_for(host)
-                .err()
-                .filter(|cause| host.identities().next().is_some() && seen.insert(cause.clone()))?;
-            Some(Finding { severity: Severity::Warning, ..host.error(Rule::HostField, &format!("image: {cause}")) })
-        };
-        self.findings.extend(booting.filter_map(warn));
+        for pool in self.pools.values() {
+            if let Some(image_name) = pool.annotations.get(IMAGE_ANNOTATION) {
+                images.of_pools.insert(pool.name.clone(), image_name.trim().to_owned());
+            }
+        }
+        if !images.by_name.is_empty() {
+            self.warn_of_hosts_without_image(&images);
+        }
         self.images = images.into();
+    }
+
+    /// Returns the image's spec, or the first error that holds it.
+    fn usable_spec(&self, object: &Object, image: &BootImage) -> Result<ImageSpec, Finding> {
+        if let Some(error) = image.findings.iter().find(|finding| finding.is_error()) {
+            return Err(error.clone());
+        }
+        if let Some(clash) = self.clash(&object.kind, &object.name) {
+            return Err(clash.clone());
+        }
+        if let Some(waiting) = self.sets.wait_for(object) {
+            return Err(waiting);
+        }
+        image.spec.clone().ok_or_else(|| object.finding(Severity::Error, &["spec"], "it cannot be read"))
+    }
+
+    /// Only network boot needs an image, so these findings hold nothing. Each cause is given for its first host.
+    fn warn_of_hosts_without_image(&mut self, images: &BootImages) {
+        let mut seen_causes = HashSet::new();
+        for host in self.hosts.by_name.values() {
+            let Err(cause) = images.name_for(host) else { continue };
+            let has_hardware = host.identities().next().is_some();
+            if has_hardware && seen_causes.insert(cause.clone()) {
+                let error = host.error(Rule::HostField, &format!("image: {cause}"));
+                self.findings.push(Finding { severity: Severity::Warning, ..error });
+            }
+        }
     }
 
     fn choose_controller(&mut self, controllers: &[&Arc<ControllerConfig>]) {

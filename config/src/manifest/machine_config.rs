@@ -55,11 +55,15 @@ pub(crate) struct Settings {
 impl Settings {
     pub fn read(machine_config: &Value, problems: &mut Problems) -> Self {
         let decoded = decode(ROOT, At::root(machine_config), Dialect::Kubernetes, problems);
-        Self::deserialize(&decoded["spec"]).unwrap_or_default()
+        let Ok(settings) = Self::deserialize(&decoded["spec"]) else {
+            // Decoding has reported and dropped all that has a wrong type, so this fails only where there is no spec.
+            return Self::default();
+        };
+        settings
     }
 
     pub fn to_value(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
+        json!(self)
     }
 
     pub fn has_other_kernel(&self) -> bool {
@@ -71,15 +75,15 @@ pub(crate) struct MachineConfig {
     pub object: Arc<Object>,
     pub labels: Labels,
     pub pool_annotation: Option<String>,
-    /// Whether OpenShift's controller wrote it, in which case its images do not override the cluster's.
+    /// Whether OpenShift's controller wrote the MachineConfig, in which case its images do not override the cluster's.
     pub generated: bool,
     pub os: Option<Os>,
     pub settings: Settings,
     pub config: Option<Config>,
-    /// In place of a config. One with errors has neither.
+    /// A template takes the place of a config. A template with errors leaves the MachineConfig with neither.
     pub template: Option<Box<Template>>,
     pub findings: Vec<Finding>,
-    /// If not, nobody can tell which pools it was meant for.
+    /// Without readable metadata, nobody can tell which pools the MachineConfig was meant for.
     pub has_readable_metadata: bool,
 }
 
@@ -87,10 +91,13 @@ impl MachineConfig {
     pub const CONFIG_FIELD: &[&str] = &["spec", "config"];
 
     pub fn read(object: Arc<Object>) -> Self {
-        let (root, mut problems) = (At::root(&object.value), Problems::default());
+        let root = At::root(&object.value);
+        let mut problems = Problems::default();
         let mut metadata = object.metadata(&mut problems);
         let has_readable_metadata = !problems.has_errors();
-        if let (Some(label), Some(whole_name)) = (metadata.labels.get_mut(HOST_LABEL), object.overlay_host()) {
+        if let Some(label) = metadata.labels.get_mut(HOST_LABEL)
+            && let Some(whole_name) = object.overlay_host()
+        {
             whole_name.clone_into(label);
         }
         check_names(root.get("metadata"), &metadata.labels, &mut problems);
@@ -102,8 +109,10 @@ impl MachineConfig {
         let mut problems = Problems::default();
         let config = read_config(&object.value["spec"]["config"], &mut problems);
         findings.extend(object.findings(Self::CONFIG_FIELD, problems));
-        let template =
-            metadata.annotations.get(TEMPLATE_ANNOTATION).and_then(|text| read_template(&object, text, &mut findings));
+        let template = match metadata.annotations.get(TEMPLATE_ANNOTATION) {
+            Some(text) => read_template(&object, text, &mut findings),
+            None => None,
+        };
         Self {
             template,
             pool_annotation: metadata.annotations.remove(POOL_ANNOTATION),
@@ -118,22 +127,22 @@ impl MachineConfig {
         }
     }
 
-    /// What its template is for that host.
+    /// Fills in the template with that host's values. Returns `None` if the MachineConfig has no template.
     pub fn filled_for(&self, host: &Arc<Host>) -> Option<Self> {
         let template = self.template.as_ref()?;
         let values: Arc<dyn HostValues> = host.clone();
-        let Expanded { mut output, map, mut findings } = template.fill(&values).unwrap_or_else(|findings| Expanded {
-            output: Value::Null,
-            map: SourceMap::new(Document::default(), None),
-            findings,
-        });
+        let Expanded { mut output, map, mut findings } = match template.fill(&values) {
+            Ok(expanded) => expanded,
+            // The result has no config, and its findings hold the host.
+            Err(findings) => Expanded { output: Value::Null, map: SourceMap::new(Document::default(), None), findings },
+        };
         keep_tang_advertisements(&mut output);
         let path = self.source_file().unwrap_or(self.name()).to_owned();
         let metadata = json!({"name": self.name(), "annotations": {FILE_ANNOTATION: path}});
         let object = Object::translated(&template.file, json!({"metadata": metadata}), Translated { path, map });
         let mut problems = Problems::default();
         let config =
-            (!output.is_null()).then(|| ignition::read_own(output, Container::MachineConfig, &mut problems)).flatten();
+            if output.is_null() { None } else { ignition::read_own(output, Container::MachineConfig, &mut problems) };
         findings.extend(object.findings(Self::CONFIG_FIELD, problems));
         Some(Self {
             object: object.into(),
@@ -153,12 +162,13 @@ impl MachineConfig {
         &self.object.name
     }
 
-    /// The Butane or Ignition file that people know it by, if there is one.
+    /// Returns the Butane or Ignition file that people know the MachineConfig by, if there is one.
     pub fn source_file(&self) -> Option<&str> {
         self.object.folder_file().or(self.object.translated.as_ref().map(|from| from.path.as_str()))
     }
 
-    /// Its place in a merge. Workers' come before others so that a custom pool, which inherits them, can override them.
+    /// Returns the key by which MachineConfigs are sorted for a merge. Those of workers come before others, so that a
+    /// custom pool, which inherits them, can override them.
     pub fn order(&self) -> impl Ord + '_ {
         let file_name = self.object.folder_file().and_then(|path| path.rsplit('/').next());
         (
@@ -175,10 +185,12 @@ impl MachineConfig {
     }
 
     pub fn host(&self) -> Option<&str> {
-        self.labels
-            .get(HOST_LABEL)
-            .map(String::as_str)
-            .or(self.object.overlay_host().filter(|_| self.object.shrunk.is_some()))
+        match self.labels.get(HOST_LABEL) {
+            Some(host) => Some(host),
+            // Shrinking drops an overlay's labels.
+            None if self.object.shrunk.is_some() => self.object.overlay_host(),
+            None => None,
+        }
     }
 }
 
@@ -186,10 +198,10 @@ impl MachineConfig {
 pub fn is_rendered(object: &Value) -> bool {
     let name = text_of(&object["metadata"]["name"]);
     let is_hash = |suffix: &str| suffix.len() == 32 && suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let owned = items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == POOL);
+    let is_owned_by_pool = items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == POOL);
     object["kind"] == MACHINE_CONFIG
         && name.starts_with(RENDER_PREFIX)
-        && (owned || name.rsplit('-').next().is_some_and(is_hash))
+        && (is_owned_by_pool || name.rsplit('-').next().is_some_and(is_hash))
 }
 
 fn check_names(metadata: At, labels: &Labels, problems: &mut Problems) {
@@ -206,8 +218,8 @@ fn check_names(metadata: At, labels: &Labels, problems: &mut Problems) {
 }
 
 fn check_settings(spec: At, settings: &Settings, problems: &mut Problems) {
-    let known_kernel = settings.has_other_kernel() || matches!(settings.kernel_type.as_str(), "" | "default");
-    problems.error_if(!known_kernel, spec.get("kernelType"), "it must be default, realtime or 64k-pages");
+    let is_known_kernel = settings.has_other_kernel() || matches!(settings.kernel_type.as_str(), "" | "default");
+    problems.error_if(!is_known_kernel, spec.get("kernelType"), "it must be default, realtime or 64k-pages");
     let unknown = spec.get("extensions").items().filter(|extension| !EXTENSIONS.contains(&extension.text()));
     problems.check_each(unknown, |extension, problems| {
         let cause = format!("{} is not one of {}", quoted_word(extension.text()), EXTENSIONS.join(", "));
@@ -220,7 +232,8 @@ fn check_settings(spec: At, settings: &Settings, problems: &mut Problems) {
     });
 }
 
-/// Its lines are those of the file that it was made from, which is not where an object that `translate` printed lies.
+/// Reads the template in an object's annotation. The template's lines are those of the file that it was made from,
+/// which is not the file that holds an object that `translate` printed.
 fn read_template(object: &Object, text: &str, findings: &mut Vec<Finding>) -> Option<Box<Template>> {
     if !object.value["spec"]["config"].is_null() {
         findings.push(object.finding(
@@ -229,19 +242,24 @@ fn read_template(object: &Object, text: &str, findings: &mut Vec<Finding>) -> Op
             "a template cannot also have a config",
         ));
     }
-    let file = object.folder_file().filter(|_| object.translated.is_none()).unwrap_or(&object.file);
-    let (template, own) = Template::read(file, text);
-    findings.extend(own.into_iter().map(|finding| match file == object.file {
-        true => finding,
-        false => {
-            let cause = format!("{file}:{}: {}", finding.line.unwrap_or(1), finding.message);
-            object.finding(finding.severity, &["metadata", "annotations"], &cause).with_id(finding.id)
+    let template_file = match object.folder_file() {
+        Some(file) if object.translated.is_none() => file,
+        _ => &object.file,
+    };
+    let (template, template_findings) = Template::read(template_file, text);
+    for finding in template_findings {
+        if template_file == object.file {
+            findings.push(finding);
+        } else {
+            let cause = format!("{template_file}:{}: {}", finding.line.unwrap_or(1), finding.message);
+            findings.push(object.finding(finding.severity, &["metadata", "annotations"], &cause).with_id(finding.id));
         }
-    }));
+    }
     template.map(Box::new)
 }
 
-/// For a config that is not OpenShift's to render. Spec 3.5 differs from 3.4 only in a field.
+/// Keeps Tang advertisements from being dropped, by raising spec 3.4 to 3.5, which differs only in a field. This is for
+/// a config that is not OpenShift's to render.
 pub(crate) fn keep_tang_advertisements(config: &mut Value) {
     if config["ignition"]["version"] == Spec::V3_4.as_str() && config["storage"].get("luks").is_some() {
         config["ignition"]["version"] = Spec::V3_5.as_str().into();
@@ -259,19 +277,21 @@ fn read_config(raw: &Value, problems: &mut Problems) -> Option<Config> {
     Some(config)
 }
 
-/// OpenShift loses them when it raises spec 3.4. Keeping them would give the render another name than OpenShift's.
+/// Drops Tang advertisements, as OpenShift does when it raises spec 3.4. Keeping them would give the render another
+/// name than OpenShift's.
 fn drop_tang_advertisements(config: &mut Value, problems: &mut Problems) {
-    let volumes = At::root(config).get("storage").get("luks").items();
-    for at in volumes.flat_map(|volume| volume.get("clevis").get("tang").items()).map(|tang| tang.get("advertisement"))
-    {
-        problems.warn_if(
-            at.is_given(),
-            Rule::TangAdvertisement,
-            at,
-            "it is dropped from a spec 3.4.0 MachineConfig, as in OpenShift; use 3.5.0",
-        );
+    for volume in At::root(config).get("storage").get("luks").items() {
+        for tang in volume.get("clevis").get("tang").items() {
+            let advertisement = tang.get("advertisement");
+            if advertisement.is_given() {
+                let cause = "it is dropped from a spec 3.4.0 MachineConfig, as in OpenShift; use 3.5.0";
+                problems.warn(Rule::TangAdvertisement, advertisement, cause);
+            }
+        }
     }
     for volume in items_mut(config, "/storage/luks") {
-        items_mut(volume, "/clevis/tang").iter_mut().for_each(|tang| drop(remove(tang, "advertisement")));
+        for tang in items_mut(volume, "/clevis/tang") {
+            remove(tang, "advertisement");
+        }
     }
 }

@@ -38,7 +38,6 @@ pub use set::{Leftovers, ObjectName, is_set_name, mark_as_set, mark_for_pruning,
 pub(crate) use set::{Listing, SetCounts, Sets};
 pub(crate) use skipped::is_cut_short;
 pub use snapshot::Snapshot;
-pub(crate) use static_address::static_address;
 pub use user_data::UserDataSettings;
 
 pub(crate) type Labels = std::collections::BTreeMap<String, String>;

@@ -26,21 +26,21 @@ use crate::source_map::SourceMap;
 #[derive(Debug)]
 pub struct Object {
     pub kind: String,
-    /// Empty if it has none.
+    /// The name is empty if the object has none.
     pub name: String,
     pub file: String,
-    /// A server's may be [shrunk](super::Snapshot::shrink).
+    /// The whole document, unless a server has [shrunk](super::Snapshot::shrink) it.
     pub value: Value,
     marks: Marks,
     pub(super) shrunk: Option<Box<Shrunk>>,
     pub(super) lines: Lines,
     pub(crate) translated: Option<Box<Translated>>,
     pub(super) input_digest: OnceLock<[u8; 32]>,
-    /// What it is as a finished render, once that was asked for.
+    /// The object read as a finished render, which is kept from the first time that it is asked for.
     pub(super) as_render: OnceLock<Result<Rendered, Vec<Finding>>>,
 }
 
-/// What every publish asks of each of thousands of objects.
+/// What an object's labels and annotations say. Every publish asks this of thousands of objects, so it is read once.
 #[derive(Debug)]
 struct Marks {
     folder_file: Option<Box<str>>,
@@ -54,7 +54,7 @@ struct Marks {
 /// The Butane or Ignition file that a MachineConfig was made from.
 #[derive(Clone, Debug)]
 pub(crate) struct Translated {
-    /// From the top of its directory.
+    /// The path starts at the top of the file's directory.
     pub path: String,
     pub map: SourceMap,
 }
@@ -87,19 +87,32 @@ pub(super) struct Metadata {
     pub annotations: Labels,
 }
 
-impl Object {
-    pub(crate) fn new(file: &str, Document { value, lines }: Document) -> Self {
-        let (kind, name) = (text_of(&value["kind"]).to_owned(), text_of(&value["metadata"]["name"]).to_owned());
-        let (labels, annotations) = (&value["metadata"]["labels"], &value["metadata"]["annotations"]);
-        let host_label = labels.get(HOST_LABEL).filter(|_| kind == MACHINE_CONFIG).map(text_of);
-        let marks = Marks {
+impl Marks {
+    fn read(kind: &str, value: &Value) -> Self {
+        let labels = &value["metadata"]["labels"];
+        let annotations = &value["metadata"]["annotations"];
+        let overlay_host = match labels.get(HOST_LABEL) {
+            Some(label) if kind == MACHINE_CONFIG => {
+                Some(host_of_label(text_of(label), annotations[HOST_LABEL].as_str()).into())
+            }
+            _ => None,
+        };
+        Self {
             folder_file: annotations[FILE_ANNOTATION].as_str().map(Box::from),
             set: labels[SET_LABEL].as_str().filter(|label| is_set_name(label)).map(Box::from),
-            extra_field: extra_field(&value).map(Box::from),
-            overlay_host: host_label.map(|label| host_of_label(label, annotations[HOST_LABEL].as_str()).into()),
+            extra_field: extra_field(value).map(Box::from),
+            overlay_host,
             is_template: annotations.get(TEMPLATE_ANNOTATION).is_some() && kind == MACHINE_CONFIG,
-            is_rendered: is_rendered(&value),
-        };
+            is_rendered: is_rendered(value),
+        }
+    }
+}
+
+impl Object {
+    pub(crate) fn new(file: &str, Document { value, lines }: Document) -> Self {
+        let kind = text_of(&value["kind"]).to_owned();
+        let name = text_of(&value["metadata"]["name"]).to_owned();
+        let marks = Marks::read(&kind, &value);
         Self {
             marks,
             shrunk: None,
@@ -122,17 +135,17 @@ impl Object {
         self.translated.as_ref().is_some_and(|from| from.map.butane.is_some())
     }
 
-    /// The file in `common/`, `pools/` or `hosts/` that it was made from, here or by `translate`.
+    /// Returns the file in `common/`, `pools/` or `hosts/` that the object was made from, here or by `translate`.
     pub(crate) fn folder_file(&self) -> Option<&str> {
         self.marks.folder_file.as_deref()
     }
 
-    /// Whether it stands for a `*.host.bu` file.
+    /// Whether the object stands for a `*.host.bu` file.
     pub fn is_template(&self) -> bool {
         self.marks.is_template
     }
 
-    /// Whether every pool that has a folder takes it.
+    /// Whether the object comes from `common/`, so that every pool that has a folder takes it.
     pub fn is_common(&self) -> bool {
         self.folder_file().is_some_and(|path| path.starts_with("common/"))
     }
@@ -142,18 +155,18 @@ impl Object {
         self.kind == MACHINE_CONFIG && (labels[ROLE_LABEL] == BOOTSTRAP_ROLE || labels[BOOTSTRAP_LABEL] == "true")
     }
 
-    /// The set that it counts only together with.
+    /// Returns the name of the object's set. The object counts only together with the rest of that set.
     pub fn set(&self) -> Option<&str> {
         self.marks.set.as_deref()
     }
 
-    /// Whether `translate` printed both with the same other objects.
+    /// Whether `translate` printed both objects as part of the same set.
     pub fn is_in_same_set_as(&self, other: &Self) -> bool {
         let table = &self.value["metadata"]["annotations"][TABLE_ANNOTATION];
         self.set() == other.set() && *table == other.value["metadata"]["annotations"][TABLE_ANNOTATION]
     }
 
-    /// Whether it has more than `translate` printed.
+    /// Whether the object has a field that `translate` did not print.
     pub fn has_extra_field(&self) -> bool {
         self.marks.extra_field.is_some()
     }
@@ -169,7 +182,8 @@ impl Object {
         Some(self.finding(Severity::Error, &steps, &cause).with_id(Rule::ExtraField))
     }
 
-    /// Whether it decides what hosts get: a pool, a ControllerConfig, a BootImage, or a MachineConfig that is not itself a render.
+    /// Whether the object decides what hosts get. Pools, ControllerConfigs and BootImages do, and so does a
+    /// MachineConfig that is not itself a render.
     pub fn is_input(&self) -> bool {
         match self.kind.as_str() {
             MACHINE_CONFIG => !self.marks.is_rendered,
@@ -181,27 +195,36 @@ impl Object {
         self.kind == BOOT_IMAGE && self.value["apiVersion"] == crate::names::HOST_API_VERSION
     }
 
-    /// The host whose overlay it is.
+    /// Returns the name of the host whose overlay the object belongs to.
     pub fn overlay_host(&self) -> Option<&str> {
         self.marks.overlay_host.as_deref()
     }
 
-    /// Equal for objects that give the same renders and findings. It leaves out what a render writes back.
+    /// Returns a digest that is equal for objects which give the same renders and findings. It leaves out what a render
+    /// writes back to the object.
     pub fn input_digest(&self) -> &[u8; 32] {
-        self.input_digest.get_or_init(|| {
-            let members = self.value.as_object().into_iter().flatten().filter(|(key, _)| *key != "status");
-            let members = members.map(|(key, value)| {
-                let mut value = Cow::Borrowed(value);
-                if self.kind == POOL && key == "spec" {
-                    remove(value.to_mut(), "configuration");
-                }
-                (key, value)
-            });
-            let mut hasher = Sha256::new_with_prefix(sha256_of_json(&(&self.file, Vec::from_iter(members))));
-            let lines = self.translated.as_ref().map_or(&self.lines, |from| &from.map.outline.lines);
-            lines.each(&mut |line| hasher.update(line.to_le_bytes()));
-            hasher.finalize().into()
-        })
+        self.input_digest.get_or_init(|| self.digest_input())
+    }
+
+    fn digest_input(&self) -> [u8; 32] {
+        let mut members = Vec::new();
+        for (key, value) in self.value.as_object().into_iter().flatten() {
+            if key == "status" {
+                continue;
+            }
+            let mut value = Cow::Borrowed(value);
+            if self.kind == POOL && key == "spec" {
+                remove(value.to_mut(), "configuration");
+            }
+            members.push((key, value));
+        }
+        let mut hasher = Sha256::new_with_prefix(sha256_of_json(&(&self.file, members)));
+        let lines = match &self.translated {
+            Some(from) => &from.map.outline.lines,
+            None => &self.lines,
+        };
+        lines.each(&mut |line| hasher.update(line.to_le_bytes()));
+        hasher.finalize().into()
     }
 
     pub(super) fn line(&self) -> u32 {
@@ -213,14 +236,13 @@ impl Object {
         Metadata { labels: labels_of(&metadata["labels"]), annotations: labels_of(&metadata["annotations"]) }
     }
 
-    /// A finding on the line of the given field, or of as much of the way to it as there is.
+    /// Makes a finding on the line of the given field. If the field is absent, its nearest parent gives the line.
     pub(crate) fn finding(&self, severity: Severity, fields: &[&str], cause: &str) -> Finding {
-        let (mut problems, unpacked) = (Problems::default(), self.unpacked());
-        unpacked.as_ref().unwrap_or(self).locate(
-            fields,
-            problems.add(severity, Rule::Invalid, Place::default(), cause),
-            &mut Locator::default(),
-        )
+        let unpacked = self.unpacked();
+        let object = unpacked.as_ref().unwrap_or(self);
+        let mut problems = Problems::default();
+        let problem = problems.add(severity, Rule::Invalid, Place::default(), cause);
+        object.locate(fields, problem, &mut Locator::default())
     }
 
     /// Locates problems whose places start from the given field.
@@ -233,7 +255,7 @@ impl Object {
         let base = Place::of_fields(base);
         let Some(Translated { map, .. }) = self.translated.as_deref() else {
             let line = locator.line(&self.value, &self.lines, base.0.iter().chain(&problem.place.0));
-            return Finding::new(problem.severity, &self.file, line, self.named(&problem.to_string()))
+            return Finding::new(problem.severity, &self.file, line, self.with_kind_and_name(&problem.to_string()))
                 .with_id(problem.rule);
         };
         if problem.place.0.is_empty() {
@@ -246,11 +268,25 @@ impl Object {
         map.finding(&self.file, &Problem { place, ..problem.clone() }, locator)
     }
 
-    fn named(&self, cause: &str) -> String {
-        match (shortened(&self.kind), shortened(&self.name)) {
-            (kind, _) if kind.is_empty() => cause.to_owned(),
-            (kind, name) if name.is_empty() => format!("{kind}: {cause}"),
-            (kind, name) => format!("{kind} {name}: {cause}"),
+    fn with_kind_and_name(&self, cause: &str) -> String {
+        let kind = shortened(&self.kind);
+        let name = shortened(&self.name);
+        if kind.is_empty() {
+            cause.to_owned()
+        } else if name.is_empty() {
+            format!("{kind}: {cause}")
+        } else {
+            format!("{kind} {name}: {cause}")
+        }
+    }
+}
+
+/// Turns each warning of an unknown key into an error, for the kinds in which a mistyped key is dangerous.
+pub(super) fn refuse_unknown_keys(problems: &mut Problems) {
+    for problem in &mut problems.0 {
+        if problem.rule == Rule::UnknownKey {
+            problem.severity = Severity::Error;
+            problem.cause = problem.cause.replace(" is ignored", " would be ignored");
         }
     }
 }
@@ -259,17 +295,20 @@ pub(super) fn labels_of(mapping: &Value) -> Labels {
     mapping.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text_of(value).to_owned())).collect()
 }
 
-/// Where Butane has a field of a MachineConfig.
+/// Translates a place in a MachineConfig to the place where Butane has the same field.
 fn as_in_butane(place: &Place) -> Place {
     Place(match &place.0[..] {
         [Step::Field(spec), Step::Field(config), rest @ ..] if spec == "spec" && config == "config" => rest.to_vec(),
         [Step::Field(spec), rest @ ..] if spec == "spec" => [&[Step::Field("openshift".to_owned())], rest].concat(),
-        other => other.to_vec(),
+        steps => steps.to_vec(),
     })
 }
 
-/// The operating system that an annotation names.
+/// Returns the operating system that the object's annotation names, if it has that annotation.
 pub(super) fn stated_os(metadata: At, problems: &mut Problems) -> Option<Os> {
-    let at = Some(metadata.get("annotations").get(OS_ANNOTATION)).filter(At::is_set)?;
-    problems.check(at, at.text().parse().map_err(|_| "it must be fedora-coreos, flatcar or other"))
+    let annotation = metadata.get("annotations").get(OS_ANNOTATION);
+    if !annotation.is_set() {
+        return None;
+    }
+    problems.check(annotation, annotation.text().parse().map_err(|_| "it must be fedora-coreos, flatcar or other"))
 }

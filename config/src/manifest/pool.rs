@@ -1,4 +1,4 @@
-//! A MachineConfigPool.
+//! Reads a MachineConfigPool, which selects the MachineConfigs that its hosts share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,9 +38,9 @@ pub struct Pool {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    /// `spec.configuration.name`, unless it is empty.
+    /// The render that `spec.configuration.name` names, if any.
     pub spec_configuration: Option<String>,
-    /// `status.configuration.name`, unless it is empty.
+    /// The render that `status.configuration.name` names, if any.
     pub status_configuration: Option<String>,
     pub updated_machine_count: u64,
     pub user_data: Option<UserDataSettings>,
@@ -53,27 +53,25 @@ pub struct Pool {
 
 impl Pool {
     pub(super) fn read(object: Arc<Object>) -> Self {
-        let (root, mut problems) = (At::root(&object.value), Problems::default());
+        let root = At::root(&object.value);
+        let mut problems = Problems::default();
         let metadata = object.metadata(&mut problems);
         let name = root.get("metadata").get("name");
-        problems.error_if(
-            !is_valid_name(&object.name),
-            name,
-            if name.is_given() { NAME_RULE } else { "it is missing" },
-        );
+        if !is_valid_name(&object.name) {
+            problems.error(name, if name.is_given() { NAME_RULE } else { "it is missing" });
+        }
         let decoded = decode(ROOT, root, Dialect::Kubernetes, &mut problems);
         let selector = Selector::read(At::root(&decoded).get("spec").get("machineConfigSelector"), &mut problems);
         let annotations = root.get("metadata").get("annotations");
         warn_of_misspellings(annotations, &mut problems);
-        let configuration = |part| Some(root.get(part).get("configuration").get("name").text().to_owned());
         Self {
             name: object.name.clone(),
             has_folder: metadata.annotations.get(FOLDER_ANNOTATION).is_some_and(|value| value == "true"),
             os: stated_os(root.get("metadata"), &mut problems),
             labels: metadata.labels,
             annotations: metadata.annotations,
-            spec_configuration: configuration("spec").filter(|name| !name.is_empty()),
-            status_configuration: configuration("status").filter(|name| !name.is_empty()),
+            spec_configuration: configuration_name(root.get("spec")),
+            status_configuration: configuration_name(root.get("status")),
             updated_machine_count: object.value["status"]["updatedMachineCount"].as_u64().unwrap_or(0),
             user_data: UserDataSettings::read(&object.name, annotations, &mut problems),
             selector,
@@ -82,7 +80,7 @@ impl Pool {
         }
     }
 
-    /// The render that it is rolled back or pinned to.
+    /// Returns the render that the pool is rolled back or pinned to.
     pub fn pin(&self) -> Option<&str> {
         self.rollback().or_else(|| self.render_in(PIN_ANNOTATION))
     }
@@ -95,31 +93,41 @@ impl Pool {
         self.annotations.get(annotation).map(|name| name.trim()).filter(|name| !name.is_empty())
     }
 
-    /// The MachineConfigs without which it does not render.
+    /// Lists the MachineConfigs without which the pool does not render.
     pub fn expected(&self) -> impl Iterator<Item = &str> + Clone {
         let names = self.annotations.get(EXPECTS_ANNOTATION).into_iter().flat_map(|names| names.split(','));
         names.map(str::trim).filter(|name| !name.is_empty())
     }
 
-    /// The render that it names for new hosts. They get its next one only once some host has been updated to that.
+    /// Returns the render that the pool names for new hosts. They get its next render only once some host has been
+    /// updated to that.
     pub fn named_render(&self) -> Option<&str> {
-        if self.updated_machine_count > 0 { &self.spec_configuration } else { &self.status_configuration }.as_deref()
+        if self.updated_machine_count > 0 {
+            self.spec_configuration.as_deref()
+        } else {
+            self.status_configuration.as_deref()
+        }
     }
 
-    /// The names in `spec.configuration.source`: what it was last rendered from.
+    /// Lists the MachineConfigs that the pool was last rendered from, as `spec.configuration.source` has them.
     pub fn last_sources(&self) -> impl Iterator<Item = &str> {
         items(&self.object.value["spec"]["configuration"]["source"]).iter().filter_map(|source| source["name"].as_str())
     }
 
-    /// An error at this pool's file and line. The message is taken as it is, so it should name the pool.
+    /// Makes an error at this pool's file and line. The message is taken as it is, so it should name the pool.
     pub fn error(&self, message: impl Into<String>) -> Finding {
         Finding { message: message.into(), ..self.object.finding(Severity::Error, &["metadata", "name"], "") }
     }
 
-    /// The whole object.
+    /// Returns the whole object.
     pub fn value(&self) -> &serde_json::Value {
         &self.object.value
     }
+}
+
+fn configuration_name(spec_or_status: At) -> Option<String> {
+    let name = spec_or_status.get("configuration").get("name").text();
+    if name.is_empty() { None } else { Some(name.to_owned()) }
 }
 
 fn warn_of_misspellings(annotations: At, problems: &mut Problems) {

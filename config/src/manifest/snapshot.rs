@@ -15,12 +15,14 @@ use crate::document::{self, Document, Lines, Parsed};
 use crate::finding::{Finding, Severity, in_reading_order, shortened};
 use crate::limits::MAX_PROBLEMS;
 use crate::names::{API_VERSION, CONTROLLER_CONFIG, HOST, HOST_API_VERSION, MACHINE_CONFIG, POOL};
+use crate::rule::Rule;
 use crate::schema::{remove, text_of};
 
+/// What an object was read as.
 #[derive(Clone)]
 pub(super) enum Meaning {
     MachineConfig(Arc<MachineConfig>),
-    /// Read only when asked for: a cluster keeps many that nothing serves.
+    /// A render is read only when it is asked for, as a cluster keeps many that nothing serves.
     Rendered,
     Pool(Arc<Pool>),
     Controller(Arc<ControllerConfig>),
@@ -32,13 +34,13 @@ pub(super) enum Meaning {
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub(super) objects: Vec<(Arc<Object>, Meaning)>,
-    /// They are not among the objects.
+    /// The Hosts are not among the objects.
     pub(super) hosts: Vec<Arc<Host>>,
-    /// Those that belong to no object. An error among them could concern any pool.
+    /// The findings that belong to no object. An error among them could concern any pool.
     pub(super) loose_findings: Vec<Finding>,
-    /// Those of files that nothing is served from.
+    /// The findings in files that nothing is served from.
     pub(super) unserved_findings: Vec<Finding>,
-    /// By file.
+    /// The findings that comments accept, by file.
     pub(super) acceptances: Vec<(String, Arc<Acceptances>)>,
     /// The objects that a filter took out, which still count towards their sets.
     pub(super) filtered_out: SetCounts,
@@ -55,8 +57,12 @@ impl Snapshot {
     }
 
     pub(crate) fn add_parsed(&mut self, file: &str, parsed: Parsed) {
-        parsed.warnings.into_iter().for_each(|warning| self.add_finding(warning));
-        parsed.documents.into_iter().for_each(|document| self.add_document(file, document));
+        for warning in parsed.warnings {
+            self.add_finding(warning);
+        }
+        for document in parsed.documents {
+            self.add_document(file, document);
+        }
     }
 
     /// Adds one object from an API server, other than a Host. It must state its `apiVersion` and `kind`.
@@ -65,7 +71,7 @@ impl Snapshot {
     }
 
     pub fn add_hosts(&mut self, hosts: impl IntoIterator<Item = impl Into<Arc<Host>>>) {
-        self.index.take();
+        self.forget_index();
         self.hosts.extend(hosts.into_iter().map(Into::into));
     }
 
@@ -73,23 +79,25 @@ impl Snapshot {
     pub(crate) fn add_machine_config(&mut self, object: Object, findings: Vec<Finding>) {
         let mut machine_config = MachineConfig::read(object.into());
         machine_config.findings.extend(findings);
-        self.index.take();
+        self.forget_index();
         self.objects.push((machine_config.object.clone(), Meaning::MachineConfig(machine_config.into())));
     }
 
     pub(crate) fn add_unserved_findings(&mut self, findings: impl IntoIterator<Item = Finding>) {
-        self.index.take();
+        self.forget_index();
         self.unserved_findings.extend(findings);
     }
 
     pub(crate) fn add_acceptances(&mut self, file: &str, acceptances: Acceptances) {
-        self.index.take();
-        self.acceptances.extend((!acceptances.is_empty()).then(|| (file.to_owned(), acceptances.into())));
+        self.forget_index();
+        if !acceptances.is_empty() {
+            self.acceptances.push((file.to_owned(), acceptances.into()));
+        }
     }
 
     /// Marks these pools as having a folder, and returns the names that are no pool's.
     pub(crate) fn give_folders<'a>(&mut self, names: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
-        self.index.take();
+        self.forget_index();
         let mut absent = names.clone();
         for (object, meaning) in self.objects.iter_mut().filter(|(object, _)| names.contains(&*object.name)) {
             if let Meaning::Pool(pool) = meaning {
@@ -100,26 +108,28 @@ impl Snapshot {
         absent
     }
 
-    /// Without the index, which a snapshot of one file never needs.
+    /// Lists the objects without building the index, which a snapshot of one file never needs.
     pub(crate) fn unordered_objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.iter().map(|(object, _)| &**object)
     }
 
-    /// With those whose name is unusable or repeated.
+    /// Returns every Host, even those whose name is unusable or repeated.
     pub fn unordered_hosts(&self) -> &[Arc<Host>] {
         &self.hosts
     }
 
     pub(crate) fn machine_configs(&self) -> impl Iterator<Item = &MachineConfig> {
-        self.objects
-            .iter()
-            .filter_map(|(_, meaning)| if let Meaning::MachineConfig(it) = meaning { Some(&**it) } else { None })
+        self.objects.iter().filter_map(|(_, meaning)| match meaning {
+            Meaning::MachineConfig(config) => Some(&**config),
+            _ => None,
+        })
     }
 
     pub(crate) fn unordered_pools(&self) -> impl Iterator<Item = &Pool> {
-        self.objects
-            .iter()
-            .filter_map(|(_, meaning)| if let Meaning::Pool(pool) = meaning { Some(&**pool) } else { None })
+        self.objects.iter().filter_map(|(_, meaning)| match meaning {
+            Meaning::Pool(pool) => Some(&**pool),
+            _ => None,
+        })
     }
 
     pub(crate) fn findings_of_objects(&self) -> impl Iterator<Item = &Finding> {
@@ -131,22 +141,22 @@ impl Snapshot {
         })
     }
 
-    /// Whether it has nothing to do with us: no object of our kinds, and no sign that one was meant.
+    /// Whether the snapshot has nothing to do with us: no object of our kinds, and no sign that one was meant.
     pub(crate) fn is_unrelated(&self) -> bool {
         self.objects.iter().all(|(_, meaning)| matches!(meaning, Meaning::Unrelated))
             && self.hosts.is_empty()
-            && self.loose_findings.iter().all(|finding| finding.id == crate::rule::Rule::RepeatedKey)
+            && self.loose_findings.iter().all(|finding| finding.id == Rule::RepeatedKey)
     }
 
     /// Adds a finding of the source's own. An error makes the snapshot incomplete.
     pub fn add_finding(&mut self, finding: Finding) {
-        self.index.take();
+        self.forget_index();
         self.loose_findings.push(finding);
     }
 
     /// Adds all that another snapshot holds, without parsing it again.
     pub fn extend(&mut self, other: &Self) {
-        self.index.take();
+        self.forget_index();
         self.objects.extend_from_slice(&other.objects);
         self.hosts.extend_from_slice(&other.hosts);
         self.loose_findings.extend_from_slice(&other.loose_findings);
@@ -155,7 +165,8 @@ impl Snapshot {
         self.filtered_out.add(&other.filtered_out);
     }
 
-    /// The wanted objects, without parsing them again, with every Host and every finding that belongs to no object.
+    /// Returns a snapshot of the wanted objects, without parsing them again. It keeps every Host, and every finding
+    /// that belongs to no object.
     pub fn filter(&self, wanted: impl Fn(&Object) -> bool) -> Self {
         let mut filtered = Self { index: OnceLock::new(), ..self.clone() };
         for (object, _) in filtered.objects.extract_if(.., |(object, _)| !wanted(object)) {
@@ -164,40 +175,42 @@ impl Snapshot {
         filtered
     }
 
-    /// Without the other hosts and their overlays, which may be thousands. Any that it clashes with is kept.
+    /// Returns a snapshot without the other hosts and their overlays, which may be thousands. Any Host that this one
+    /// clashes with is kept.
     pub fn for_one_host(&self, name: &str) -> Self {
-        let own = self.host(name);
-        self.with_hosts(|other| other == name, |other| own.is_some_and(|own| own.is_related_to(other)))
+        let wanted = self.host(name);
+        let is_related = |host: &Host| wanted.is_some_and(|wanted| wanted.is_related_to(host));
+        self.with_hosts(|overlay_host| overlay_host == name, is_related)
     }
 
-    /// Without those hosts and their overlays.
+    /// Returns a snapshot without those hosts and their overlays.
     pub fn without_hosts(&self, names: &HashSet<String>) -> Self {
         self.with_hosts(|name| !names.contains(name), |host| !names.contains(&host.name))
     }
 
-    fn with_hosts(&self, has_overlay: impl Fn(&str) -> bool, has_host: impl Fn(&Host) -> bool) -> Self {
-        let mut some = self.filter(|object| object.overlay_host().is_none_or(&has_overlay));
-        some.hosts.retain(|host| has_host(host));
-        some
+    fn with_hosts(&self, keeps_overlay: impl Fn(&str) -> bool, keeps_host: impl Fn(&Host) -> bool) -> Self {
+        let mut filtered = self.filter(|object| object.overlay_host().is_none_or(&keeps_overlay));
+        filtered.hosts.retain(|host| keeps_host(host));
+        filtered
     }
 
     /// Counts towards its set an object that the source has and that is not added.
     pub fn count_left_out(&mut self, set: &str) {
-        self.index.take();
+        self.forget_index();
         self.filtered_out.add_one(set);
     }
 
-    /// The object, if it is the only one.
+    /// Returns the snapshot's object, if it has exactly one.
     pub fn only_object(&self) -> Option<&Object> {
         if let [(object, _)] = self.objects.as_slice() { Some(object) } else { None }
     }
 
-    /// What is wrong with the files and with each object on its own. [`crate::render`] adds what merging shows.
+    /// Returns what is wrong with the files and with each object on its own. [`crate::render`] adds what merging shows.
     pub fn findings(&self) -> Vec<Finding> {
         self.reportable(self.index().findings.clone())
     }
 
-    /// Each once, by file and line, without those that a comment accepts.
+    /// Sorts findings by file and line, and drops repeats and those that a comment accepts.
     pub(crate) fn reportable(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
         let by_file = &self.index().acceptances;
         findings.retain(|finding| !by_file.get(&finding.file).is_some_and(|accepted| accepted.cover(finding)));
@@ -219,7 +232,7 @@ impl Snapshot {
         !self.index().blocking.is_empty()
     }
 
-    /// The Hosts that have a usable name, by name.
+    /// Lists the Hosts that have a usable name, by name.
     pub fn hosts(&self) -> impl ExactSizeIterator<Item = &Arc<Host>> {
         self.index().hosts.by_name.values()
     }
@@ -232,49 +245,49 @@ impl Snapshot {
         &self.index().images
     }
 
-    /// Whether a Host's name is unusable. It may be a slip in that of one which seems to be gone.
+    /// Whether some Host's name is unusable. That may be a slip in the name of a Host which seems to be gone.
     pub fn has_unnamed_host(&self) -> bool {
         self.index().hosts.has_unnamed
     }
 
-    /// Every object of any kind but Host, with `List`s flattened: by file name, then as they stand in the file.
+    /// Lists every object but the Hosts, with `List`s flattened: by file name, then as they stand in the file.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.index().objects.iter().map(Arc::as_ref)
     }
 
-    /// The pools, by name.
+    /// Lists the pools by name.
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
         self.index().pools.values().map(Arc::as_ref)
     }
 
-    /// The pool of that name.
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         self.index().pools.get(name).map(Arc::as_ref)
     }
 
-    /// The MachineConfigs that the pool expects and that are not here.
+    /// Lists the MachineConfigs that the pool expects and that are not here.
     pub fn awaited_by<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a str> + Clone {
         pool.expected().filter(|name| !self.index().machine_config_objects.contains_key(*name))
     }
 
-    /// The ControllerConfig. Of several, it is the one named `machine-config-controller`.
+    /// Returns the ControllerConfig. Of several, it is the one named `machine-config-controller`.
     pub fn controller_config(&self) -> Option<&ControllerConfig> {
         self.index().controller.as_deref()
     }
 
-    /// The MachineConfig of that name, taken as a finished render.
+    /// Returns the MachineConfig of that name, taken as a finished render.
     pub fn rendered(&self, name: &str) -> Option<Result<Rendered, Vec<Finding>>> {
         let object = self.index().machine_config_objects.get(name)?;
-        Some(match self.index().clash(MACHINE_CONFIG, name) {
-            Some(clash) => Err(vec![clash.clone()]),
-            None if object.shrunk.is_some() => {
-                Err(vec![object.finding(Severity::Error, &[], "it is not a rendered MachineConfig")])
-            }
-            None => object.as_render.get_or_init(|| Rendered::read(object)).clone(),
-        })
+        if let Some(clash) = self.index().clash(MACHINE_CONFIG, name) {
+            return Some(Err(vec![clash.clone()]));
+        }
+        if object.shrunk.is_some() {
+            return Some(Err(vec![object.finding(Severity::Error, &[], "it is not a rendered MachineConfig")]));
+        }
+        Some(object.as_render.get_or_init(|| Rendered::read(object)).clone())
     }
 
-    /// The same for a name that the pool states, with an error at the pool if there is none or no such render.
+    /// Does what [`Self::rendered`] does, for a name that the pool states. The outer error lies at the pool, and says
+    /// that there is no name or no such render.
     pub fn render_named_by(&self, pool: &Pool, name: Option<&str>) -> Result<Result<Rendered, Vec<Finding>>, Finding> {
         let missing = |cause: &str| pool.error(format!("pool {} {cause}", pool.name));
         let name = name.ok_or_else(|| missing("has not been rendered yet: it has no status.configuration.name"))?;
@@ -286,30 +299,42 @@ impl Snapshot {
         self.index.get_or_init(|| Arc::new(Index::new(self)))
     }
 
-    fn add_document(&mut self, file: &str, document: Document) {
+    /// Every change calls this, so that the index is built again when it is next needed.
+    fn forget_index(&mut self) {
         self.index.take();
+    }
+
+    fn add_document(&mut self, file: &str, document: Document) {
+        self.forget_index();
         let item_kind = text_of(&document.value["kind"]).strip_suffix("List");
         if item_kind.is_some_and(|kind| kind.is_empty() || document.value["items"].is_array()) {
-            return self.add_list(file, document);
+            self.add_list(file, document);
+            return;
         }
         let object = Arc::new(Object::new(file, document));
         if object.kind.is_empty() {
-            // One is enough to hold every pool, and a file that is not manifests at all can have millions.
-            let reported = self.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
-            return self.loose_findings.extend((!reported).then(|| skipped::without_kind(&object)));
+            // One error is enough to hold every pool, and a file that is not manifests at all can have millions.
+            let is_reported = self.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
+            if !is_reported {
+                self.loose_findings.push(skipped::without_kind(&object));
+            }
+            return;
         }
         if object.kind == HOST && object.value["apiVersion"] == HOST_API_VERSION {
-            return self.hosts.push(Host::read(&object).into());
+            self.hosts.push(Host::read(&object).into());
+            return;
         }
-        let ours = object.value["apiVersion"] == API_VERSION;
+        let is_ours = object.value["apiVersion"] == API_VERSION;
         let meaning = match object.kind.as_str() {
-            MACHINE_CONFIG if ours && is_rendered(&object.value) => Meaning::Rendered,
-            MACHINE_CONFIG if ours => Meaning::MachineConfig(MachineConfig::read(object.clone()).into()),
-            POOL if ours => Meaning::Pool(Pool::read(object.clone()).into()),
-            CONTROLLER_CONFIG if ours => Meaning::Controller(ControllerConfig::read(object.clone()).into()),
+            MACHINE_CONFIG if is_ours && is_rendered(&object.value) => Meaning::Rendered,
+            MACHINE_CONFIG if is_ours => Meaning::MachineConfig(MachineConfig::read(object.clone()).into()),
+            POOL if is_ours => Meaning::Pool(Pool::read(object.clone()).into()),
+            CONTROLLER_CONFIG if is_ours => Meaning::Controller(ControllerConfig::read(object.clone()).into()),
             _ if object.is_boot_image() => Meaning::Image(BootImage::read(&object).into()),
             _ => {
-                self.loose_findings.extend(skipped::near_miss(&object));
+                if let Some(finding) = skipped::near_miss(&object) {
+                    self.loose_findings.push(finding);
+                }
                 Meaning::Unrelated
             }
         };
@@ -323,22 +348,34 @@ impl Snapshot {
         let items = match remove(&mut value, "items") {
             Value::Array(items) => items,
             Value::Null => return,
-            _ => return self.add_finding(Finding::new(Severity::Error, file, line, "List: items must be a list")),
+            _ => {
+                self.add_finding(Finding::new(Severity::Error, file, line, "List: items must be a list"));
+                return;
+            }
         };
         let item_kind = text_of(&value["kind"]).strip_suffix("List").filter(|kind| !kind.is_empty());
-        // Each item gets a copy, so their length would multiply.
-        let (item_kind, api_version) = (item_kind.map(shortened), shortened(text_of(&value["apiVersion"])));
-        let (mut item_lines, mut blanks) = (item_lines.children.into_iter(), 0);
+        // Each item gets a copy of these two, so their length would multiply.
+        let item_kind = item_kind.map(shortened);
+        let api_version = shortened(text_of(&value["apiVersion"]));
+        let mut item_lines = item_lines.children.into_iter();
+        let mut blank_count = 0;
         for mut item in items {
             let mut lines = item_lines.next().unwrap_or_default();
-            // Items that do not say what they are all fare alike, so more of them would change no verdict.
-            let blank = ["apiVersion", "kind", "metadata"].iter().all(|key| item.get(key).is_none());
-            blanks += usize::from(blank && !item.is_null());
-            if item.is_null() || (blank && blanks > MAX_PROBLEMS) {
+            if item.is_null() {
                 continue;
             }
-            // An API server leaves these out of the items of a typed list.
-            if let (Some(kind), Some(members)) = (item_kind.as_deref(), item.as_object_mut()) {
+            // Items that do not say what they are all fare alike, so more of them would change no verdict.
+            let is_blank = ["apiVersion", "kind", "metadata"].iter().all(|key| item.get(key).is_none());
+            if is_blank {
+                blank_count += 1;
+                if blank_count > MAX_PROBLEMS {
+                    continue;
+                }
+            }
+            // An API server leaves the kind and the version out of the items of a typed list.
+            if let Some(kind) = item_kind.as_deref()
+                && let Some(members) = item.as_object_mut()
+            {
                 lines.add_member(members, "kind", kind.into());
                 lines.add_member(members, "apiVersion", api_version.as_ref().into());
             }

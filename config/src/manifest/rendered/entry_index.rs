@@ -13,7 +13,7 @@ pub type Position = (&'static str, usize);
 /// Where a render's entries are, so that a comparison costs the overlay's size and not the pool's.
 pub struct EntryIndex {
     pub nodes: BTreeMap<String, Position>,
-    /// By target.
+    /// The hard links, by the path of their target.
     pub hard_links: HashMap<String, Position>,
     pub units: HashMap<String, usize>,
 }
@@ -24,15 +24,22 @@ impl EntryIndex {
         for list in ["files", "directories", "links"] {
             for (position, node) in At::root(config).get("storage").get(list).items().enumerate() {
                 index.nodes.insert(node.get("path").text().to_owned(), (list, position));
-                index.hard_links.extend(hard_link_target(node).map(|target| (target, (list, position))));
+                if let Some(target) = hard_link_target(node) {
+                    index.hard_links.insert(target, (list, position));
+                }
             }
         }
-        let names = items(&config["systemd"]["units"]).iter().map(|unit| text_of(&unit["name"]).to_owned());
-        index.units.extend(names.zip(0..));
+        for (position, unit) in items(&config["systemd"]["units"]).iter().enumerate() {
+            index.units.insert(text_of(&unit["name"]).to_owned(), position);
+        }
         index
     }
 
+    /// Lists the nodes whose path starts with the prefix.
     pub fn starting_with(&self, prefix: String) -> impl Iterator<Item = Position> {
-        self.nodes.range(prefix.clone()..).take_while(move |(path, _)| path.starts_with(&prefix)).map(|(_, at)| *at)
+        self.nodes
+            .range(prefix.clone()..)
+            .take_while(move |(path, _)| path.starts_with(&prefix))
+            .map(|(_, position)| *position)
     }
 }

@@ -11,7 +11,6 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::secret_name::SecretName;
 pub(crate) use entry_index::Position;
 pub use origins::Origins;
 pub use stored::{Declared, Overlay, Unreadable};
@@ -25,6 +24,7 @@ use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, remove, text_of};
 use crate::secret::{self, SecretValues};
+use crate::secret_name::SecretName;
 use crate::spec::Spec;
 use entry_index::EntryIndex;
 use stored::Packed;
@@ -40,7 +40,7 @@ struct Content {
     name: String,
     native: Spec,
     settings: Settings,
-    /// It is made when it is needed, if there is `packed`.
+    /// A packed render makes its tree only when that is first needed.
     tree: OnceLock<Tree>,
     packed: Option<Packed>,
 }
@@ -48,7 +48,7 @@ struct Content {
 #[derive(Default)]
 struct Tree {
     object: Value,
-    /// The config in the one model, where the object holds it in some other form.
+    /// The config in the one model of every spec, if the object holds it in some other form.
     raised: Option<Value>,
     entry_index: OnceLock<Box<EntryIndex>>,
 }
@@ -63,15 +63,19 @@ impl Rendered {
         Self { content: Content { name, native, settings, tree: tree.into(), packed: None }.into(), origins }
     }
 
-    /// One that was rendered here, as little more than its stored text.
+    /// Packs a render that was made here, so that it takes little more memory than its stored text.
     pub(crate) fn packed(self, packer: &mut Packer) -> Self {
-        let (Content { name, native, settings, .. }, packed) = (&*self.content, Packed::of_pool(&self, packer));
-        let (name, settings) = (name.clone(), settings.clone());
-        let content = Content { name, native: *native, settings, tree: OnceLock::new(), packed: Some(packed) };
+        let content = Content {
+            name: self.content.name.clone(),
+            native: self.content.native,
+            settings: self.content.settings.clone(),
+            tree: OnceLock::new(),
+            packed: Some(Packed::of_pool(&self, packer)),
+        };
         Self { content: content.into(), ..self }
     }
 
-    /// The same, for a moment's use that leaves this one packed.
+    /// Returns the same render with its tree, for a moment's use. This one stays packed.
     pub fn unpacked(&self) -> Self {
         match self.content.tree.get() {
             Some(_) => self.clone(),
@@ -80,7 +84,11 @@ impl Rendered {
     }
 
     fn unpack(&self) -> Tree {
-        Tree { object: self.as_packed().map(Packed::object).unwrap_or_default(), ..Tree::default() }
+        match self.as_packed() {
+            Some(packed) => Tree { object: packed.object(), ..Tree::default() },
+            // A render that is not packed has its tree from the start, so nothing unpacks it.
+            None => Tree::default(),
+        }
     }
 
     pub(crate) fn as_packed(&self) -> Option<&Packed> {
@@ -91,7 +99,7 @@ impl Rendered {
         self.content.tree.get_or_init(|| self.unpack())
     }
 
-    /// One that was rendered here.
+    /// Takes back an object that was rendered here, without checking it again.
     pub(crate) fn from_own_object(object: Value, origins: Origins) -> Option<Self> {
         let native =
             Spec::ALL.into_iter().find(|spec| object["spec"]["config"]["ignition"]["version"] == spec.as_str())?;
@@ -111,37 +119,44 @@ impl Rendered {
         let settings = Settings::read(&object.value, &mut problems);
         let mut errors = object.findings(&[], problems.only_errors());
 
-        let (raw, mut problems) = (&object.value["spec"]["config"], Problems::default());
+        let raw = &object.value["spec"]["config"];
+        let mut problems = Problems::default();
         let config = ignition::read(raw, Container::Render, &mut problems);
-        config.iter().for_each(|config| ignition::check_on_host(&config.value, &mut problems));
+        if let Some(config) = &config {
+            ignition::check_on_host(&config.value, &mut problems);
+        }
         errors.extend(object.findings(MachineConfig::CONFIG_FIELD, problems.only_errors()));
-        let Some(config) = config.filter(|_| errors.is_empty()) else { return Err(errors) };
+        let config = match config {
+            Some(config) if errors.is_empty() => config,
+            _ => return Err(errors),
+        };
 
         let native = Spec::of(config.declared).unwrap_or(Spec::V2_2).max(Spec::V3_5);
         let mut raised = ignition::merge(&[&config.value]);
         raised["ignition"]["version"] = native.as_str().into();
         let mut object = object.value.clone();
         remove(&mut object["metadata"], "managedFields");
-        let tree = Tree { raised: (raised != *raw).then_some(raised), object, entry_index: OnceLock::new() };
+        let raised = if raised == *raw { None } else { Some(raised) };
+        let tree = Tree { raised, object, entry_index: OnceLock::new() };
         Ok(Self::of_tree(tree, native, settings, Arc::default()))
     }
 
-    /// `rendered-POOL-HASH`, or `overlay-HOST-HASH`.
+    /// Returns `rendered-POOL-HASH`, or `overlay-HOST-HASH`.
     pub fn name(&self) -> &str {
         &self.content.name
     }
 
-    /// The whole MachineConfig. One that was rendered here can be created in an API server as it is.
+    /// Returns the whole MachineConfig. One that was rendered here can be created in an API server as it is.
     pub fn object(&self) -> &Value {
         &self.tree().object
     }
 
-    /// The names of its MachineConfigs in merge order. There are none without [`Origins`].
+    /// Returns the names of the render's MachineConfigs in merge order. There are none without [`Origins`].
     pub fn sources(&self) -> &[String] {
         self.origins.sources()
     }
 
-    /// A copy of its origins, to store beside [`Self::object`].
+    /// Returns a copy of the origins, to store beside [`Self::object`].
     pub fn origins(&self) -> Origins {
         Origins::clone(&self.origins)
     }
@@ -154,23 +169,28 @@ impl Rendered {
         }
     }
 
-    /// For a host that runs from memory, which has them on its command line already. `None` if it has none.
+    /// Drops the kernel arguments, for a host that runs from memory and so has them on its command line already.
+    /// Returns `None` if the render has no such arguments.
     pub fn without_kernel_arguments(&self) -> Option<Self> {
         stated_arguments(self.config(), self.settings()).next()?;
-        let (mut config, mut settings) = (self.config().clone(), self.settings().clone());
+        let mut config = self.config().clone();
+        let mut settings = self.settings().clone();
         remove(&mut config, "kernelArguments");
         settings.kernel_arguments.clear();
         let object = json!({"metadata": {"name": self.name()}, "spec": {"config": config}});
         Some(Self::new(object, self.native_spec(), settings, self.origins()))
     }
 
-    /// Each once, in order.
+    /// Returns the secrets that the render refers to, each once and in order.
     pub fn secrets(&self) -> Vec<SecretName> {
-        let found = || Vec::from_iter(BTreeSet::from_iter(secret::references(self.config()).map(|(_, name)| name)));
-        self.as_packed().map_or_else(found, |packed| packed.secrets.to_vec())
+        if let Some(packed) = self.as_packed() {
+            return packed.secrets.to_vec();
+        }
+        let names: BTreeSet<_> = secret::references(self.config()).map(|(_, name)| name).collect();
+        names.into_iter().collect()
     }
 
-    /// Fails if a host would, on the value of a secret.
+    /// Fails if the value of a secret would make a host fail.
     pub fn check_secrets(&self, values: &SecretValues) -> Result<(), Vec<Finding>> {
         if self.secrets().is_empty() {
             return Ok(());
@@ -209,11 +229,13 @@ impl Rendered {
     }
 }
 
-/// Costs nothing for clones.
+/// Comparing clones costs nothing.
 impl PartialEq for Rendered {
     fn eq(&self, other: &Self) -> bool {
-        if let Some((own, other)) = self.as_packed().zip(other.as_packed()) {
-            return own.sha256 == other.sha256;
+        if let Some(packed) = self.as_packed()
+            && let Some(other_packed) = other.as_packed()
+        {
+            return packed.sha256 == other_packed.sha256;
         }
         let is_alike = || self.name() == other.name() && self.unpacked().object() == other.unpacked().object();
         (Arc::ptr_eq(&self.content, &other.content) || is_alike()) && self.origins == other.origins
@@ -227,12 +249,12 @@ impl fmt::Debug for Rendered {
     }
 }
 
-/// The pool's object with `spec.configuration` and `status.configuration` naming the render and its sources.
+/// Returns the pool's object with `spec.configuration` and `status.configuration` naming the render and its sources.
 pub fn rendered_pool(pool: &Pool, rendered: &Rendered) -> Value {
     let reference = |name| json!({"apiVersion": API_VERSION, "kind": MACHINE_CONFIG, "name": name});
     let source: Value = rendered.sources().iter().map(reference).collect();
     let mut object = pool.value().clone();
-    // The rest of its set is not written beside it, but its templates are.
+    // The rest of the pool's set is not written beside it, but its templates are.
     remove_marks(&mut object);
     if pool.has_folder {
         object["metadata"]["annotations"][FOLDER_ANNOTATION] = "true".into();

@@ -1,8 +1,9 @@
-//! Which MachineConfig set what.
+//! Records which MachineConfig set each entry of a render, so that a message can name it.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::document::Locator;
 use crate::finding::shortened;
@@ -16,11 +17,11 @@ use crate::spec::Spec;
 #[serde(default)]
 pub struct Origins {
     sources: Vec<String>,
-    /// By entry id: the positions in `sources` of those that set it, in merge order.
+    /// For each entry's id, the positions in `sources` of the MachineConfigs that set it, in merge order.
     entries: BTreeMap<String, Vec<usize>>,
-    /// By place: the last to set a field that some spec lacks.
+    /// For the place of each field that some spec lacks, the position of the last source to set it.
     fields: BTreeMap<String, usize>,
-    /// By position in `sources`, for those that were made from Butane or Ignition.
+    /// The files of the sources that were made from Butane or Ignition, by position in `sources`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     files: BTreeMap<usize, SourceLines>,
 }
@@ -29,39 +30,55 @@ pub struct Origins {
 struct SourceLines {
     path: String,
     is_butane: bool,
-    /// By entry id. A cluster has none.
+    /// The line of each entry, by its id. Objects in a cluster have no lines.
     lines: BTreeMap<String, u32>,
 }
 
 impl Origins {
     pub(crate) fn of(members: &[&MachineConfig], native: Spec) -> Self {
         let mut origins = Self::default();
-        for (position, member) in members.iter().enumerate() {
-            origins.sources.push(member.name().to_owned());
-            if !member.settings.kernel_arguments.is_empty() {
-                origins.fields.insert(Place::of_fields(&["kernelArguments", "shouldExist"]).to_string(), position);
-            }
-            let config = member.config.as_ref().map_or(&serde_json::Value::Null, |config| &config.value);
-            for (noun, argument) in stated_arguments(config, &member.settings) {
-                origins.entries.entry(entry_id(noun, argument)).or_default().push(position);
-            }
-            let Some(config) = &member.config else { continue };
-            let (mut lines, mut locator) = (BTreeMap::new(), Locator::default());
-            for_each_entry(&config.value, |entry, at| {
-                let setters = origins.entries.entry(entry.id()).or_default();
-                if setters.is_empty() || (setters.last() != Some(&position) && !only_carries_dropins(&entry)) {
-                    setters.push(position);
-                }
-                let line = member.object.translated.as_ref().and_then(|from| from.map.line(&at.place(), &mut locator));
-                lines.extend(line.map(|line| (entry.id(), line)));
-            });
-            if let Some(path) = member.source_file() {
-                let is_butane = member.object.is_butane() || path.ends_with(".bu");
-                origins.files.insert(position, SourceLines { path: path.to_owned(), is_butane, lines });
-            }
-            origins.fields.extend(needs(&config.value, native).iter().map(|need| (need.place.to_string(), position)));
+        for member in members {
+            origins.add_source(member, native);
         }
         origins
+    }
+
+    fn add_source(&mut self, member: &MachineConfig, native: Spec) {
+        let position = self.sources.len();
+        self.sources.push(member.name().to_owned());
+        self.add_kernel_arguments(member, position);
+
+        let Some(config) = &member.config else { return };
+        let mut lines = BTreeMap::new();
+        let mut locator = Locator::default();
+        for_each_entry(&config.value, |entry, at| {
+            let setters = self.entries.entry(entry.id()).or_default();
+            if setters.is_empty() || (setters.last() != Some(&position) && !only_carries_dropins(&entry)) {
+                setters.push(position);
+            }
+            if let Some(from) = &member.object.translated
+                && let Some(line) = from.map.line(&at.place(), &mut locator)
+            {
+                lines.insert(entry.id(), line);
+            }
+        });
+        if let Some(path) = member.source_file() {
+            let is_butane = member.object.is_butane() || path.ends_with(".bu");
+            self.files.insert(position, SourceLines { path: path.to_owned(), is_butane, lines });
+        }
+        for need in needs(&config.value, native) {
+            self.fields.insert(need.place.to_string(), position);
+        }
+    }
+
+    fn add_kernel_arguments(&mut self, member: &MachineConfig, position: usize) {
+        if !member.settings.kernel_arguments.is_empty() {
+            self.fields.insert(Place::of_fields(&["kernelArguments", "shouldExist"]).to_string(), position);
+        }
+        let config = member.config.as_ref().map_or(&Value::Null, |config| &config.value);
+        for (noun, argument) in stated_arguments(config, &member.settings) {
+            self.entries.entry(entry_id(noun, argument)).or_default().push(position);
+        }
     }
 
     pub(crate) fn sources(&self) -> &[String] {
@@ -72,23 +89,28 @@ impl Origins {
         self.entries.get(entry_id).map_or(&[], Vec::as_slice)
     }
 
-    /// These, followed by those of what is merged over them.
+    /// Returns these origins, followed by those of a render that is merged over them.
     pub(crate) fn then(&self, later: &Self) -> Self {
-        let (mut all, offset) = (self.clone(), self.sources.len());
-        all.sources.extend_from_slice(&later.sources);
+        let offset = self.sources.len();
+        let mut combined = self.clone();
+        combined.sources.extend_from_slice(&later.sources);
         for (id, positions) in &later.entries {
-            all.entries.entry(id.clone()).or_default().extend(positions.iter().map(|position| position + offset));
+            combined.entries.entry(id.clone()).or_default().extend(positions.iter().map(|position| position + offset));
         }
-        all.files.extend(later.files.iter().map(|(position, file)| (position + offset, file.clone())));
-        all
+        combined.files.extend(later.files.iter().map(|(position, file)| (position + offset, file.clone())));
+        combined
     }
 
-    /// A source's file, or else its name.
+    /// Returns a source's file, or else its name.
     pub(crate) fn known_as(&self, position: usize) -> &str {
-        self.files.get(&position).map(|file| &file.path).or(self.sources.get(position)).map_or("", String::as_str)
+        match self.files.get(&position) {
+            Some(file) => &file.path,
+            None => self.sources.get(position).map_or("", String::as_str),
+        }
     }
 
-    /// The same with the entry's line, for each that set it. They are in merge order, so the last one won.
+    /// Names each source that set the entry, with the entry's line if that is known. They are in merge order, so the
+    /// last one won.
     pub(crate) fn setters(&self, entry_id: &str) -> Vec<String> {
         let with_line = |position: &usize| match self.files.get(position).and_then(|file| file.lines.get(entry_id)) {
             Some(line) => format!("{}:{line}", self.known_as(*position)),
@@ -101,14 +123,16 @@ impl Origins {
         self.positions(entry_id).last().and_then(|last| self.files.get(last)).is_some_and(|file| file.is_butane)
     }
 
-    /// `MachineConfig NAME` or a file, for a message.
+    /// Names the last source to set the entry, for a message: its file, or `MachineConfig NAME`.
     pub(crate) fn last_setter(&self, entry_id: &str) -> Option<String> {
         self.positions(entry_id).last().map(|last| self.mention(*last))
     }
 
     pub(crate) fn setter_of(&self, place: &Place) -> Option<String> {
-        let of_field = self.fields.get(&place.to_string()).map(|position| self.mention(*position));
-        of_field.or_else(|| self.last_setter(&place.entry_id()?))
+        match self.fields.get(&place.to_string()) {
+            Some(position) => Some(self.mention(*position)),
+            None => self.last_setter(&place.entry_id()?),
+        }
     }
 
     fn mention(&self, position: usize) -> String {

@@ -38,7 +38,7 @@ struct Stored<Object, Sources> {
 /// Marks an overlay as a declared Host's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Declared {
-    /// Only in a cluster.
+    /// Only a Host in a cluster has a uid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -55,6 +55,7 @@ impl From<&Host> for Declared {
 #[derive(Clone)]
 pub struct Overlay(Arc<Packed>);
 
+/// A render's stored text, with what must be known of it without unpacking that.
 pub(crate) struct Packed {
     name: Arc<str>,
     pool: Option<String>,
@@ -67,15 +68,21 @@ pub(crate) struct Packed {
 
 impl Rendered {
     pub fn to_stored(&self) -> String {
-        self.as_packed().map_or_else(|| stored(self, None, None).to_text(), |packed| packed.text.unpack())
+        match self.as_packed() {
+            Some(packed) => packed.text.unpack(),
+            None => stored(self, None, None).to_text(),
+        }
     }
 
-    /// Of its stored text.
+    /// Returns the hash of the stored text.
     pub fn sha256(&self) -> [u8; 32] {
-        self.as_packed().map_or_else(|| sha256_of_json(&stored(self, None, None)), |packed| packed.sha256)
+        match self.as_packed() {
+            Some(packed) => packed.sha256,
+            None => sha256_of_json(&stored(self, None, None)),
+        }
     }
 
-    /// From a pool's or an overlay's text.
+    /// Reads the stored text of a pool's render or of an overlay.
     pub fn from_stored(text: &str) -> Result<Self, Unreadable> {
         let Stored::<Value, Origins> { object, origins, .. } = serde_json::from_str(text).map_err(|_| Unreadable)?;
         Ok(Self::from_object(&object).map_err(|_| Unreadable)?.with_origins(origins))
@@ -83,7 +90,8 @@ impl Rendered {
 }
 
 fn stored(rendered: &Rendered, pool: Option<String>, host: Option<Declared>) -> Stored<&Value, &Origins> {
-    let (mut secrets, mut interprets_secrets) = (BTreeSet::new(), false);
+    let mut secrets = BTreeSet::new();
+    let mut interprets_secrets = false;
     for (resource, name) in secret::references(rendered.config()) {
         secrets.insert(name);
         interprets_secrets |= secret::is_interpreted(resource);
@@ -96,14 +104,19 @@ impl Stored<&Value, &Origins> {
         let mut text = Vec::with_capacity(room_for_json(self.object));
         // No map has keys that are not text, which is all that could fail.
         let _ = serde_json::to_writer(&mut text, self);
-        String::from_utf8(text).unwrap_or_default()
+        match String::from_utf8(text) {
+            Ok(text) => text,
+            // serde_json writes only UTF-8, so nothing is ever lost here.
+            Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
+        }
     }
 }
 
 impl Packed {
-    fn new<A, B>(name: Arc<str>, text: &str, stored: Stored<A, B>, packer: &mut Packer) -> Self {
+    fn new<Object, Sources>(name: Arc<str>, text: &str, stored: Stored<Object, Sources>, packer: &mut Packer) -> Self {
         let Stored { pool, host: declared, secrets, interprets_secrets, .. } = stored;
-        let (secrets, sha256) = (secrets.into_iter().collect(), Sha256::digest(text).into());
+        let secrets = secrets.into_iter().collect();
+        let sha256 = Sha256::digest(text).into();
         Self { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }
     }
 
@@ -112,9 +125,12 @@ impl Packed {
         Self::new(Arc::default(), &stored.to_text(), stored, packer)
     }
 
-    /// It cannot fail on our own text.
     pub fn object(&self) -> Value {
-        serde_json::from_str(&self.text.unpack()).map_or(Value::Null, |it: Stored<Value, IgnoredAny>| it.object)
+        match serde_json::from_str::<Stored<Value, IgnoredAny>>(&self.text.unpack()) {
+            Ok(stored) => stored.object,
+            // This process wrote the text itself, so parsing it cannot fail.
+            Err(_) => Value::Null,
+        }
     }
 }
 
@@ -131,28 +147,28 @@ impl Overlay {
 
     pub fn from_stored(text: &str, packer: &mut Packer) -> Result<Self, Unreadable> {
         #[derive(Deserialize)]
-        struct Named {
-            metadata: Metadata,
+        struct NamedObject {
+            metadata: NameOnly,
         }
         #[derive(Deserialize)]
-        struct Metadata {
+        struct NameOnly {
             name: Arc<str>,
         }
-        let stored: Stored<Named, IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
+        let stored: Stored<NamedObject, IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
         Ok(Self(Packed::new(stored.object.metadata.name.clone(), text, stored, packer).into()))
     }
 
-    /// `overlay-HOST-HASH`
+    /// Returns `overlay-HOST-HASH`.
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    /// The same, for what holds one for each of thousands.
+    /// Returns the name without copying it, for callers that keep the names of thousands of overlays.
     pub fn shared_name(&self) -> Arc<str> {
         self.0.name.clone()
     }
 
-    /// Its Host's, or that of the annotation `machine-config-server/pool`.
+    /// Returns the pool of the overlay's Host, or the one that the annotation `machine-config-server/pool` names.
     pub fn pool(&self) -> Option<&str> {
         self.0.pool.as_deref()
     }
@@ -161,7 +177,7 @@ impl Overlay {
         self.0.declared.as_ref()
     }
 
-    /// Each once, in order.
+    /// Returns the secrets that the overlay refers to, each once and in order.
     pub fn secrets(&self) -> &[SecretName] {
         &self.0.secrets
     }
@@ -170,7 +186,7 @@ impl Overlay {
         self.0.text.unpack()
     }
 
-    /// Another overlay's stored text, which this one's is nearly the same as.
+    /// Returns the stored text of another overlay, which this one's is nearly the same as.
     pub fn base(&self) -> Option<&str> {
         self.0.text.base()
     }
@@ -179,23 +195,24 @@ impl Overlay {
         self.0.text.len()
     }
 
-    /// Of its stored text.
+    /// Returns the hash of the stored text.
     pub fn sha256(&self) -> &[u8; 32] {
         &self.0.sha256
     }
 
-    /// It was checked when it was rendered, and is not checked again.
+    /// Unpacks the overlay. It was checked when it was rendered, and is not checked again.
     pub fn rendered(&self) -> Result<Rendered, Unreadable> {
         let Stored { object, origins, .. } = serde_json::from_str(&self.to_stored()).map_err(|_| Unreadable)?;
         Rendered::from_own_object(object, origins).ok_or(Unreadable)
     }
 
-    /// As [`Rendered::check_secrets`]. It costs nothing where any value will do.
+    /// Does what [`Rendered::check_secrets`] does. It costs nothing where any value will do.
     pub fn check_secrets(&self, values: &SecretValues) -> Result<(), Vec<Finding>> {
         if !self.0.interprets_secrets {
             return Ok(());
         }
-        self.rendered().map_err(|error| vec![Finding::error(self.name(), error.to_string())])?.check_secrets(values)
+        let rendered = self.rendered().map_err(|error| vec![Finding::error(self.name(), error.to_string())])?;
+        rendered.check_secrets(values)
     }
 }
 
