@@ -8,7 +8,8 @@ use super::{Options, Purpose, Renders};
 use crate::finding::Finding;
 use crate::manifest::{Object, Overlay, Rendered, Snapshot};
 
-pub(super) type Outcome<T> = Result<T, Vec<Finding>>;
+/// A render, or the errors that hold it.
+pub(super) type RenderResult<T> = Result<T, Vec<Finding>>;
 
 /// The renders of the last snapshot.
 #[derive(Clone, Default)]
@@ -23,20 +24,28 @@ impl RenderCache {
         Options::new(Purpose::Serve).render(snapshot, self)
     }
 
-    /// The same for the hosts alone, where something else renders the pools.
+    /// Renders the overlays alone, for where something else renders the pools.
     pub fn render_overlays(&mut self, snapshot: &Snapshot) -> Renders {
         Options { renders_pools: false, ..Options::new(Purpose::Serve) }.render(snapshot, self)
     }
 }
 
-pub(super) type Key = [u8; 32];
-/// Each outcome with the findings that came of making it.
-pub(super) type Renderings<T> = HashMap<Key, (Outcome<T>, Vec<Finding>)>;
+/// A hash of all that a render is made from.
+pub(super) type CacheKey = [u8; 32];
+pub(super) type Renderings<T> = HashMap<CacheKey, Rendering<T>>;
 
-/// `context` is whatever else bears on the outcome.
-pub(super) fn key<'a>(objects: impl Iterator<Item = &'a Object>, context: &str) -> Key {
-    let digests = objects.fold(Sha256::new().chain_update(Sha256::digest(context)), |hasher, object| {
-        hasher.chain_update(object.input_digest())
-    });
-    digests.finalize().into()
+/// The result for one pool or overlay, with the findings that came of making it.
+#[derive(Clone)]
+pub(super) struct Rendering<T> {
+    pub result: RenderResult<T>,
+    pub findings: Vec<Finding>,
+}
+
+/// Hashes the objects together with `context`, which is whatever else bears on the result.
+pub(super) fn key<'a>(objects: impl Iterator<Item = &'a Object>, context: &str) -> CacheKey {
+    let mut hasher = Sha256::new_with_prefix(Sha256::digest(context));
+    for object in objects {
+        hasher.update(object.input_digest());
+    }
+    hasher.finalize().into()
 }

@@ -13,17 +13,18 @@ use crate::ignition::{self, Config, Container, mask_special_bits, needs};
 use crate::manifest::{ControllerConfig, MachineConfig, Origins, Pool, Rendered, Settings};
 use crate::names::{API_GROUP, API_VERSION, GENERATED_BY_ANNOTATION, MACHINE_CONFIG, POOL};
 use crate::rule::Rule;
-use crate::schema::{At, Problem, Problems, Step, items, items_mut, remove, text_of};
+use crate::schema::{At, Place, Problem, Problems, Step, items, items_mut, remove, text_of};
 use crate::secret;
 use crate::spec::Spec;
 
+/// The merge of some MachineConfigs, before it is judged and named.
 pub struct Merged<'a> {
-    /// In merge order.
+    /// The members are in merge order.
     pub members: Vec<&'a MachineConfig>,
     pub config: Value,
     pub native: Spec,
     pub settings: Settings,
-    /// Gives the end of its name.
+    /// The function that gives the end of the render's name.
     pub hash: fn(&Value) -> String,
     origins: Origins,
     controller: Option<&'a ControllerConfig>,
@@ -41,26 +42,23 @@ impl<'a> Merged<'a> {
         if members.iter().skip(1).any(|member| member.config.is_some()) {
             keep_only_the_last_compression(&mut config, &members);
         }
-        let may_adjust = members.iter().copied().any(may_adjust_files);
-        for file in items_mut(&mut config, "/storage/files") {
-            let adjusts = may_adjust && file["contents"].get("source").is_none();
-            if file.get("overwrite").is_none() && !adjusts {
-                file["overwrite"] = true.into();
-            }
-        }
+        overwrite_by_default(&mut config, &members);
         secret::set_default_modes(&mut config);
-        let (settings, origins) = (merge_settings(&members, controller), Origins::of(&members, native));
-        Self { members, config, native, settings, hash: name::hash, origins, controller }
+        let settings = merge_settings(&members, controller);
+        let origins = Origins::of(&members, native);
+        Self { members, config, native, settings, hash: name::openshift_hash, origins, controller }
     }
 
-    /// What is sure to fail on a host.
+    /// Finds what is sure to fail on a host.
     pub fn host_findings(&self) -> Vec<Finding> {
         let mut problems = Problems::default();
         ignition::check_on_host(&self.config, &mut problems);
         let mut findings = self.trace(problems);
-        let devel =
-            self.members.iter().find(|member| member.settings.extensions.iter().any(|name| name == "kernel-devel"));
-        if let Some(member) = devel.filter(|_| self.settings.has_other_kernel()) {
+        let has_kernel_devel =
+            |member: &MachineConfig| member.settings.extensions.iter().any(|name| name == "kernel-devel");
+        if self.settings.has_other_kernel()
+            && let Some(member) = self.members.iter().find(|member| has_kernel_devel(member))
+        {
             let cause =
                 format!("spec.extensions: kernel-devel does not go with kernelType {}", self.settings.kernel_type);
             findings.push(member.object.finding(Severity::Error, &["spec", "extensions"], &cause));
@@ -68,7 +66,7 @@ impl<'a> Merged<'a> {
         findings
     }
 
-    /// What Ignition's validator accepts, and a host may fail on all the same.
+    /// Finds what Ignition's validator accepts, and a host may fail on all the same.
     pub fn hazards(&self, base: Option<&Base>, os: Os) -> Problems {
         let mut problems = Problems::default();
         hazards::check(&self.config, base, os, &mut problems);
@@ -76,28 +74,32 @@ impl<'a> Merged<'a> {
         problems
     }
 
-    /// One on inline contents is checked against them.
+    /// Warns of a file that keeps the hash of a source that it replaces. Inline contents are left out, as their hash is
+    /// checked against them.
     fn check_inherited_hashes(&self, problems: &mut Problems) {
         let files = At::root(&self.config).get("storage").get("files").items();
         let is_doubtful = |contents: &At| {
             contents.get("verification").get("hash").is_set() && !contents.get("source").text().starts_with("data:")
         };
         let doubtful = Vec::from_iter(files.filter(|file| is_doubtful(&file.get("contents"))));
-        let configs = self.members.iter().filter_map(|member| member.config.as_ref()).filter(|_| !doubtful.is_empty());
-        let all = configs.flat_map(|config| items(&config.value["storage"]["files"]));
-        let hashed: HashMap<_, _> = all
+        if doubtful.is_empty() {
+            return;
+        }
+        let configs = self.members.iter().filter_map(|member| member.config.as_ref());
+        let hashed_sources: HashMap<_, _> = configs
+            .flat_map(|config| items(&config.value["storage"]["files"]))
             .filter(|file| file["contents"]["verification"].get("hash").is_some())
             .map(|file| (text_of(&file["path"]), &file["contents"]["source"]))
             .collect();
         for file in doubtful {
             let source = file.get("contents").get("source");
             let cause = "it inherits the verification.hash of the source that it replaces; state its own";
-            let is_inherited = hashed.get(file.get("path").text()) != Some(&source.value);
+            let is_inherited = hashed_sources.get(file.get("path").text()) != Some(&source.value);
             problems.warn_if(is_inherited, Rule::InheritedHash, source, cause);
         }
     }
 
-    /// Valid configs can merge into an invalid one.
+    /// Validates the merged config, as valid configs can merge into an invalid one.
     pub fn validation_errors(&self) -> Vec<Finding> {
         let mut problems = Problems::default();
         // A lone file in the render's own spec was validated by the same rules, and gets no stricter default.
@@ -114,42 +116,68 @@ impl<'a> Merged<'a> {
     /// Puts each problem in the merged config on the last MachineConfig that set its field, or else its entry.
     pub fn trace(&self, problems: Problems) -> Vec<Finding> {
         let mut locator = Locator::default();
-        let locate = |mut problem: Problem| {
-            let mut setters = self.origins.positions(&problem.place.entry_id().unwrap_or_default()).to_vec();
-            let candidates = if setters.is_empty() { Vec::from_iter(0..self.members.len()) } else { setters.clone() };
-            let in_member = |position: &usize| {
-                let place = problem.place.in_layer(&self.config, &self.members[*position].config.as_ref()?.value)?;
-                Some((*position, place))
-            };
-            let (position, place) = candidates.iter().rev().find_map(in_member).unzip();
-            let position = position.or(setters.last().copied());
-            let member = position.map(|position| self.members[position]).or_else(|| self.last_to_touch(&problem))?;
-            problem.place = place.unwrap_or(problem.place);
-            if let Some(other) = problem.other.as_ref().and_then(|id| self.origins.last_setter(id)) {
-                problem.cause += &format!(", which {other} sets");
-            }
-            let how = if position == setters.last().copied() { "over" } else { "with" };
-            setters.retain(|setter| Some(*setter) != position);
-            if !setters.is_empty() {
-                let names = listed(setters.iter().map(|position| self.origins.known_as(*position)));
-                problem.cause += &format!(" (once merged {how} {names})");
-            }
-            Some(member.object.locate(MachineConfig::CONFIG_FIELD, &problem, &mut locator))
-        };
-        problems.0.into_iter().filter_map(locate).collect()
+        problems.0.into_iter().filter_map(|problem| self.trace_one(problem, &mut locator)).collect()
     }
 
+    /// Returns `None` only if the merge has no members.
+    fn trace_one(&self, mut problem: Problem, locator: &mut Locator<'a>) -> Option<Finding> {
+        let setters = match problem.place.entry_id() {
+            Some(entry_id) => self.origins.positions(&entry_id),
+            None => &[],
+        };
+        let last_setter = setters.last().copied();
+        let blamed = match self.last_to_set(&problem.place, setters) {
+            Some((position, place_in_member)) => {
+                problem.place = place_in_member;
+                Some(position)
+            }
+            None => last_setter,
+        };
+        let member = match blamed {
+            Some(position) => self.members[position],
+            None => self.last_to_touch(&problem)?,
+        };
+
+        if let Some(other) = problem.other.as_ref().and_then(|id| self.origins.last_setter(id)) {
+            problem.cause += &format!(", which {other} sets");
+        }
+        let other_setters = Vec::from_iter(setters.iter().copied().filter(|setter| Some(*setter) != blamed));
+        if !other_setters.is_empty() {
+            let how = if blamed == last_setter { "over" } else { "with" };
+            let names = listed(other_setters.iter().map(|position| self.origins.known_as(*position)));
+            problem.cause += &format!(" (once merged {how} {names})");
+        }
+        Some(member.object.locate(MachineConfig::CONFIG_FIELD, &problem, locator))
+    }
+
+    /// Finds the last of the setters that has all of the place, and returns its position and the place in its config.
+    /// If no setters are known, every member is searched.
+    fn last_to_set(&self, place: &Place, setters: &[usize]) -> Option<(usize, Place)> {
+        let in_member = |position: usize| {
+            let config = self.members[position].config.as_ref()?;
+            Some((position, place.in_layer(&self.config, &config.value)?))
+        };
+        if setters.is_empty() {
+            (0..self.members.len()).rev().find_map(in_member)
+        } else {
+            setters.iter().copied().rev().find_map(in_member)
+        }
+    }
+
+    /// Finds the last member that has the problem's place, as far as its first list item, or else the last of all.
     fn last_to_touch(&self, problem: &Problem) -> Option<&'a MachineConfig> {
-        let fields =
-            problem.place.0.iter().map_while(|step| if let Step::Field(name) = step { Some(name) } else { None });
-        let pointer: String = fields.map(|name| format!("/{name}")).collect();
-        let touches = |member: &&&MachineConfig| {
-            member.config.as_ref().and_then(|config| config.value.pointer(&pointer)).is_some()
+        let mut pointer = String::new();
+        for step in &problem.place.0 {
+            let Step::Field(name) = step else { break };
+            pointer += &format!("/{name}");
+        }
+        let has_place = |member: &MachineConfig| {
+            member.config.as_ref().is_some_and(|config| config.value.pointer(&pointer).is_some())
         };
-        self.members.iter().rfind(touches).or(self.members.last()).copied()
+        self.members.iter().rfind(|member| has_place(member)).or(self.members.last()).copied()
     }
 
-    /// Names it `PREFIX-HASH`.
+    /// Turns the merge into a render named `PREFIX-HASH`.
     pub fn finish(self, prefix: &str, owner: Option<&Pool>) -> Rendered {
         let mut spec = self.settings.to_value();
         spec["config"] = self.config;
@@ -170,9 +198,21 @@ impl<'a> Merged<'a> {
     }
 }
 
-/// As in plain Ignition, it may append to a file or change its mode. Without a source it cannot overwrite.
+/// Makes each file overwrite what is at its path, unless it says otherwise or may be meant only to adjust that.
+fn overwrite_by_default(config: &mut Value, members: &[&MachineConfig]) {
+    let may_adjust = members.iter().copied().any(may_adjust_files);
+    for file in items_mut(config, "/storage/files") {
+        let adjusts = may_adjust && file["contents"].get("source").is_none();
+        if file.get("overwrite").is_none() && !adjusts {
+            file["overwrite"] = true.into();
+        }
+    }
+}
+
+/// Whether the MachineConfig may append to a file or change its mode, as in plain Ignition. Such an entry has no
+/// source, and so cannot overwrite.
 fn may_adjust_files(config: &MachineConfig) -> bool {
-    config.host().or(config.object.folder_file()).is_some()
+    config.host().is_some() || config.object.folder_file().is_some()
 }
 
 fn needs_3_6(config: &Config) -> bool {
@@ -190,15 +230,19 @@ fn raise(config: &Config, native: Spec) -> Cow<'_, Value> {
 
 /// In Ignition's own merge, plain contents would inherit the `gzip` of the file that they replace.
 fn keep_only_the_last_compression(config: &mut Value, members: &[&MachineConfig]) {
-    // OpenShift also clears it for a file that keeps its contents, which breaks them. A folder's file does not.
-    let files = members.iter().flat_map(|member| {
-        let files = member.config.iter().flat_map(|config| items(&config.value["storage"]["files"]));
-        files.filter(|file| member.object.folder_file().is_none() || file["contents"].get("source").is_some())
-    });
-    let last: HashMap<_, _> =
-        files.map(|file| (text_of(&file["path"]), text_of(&file["contents"]["compression"]))).collect();
+    let mut last_compression = HashMap::new();
+    for member in members {
+        let Some(layer) = &member.config else { continue };
+        for file in items(&layer.value["storage"]["files"]) {
+            // OpenShift also clears the compression for a file that keeps its contents, which breaks them. A file from
+            // a folder does not.
+            if member.object.folder_file().is_none() || file["contents"].get("source").is_some() {
+                last_compression.insert(text_of(&file["path"]), text_of(&file["contents"]["compression"]));
+            }
+        }
+    }
     for file in items_mut(config, "/storage/files") {
-        if last.get(text_of(&file["path"])) == Some(&"")
+        if last_compression.get(text_of(&file["path"])) == Some(&"")
             && let Some(Value::Object(contents)) = file.get_mut("contents")
         {
             contents.remove("compression");
@@ -232,7 +276,8 @@ fn merge_settings(members: &[&MachineConfig], controller: Option<&ControllerConf
     merged
 }
 
-/// Ours has no version in it, so that an upgrade of the server does not change what it serves.
+/// Returns a render's annotations. They have no version of ours in them, so that an upgrade of the server does not
+/// change what it serves.
 fn annotations(settings: &Settings, controller: Option<&ControllerConfig>) -> Value {
     let mut annotations = json!({GENERATED_BY_ANNOTATION: "machine-config-server"});
     if let Some(controller) = controller {
@@ -245,7 +290,7 @@ fn annotations(settings: &Settings, controller: Option<&ControllerConfig>) -> Va
     annotations
 }
 
-/// The last that any of them states.
+/// Returns the operating system that the members state. Of several, the last in merge order wins.
 pub fn stated_os(members: &[&MachineConfig]) -> Option<Os> {
     members.iter().filter(|member| member.os.is_some()).max_by_key(|member| member.order())?.os
 }

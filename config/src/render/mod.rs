@@ -18,7 +18,7 @@ use renderer::Renderer;
 use selection::Selection;
 
 use crate::finding::{Finding, Severity};
-use crate::manifest::{Overlay, Pool, Rendered, Snapshot};
+use crate::manifest::{Object, Overlay, Rendered, Snapshot};
 use crate::names::POOL;
 use crate::rule::Rule;
 use crate::secret::SecretLookup;
@@ -28,9 +28,10 @@ use crate::secret::SecretLookup;
 pub enum Purpose {
     Serve,
     Offline,
-    /// As `Offline`, but an account that `useradd` refuses is an error even where OpenShift would serve it.
+    /// This is like `Offline`, but an account that `useradd` refuses is an error even where OpenShift would serve it.
     Check,
-    /// As `Check`, for manifests that add to an OpenShift cluster: it has the daemon, and pools and MachineConfigs of its own.
+    /// This is like `Check`, for manifests that add to an OpenShift cluster. Such a cluster has the daemon, and pools
+    /// and MachineConfigs of its own.
     AddToOpenShift,
 }
 
@@ -38,13 +39,14 @@ pub enum Purpose {
 #[derive(Clone, Debug, Default)]
 pub struct Renders {
     pub pools: BTreeMap<String, Result<Rendered, Vec<Finding>>>,
-    /// By host.
+    /// The overlays, by the name of their host.
     pub overlays: BTreeMap<String, Result<Overlay, Vec<Finding>>>,
     /// Every warning and error once, the snapshot's included, by file and line.
     pub findings: Vec<Finding>,
 }
 
-/// A bad MachineConfig fails only the pools that select it. An incomplete snapshot fails them all.
+/// Renders every pool and overlay. A bad MachineConfig fails only the pools that select it. An incomplete snapshot
+/// fails them all.
 pub fn render(snapshot: &Snapshot, purpose: Purpose) -> Renders {
     Options::new(purpose).render(snapshot, &mut RenderCache::default())
 }
@@ -53,9 +55,9 @@ pub fn render(snapshot: &Snapshot, purpose: Purpose) -> Renders {
 #[derive(Clone, Copy)]
 pub(crate) struct Options<'a> {
     pub purpose: Purpose,
-    /// If not, something else renders the pools.
+    /// This is false where something else renders the pools.
     pub renders_pools: bool,
-    /// Given only where a missing secret is to be reported.
+    /// Secrets are given only where a missing one is to be reported.
     pub secrets: Option<&'a SecretLookup<'a>>,
 }
 
@@ -65,26 +67,40 @@ impl Options<'_> {
     }
 
     fn render(self, snapshot: &Snapshot, cache: &mut RenderCache) -> Renders {
-        let has_hosts = snapshot.hosts().next().is_some();
-        let for_hosts = (!self.renders_pools).then(|| {
-            snapshot.filter(|it| it.overlay_host().is_some() || (has_hosts && (it.is_template() || it.kind == POOL)))
-        });
-        let snapshot = for_hosts.as_ref().unwrap_or(snapshot);
-        let (mut renderer, earlier) = (Renderer::new(snapshot, self.purpose, self.secrets), std::mem::take(cache));
+        let filtered;
+        let snapshot = if self.renders_pools {
+            snapshot
+        } else {
+            filtered = inputs_of_overlays(snapshot);
+            &filtered
+        };
+        let mut renderer = Renderer::new(snapshot, self.purpose, self.secrets);
+        let earlier = std::mem::take(cache);
         let selection = Selection::of(snapshot);
+
         let pools = if self.renders_pools { selection.pools } else { Vec::new() };
         let pools = renderer.pools(pools, earlier.pools, &mut cache.pools);
         renderer.check_unselected(selection.unselected);
-        for template in selection.unfilled.iter().filter(|_| !snapshot.is_incomplete()) {
-            let cause = "it is not served, as no Host takes it; declare hosts in hosts.csv";
-            renderer.findings.push(template.object.finding(Severity::Warning, &[], cause).with_id(Rule::NotServed));
+        if !snapshot.is_incomplete() {
+            for template in &selection.unfilled {
+                let cause = "it is not served, as no Host takes it; declare hosts in hosts.csv";
+                renderer.findings.push(template.object.finding(Severity::Warning, &[], cause).with_id(Rule::NotServed));
+            }
         }
         let overlays = renderer.overlays(selection.hosts, &pools, earlier.overlays, &mut cache.overlays);
         Renders { pools, overlays, findings: snapshot.reportable(renderer.findings) }
     }
 }
 
-/// For commands, which take manifests and what was rendered from them alike. In the latter, pools name their renders.
+/// Keeps only what overlays are made of. Templates, and the pools that select them, matter only if there are Hosts.
+fn inputs_of_overlays(snapshot: &Snapshot) -> Snapshot {
+    let has_hosts = snapshot.hosts().next().is_some();
+    let is_for_hosts = |object: &Object| object.is_template() || object.kind == POOL;
+    snapshot.filter(|object| object.overlay_host().is_some() || (has_hosts && is_for_hosts(object)))
+}
+
+/// Renders the snapshot, or reads the renders that its pools name if it holds what was rendered already. Commands take
+/// both kinds of input alike.
 pub fn render_or_read(snapshot: &Snapshot, purpose: Purpose) -> Renders {
     render_or_read_as(snapshot, Options::new(purpose))
 }
@@ -98,20 +114,39 @@ pub(crate) fn render_or_read_as(snapshot: &Snapshot, options: Options) -> Render
     if renders_pools {
         return renders;
     }
-    let named = |pool: &Pool| {
-        let render = snapshot.render_named_by(pool, pool.status_configuration.as_deref());
-        (pool.name.clone(), render.map_err(|missing| vec![missing]).flatten())
-    };
-    renders.pools = snapshot.pools().map(named).collect();
-    let finished = index.machine_config_objects.iter().filter(|(_, object)| !object.is_input());
-    let all = finished.filter_map(|(name, _)| snapshot.rendered(name)).chain(renders.pools.values().cloned());
-    let errors = all.filter_map(Result::err).flatten().chain(index.findings.iter().cloned());
-    Renders { findings: snapshot.reportable(errors.chain(renders.findings).collect()), ..renders }
+
+    for pool in snapshot.pools() {
+        let render = match snapshot.render_named_by(pool, pool.status_configuration.as_deref()) {
+            Ok(render) => render,
+            Err(missing) => Err(vec![missing]),
+        };
+        renders.pools.insert(pool.name.clone(), render);
+    }
+    let mut findings = Vec::new();
+    for (name, object) in &index.machine_config_objects {
+        if !object.is_input()
+            && let Some(Err(errors)) = snapshot.rendered(name)
+        {
+            findings.extend(errors);
+        }
+    }
+    for render in renders.pools.values() {
+        if let Err(errors) = render {
+            findings.extend_from_slice(errors);
+        }
+    }
+    findings.extend_from_slice(&index.findings);
+    findings.extend(renders.findings);
+    Renders { findings: snapshot.reportable(findings), ..renders }
 }
 
 /// Merges the MachineConfigs of one role as a pool of that name would. There is no result if there are none.
 pub fn render_role(snapshot: &Snapshot, role: &str) -> Option<Result<Rendered, Vec<Finding>>> {
-    let all = snapshot.index().machine_configs.iter().map(|config| &**config);
-    let members: Vec<_> = all.filter(|config| config.role() == Some(role) && !config.object.is_template()).collect();
-    (!members.is_empty()).then(|| Renderer::new(snapshot, Purpose::Offline, None).role(role, members))
+    let configs = snapshot.index().machine_configs.iter().map(|config| &**config);
+    let members: Vec<_> =
+        configs.filter(|config| config.role() == Some(role) && !config.object.is_template()).collect();
+    if members.is_empty() {
+        return None;
+    }
+    Some(Renderer::new(snapshot, Purpose::Offline, None).role(role, members))
 }

@@ -11,12 +11,13 @@ const SALT: &[u8; 80] = b"\
     \xbc\xb5\xc0\x97\xe9\x3e\x7e\xa5\x40\x53\xb3\x77\x0f\xa8\xd0\xc5\x92\x6b\x3a\xe3\
     \x85\xbc\xee\x1a\x21\x1a\xeb\xca\x20\xad\x1f\xea\x29\x90\x94\x4f\x06\xce\x17\x16";
 
-/// For a declared Host's overlay, which only we render. It costs a tenth as much.
-pub fn own_hash(spec: &Value) -> String {
+/// Hashes the overlay of a declared Host. Only we render those, so this need not be OpenShift's hash, and it costs a
+/// tenth as much.
+pub fn fast_hash(spec: &Value) -> String {
     hex::encode(&sha256_of_json(spec)[..16])
 }
 
-pub fn hash(spec: &Value) -> String {
+pub fn openshift_hash(spec: &Value) -> String {
     let mut hasher = Md5::new_with_prefix(SALT);
     hash_go_yaml(spec, &mut hasher);
     hex::encode(hasher.finalize())

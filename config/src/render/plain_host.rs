@@ -1,11 +1,11 @@
-//! Hosts without OpenShift's daemon, where only Ignition can apply a MachineConfig.
+//! Checks a merge for hosts without OpenShift's daemon, where only Ignition can apply a MachineConfig.
 
 use super::merged::Merged;
 use crate::finding::{Finding, Severity};
 use crate::manifest::{Conflict, kernel_arguments, words};
 use crate::rule::Rule;
 
-/// Whatever such a host could not apply. `why` says why it has no daemon.
+/// Reports whatever such a host could not apply. `why` says why it has no daemon.
 pub fn findings(merged: &Merged, severity: Severity, why: &str) -> Vec<Finding> {
     let mut findings = Vec::new();
     for member in &merged.members {
@@ -22,8 +22,11 @@ pub fn findings(merged: &Merged, severity: Severity, why: &str) -> Vec<Finding> 
         }
     }
     if let Err(Conflict { argument, cause }) = kernel_arguments(&merged.config, &merged.settings) {
-        let last = merged.members.iter().rfind(|member| words(&member.settings).any(|word| word == argument));
-        findings.extend(last.map(|member| member.object.finding(severity, &["spec", "kernelArguments"], &cause)));
+        let last_to_state_it =
+            merged.members.iter().rfind(|member| words(&member.settings).any(|word| word == argument));
+        if let Some(member) = last_to_state_it {
+            findings.push(member.object.finding(severity, &["spec", "kernelArguments"], &cause));
+        }
     }
     findings.into_iter().map(|finding| finding.with_id(Rule::DaemonOnly)).collect()
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::cache::{self, Key, Outcome, Renderings};
+use super::cache::{self, CacheKey, RenderResult, Rendering, Renderings};
 use super::merged::{Merged, stated_os};
 use super::selection::{Members, grouped};
 use super::{Purpose, plain_host, size};
-use crate::finding::{Finding, Severity, listed, quoted_word};
+use crate::finding::{Finding, Severity, in_reading_order, listed, quoted_word};
 use crate::hazards::Os;
 use crate::manifest::{MachineConfig, Pool, Rendered, Snapshot};
 use crate::names::{
@@ -26,18 +26,19 @@ const MOST_ERRORS_A_TARGET: usize = 100;
 /// A render costs much more memory as a tree than as text, and few of many pools have hosts at one time.
 const MOST_POOLS_UNPACKED: usize = 8;
 
-/// Of the jobs that one thread takes together. Longer ones would leave the other cores idle at the end.
+/// The most jobs that one thread takes together. Longer runs would leave the other cores idle at the end.
 const LONGEST_RUN: usize = 256;
 
-pub type Pools = BTreeMap<String, Outcome<Rendered>>;
+pub type Pools = BTreeMap<String, RenderResult<Rendered>>;
 
 pub struct Renderer<'a> {
     pub snapshot: &'a Snapshot,
     purpose: Purpose,
+    /// The severity of a setting that only OpenShift's daemon could apply.
     pub without_daemon: Severity,
-    /// Given only where a missing secret is to be reported.
+    /// Secrets are given only where a missing one is to be reported.
     secrets: Option<&'a SecretLookup<'a>>,
-    /// By pool.
+    /// The operating system of each pool, by its name.
     systems: Arc<HashMap<&'a str, Os>>,
     pub findings: Vec<Finding>,
 }
@@ -45,85 +46,104 @@ pub struct Renderer<'a> {
 impl<'a> Renderer<'a> {
     pub fn new(snapshot: &'a Snapshot, purpose: Purpose, secrets: Option<&'a SecretLookup<'a>>) -> Self {
         let without_daemon = if purpose == Purpose::Serve { Severity::Error } else { Severity::Warning };
-        let (systems, findings) = (Arc::default(), snapshot.index().findings.clone());
-        Self { snapshot, purpose, without_daemon, secrets, systems, findings }
+        let findings = snapshot.index().findings.clone();
+        Self { snapshot, purpose, without_daemon, secrets, systems: Arc::default(), findings }
     }
 
-    /// One with findings of its own, for another thread.
+    /// Makes a renderer with findings of its own, for another thread.
     pub fn fork(&self) -> Self {
         Self { systems: self.systems.clone(), findings: Vec::new(), ..*self }
     }
 
-    pub fn awaited(&mut self, members: Members<'a>) -> Outcome<Vec<&'a MachineConfig>> {
-        members.map_err(|waiting| vec![self.findings.push_mut(waiting).clone()])
+    /// Records an error, and returns it as the only one that holds a pool or an overlay.
+    pub fn hold(&mut self, error: Finding) -> Vec<Finding> {
+        self.findings.push(error.clone());
+        vec![error]
     }
 
     fn note_os(&mut self, pool: &'a Pool, members: &[&MachineConfig]) {
-        Arc::make_mut(&mut self.systems).insert(&pool.name, pool.os.or_else(|| stated_os(members)).unwrap_or_default());
+        let os = pool.os.or_else(|| stated_os(members)).unwrap_or_default();
+        Arc::make_mut(&mut self.systems).insert(&pool.name, os);
     }
 
     pub fn os_of(&self, pool: &str) -> Os {
         self.systems.get(pool).copied().unwrap_or_default()
     }
 
-    /// Whether it is a pool that the cluster has, though the manifests do not.
+    /// Whether the cluster has a pool of that name, though the manifests do not.
     pub fn is_implied(&self, pool: &str) -> bool {
         self.purpose == Purpose::AddToOpenShift && OPENSHIFT_POOLS.contains(&pool)
     }
 
-    /// Takes from `earlier` those whose inputs are as they were, and keeps every outcome in `kept`.
+    /// Renders the pools. It takes from `earlier` those whose inputs are as they were, and keeps every result in
+    /// `kept`.
     pub fn pools(
         &mut self,
-        all: Vec<(&'a Pool, Members<'a>)>,
+        selected: Vec<(&'a Pool, Members<'a>)>,
         mut earlier: Renderings<Rendered>,
         kept: &mut Renderings<Rendered>,
     ) -> Pools {
-        let packs = self.purpose == Purpose::Serve && all.len() > MOST_POOLS_UNPACKED;
-        let (mut pools, mut done, mut jobs) = (Pools::new(), Vec::new(), Vec::new());
-        for (pool, members) in all {
-            let Ok(members) = self.awaited(members).map_err(|errors| pools.insert(pool.name.clone(), Err(errors)))
-            else {
-                continue;
+        let packs = self.purpose == Purpose::Serve && selected.len() > MOST_POOLS_UNPACKED;
+        let mut pools = Pools::new();
+        let mut done = Vec::new();
+        let mut jobs = Vec::new();
+        for (pool, members) in selected {
+            let members = match members {
+                Ok(members) => members,
+                Err(waiting) => {
+                    pools.insert(pool.name.clone(), Err(self.hold(waiting)));
+                    continue;
+                }
             };
             self.note_os(pool, &members);
             let key = self.pool_key(pool, &members);
             match key.and_then(|key| earlier.remove(&key)) {
-                Some(known) => done.push((pool, key, known)),
+                Some(rendering) => done.push((pool, key, rendering)),
                 None => jobs.push((pool, key, members)),
             }
         }
         drop(earlier);
+
         done.extend(run_all(jobs, MOST_POOLS_UNPACKED, |packer, (pool, key, members)| {
-            let mut own = self.fork();
-            let outcome =
-                own.pool(pool, members).map(|rendered| if packs { rendered.packed(packer) } else { rendered });
-            (pool, key, (outcome, own.findings))
+            let mut forked = self.fork();
+            let result =
+                forked.pool(pool, members).map(|rendered| if packs { rendered.packed(packer) } else { rendered });
+            (pool, key, Rendering { result, findings: forked.findings })
         }));
-        for (pool, key, known) in done {
-            self.findings.extend_from_slice(&known.1);
-            pools.insert(pool.name.clone(), known.0.clone());
-            kept.extend(key.map(|key| (key, known)));
+        for (pool, key, rendering) in done {
+            self.findings.extend_from_slice(&rendering.findings);
+            pools.insert(pool.name.clone(), rendering.result.clone());
+            if let Some(key) = key {
+                kept.insert(key, rendering);
+            }
         }
         pools
     }
 
-    fn pool_key(&self, pool: &Pool, members: &[&MachineConfig]) -> Option<Key> {
+    fn pool_key(&self, pool: &Pool, members: &[&MachineConfig]) -> Option<CacheKey> {
+        if !self.may_cache() {
+            return None;
+        }
         let controller = self.snapshot.controller_config().map(|controller| &*controller.object);
         let objects = [&*pool.object].into_iter().chain(controller).chain(members.iter().map(|member| &*member.object));
-        let context = || format!("{} {}", pool.has_folder, Vec::from_iter(self.snapshot.awaited_by(pool)).join(","));
-        self.may_cache().then(|| cache::key(objects, &context()))
+        let awaited = Vec::from_iter(self.snapshot.awaited_by(pool)).join(",");
+        Some(cache::key(objects, &format!("{} {awaited}", pool.has_folder)))
     }
 
     pub fn may_cache(&self) -> bool {
         self.purpose == Purpose::Serve && self.snapshot.index().has_only_local_errors()
     }
 
-    fn pool(&mut self, pool: &Pool, members: Vec<&'a MachineConfig>) -> Outcome<Rendered> {
+    fn pool(&mut self, pool: &Pool, members: Vec<&'a MachineConfig>) -> RenderResult<Rendered> {
         let controller = self.snapshot.controller_config();
         let merged = Merged::new(members, controller);
         let mut findings = pool.findings.clone();
-        findings.extend(self.snapshot.index().clash(POOL, &pool.name).cloned());
-        findings.extend(self.lacks_members(pool, &merged));
+        if let Some(clash) = self.snapshot.index().clash(POOL, &pool.name) {
+            findings.push(clash.clone());
+        }
+        if let Some(error) = self.lacks_members(pool, &merged) {
+            findings.push(error);
+        }
         findings.extend(self.weigh(&merged, merged.hazards(None, self.os_of(&pool.name))));
         if controller.is_none() && self.purpose != Purpose::AddToOpenShift {
             findings.extend(plain_host::findings(&merged, self.without_daemon, "there is no ControllerConfig"));
@@ -134,47 +154,41 @@ impl<'a> Renderer<'a> {
         self.judge(&merged, findings)?;
         let refuse = |cause: &str| pool.object.finding(Severity::Error, &["metadata"], cause);
         let rendered = self.finish(merged, &format!("{RENDER_PREFIX}{}", pool.name), &refuse, Some(pool))?;
-        let too_large = size::too_large_for_etcd(&rendered);
-        self.findings.extend(
-            too_large.map(|cause| pool.object.finding(Severity::Warning, &[], &cause).with_id(Rule::RenderSize)),
-        );
+        if let Some(cause) = size::too_large_for_etcd(&rendered) {
+            self.findings.push(pool.object.finding(Severity::Warning, &[], &cause).with_id(Rule::RenderSize));
+        }
         Ok(rendered)
     }
 
-    pub fn role(&mut self, role: &str, members: Vec<&'a MachineConfig>) -> Outcome<Rendered> {
+    pub fn role(&mut self, role: &str, members: Vec<&'a MachineConfig>) -> RenderResult<Rendered> {
         let merged = Merged::new(members, self.snapshot.controller_config());
         self.judge(&merged, Vec::new())?;
         self.finish(merged, &format!("{RENDER_PREFIX}{role}"), &|cause| Finding::error(role, cause), None)
     }
 
-    /// To replace OpenShift's renderer, ours must render the accounts that it does. Folders are ours alone.
+    /// Turns hazards into findings. To replace OpenShift's renderer, ours must render the accounts that it does, so
+    /// those are only warned of. Folders are ours alone, so there they stay errors.
     pub fn weigh(&self, merged: &Merged, mut hazards: Problems) -> Vec<Finding> {
         let has_folder = merged.members.iter().any(|member| member.object.folder_file().is_some());
         if matches!(self.purpose, Purpose::Serve | Purpose::Offline) && !has_folder {
-            let of_accounts =
-                hazards.0.iter_mut().filter(|it| matches!(it.rule, Rule::DuplicateId | Rule::InvalidAccount));
-            of_accounts.for_each(|hazard| hazard.severity = Severity::Warning);
+            for hazard in &mut hazards.0 {
+                if matches!(hazard.rule, Rule::DuplicateId | Rule::InvalidAccount) {
+                    hazard.severity = Severity::Warning;
+                }
+            }
         }
         merged.trace(hazards)
     }
 
-    /// Those of one role would meet in a pool, so they are checked together.
+    /// Checks the MachineConfigs that no pool takes. Those of one role would meet in a pool, so they are checked
+    /// together.
     pub fn check_unselected(&mut self, machine_configs: Vec<&'a MachineConfig>) {
-        let has_pools = self.snapshot.pools().next().is_some() && !self.snapshot.is_incomplete();
-        let group =
-            |config: &'a MachineConfig| config.role().ok_or((!config.object.is_common()).then(|| config.name()));
-        for (role, members) in grouped(machine_configs, group) {
-            let warning = match role {
-                Ok(role) if role == BOOTSTRAP_ROLE || self.is_implied(role) => None,
-                Err(None) => Some((Rule::NotServed, "it is not served, as no pool has a folder in pools/".to_owned())),
-                _ if !has_pools => None,
-                Ok(role) => Some((Rule::Unselected, format!("no pool selects it; its role is {}", quoted_word(role)))),
-                Err(_) => Some((Rule::Unselected, "no pool selects it; it has no role label".to_owned())),
-            };
-            if let Some((rule, cause)) = warning {
-                let at_labels =
-                    |it: &&MachineConfig| it.object.finding(Severity::Warning, &["metadata", "labels"], &cause);
-                self.findings.extend(members.iter().map(|member| at_labels(member).with_id(rule)));
+        for (group, members) in grouped(machine_configs, UnselectedGroup::of) {
+            if let Some((rule, cause)) = self.unselected_warning(group) {
+                for member in &members {
+                    let warning = member.object.finding(Severity::Warning, &["metadata", "labels"], &cause);
+                    self.findings.push(warning.with_id(rule));
+                }
             }
             let merged = Merged::new(members, None);
             self.findings.extend(merged.host_findings());
@@ -189,71 +203,115 @@ impl<'a> Renderer<'a> {
         }
     }
 
+    fn unselected_warning(&self, group: UnselectedGroup) -> Option<(Rule, String)> {
+        let has_pools = self.snapshot.pools().next().is_some() && !self.snapshot.is_incomplete();
+        match group {
+            UnselectedGroup::Role(role) if role == BOOTSTRAP_ROLE || self.is_implied(role) => None,
+            UnselectedGroup::Common => {
+                Some((Rule::NotServed, "it is not served, as no pool has a folder in pools/".to_owned()))
+            }
+            _ if !has_pools => None,
+            UnselectedGroup::Role(role) => {
+                Some((Rule::Unselected, format!("no pool selects it; its role is {}", quoted_word(role))))
+            }
+            UnselectedGroup::Alone(_) => {
+                Some((Rule::Unselected, "no pool selects it; it has no role label".to_owned()))
+            }
+        }
+    }
+
+    /// Returns an error if the pool waits for MachineConfigs, or selects none when it should.
     fn lacks_members(&self, pool: &Pool, merged: &Merged) -> Option<Finding> {
+        let error =
+            |fields: &[&str], cause: &str| pool.object.finding(Severity::Error, fields, cause).with_id(Rule::EmptyPool);
         let absent = Vec::from_iter(self.snapshot.awaited_by(pool));
-        let selector = ["spec", "machineConfigSelector"];
-        let (fields, cause) = if !absent.is_empty() {
-            (
-                ["metadata", "annotations"],
-                format!(
-                    "it waits for the MachineConfigs {}, which {EXPECTS_ANNOTATION} lists",
-                    listed(absent.into_iter())
-                ),
-            )
-        } else if pool.has_folder
-            || OPENSHIFT_POOLS
-                .iter()
-                .any(|own| self.is_implied(own) && (pool.selector.takes_role(own) || pool.name == *own))
-        {
+        if !absent.is_empty() {
+            let names = listed(absent.into_iter());
+            let cause = format!("it waits for the MachineConfigs {names}, which {EXPECTS_ANNOTATION} lists");
+            return Some(error(&["metadata", "annotations"], &cause));
+        }
+        if pool.has_folder || self.has_members_in_cluster(pool) {
             return None;
-        } else if pool.selector.is_empty() {
-            (selector, "spec.machineConfigSelector is empty, so it selects no MachineConfig".to_owned())
+        }
+        let cause = if pool.selector.is_empty() {
+            "spec.machineConfigSelector is empty, so it selects no MachineConfig"
         } else if merged.members.is_empty() && !self.snapshot.is_incomplete() {
-            (selector, "spec.machineConfigSelector selects no MachineConfig".to_owned())
+            "spec.machineConfigSelector selects no MachineConfig"
         } else {
             return None;
         };
-        Some(pool.object.finding(Severity::Error, &fields, &cause).with_id(Rule::EmptyPool))
+        Some(error(&["spec", "machineConfigSelector"], cause))
+    }
+
+    /// Whether the pool takes MachineConfigs that an OpenShift cluster has, though the manifests do not.
+    fn has_members_in_cluster(&self, pool: &Pool) -> bool {
+        OPENSHIFT_POOLS
+            .iter()
+            .any(|role| self.is_implied(role) && (pool.selector.takes_role(role) || pool.name == *role))
     }
 
     fn errors_of_members<'m>(&'m self, merged: &'m Merged) -> impl Iterator<Item = &'m Finding> {
         let index = self.snapshot.index();
-        let of = |member: &&'m MachineConfig| member.findings.iter().chain(index.clash(MACHINE_CONFIG, member.name()));
-        merged.members.iter().flat_map(of).filter(|finding| finding.is_error())
+        let findings_of =
+            |member: &&'m MachineConfig| member.findings.iter().chain(index.clash(MACHINE_CONFIG, member.name()));
+        merged.members.iter().flat_map(findings_of).filter(|finding| finding.is_error())
     }
 
     fn missing_secrets(&self, merged: &Merged) -> Vec<Finding> {
         let mut problems = Problems::default();
-        self.secrets.inspect(|lookup| secret::check(&merged.config, lookup, &mut problems));
+        if let Some(lookup) = self.secrets {
+            secret::check(&merged.config, lookup, &mut problems);
+        }
         merged.trace(problems)
     }
 
     /// Records the findings along with the merge's own, and fails on any error that bears on it.
-    pub fn judge(&mut self, merged: &Merged, mut findings: Vec<Finding>) -> Outcome<()> {
+    pub fn judge(&mut self, merged: &Merged, mut findings: Vec<Finding>) -> RenderResult<()> {
         findings.extend(merged.host_findings());
         findings.extend(self.missing_secrets(merged));
         if self.errors_of_members(merged).next().is_none() {
             findings.extend(merged.validation_errors());
         }
-        let own = findings.iter().filter(|finding| finding.is_error());
-        let errors = self.snapshot.index().blocking.iter().chain(self.errors_of_members(merged)).chain(own);
-        let errors = crate::finding::in_reading_order(errors.take(MOST_ERRORS_A_TARGET).cloned().collect());
+        let errors_of_merge = findings.iter().filter(|finding| finding.is_error());
+        let errors = self.snapshot.index().blocking.iter().chain(self.errors_of_members(merged)).chain(errors_of_merge);
+        let errors = in_reading_order(errors.take(MOST_ERRORS_A_TARGET).cloned().collect());
         self.findings.extend(findings);
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
 
+    /// Names the render. If that name is invalid, `refuse` makes the error from its cause.
     pub fn finish(
         &mut self,
         merged: Merged,
         prefix: &str,
         refuse: &dyn Fn(&str) -> Finding,
         owner: Option<&Pool>,
-    ) -> Outcome<Rendered> {
+    ) -> RenderResult<Rendered> {
         let rendered = merged.finish(prefix, owner);
         if is_valid_name(rendered.name()) {
             return Ok(rendered);
         }
-        Err(vec![self.findings.push_mut(refuse(&format!("its rendered name is invalid: {NAME_RULE}"))).clone()])
+        Err(self.hold(refuse(&format!("its rendered name is invalid: {NAME_RULE}"))))
+    }
+}
+
+/// Unselected MachineConfigs that are checked together. The groups are checked in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum UnselectedGroup<'a> {
+    Role(&'a str),
+    /// Those from `common/` that have no role.
+    Common,
+    /// Any other MachineConfig without a role stands alone, under its name.
+    Alone(&'a str),
+}
+
+impl<'a> UnselectedGroup<'a> {
+    fn of(config: &'a MachineConfig) -> Self {
+        match config.role() {
+            Some(role) => Self::Role(role),
+            None if config.object.is_common() => Self::Common,
+            None => Self::Alone(config.name()),
+        }
     }
 }
 
@@ -265,15 +323,16 @@ fn secrets_for_daemon(merged: &Merged) -> Problems {
     problems
 }
 
-/// On every core, if there are more than `few`. Fewer are not worth starting threads for.
+/// Runs the jobs, on every core if there are more than `few`. Fewer are not worth starting threads for.
 pub fn run_all<J: Send, T: Send>(jobs: Vec<J>, few: usize, run: impl Fn(&mut Packer, J) -> T + Send + Sync) -> Vec<T> {
-    // They end with the work, and so give their memory back.
-    let threads = (jobs.len() > few).then(|| rayon::ThreadPoolBuilder::new().build().ok()).flatten();
     let mut packer = Packer::default();
-    match threads {
-        Some(threads) => threads.install(|| {
+    // The threads end with the work, and so give their memory back. If they cannot be started, this thread does it all.
+    if jobs.len() > few
+        && let Ok(threads) = rayon::ThreadPoolBuilder::new().build()
+    {
+        return threads.install(|| {
             jobs.into_par_iter().with_min_len(few / 2).with_max_len(LONGEST_RUN).map_with(packer, run).collect()
-        }),
-        None => jobs.into_iter().map(|job| run(&mut packer, job)).collect(),
+        });
     }
+    jobs.into_iter().map(|job| run(&mut packer, job)).collect()
 }

@@ -1,4 +1,4 @@
-//! Which MachineConfigs each pool and overlay is made of.
+//! Decides which MachineConfigs each pool and overlay is made of.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -7,21 +7,21 @@ use crate::finding::Finding;
 use crate::manifest::{Host, LabelIndex, MachineConfig, Object, Pool, Snapshot};
 use crate::names::{as_label_value, is_valid_name};
 
-/// Or why it must wait for the rest of a set.
+/// The MachineConfigs of a pool or an overlay, or the finding that says why it must wait for the rest of a set.
 pub type Members<'a> = Result<Vec<&'a MachineConfig>, Finding>;
 
 pub struct HostMembers<'a> {
     pub name: &'a str,
-    /// An overlay needs none.
+    /// An overlay may be there without a Host.
     pub host: Option<&'a Arc<Host>>,
-    /// Its templates are among them.
+    /// The members include the templates of the Host's pool.
     pub members: Members<'a>,
 }
 
 pub struct Selection<'a> {
     pub pools: Vec<(&'a Pool, Members<'a>)>,
     pub hosts: Vec<HostMembers<'a>>,
-    /// Those that are in force, and that no pool takes.
+    /// The MachineConfigs that are in force, and that no pool takes.
     pub unselected: Vec<&'a MachineConfig>,
     /// The templates that are in force, and that no Host takes.
     pub unfilled: Vec<&'a MachineConfig>,
@@ -29,89 +29,145 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
-        let all = snapshot.index().machine_configs.iter().map(|config| &**config);
-        let (of_hosts, shared): (Vec<_>, Vec<_>) = all.partition(|config| config.host().is_some());
+        let configs = snapshot.index().machine_configs.iter().map(|config| &**config);
+        let (of_hosts, shared): (Vec<_>, Vec<_>) = configs.partition(|config| config.host().is_some());
         let (common, labelled): (Vec<_>, Vec<_>) = shared.iter().copied().partition(|config| config.object.is_common());
         let labels = LabelIndex::new(labelled.iter().map(|config| &config.labels).collect());
 
-        let (mut unselected, mut pools) = (Vec::from_iter(labelled.iter().copied().map(Some)), Vec::new());
-        let mut templates = HashMap::new();
+        // A pool empties the slot of each MachineConfig that it selects.
+        let mut unselected_slots = Vec::from_iter(labelled.iter().copied().map(Some));
+        let mut pools = Vec::new();
+        let mut templates_by_pool = HashMap::new();
         for pool in snapshot.pools() {
-            let mut positions = labels.select(&pool.selector);
-            if pool.has_folder {
-                positions.extend(labels.of_role(&pool.name));
-                positions.extend(labels.of_role(&as_label_value(&pool.name)));
-                positions.sort_unstable();
-                positions.dedup();
+            let mut members: Vec<_> =
+                common.iter().copied().filter(|config| pool.has_folder || config.object.is_template()).collect();
+            for position in selected_by(pool, &labels) {
+                members.push(labelled[position]);
+                unselected_slots[position] = None;
             }
-            positions.iter().for_each(|position| unselected[*position] = None);
-            let own = positions.iter().map(|position| labelled[*position]);
-            let members = common.iter().copied().filter(|it| pool.has_folder || is_template(it)).chain(own).collect();
-            let members = in_force(snapshot, Some(&pool.object), members);
-            let those = |are_templates: bool| {
-                members.clone().map(|all| all.into_iter().filter(|it| is_template(it) == are_templates).collect())
-            };
-            templates.insert(pool.name.as_str(), those(true));
-            pools.push((pool, those(false)));
+            let (templates, configs) = split_off_templates(in_force(snapshot, Some(&pool.object), members));
+            templates_by_pool.insert(pool.name.as_str(), templates);
+            pools.push((pool, configs));
         }
-        let untaken = common.into_iter().filter(|_| !snapshot.pools().any(|pool| pool.has_folder));
-        let is_in_force = |config: &&MachineConfig| snapshot.is_in_force(&config.object);
-        let unselected =
-            unselected.into_iter().flatten().chain(untaken).filter(is_in_force).filter(|it| !is_template(it));
 
-        let used = HashSet::<&str>::from_iter(snapshot.hosts().map(|host| host.spec.pool.as_str()));
-        let filled = used.into_iter().filter_map(|pool| templates.get(pool)?.as_ref().ok()).flatten();
-        let filled = HashSet::<&str>::from_iter(filled.map(|template: &&MachineConfig| template.name()));
-        let unfilled =
-            shared.into_iter().filter(|it| is_template(it) && !filled.contains(it.name())).filter(is_in_force);
+        let mut unselected: Vec<_> = unselected_slots.into_iter().flatten().collect();
+        if !snapshot.pools().any(|pool| pool.has_folder) {
+            unselected.extend(common);
+        }
+        unselected.retain(|config| snapshot.is_in_force(&config.object) && !config.object.is_template());
         Self {
             pools,
-            unselected: unselected.collect(),
-            unfilled: unfilled.collect(),
-            hosts: hosts_of(snapshot, of_hosts, &templates),
+            unselected,
+            unfilled: unfilled_templates(snapshot, shared, &templates_by_pool),
+            hosts: hosts_of(snapshot, of_hosts, &templates_by_pool),
         }
     }
 }
 
-fn is_template(config: &MachineConfig) -> bool {
-    config.object.is_template()
+/// Returns the positions of the MachineConfigs that the pool selects. A pool with a folder also takes those whose role
+/// is its name.
+fn selected_by<'a>(pool: &'a Pool, labels: &LabelIndex<'a>) -> Vec<usize> {
+    let mut positions = labels.select(&pool.selector);
+    if pool.has_folder {
+        positions.extend(labels.of_role(&pool.name));
+        positions.extend(labels.of_role(&as_label_value(&pool.name)));
+        positions.sort_unstable();
+        positions.dedup();
+    }
+    positions
 }
 
-/// A Host waits for the set of its pool, and until that lists it.
+/// Splits a pool's members into its templates and the rest. If the pool must wait, so must both.
+fn split_off_templates(members: Members) -> (Members, Members) {
+    match members {
+        Ok(members) => {
+            let (templates, configs) = members.into_iter().partition(|member| member.object.is_template());
+            (Ok(templates), Ok(configs))
+        }
+        Err(waiting) => (Err(waiting.clone()), Err(waiting)),
+    }
+}
+
+fn unfilled_templates<'a>(
+    snapshot: &Snapshot,
+    mut configs: Vec<&'a MachineConfig>,
+    templates_by_pool: &HashMap<&str, Members<'a>>,
+) -> Vec<&'a MachineConfig> {
+    let pools_with_hosts: HashSet<_> = snapshot.hosts().map(|host| host.spec.pool.as_str()).collect();
+    let mut filled = HashSet::new();
+    for pool in pools_with_hosts {
+        if let Some(Ok(templates)) = templates_by_pool.get(pool) {
+            filled.extend(templates.iter().map(|template| template.name()));
+        }
+    }
+    configs.retain(|config| {
+        config.object.is_template() && !filled.contains(config.name()) && snapshot.is_in_force(&config.object)
+    });
+    configs
+}
+
+/// Lists the declared Hosts, and then the hosts that have only an overlay.
 fn hosts_of<'a>(
     snapshot: &'a Snapshot,
-    own: Vec<&'a MachineConfig>,
-    templates: &HashMap<&str, Members<'a>>,
+    overlays: Vec<&'a MachineConfig>,
+    templates_by_pool: &HashMap<&str, Members<'a>>,
 ) -> Vec<HostMembers<'a>> {
-    let (mut own, mut hosts) = (grouped(own, |config| config.host().unwrap_or_default()), Vec::new());
+    // Each of these MachineConfigs has a host.
+    let mut overlays_by_host = grouped(overlays, |config| config.host().unwrap_or_default());
+    let mut hosts = Vec::new();
     for host in snapshot.hosts() {
-        let (name, own) = (host.name.as_str(), own.remove(&*host.name).unwrap_or_default());
-        let templates = templates.get(&*host.spec.pool).cloned().unwrap_or(Ok(Vec::new()));
-        let pool = snapshot.pool(&host.spec.pool).map(|pool| &*pool.object);
-        let members = templates.and_then(|templates| Ok([templates, in_force(snapshot, pool, own)?].concat()));
-        let members = members.and_then(|members| match snapshot.index().sets.wait_for_host(host) {
-            Some(unlisted) => Err(unlisted),
-            None => Ok(members),
-        });
+        let name = host.name.as_str();
+        let overlays = overlays_by_host.remove(name).unwrap_or_default();
+        let members = members_of_host(snapshot, host, overlays, templates_by_pool);
         hosts.push(HostMembers { name, host: Some(host), members });
     }
-    let undeclared = own.into_iter().filter(|(name, _)| is_valid_name(name));
-    hosts.extend(undeclared.map(|(name, own)| HostMembers {
-        name,
-        host: None,
-        members: in_force(snapshot, None, own),
-    }));
+    for (name, overlays) in overlays_by_host {
+        if is_valid_name(name) {
+            hosts.push(HostMembers { name, host: None, members: in_force(snapshot, None, overlays) });
+        }
+    }
     hosts
 }
 
-/// Beside an object of a whole set, those of other sets are left over or yet to come, and are ignored.
+/// A Host waits for the set of its pool, and until that pool lists it.
+fn members_of_host<'a>(
+    snapshot: &Snapshot,
+    host: &Host,
+    overlays: Vec<&'a MachineConfig>,
+    templates_by_pool: &HashMap<&str, Members<'a>>,
+) -> Members<'a> {
+    let templates = match templates_by_pool.get(host.spec.pool.as_str()) {
+        Some(templates) => templates.clone()?,
+        None => Vec::new(),
+    };
+    let pool = snapshot.pool(&host.spec.pool).map(|pool| &*pool.object);
+    let overlays = in_force(snapshot, pool, overlays)?;
+    if let Some(unlisted) = snapshot.index().sets.wait_for_host(host) {
+        return Err(unlisted);
+    }
+    Ok([templates, overlays].concat())
+}
+
+/// Keeps the members that are in force. Beside an object of a whole set, those of other sets are left over or yet to
+/// come, and are ignored. Where there is no such object, they are waited for.
 fn in_force<'a>(snapshot: &Snapshot, pool: Option<&Object>, members: Vec<&'a MachineConfig>) -> Members<'a> {
     let sets = &snapshot.index().sets;
-    let (members, others): (Vec<_>, Vec<_>) = members.into_iter().partition(|member| sets.is_in_force(&member.object));
+    if let Some(pool) = pool
+        && let Some(waiting) = sets.wait_for(pool)
+    {
+        return Err(waiting);
+    }
+    let (members, not_in_force): (Vec<_>, Vec<_>) =
+        members.into_iter().partition(|member| sets.is_in_force(&member.object));
     let has_whole_set =
-        pool.into_iter().chain(members.iter().map(|it| &*it.object)).any(|object| object.set().is_some());
-    let awaited = others.first().filter(|_| !has_whole_set).map(|other| &*other.object);
-    pool.into_iter().chain(awaited).find_map(|object| sets.wait_for(object)).map_or(Ok(members), Err)
+        pool.is_some_and(|pool| pool.set().is_some()) || members.iter().any(|member| member.object.set().is_some());
+    if !has_whole_set
+        && let Some(awaited) = not_in_force.first()
+        && let Some(waiting) = sets.wait_for(&awaited.object)
+    {
+        return Err(waiting);
+    }
+    Ok(members)
 }
 
 pub fn grouped<'a, K: Ord>(

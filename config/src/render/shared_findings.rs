@@ -8,32 +8,37 @@ use crate::manifest::{Host, MachineConfig};
 
 #[derive(Default)]
 pub struct SharedFindings<'a> {
-    /// By the finding without what a host's values put in it.
-    groups: HashMap<Finding, Group<'a>>,
+    /// The key is the finding without what a host's values put in it.
+    groups: HashMap<Finding, SharedFinding<'a>>,
 }
 
-struct Group<'a> {
-    /// The first host's.
+struct SharedFinding<'a> {
+    /// The finding as the first host had it.
     finding: Finding,
     hosts: Vec<&'a Host>,
 }
 
 impl<'a> SharedFindings<'a> {
-    /// Takes it if it lies in one of the host's templates.
+    /// Takes the finding if it lies in one of the host's templates, and returns whether it did.
     pub fn add(&mut self, finding: &Finding, host: Option<&'a Arc<Host>>, members: &[&MachineConfig]) -> bool {
+        let Some(host) = host else { return false };
         let mut templates = members.iter().filter_map(|member| member.template.as_ref());
-        let Some(host) = host.filter(|_| templates.any(|template| template.file == finding.file)) else { return false };
-        let new = || Group { finding: finding.clone(), hosts: Vec::new() };
-        let group = self.groups.entry(generalised(finding, &host.name)).or_insert_with(new);
+        if !templates.any(|template| template.file == finding.file) {
+            return false;
+        }
+        let group = self
+            .groups
+            .entry(generalised(finding, &host.name))
+            .or_insert_with(|| SharedFinding { finding: finding.clone(), hosts: Vec::new() });
         if group.hosts.last().is_none_or(|last| last.name != host.name) {
             group.hosts.push(host);
         }
         true
     }
 
-    /// Each, with its hosts.
+    /// Adds the names of its hosts to each finding's message, and returns the findings.
     pub fn finish(&mut self) -> Vec<Finding> {
-        for Group { finding, hosts } in self.groups.values_mut() {
+        for SharedFinding { finding, hosts } in self.groups.values_mut() {
             finding.message += &match hosts[..] {
                 [only] => format!(" (for the host {}, at {})", only.name, only.place()),
                 _ => format!(" (for {} hosts: {})", hosts.len(), listed(hosts.iter().map(|host| host.name.as_str()))),
@@ -44,22 +49,29 @@ impl<'a> SharedFindings<'a> {
         findings
     }
 
-    /// One host's errors, in the words of [`Self::finish`].
+    /// Puts one host's errors in the words of [`Self::finish`].
     pub fn as_reported(&self, errors: Vec<Finding>, host: &str) -> Vec<Finding> {
-        let reported =
-            |error: Finding| self.groups.get(&generalised(&error, host)).map_or(error, |it| it.finding.clone());
+        let reported = |error: Finding| match self.groups.get(&generalised(&error, host)) {
+            Some(group) => group.finding.clone(),
+            None => error,
+        };
         errors.into_iter().map(reported).collect()
     }
 }
 
-/// A place comes before the last colon. After it, values show as paths, numbers, quoted words or the host's name.
+/// Strips a finding of all that can differ between hosts: the place, which comes before the message's last colon, and
+/// the values after it.
 fn generalised(finding: &Finding, host: &str) -> Finding {
-    let cause = finding.message.rsplit(": ").next().unwrap_or_default();
-    let is_a_value = |word: &str| {
-        !word.starts_with('`')
-            && (word.len() < 3
-                || word.trim_end_matches([',', ';', ')']) == host
-                || word.contains(|it: char| it.is_ascii_digit() || "/\".".contains(it)))
-    };
-    Finding { message: cause.split(' ').filter(|word| !is_a_value(word)).collect(), ..finding.clone() }
+    let cause = finding.message.rsplit(": ").next().unwrap_or(&finding.message);
+    Finding { message: cause.split(' ').filter(|word| !may_be_value(word, host)).collect(), ..finding.clone() }
+}
+
+/// A host's values show in a message as paths, numbers, quoted words or the host's name.
+fn may_be_value(word: &str, host: &str) -> bool {
+    if word.starts_with('`') {
+        return false;
+    }
+    word.len() < 3
+        || word.trim_end_matches([',', ';', ')']) == host
+        || word.contains(|letter: char| letter.is_ascii_digit() || "/\".".contains(letter))
 }

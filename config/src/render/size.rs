@@ -12,6 +12,7 @@ use crate::schema::{items, text_of};
 
 const FILES_NAMED: usize = 3;
 
+/// Returns the warning's text, with the largest files, if the render is too large.
 pub fn too_large_for_etcd(rendered: &Rendered) -> Option<String> {
     let total = json_bytes(rendered.object());
     if total <= ETCD_OBJECT_BYTES {
@@ -31,13 +32,15 @@ pub fn too_large_for_etcd(rendered: &Rendered) -> Option<String> {
 }
 
 fn json_bytes(value: &Value) -> u64 {
-    let mut counter = Counter(0);
-    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+    let mut counter = ByteCounter(0);
+    // A `Value` can always be written, and the counter takes every write.
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.0
 }
 
-struct Counter(u64);
+struct ByteCounter(u64);
 
-impl io::Write for Counter {
+impl io::Write for ByteCounter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0 += bytes.len() as u64;
         Ok(bytes.len())
