@@ -205,7 +205,7 @@ impl Snapshot {
         if let [(object, _)] = self.objects.as_slice() { Some(object) } else { None }
     }
 
-    /// Returns what is wrong with the files and with each object on its own. [`crate::render`] adds what merging shows.
+    /// Returns what is wrong with the files and with each object on its own. Rendering adds what merging shows.
     pub fn findings(&self) -> Vec<Finding> {
         self.reportable(self.index().findings.clone())
     }
