@@ -1,4 +1,4 @@
-//! Wall-clock time as Unix seconds, and durations as people type them.
+//! Reads wall-clock time as Unix seconds, and durations as people type them.
 
 use std::time::Duration;
 
@@ -15,19 +15,24 @@ pub fn now() -> i64 {
     Timestamp::now().as_second()
 }
 
-/// The base for expiry dates: a certificate made on a host that woke in 1970 must outlive the clock's repair.
+/// Returns the base for expiry dates: a certificate made on a host that woke in 1970 must outlive the clock's repair.
 pub fn plausible(now: i64) -> i64 {
     now.max(EARLIEST_PLAUSIBLE)
 }
 
 pub fn fault() -> Option<String> {
     let now = now();
-    (now < EARLIEST_PLAUSIBLE)
-        .then(|| format!("the clock reads {}, so hosts with tokens that expire must wait; set it", show(now)))
+    if now >= EARLIEST_PLAUSIBLE {
+        return None;
+    }
+    Some(format!("the clock reads {}, so hosts with tokens that expire must wait; set it", show(now)))
 }
 
 pub fn show(seconds: i64) -> String {
-    Timestamp::from_second(seconds).map_or_else(|_| seconds.to_string(), |time| time.to_string())
+    match Timestamp::from_second(seconds) {
+        Ok(time) => time.to_string(),
+        Err(_) => seconds.to_string(),
+    }
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -36,10 +41,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration: SignedDuration = span
         .to_duration(SpanRelativeTo::days_are_24_hours())
         .map_err(|_| "months and years vary in length: use days, such as 90d")?;
-    Duration::try_from(duration)
-        .ok()
-        .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| "expected from 0s to 36500d".to_owned())
+    match Duration::try_from(duration) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        _ => Err("expected from 0s to 36500d".to_owned()),
+    }
 }
 
 pub fn after(now: i64, duration: Duration) -> i64 {

@@ -1,4 +1,4 @@
-//! Reading files, and replacing them whole, so that no reader finds half of one.
+//! Reads files, and replaces them whole, so that no reader finds half of one.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
@@ -11,19 +11,20 @@ use mcs_config::MAX_FILE_BYTES;
 pub const SECRET: u32 = 0o600;
 pub const PUBLIC: u32 = 0o644;
 
-/// For what cannot be made again: it is on disk when this returns.
+/// Writes what cannot be made again. The file is on disk when this returns.
 pub fn write(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
     replace(path, contents, mode, File::sync_all)
 }
 
-/// For what the next run would make again, where a sync for each of thousands of files would take minutes.
+/// Writes what the next run would make again, with no sync: one for each of thousands of files would take minutes.
 /// Returns whether it wrote.
 pub fn write_if_changed(path: &Path, contents: &[u8], mode: u32) -> Result<bool> {
     let same_mode = fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o777 == mode);
     if same_mode && fs::read(path).is_ok_and(|present| present == contents) {
         return Ok(false);
     }
-    replace(path, contents, mode, |_| Ok(())).map(|()| true)
+    replace(path, contents, mode, |_| Ok(()))?;
+    Ok(true)
 }
 
 fn replace(path: &Path, contents: &[u8], mode: u32, sync: fn(&File) -> io::Result<()>) -> Result<()> {
@@ -47,8 +48,9 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
     }
 }
 
@@ -61,14 +63,15 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
     created.with_context(|| format!("cannot create {}", path.display()))
 }
 
-/// A manifest or a pointer, also from a pipe, which has no length to check beforehand. The error does not name the file.
+/// Reads a manifest or a pointer, even from a pipe, which has no length to check beforehand. The error does not name
+/// the file.
 pub fn read_input(path: &Path) -> Result<Vec<u8>, String> {
     let file = File::open(path).map_err(unreadable)?;
     let length = file.metadata().map_err(unreadable)?.len();
     if length > MAX_FILE_BYTES { Err(too_large()) } else { read_bounded(file, length as usize) }
 }
 
-/// The same, where `-` is standard input.
+/// Reads as [`read_input`] does, but takes `-` for standard input.
 pub fn read_argument(path: &Path) -> Result<Vec<u8>, String> {
     if path.as_os_str() == "-" { read_bounded(io::stdin(), 0) } else { read_input(path) }
 }

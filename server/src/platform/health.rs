@@ -1,4 +1,4 @@
-//! The last result of everything that is retried for ever, for `status` and the metrics.
+//! Keeps the last result of everything that is retried for ever, for `status` and the metrics.
 
 use std::sync::{Arc, Mutex};
 
@@ -19,7 +19,7 @@ pub enum Part {
 #[derive(Clone, Default)]
 pub struct Health(Arc<Mutex<Vec<Check>>>);
 
-/// One job's entry.
+/// Where one job reports its results.
 #[derive(Clone)]
 pub struct Check {
     part: Part,
@@ -32,10 +32,18 @@ impl Health {
         lock(&self.0).push_mut(Check { part, name, error: Arc::default() }).clone()
     }
 
-    /// What is failing now, though hosts may still be served.
+    /// Returns what is failing now, though hosts may still be served.
     pub fn errors(&self) -> Vec<(Part, String)> {
-        let failing = |check: &Check| Some((check.part, format!("{}: {}", check.name, lock(&check.error).as_ref()?)));
-        lock(&self.0).iter().filter_map(failing).chain(clock::fault().map(|fault| (Part::Clock, fault))).collect()
+        let mut errors = Vec::new();
+        for check in lock(&self.0).iter() {
+            if let Some(error) = lock(&check.error).as_ref() {
+                errors.push((check.part, format!("{}: {error}", check.name)));
+            }
+        }
+        if let Some(fault) = clock::fault() {
+            errors.push((Part::Clock, fault));
+        }
+        errors
     }
 }
 
@@ -45,9 +53,10 @@ impl Check {
         let error = result.as_ref().err().map(|error| mcs_config::printable(&format!("{error:#}")).into_owned());
         let mut last = lock(&self.error);
         if *last != error {
-            match &error {
-                Some(error) => tracing::error!("{}: {error}", self.name),
-                None => tracing::info!("{}: working again", self.name),
+            if let Some(error) = &error {
+                tracing::error!("{}: {error}", self.name);
+            } else {
+                tracing::info!("{}: working again", self.name);
             }
             *last = error;
         }

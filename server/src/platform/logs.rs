@@ -1,4 +1,4 @@
-//! Log lines on standard error, as text or JSON. A reader that stalls costs lines, and never blocks the server.
+//! Writes log lines to standard error, as text or JSON. A reader that stalls costs lines, and never blocks the server.
 
 use std::io::{self, BufWriter, Stderr, Write};
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub enum LogFormat {
 const DEBUG_VERBOSITY: u8 = 4;
 const QUEUED_LINES: usize = 16_384;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-/// What a pipe takes in one piece.
+/// A pipe takes this much in one piece.
 const BATCH_BYTES: usize = 4096;
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 
@@ -32,7 +32,9 @@ impl Write for Batches {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().map(|()| std::thread::sleep(BETWEEN_BATCHES))
+        self.0.flush()?;
+        std::thread::sleep(BETWEEN_BATCHES);
+        Ok(())
     }
 }
 
@@ -48,7 +50,7 @@ impl Logs {
             .finish(Batches(BufWriter::with_capacity(BATCH_BYTES, io::stderr())));
         let dropped_lines = queue.error_counter();
         let level = if verbosity >= DEBUG_VERBOSITY { Level::DEBUG } else { Level::INFO };
-        // Only our own lines: libraries log the bodies that they fail to parse, and those hold secrets.
+        // Only our own lines are kept: libraries log the bodies that they fail to parse, and those hold secrets.
         let registry = tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
         let lines = tracing_subscriber::fmt::layer().with_writer(queue).log_internal_errors(false).with_target(false);
         match format {
@@ -64,7 +66,10 @@ impl Logs {
     pub fn flush(self) {
         let (done, flushed) = std::sync::mpsc::channel::<()>();
         // When it gives up, the guard says so on standard output, which may be the same full pipe.
-        std::thread::spawn(move || drop((self.writer, done)));
+        std::thread::spawn(move || {
+            drop(self.writer);
+            drop(done);
+        });
         let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
     }
 }

@@ -1,4 +1,4 @@
-//! One server's metrics. Each part registers its own, with labels from fixed sets or from known pools.
+//! Holds one server's metrics. Each part registers its own, with labels from fixed sets or from known pools.
 
 use anyhow::Result;
 use prometheus::core::Collector;
@@ -37,7 +37,7 @@ impl Metrics {
         self.register(IntGaugeVec::new(Opts::new(name, help), labels))
     }
 
-    /// Blocks, as the process's own metrics are read from `/proc`.
+    /// Returns every metric as text. It blocks, as the process's own metrics are read from `/proc`.
     pub fn encode(&self) -> Result<String> {
         Ok(TextEncoder::new().encode_to_string(&self.0.gather())?)
     }

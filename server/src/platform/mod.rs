@@ -1,4 +1,4 @@
-//! What any part needs of the machine: the clock, files, logs, metrics and background tasks.
+//! Provides what any part needs of the machine: the clock, files, logs, metrics and background tasks.
 
 pub mod clock;
 pub mod files;

@@ -1,28 +1,35 @@
-//! URLs, and which HTTP proxy a request goes through, by the rules that Ignition and kubectl have from Go.
+//! Reads URLs, and chooses the HTTP proxy for a request by the rules that Ignition and kubectl have from Go.
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use ipnet::IpNet;
 use url::Url;
 
-/// `no_proxy` is a list with commas. `None` means a direct connection.
+/// Returns the proxy to use, or `None` for a direct connection. `no_proxy` is a list with commas.
 pub fn proxy_for(url: &Url, proxy: &str, no_proxy: &str) -> Result<Option<Url>> {
-    let (host, port) = (host_of(url), url.port_or_known_default());
-    if proxy.is_empty()
-        || is_loopback(host)
-        || no_proxy.to_lowercase().split(',').any(|rule| exempts(rule.trim(), host, port))
-    {
+    let host = host_of(url);
+    if proxy.is_empty() || is_loopback(host) {
+        return Ok(None);
+    }
+    let port = url.port_or_known_default();
+    let is_exempt = no_proxy.to_lowercase().split(',').any(|rule| exempts(rule.trim(), host, port));
+    if is_exempt {
         return Ok(None);
     }
     let with_scheme = if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") };
-    // It is not quoted, as it may hold a password.
-    let parsed = Url::parse(&with_scheme).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    parsed.map(Some).context("the proxy is not an http:// or https:// URL")
+    match Url::parse(&with_scheme) {
+        Ok(proxy) if matches!(proxy.scheme(), "http" | "https") => Ok(Some(proxy)),
+        // The error does not quote the proxy, which may hold a password.
+        _ => bail!("the proxy is not an http:// or https:// URL"),
+    }
 }
 
 pub fn parse_https_url(text: &str) -> Result<Url, &'static str> {
-    Url::parse(text).ok().filter(|url| url.scheme() == "https").ok_or("expected a URL that starts with https://")
+    match Url::parse(text) {
+        Ok(url) if url.scheme() == "https" => Ok(url),
+        _ => Err("expected a URL that starts with https://"),
+    }
 }
 
 /// An IPv6 address comes without its brackets.
@@ -40,7 +47,7 @@ fn exempts(rule: &str, host: &str, port: Option<u16>) -> bool {
         return ip.is_some_and(|ip| network.contains(&ip));
     }
     match rule.rsplit_once(':') {
-        Some((name, only)) => only.parse().ok() == port && exempts(name.trim_matches(['[', ']']), host, port),
+        Some((name, rule_port)) => rule_port.parse().ok() == port && exempts(name.trim_matches(['[', ']']), host, port),
         None if rule == "*" => true,
         None if rule.is_empty() || ip.is_some() => false,
         None => match rule.trim_start_matches('*').strip_prefix('.') {

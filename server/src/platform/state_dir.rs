@@ -1,4 +1,4 @@
-//! The state directory: where it is, and what lies where in it.
+//! Finds the state directory, and says what lies where in it.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -20,19 +20,26 @@ pub struct StateFlag {
 
 impl StateFlag {
     pub fn resolve(&self) -> Result<StateDir> {
-        let (shared, user) = (Path::new("/var/lib").join(NAME), rustix::process::geteuid());
+        let shared = Path::new("/var/lib").join(NAME);
+        let user = rustix::process::geteuid();
         let path = match &self.state_dir {
             Some(path) => path.clone(),
             None if user.is_root() || fs::metadata(&shared).is_ok_and(|dir| dir.uid() == user.as_raw()) => shared,
-            None => std::env::var_os("XDG_STATE_HOME")
-                .map(PathBuf::from)
-                .filter(|path| path.is_absolute())
-                .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-                .context("this user has no home directory: give --state-dir")?
-                .join(NAME),
+            None => state_home()?.join(NAME),
         };
         StateDir::at(&path)
     }
+}
+
+/// Returns the folder in which this user's programs keep their state.
+fn state_home() -> Result<PathBuf> {
+    if let Some(path) = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from)
+        && path.is_absolute()
+    {
+        return Ok(path);
+    }
+    let home = std::env::home_dir().context("this user has no home directory: give --state-dir")?;
+    Ok(home.join(".local/state"))
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +58,7 @@ impl StateDir {
         self.0.join("pki")
     }
 
-    /// Those that hold keys or tokens.
+    /// Returns the folders that hold keys or tokens.
     pub fn private_folders(&self) -> Vec<PathBuf> {
         vec![self.pki(), self.pointers(), self.store()]
     }
@@ -68,7 +75,7 @@ impl StateDir {
         self.0.join("store")
     }
 
-    /// It is outside the store, so that the store's loss shows.
+    /// This file marks that there have been records. It is outside the store, so that the store's loss shows.
     pub fn records_mark(&self) -> PathBuf {
         self.0.join("had-records")
     }
@@ -78,7 +85,7 @@ impl StateDir {
         self.0.join("rollbacks.json")
     }
 
-    /// After root has run a command on another user's state, whose server could not read root's files.
+    /// Gives root's files to the state's owner, whose server could not read them after root has run a command here.
     pub fn leave_to_owner(&self) -> Result<()> {
         let owner = fs::metadata(&self.0)?;
         if rustix::process::geteuid().is_root() && owner.uid() != 0 {
@@ -96,13 +103,14 @@ impl StateDir {
         let metadata = fs::metadata(&self.0)?;
         // A volume may belong to another user, and a sticky directory is shared. Our folders inside are private anyway.
         let ours_alone = metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o1000 == 0;
-        if ours_alone
-            && metadata.mode() & 0o077 != 0
-            && rustix::fs::access(&self.0, rustix::fs::Access::WRITE_OK).is_ok()
-        {
+        let is_open_to_others = metadata.mode() & 0o077 != 0;
+        if ours_alone && is_open_to_others && rustix::fs::access(&self.0, rustix::fs::Access::WRITE_OK).is_ok() {
             let closed = fs::set_permissions(&self.0, Permissions::from_mode(0o700));
             closed.with_context(|| format!("cannot make {} private", self.0.display()))?;
         }
-        [self.pki(), self.pointers(), self.store()].iter().try_for_each(|dir| files::create_private_dir(dir))
+        for dir in self.private_folders() {
+            files::create_private_dir(&dir)?;
+        }
+        Ok(())
     }
 }

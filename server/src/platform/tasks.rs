@@ -1,4 +1,4 @@
-//! A server's background tasks. One that fails, panics or returns early stops the server, which then exits 1.
+//! Runs a server's background tasks. One that fails, panics or returns early stops the server, which then exits 1.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 #[derive(Clone, Default)]
 pub struct Tasks {
-    /// Cancelled by a signal, or by a task that has died.
+    /// A signal cancels this, and so does a task that has died.
     pub stop: CancellationToken,
     failure: Arc<OnceLock<String>>,
     finishing: TaskTracker,
@@ -23,7 +23,7 @@ impl Tasks {
         tokio::spawn(self.clone().supervise(name, task));
     }
 
-    /// For a task that returns once [`Self::stop`] is cancelled, and that [`Self::finish`] waits for.
+    /// Runs a task that returns once [`Self::stop`] is cancelled. [`Self::finish`] waits for it.
     pub fn spawn_graceful(&self, name: &'static str, task: impl Future<Output = Result<()>> + Send + 'static) {
         self.finishing.spawn(self.clone().supervise(name, task));
     }
@@ -99,7 +99,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_stop_waits_for_graceful_tasks_only() {
-        let (tasks, (finished, mut has_finished)) = (Tasks::default(), tokio::sync::oneshot::channel());
+        let tasks = Tasks::default();
+        let (finished, mut has_finished) = tokio::sync::oneshot::channel();
         let stop = tasks.stop.clone();
         tasks.spawn("endless", std::future::pending());
         tasks.spawn_graceful("graceful", async move {

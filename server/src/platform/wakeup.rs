@@ -18,14 +18,14 @@ impl Wakeup {
         let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
     }
 
-    /// Returns whether `other` can be read, which ends the wait too.
-    pub fn wait(&self, other: Option<&OwnedFd>, time: Duration) -> bool {
-        let mut fds = [&self.0, other.unwrap_or(&self.0)].map(|fd| PollFd::new(fd, PollFlags::IN));
+    /// Waits for at most `time`. Returns whether `watched` can be read, which ends the wait too.
+    pub fn wait(&self, watched: Option<&OwnedFd>, time: Duration) -> bool {
+        let mut fds = [&self.0, watched.unwrap_or(&self.0)].map(|fd| PollFd::new(fd, PollFlags::IN));
         let _ = poll(&mut fds, Timespec::try_from(time).ok().as_ref());
         let [is_woken, is_readable] = fds.map(|fd| !fd.revents().is_empty());
         if is_woken {
             let _ = rustix::io::read(&self.0, &mut [0; 8]);
         }
-        is_readable && other.is_some()
+        is_readable && watched.is_some()
     }
 }
