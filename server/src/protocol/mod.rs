@@ -1,4 +1,4 @@
-//! What hosts and the server say to each other: ports, paths, headers and outcomes.
+//! Defines what hosts and the server say to each other: ports, paths, headers and outcomes.
 
 mod outcome;
 
@@ -10,7 +10,7 @@ pub use outcome::{HandshakeFault, MAX_HEAD_BYTES, Outcome, Refusal};
 pub const SECURE_PORT: u16 = 22623;
 /// OpenShift's control-plane nodes use 22623 to 22625.
 pub const WEBHOOK_PORT: u16 = 22626;
-/// Not a replica's, as the bootstrap host may go on to be a node.
+/// This differs from a replica's port, as the bootstrap host may go on to be a node.
 pub const BOOTSTRAP_HOST_METRICS_PORT: u16 = 22627;
 pub const METRICS_PORT: u16 = 22628;
 /// Where a replica serves on loopback while the bootstrap server on its host has [`SECURE_PORT`].
@@ -18,12 +18,12 @@ pub const STANDBY_PORT: u16 = 22629;
 
 pub const RENDERED_HEADER: HeaderName = HeaderName::from_static("x-rendered-config");
 pub const SPEC_HEADER: HeaderName = HeaderName::from_static("x-ignition-spec");
-/// With an overlay that names its pool.
+/// This is sent with an overlay that names its pool.
 pub const POOL_HEADER: HeaderName = HeaderName::from_static("x-pool");
 pub const REFUSAL_HEADER: HeaderName = HeaderName::from_static("x-refusal");
 /// When the token stops working, by its own expiry or its key's.
 pub const TOKEN_EXPIRES_HEADER: HeaderName = HeaderName::from_static("x-token-expires");
-/// Differs for each run of the server, so that a hand-off cannot take itself for its successor.
+/// This differs for each run of the server, so that a hand-off cannot take itself for its successor.
 pub const INSTANCE_HEADER: HeaderName = HeaderName::from_static("x-server-instance");
 
 /// How the `User-Agent` of `probe` and of the hand-off starts. Their requests are not boots.
@@ -44,7 +44,7 @@ pub enum Route {
 }
 
 impl Route {
-    /// What a declared Host's pointer merges.
+    /// Returns the routes that a declared Host's pointer merges.
     pub fn of_host(name: &str) -> [Self; 2] {
         [Self::PoolOf(name.to_owned()), Self::Config(Target::Host(name.to_owned()))]
     }
@@ -73,5 +73,8 @@ impl Route {
 }
 
 fn host_in(path: &str, suffix: &str) -> Option<String> {
-    Target::from_path(path.strip_suffix(suffix)?).filter(|it| it.pool().is_none()).map(|it| it.name().to_owned())
+    match Target::from_path(path.strip_suffix(suffix)?)? {
+        Target::Host(name) => Some(name),
+        Target::Pool(_) => None,
+    }
 }

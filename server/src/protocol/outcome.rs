@@ -1,4 +1,4 @@
-//! How a request or a connection can end. The names are those in logs, fetch records and metrics.
+//! Lists how a request or a connection can end. The names are those in logs, fetch records and metrics.
 
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ pub enum Outcome {
     Served,
     /// A `HEAD` request, which gave no host a config.
     Head,
-    /// From `probe` or a hand-off, whatever the answer.
+    /// A request from `probe` or a hand-off, whatever the answer.
     Probe,
     CheckedIn,
     /// An installer's config, or its report.
@@ -99,7 +99,7 @@ impl Refusal {
         }
     }
 
-    /// The cause, and what to do.
+    /// Returns the cause, and what to do about it.
     pub fn reason(self) -> &'static str {
         const _: () = assert!(MAX_HEAD_BYTES == 16 << 10);
         match self {
