@@ -1,4 +1,4 @@
-//! The list of pointers made from a state directory, so that a CA rotation can say which must be reissued.
+//! Lists the pointers made from a state directory, so that a CA rotation can say which must be reissued.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -20,9 +20,9 @@ pub struct Issued {
     #[serde(flatten)]
     pub claims: Claims,
     pub made: i64,
-    /// The key ids of the CAs in it.
+    /// The key ids of the CAs that the pointer trusts.
     pub trusts: Vec<String>,
-    /// The id of the key that signed it.
+    /// The id of the key that signed its token.
     #[serde(default)]
     pub signer: Option<String>,
 }
@@ -36,9 +36,10 @@ impl Issued {
     pub fn record(state: &StateDir, keys: &Keys, claims: &Claims) -> Result<()> {
         let line = serde_json::to_string(&Self::now(keys, claims)?)? + "\n";
         let path = state.pointers().join(ISSUED_FILE);
-        let file = OpenOptions::new().append(true).create(true).mode(files::SECRET).open(&path);
-        file.and_then(|mut file| file.write_all(line.as_bytes()))
-            .with_context(|| format!("cannot write {}", path.display()))
+        let failure = || format!("cannot write {}", path.display());
+        let mut file =
+            OpenOptions::new().append(true).create(true).mode(files::SECRET).open(&path).with_context(failure)?;
+        file.write_all(line.as_bytes()).with_context(failure)
     }
 
     pub fn all(state: &StateDir) -> Result<Vec<Self>> {

@@ -1,4 +1,4 @@
-//! Who a host is: its token, and the pointer that it boots with.
+//! Says who a host is, by its token and the pointer that it boots with.
 
 mod issued;
 pub mod pointer;

@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 use crate::pki::{Address, Keys};
 use crate::protocol::Route;
 
-/// The installer's own, and what every client since 2020 reads.
+/// OpenShift's installer writes this spec, and every client since 2020 reads it.
 const POINTER_SPEC: &str = "3.2.0";
 
-/// A compact pointer that merges each route in turn.
+/// Returns a compact pointer that merges each route in turn.
 pub fn build(keys: &Keys, address: &Address, routes: &[Route], token: &str) -> Result<String> {
-    let merge = |route: &Route| {
+    let entry = |route: &Route| {
         let source = format!("https://{address}{}?compression=gzip", route.path());
         json!({"source": source, "compression": "gzip", "httpHeaders": [authorization(token)]})
     };
-    let mut pointer =
-        json!({"ignition": {"version": POINTER_SPEC, "config": {"merge": Vec::from_iter(routes.iter().map(merge))}}});
+    let merge: Vec<_> = routes.iter().map(entry).collect();
+    let mut pointer = json!({"ignition": {"version": POINTER_SPEC, "config": {"merge": merge}}});
     if let Some(pem) = keys.trust()? {
         pointer["ignition"]["security"] = json!({"tls": {"certificateAuthorities": [authority(&pem)]}});
     }

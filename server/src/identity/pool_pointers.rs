@@ -1,4 +1,4 @@
-//! The pointer that a server keeps in its state directory for each pool.
+//! Keeps a pointer for each pool in the server's state directory.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ impl PoolPointer {
     }
 }
 
-/// Rewrites them whenever the keys or the revocations have changed.
+/// Rewrites the pools' pointers whenever the keys or the revocations have changed.
 pub struct PoolPointers {
     state: StateDir,
     keys: Arc<KeyManager>,
@@ -41,15 +41,17 @@ impl PoolPointers {
         Self { state, keys, revocations, written_with: Default::default(), written: BTreeSet::new() }
     }
 
-    /// Blocks.
+    /// Writes the pointers of those pools that have no current one. It blocks.
     pub fn write<'a>(&mut self, pools: impl Iterator<Item = &'a str>) -> Result<()> {
         let current = (self.keys.current().keys.clone(), self.revocations.all().len());
         if current != self.written_with {
-            (self.written_with, self.written) = (current, BTreeSet::new());
+            self.written_with = current;
+            self.written.clear();
         }
         for pool in pools {
             if !self.written.contains(pool) {
-                self.write_one(&self.written_with.0, pool)?;
+                let (keys, _) = &self.written_with;
+                self.write_one(keys, pool)?;
                 self.written.insert(pool.to_owned());
             }
         }
@@ -58,15 +60,19 @@ impl PoolPointers {
 
     /// The token stays the same while it is good, so copies that people made of the pointer stay current.
     fn write_one(&self, keys: &Keys, pool: &str) -> Result<()> {
-        let (paths, now) = (PoolPointer::of(&self.state, pool), clock::now());
-        let line = String::from_utf8_lossy(&files::read_if_present(&paths.header)?.unwrap_or_default()).into_owned();
+        let paths = PoolPointer::of(&self.state, pool);
+        let now = clock::now();
+        let header = files::read_if_present(&paths.header)?.unwrap_or_default();
+        let line = String::from_utf8_lossy(&header);
         let is_good = |old: &Token| {
             old.key_expires.is_none()
                 && old.claims.pool.as_deref() == Some(pool)
                 && old.check(&self.revocations.all(), now).is_ok()
         };
-        let old = Token::verify(keys.token_keys()?, line.trim().trim_start_matches(HEADER_START), now).filter(is_good);
-        let claims = old.map_or_else(|| Claims::new(keys, pool, None, None), |old| Ok(old.claims))?;
+        let claims = match Token::verify(keys.token_keys()?, line.trim().trim_start_matches(HEADER_START), now) {
+            Some(old) if is_good(&old) => old.claims,
+            _ => Claims::new(keys, pool, None, None)?,
+        };
         let token = keys.token_keys()?.sign(&claims)?;
         files::write_if_changed(&paths.header, format!("{HEADER_START}{token}\n").as_bytes(), files::SECRET)?;
         let pointer = pointer::build(keys, &keys.pointer_address()?, &[claims.pool_route()], &token)? + "\n";

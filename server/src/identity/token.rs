@@ -1,4 +1,4 @@
-//! Tokens: signed statements of what a host may fetch, which any holder of the key can check.
+//! Makes and checks tokens: signed statements of what a host may fetch, which any holder of the key can check.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub struct Claims {
     pub pool: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// See [`HostTokens`] for these two.
+    /// [`HostTokens`] explains the generation and the uid.
     #[serde(rename = "gen", default, skip_serializing_if = "is_first")]
     pub generation: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,20 +69,29 @@ pub struct Ticket {
 impl Claims {
     pub fn new(keys: &Keys, pool: &str, host: Option<&str>, life: Option<Duration>) -> Result<Self> {
         let opens_keys = keys.host_files && host.is_some() && pool == CONTROL_PLANE_POOL;
-        let expires = life.or(opens_keys.then_some(HOST_FILES_LIFE)).map(|life| clock::after(clock::now(), life));
-        let (pool, host) = (Some(pool.to_owned()), host.map(str::to_owned));
-        Ok(Self { id: new_token_id()?, pool, host, expires, opens_keys, ..Self::default() })
+        let default_life = if opens_keys { Some(HOST_FILES_LIFE) } else { None };
+        let expires = life.or(default_life).map(|life| clock::after(clock::now(), life));
+        Ok(Self {
+            id: new_token_id()?,
+            pool: Some(pool.to_owned()),
+            host: host.map(str::to_owned),
+            expires,
+            opens_keys,
+            ..Self::default()
+        })
     }
 
-    /// Makes a host's token one of its present generation, and a declared Host's follow that Host.
+    /// Gives a host's token the host's present generation. A declared Host's token is made to follow that Host.
     pub fn for_host(mut self, declared: Option<&Declared>, revoked: &BTreeSet<String>) -> Self {
         if let Some(declared) = declared {
-            (self.pool, self.uid) = (None, declared.uid.clone());
+            self.pool = None;
+            self.uid = declared.uid.clone();
         }
         Self { generation: self.host_tokens().map_or(0, |tokens| tokens.generation(revoked)), ..self }
     }
 
-    /// It is revoked with this one. It does not expire, as a boot may end after a short token does.
+    /// Returns the claims of the check-in's token, which is revoked with this one. It does not expire, as a boot may
+    /// end after a short token does.
     pub fn for_check_in(&self) -> Self {
         Self {
             pool: None,
@@ -91,7 +100,7 @@ impl Claims {
             is_for_check_in: true,
             ticket: None,
             wipes: None,
-            arming: self.arming.clone().filter(|_| self.ticket.is_none()),
+            arming: if self.ticket.is_none() { self.arming.clone() } else { None },
             ..self.clone()
         }
     }
@@ -105,7 +114,7 @@ impl Claims {
             || self.host_tokens().is_some_and(|tokens| tokens.is_revoked(self.generation, revoked))
     }
 
-    /// What its pointer fetches first.
+    /// Returns the route that the token's pointer fetches first.
     pub fn pool_route(&self) -> Route {
         match &self.pool {
             Some(pool) => Route::Config(Target::Pool(pool.clone())),
@@ -113,7 +122,7 @@ impl Claims {
         }
     }
 
-    /// What a token says, whoever signed it. For showing to its holder, never for deciding access.
+    /// Returns what a token says, whoever signed it. Use it to show a token to its holder, and never to decide access.
     pub fn unverified(token: &str) -> Option<Self> {
         jsonwebtoken::dangerous::insecure_decode_claims(token).ok()
     }
@@ -135,23 +144,28 @@ impl Token {
         keys.verify(token, now).map(|(claims, key_expires)| Self { claims, key_expires })
     }
 
-    /// When it stops working, by its own expiry or its key's.
+    /// Returns when the token stops working, by its own expiry or its key's.
     pub fn expires(&self) -> Option<i64> {
         self.claims.expires.into_iter().chain(self.key_expires).min()
     }
 
-    /// Whether it is good for anything.
+    /// Checks that the token is good for anything at all.
     pub fn check(&self, revoked: &BTreeSet<String>, now: i64) -> Result<(), Refusal> {
-        match self.claims.expires {
-            _ if self.claims.is_revoked(revoked) => Err(Refusal::Revoked),
-            Some(expires) if now >= expires.max(clock::EARLIEST_PLAUSIBLE) => Err(Refusal::Expired),
-            Some(_) if now < clock::EARLIEST_PLAUSIBLE => Err(Refusal::ClockWrong),
-            _ => Ok(()),
+        if self.claims.is_revoked(revoked) {
+            return Err(Refusal::Revoked);
         }
+        let Some(expires) = self.claims.expires else { return Ok(()) };
+        if now < clock::EARLIEST_PLAUSIBLE {
+            return Err(Refusal::ClockWrong);
+        }
+        if now >= expires {
+            return Err(Refusal::Expired);
+        }
+        Ok(())
     }
 }
 
-/// It ends in check digits, since a cluster keeps no list of its tokens that could show a mistyped id.
+/// An id ends in check digits, since a cluster keeps no list of its tokens that could show a mistyped id.
 pub fn new_token_id() -> Result<String> {
     Ok(with_check_digits(&hex::encode(pki::random_bytes::<ID_RANDOM_BYTES>()?)))
 }
@@ -175,7 +189,8 @@ mod tests {
 
     #[test]
     fn expiry_is_checked_only_by_a_plausible_clock() {
-        let (expires, keys) = (clock::EARLIEST_PLAUSIBLE + 1000, Keys::default());
+        let expires = clock::EARLIEST_PLAUSIBLE + 1000;
+        let keys = Keys::default();
         let claims = Claims { expires: Some(expires), ..Claims::new(&keys, "worker", None, None).unwrap() };
         let token = Token { claims, key_expires: None };
         let verdicts = [expires - 1, expires, 0].map(|now| token.check(&BTreeSet::new(), now));
