@@ -1,4 +1,4 @@
-//! What a request leaves behind: a log line, metrics and a fetch record. None holds a query, and so none a token.
+//! Writes a request's log line, metrics and fetch record. None of them holds a query, and so none holds a token.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -24,7 +24,7 @@ use crate::record::{Event, EventKind};
 
 const MAX_AGENT_BYTES: usize = 64;
 const LOG_WINDOW: Duration = Duration::from_secs(10);
-/// For each outcome, so that a flood of one kind hides no other.
+/// The limit is for each outcome, so that a flood of one kind hides no other.
 const LINES_PER_WINDOW: u64 = 10;
 
 /// What has been learnt of a request so far.
@@ -34,12 +34,12 @@ pub(super) struct Exchange<'a> {
     pub target: Option<Target>,
     /// Whether the source has the target. Only then may its name become a metric's label.
     pub is_known: bool,
-    /// Of a token that we signed.
+    /// The claims of the request's token, if we signed it.
     pub claims: Option<Claims>,
     pub spec: Option<Spec>,
-    /// The config, and the bytes of its body.
+    /// The config that was sent, and the length of the body in bytes.
     pub sent: Option<(Arc<Ready>, u64)>,
-    /// The host's, if that is known.
+    /// The host's pool, if that is known.
     pub pool: Option<String>,
     /// Whether what was sent has the check-in.
     pub has_check_in: bool,
@@ -48,16 +48,15 @@ pub(super) struct Exchange<'a> {
 
 impl Exchange<'_> {
     pub fn with(peer: SocketAddr) -> Self {
-        let (agent, target, claims, spec, sent, pool) = Default::default();
         Self {
             peer,
-            agent,
-            target,
+            agent: None,
+            target: None,
             is_known: false,
-            claims,
-            spec,
-            sent,
-            pool,
+            claims: None,
+            spec: None,
+            sent: None,
+            pool: None,
             has_check_in: false,
             has_checked_in: false,
         }
@@ -65,18 +64,18 @@ impl Exchange<'_> {
 
     /// Anyone can send the name of `probe`, so it counts only for a token that `probe` would be given.
     pub fn is_probe(&self) -> bool {
-        let is_a_pointers = |claims: &Claims| claims.arming.is_none() && !claims.is_for_check_in;
+        let is_from_pointer = |claims: &Claims| claims.arming.is_none() && !claims.is_for_check_in;
         self.agent.is_some_and(|agent| agent.starts_with(PROBE_AGENT.as_bytes()))
-            && self.claims.as_ref().is_none_or(is_a_pointers)
+            && self.claims.as_ref().is_none_or(is_from_pointer)
     }
 
-    /// What it adds to a host's timeline. A request for nothing of ours is no host's.
+    /// Returns what the request adds to a host's timeline. A request for none of our targets belongs to no host.
     fn event(&mut self, outcome: Outcome, reason: Option<&str>) -> Option<Event> {
         use HandshakeFault::{Clock, UnknownCa, WrongName};
         let claims = self.claims.as_ref();
         let reason = reason.map(|reason| printable(reason).into_owned());
         let rendered = self.sent.as_ref().map(|(ready, _)| ready.served.name.to_string());
-        let what = match (outcome, &self.target, rendered) {
+        let kind = match (outcome, &self.target, rendered) {
             // That is the server's trouble. The host tries again, and is in the state that it was.
             (Outcome::Refused(Refusal::ArmingUnknown), ..) => return None,
             (Outcome::Refused(Refusal::Overload), ..) if claims.is_some_and(|claims| claims.is_for_check_in) => {
@@ -97,12 +96,13 @@ impl Exchange<'_> {
             }
             _ => return None,
         };
-        Some(Event::now(self.peer.ip(), self.pool.take(), what))
+        Some(Event::now(self.peer.ip(), self.pool.take(), kind))
     }
 
-    /// Cut short, since a client may put anything there, its token too.
+    /// Returns the user agent cut short, since a client may put anything there, even its token.
     fn printable_agent(&self) -> Option<String> {
-        let text = String::from_utf8_lossy(self.agent.map(|bytes| bytes.get(..MAX_AGENT_BYTES).unwrap_or(bytes))?);
+        let agent = self.agent?;
+        let text = String::from_utf8_lossy(agent.get(..MAX_AGENT_BYTES).unwrap_or(agent));
         Some(printable(&text).into_owned())
     }
 
@@ -112,7 +112,8 @@ impl Exchange<'_> {
             (_, Some(_)) => Authentication::Anonymous,
             (_, None) => Authentication::Failed,
         };
-        let (client, now) = (self.printable_agent(), clock::now());
+        let client = self.printable_agent();
+        let now = clock::now();
         let (token_id, host) = self.claims.map(|claims| (claims.id, claims.host)).unzip();
         Record {
             authentication,
@@ -132,13 +133,24 @@ impl Exchange<'_> {
     }
 }
 
+/// A span of [`LOG_WINDOW`], in which only so many lines of one outcome are logged.
+struct LogWindow {
+    began: Instant,
+    refusals: u64,
+}
+
+impl LogWindow {
+    fn begin() -> Self {
+        Self { began: Instant::now(), refusals: 0 }
+    }
+}
+
 pub struct AccessLog {
     recorder: Arc<Recorder>,
     fleet: Arc<Fleet>,
     /// Whether the server stands in for OpenShift's.
     is_drop_in: bool,
-    /// For each outcome: when its window began, and how many came in it.
-    windows: Mutex<HashMap<Outcome, (Instant, u64)>>,
+    windows: Mutex<HashMap<Outcome, LogWindow>>,
     requests: IntCounterVec,
     durations: Histogram,
     response_bytes: IntCounter,
@@ -152,7 +164,10 @@ impl AccessLog {
                 .buckets(vec![0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0]);
         let handshake_failures =
             metrics.counters("mcs_tls_handshake_failures_total", "Failed TLS handshakes.", &["cause"])?;
-        HandshakeFault::iter().for_each(|fault| drop(handshake_failures.with_label_values(&[<&str>::from(fault)])));
+        // Naming a counter creates it, so each is exported from the start.
+        for fault in HandshakeFault::iter() {
+            handshake_failures.with_label_values(&[<&str>::from(fault)]);
+        }
         Ok(Self {
             recorder,
             fleet,
@@ -175,11 +190,13 @@ impl AccessLog {
 
     /// OpenShift's assisted installer searches the log for this line, to learn which hosts have asked.
     pub(super) fn as_upstream(&self, exchange: &Exchange) {
-        if let Some(pool) = exchange.target.as_ref().and_then(Target::pool).filter(|_| self.is_drop_in) {
-            let agent = exchange.printable_agent().unwrap_or_default();
-            if agent.starts_with("Ignition") && mcs_config::is_valid_name(pool) {
-                info!("Pool {pool:?} requested by address:\"{}\" User-Agent:{agent:?}", exchange.peer);
-            }
+        if self.is_drop_in
+            && let Some(pool) = exchange.target.as_ref().and_then(Target::pool)
+            && let Some(agent) = exchange.printable_agent()
+            && agent.starts_with("Ignition")
+            && mcs_config::is_valid_name(pool)
+        {
+            info!("Pool {pool:?} requested by address:\"{}\" User-Agent:{agent:?}", exchange.peer);
         }
     }
 
@@ -193,8 +210,12 @@ impl AccessLog {
             None if bytes == Some(0) => Outcome::Head,
             None => Outcome::Served,
         };
-        let pool = exchange.target.as_ref().filter(|_| exchange.is_known).and_then(Target::pool).unwrap_or("");
-        self.requests.with_label_values(&[pool, exchange.spec.map_or("", Spec::as_str), outcome.name()]).inc();
+        let pool_label = match &exchange.target {
+            Some(Target::Pool(pool)) if exchange.is_known => pool.as_str(),
+            _ => "",
+        };
+        let spec_label = exchange.spec.map_or("", Spec::as_str);
+        self.requests.with_label_values(&[pool_label, spec_label, outcome.name()]).inc();
         self.response_bytes.inc_by(bytes.unwrap_or(0));
         if let Some(event) = exchange.event(outcome, refused.map(Refused::reason)) {
             self.note(exchange.claims.as_ref(), event);
@@ -203,11 +224,12 @@ impl AccessLog {
         if outcome == Outcome::Install {
             info!(peer = %record.address, host = record.host, token_id = record.token_id, "answered an installer");
         }
-        if refused.is_none() && ready.is_none() {
-            return self.recorder.add(record);
-        }
         let Some(ready) = ready else {
-            return self.refusal(outcome, refused.map(|refused| refused.refusal.status().as_u16()), record);
+            match refused {
+                Some(refused) => self.refusal(outcome, Some(refused.refusal.status().as_u16()), record),
+                None => self.recorder.add(record),
+            }
+            return;
         };
         info!(
             peer = %record.address,
@@ -222,14 +244,19 @@ impl AccessLog {
             outcome.name()
         );
         self.recorder.add(record);
-        if outcome == Outcome::Served && !ready.was_fetched.load(Relaxed) && !ready.was_fetched.swap(true, Relaxed) {
+        let is_first_fetch =
+            outcome == Outcome::Served && !ready.was_fetched.load(Relaxed) && !ready.was_fetched.swap(true, Relaxed);
+        if is_first_fetch {
             self.recorder.flush_soon();
         }
     }
 
     /// `claims` are those of a token that we signed.
     fn note(&self, claims: Option<&Claims>, event: Event) {
-        if let Some(claims) = claims.filter(|claims| !claims.is_for_check_in && claims.ticket.is_none()) {
+        if let Some(claims) = claims
+            && !claims.is_for_check_in
+            && claims.ticket.is_none()
+        {
             self.fleet.note_use(claims, event.time.as_second());
         }
         match claims.and_then(|claims| claims.host.as_deref()) {
@@ -258,7 +285,7 @@ impl AccessLog {
                 client = record.client,
                 token_id = record.token_id,
                 host = record.host,
-                similar_unlogged = (skipped > 0).then_some(skipped),
+                similar_unlogged = if skipped > 0 { Some(skipped) } else { None },
                 "refused: {}",
                 printable(record.reason.as_deref().unwrap_or_default())
             );
@@ -266,16 +293,19 @@ impl AccessLog {
         self.recorder.add(record);
     }
 
-    /// If a line may be written, how many were skipped before it.
+    /// Counts a refusal. If its line may be written, returns how many lines were skipped before it.
     fn may_log(&self, outcome: Outcome) -> Option<u64> {
         let mut windows = lock(&self.windows);
-        let (began, count) = windows.entry(outcome).or_insert_with(|| (Instant::now(), 0));
+        let window = windows.entry(outcome).or_insert_with(LogWindow::begin);
         let mut skipped = 0;
-        if began.elapsed() >= LOG_WINDOW {
-            skipped = count.saturating_sub(LINES_PER_WINDOW);
-            (*began, *count) = (Instant::now(), 0);
+        if window.began.elapsed() >= LOG_WINDOW {
+            skipped = window.refusals.saturating_sub(LINES_PER_WINDOW);
+            *window = LogWindow::begin();
         }
-        *count += 1;
-        (*count <= LINES_PER_WINDOW).then_some(skipped)
+        window.refusals += 1;
+        if window.refusals > LINES_PER_WINDOW {
+            return None;
+        }
+        Some(skipped)
     }
 }

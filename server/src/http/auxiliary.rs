@@ -1,4 +1,4 @@
-//! The small listeners beside the config ports: one for metrics and probes, and the webhook's.
+//! Runs the small listeners beside the config ports: one for metrics and probes, and one for the webhook.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -30,13 +30,14 @@ const CAPACITY: usize = 256;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(20);
 const BODY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// With keys it speaks TLS.
+/// Answers one request on each connection, over TLS if it is given keys.
 pub async fn serve<H, F>(listener: TcpListener, keys: Option<Arc<KeyManager>>, handler: H) -> Result<()>
 where
     H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Reply> + Send,
 {
-    let (limiter, mut connections) = (ConnectionLimiter::new(CAPACITY, None), JoinSet::new());
+    let limiter = ConnectionLimiter::new(CAPACITY, None);
+    let mut connections = JoinSet::new();
     loop {
         let (stream, permit) = accept(&listener, &limiter).await;
         let tls = keys.as_ref().map(|keys| TlsAcceptor::from(keys.current().internal.any_group.clone()));

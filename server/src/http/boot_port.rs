@@ -1,4 +1,5 @@
-//! The boot port: one plain request on each connection. Files go from the page cache to the socket, which hyper cannot do.
+//! Answers the boot port: one plain request on each connection. Files go from the page cache to the socket, which
+//! hyper cannot do.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -20,7 +21,7 @@ use crate::pki::Address;
 use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Then another machine has its turn.
+/// After this many bytes, another machine has its turn.
 const TURN_BYTES: u64 = 2 << 20;
 /// The steps in which a socket's queue must run empty at the end of a file.
 const UNSENT_BYTES_STEPS: [u32; 3] = [4 << 20, 2 << 20, 1];
@@ -38,7 +39,7 @@ pub(super) async fn answer(router: &Router, stream: &mut TcpStream, permit: &Per
         Ok(request) => request,
         Err(refusal) => return send(stream, refusal.into(), false, None).await,
     };
-    // Its own address is right only for a machine that reaches us directly, and an older GRUB leaves the port out.
+    // The socket's address is right only for a machine that reaches us directly, and an older GRUB leaves the port out.
     let local = stream.local_addr()?;
     let origin = match request.host {
         Some(host) if request.is_from_grub => host.or_port(local.port()),
@@ -68,11 +69,8 @@ async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Refu
             Err(_) => return Ok(Err(Refusal::Malformed)),
         }
         let header = |name: &str| {
-            parsed
-                .headers
-                .iter()
-                .find(|it| it.name.eq_ignore_ascii_case(name))
-                .and_then(|it| str::from_utf8(it.value).ok())
+            let header = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+            str::from_utf8(header.value).ok()
         };
         return Ok(Ok(Request {
             is_head: parsed.method == Some("HEAD"),
@@ -85,19 +83,31 @@ async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Refu
     Ok(Err(Refusal::HeadersTooLarge))
 }
 
-fn head(status: StatusCode, kind: &str, length: u64, more: &str) -> String {
+fn response_head(status: StatusCode, content_type: &str, length: u64, extra_headers: &str) -> String {
     format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nCache-Control: no-store\r\n\
-         Connection: close\r\n{more}\r\n"
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\nCache-Control: no-store\r\n\
+         Connection: close\r\n{extra_headers}\r\n"
     )
 }
 
-/// `None` for the whole, as also for several ranges or a malformed one.
-fn wanted_range(header: &str, length: u64) -> Option<Result<Range<u64>, ()>> {
-    let parsed = http_range_header::parse_range_header(header).ok().filter(|_| !header.contains(','))?;
-    let valid =
-        parsed.validate(length).ok().and_then(|mut ranges| ranges.pop()).filter(|range| *range.start() < length);
-    Some(valid.map(|range| *range.start()..range.end() + 1).ok_or(()))
+enum WantedRange {
+    Whole,
+    Part(Range<u64>),
+    Unsatisfiable,
+}
+
+/// Reads a `Range` header. A request for several ranges, or for a malformed one, gets the whole file.
+fn wanted_range(header: Option<&str>, length: u64) -> WantedRange {
+    let Some(header) = header else { return WantedRange::Whole };
+    let Ok(parsed) = http_range_header::parse_range_header(header) else { return WantedRange::Whole };
+    if header.contains(',') {
+        return WantedRange::Whole;
+    }
+    let Ok(mut ranges) = parsed.validate(length) else { return WantedRange::Unsatisfiable };
+    match ranges.pop() {
+        Some(range) if *range.start() < length => WantedRange::Part(*range.start()..range.end() + 1),
+        _ => WantedRange::Unsatisfiable,
+    }
 }
 
 async fn send(stream: &mut TcpStream, answer: Answer, is_head: bool, range: Option<&str>) -> io::Result<()> {
@@ -105,25 +115,32 @@ async fn send(stream: &mut TcpStream, answer: Answer, is_head: bool, range: Opti
         Answer::File(file, appended) => (file, appended),
         Answer::Text(status, text) => {
             let retry = if status == StatusCode::SERVICE_UNAVAILABLE { "Retry-After: 5\r\n" } else { "" };
-            let head = head(status, "text/plain; charset=utf-8", text.len() as u64, retry);
-            return write(stream, (head + if is_head { "" } else { &text }).as_bytes()).await;
+            let mut response = response_head(status, "text/plain; charset=utf-8", text.len() as u64, retry);
+            if !is_head {
+                response.push_str(&text);
+            }
+            return write(stream, response.as_bytes()).await;
         }
     };
     let length = file.len + appended.len() as u64;
-    let (status, part, more) = match range.and_then(|range| wanted_range(range, length)) {
-        None => (StatusCode::OK, 0..length, "Accept-Ranges: bytes\r\n".to_owned()),
-        Some(Ok(part)) => {
+    let (status, part, range_header) = match wanted_range(range, length) {
+        WantedRange::Whole => (StatusCode::OK, 0..length, "Accept-Ranges: bytes\r\n".to_owned()),
+        WantedRange::Part(part) => {
             let stated = format!("Content-Range: bytes {}-{}/{length}\r\n", part.start, part.end - 1);
             (StatusCode::PARTIAL_CONTENT, part, stated)
         }
-        Some(Err(())) => (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, format!("Content-Range: bytes */{length}\r\n")),
+        WantedRange::Unsatisfiable => {
+            (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, format!("Content-Range: bytes */{length}\r\n"))
+        }
     };
-    write(stream, head(status, "application/octet-stream", part.end - part.start, &more).as_bytes()).await?;
+    let head = response_head(status, "application/octet-stream", part.end - part.start, &range_header);
+    write(stream, head.as_bytes()).await?;
     if is_head {
         return Ok(());
     }
     send_file(stream, &file, part.start..part.end.min(file.len)).await?;
-    let [start, end] = [part.start, part.end].map(|offset| offset.saturating_sub(file.len) as usize);
+    let start = part.start.saturating_sub(file.len) as usize;
+    let end = part.end.saturating_sub(file.len) as usize;
     write(stream, appended.get(start..end).unwrap_or_default()).await
 }
 

@@ -1,4 +1,5 @@
-//! A stream with two limits that hyper lacks: a timeout for a client that stops reading, and a header size that we can name.
+//! Gives a stream two limits that hyper lacks: a timeout for a client that stops reading, and a header size that we
+//! can name.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -37,7 +38,8 @@ impl<'a, S: Unpin> BoundedStream<'a, S> {
             self.stalled = None;
             return progress;
         }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(WRITE_TIMEOUT))).as_mut().poll(cx));
+        let stalled = self.stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(WRITE_TIMEOUT)));
+        ready!(stalled.as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
@@ -48,11 +50,13 @@ impl<S: AsyncRead + Unpin> AsyncRead for BoundedStream<'_, S> {
         if allowed == 0 {
             return Poll::Ready(Err(io::ErrorKind::QuotaExceeded.into()));
         }
-        // A small window, since all of it has to be zeroed and a host's request is a few hundred bytes.
+        // The window is small, since all of it has to be zeroed and a host's request is a few hundred bytes.
         let mut window = ReadBuf::new(buf.initialize_unfilled_to(allowed.min(buf.remaining()).min(2048)));
         let read = ready!(Pin::new(&mut *self.stream).poll_read(cx, &mut window));
         let count = window.filled().len();
-        *self.has_ended |= count == 0 && window.remaining() > 0;
+        if count == 0 && window.remaining() > 0 {
+            *self.has_ended = true;
+        }
         read?;
         buf.advance(count);
         self.head_bytes.fetch_add(count, Relaxed);

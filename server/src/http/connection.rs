@@ -1,4 +1,4 @@
-//! The config ports, and the life of one connection on them.
+//! Serves the config ports, and takes each connection on them from its accept to its close.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -12,7 +12,6 @@ use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use prometheus::{IntCounter, IntGauge};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
@@ -23,19 +22,19 @@ use tracing::debug;
 
 use super::access_log::Exchange;
 use super::bounded_stream::BoundedStream;
-use super::limiter::{ConnectionLimiter, Permit, Turn};
+use super::limiter::{ConnectionLimiter, ConnectionMetrics, Permit, Turn};
 use super::listener::{accept, bind, canonical};
 use super::response::Refused;
 use super::{Router, boot_port, handshake, proxy_protocol};
 use crate::platform::metrics::Metrics;
 use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 
-/// For the handshake, for a request's headers, and for silence between requests.
+/// The limit for the handshake, for a request's headers, and for silence between requests.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a client may take to close, once the server wants to.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: usize = 16_384;
-/// Left for the store, the keys, the API server and the other listeners.
+/// These are left for the store, the keys, the API server and the other listeners.
 const RESERVED_DESCRIPTORS: usize = 128;
 
 pub struct Ports {
@@ -70,15 +69,15 @@ enum Port {
 pub struct ConfigServer {
     router: Arc<Router>,
     capacity: usize,
-    gauges: (IntGauge, IntCounter),
+    metrics: ConnectionMetrics,
     threads: Threads,
 }
 
 #[derive(Clone)]
 pub struct Threads {
-    /// A single one, for configs until the server is busy. Several would wake one another for most hosts.
+    /// A single thread, which serves configs until the server is busy. Several would wake one another for most hosts.
     pub quiet: Handle,
-    /// Others than those for configs, so that no config waits for a disk or a large file.
+    /// The boot port has threads of its own, so that no config waits for a disk or a large file.
     pub boot: Handle,
 }
 
@@ -87,25 +86,31 @@ impl ConfigServer {
         let capacity = descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 4).min(MAX_CONNECTIONS);
         let open = metrics.gauge("mcs_open_connections", "Connections open on the config ports.")?;
         let evicted = metrics.counter("mcs_evicted_connections_total", "Idle connections closed to make room.")?;
-        Ok(Self { router: router.into(), capacity, gauges: (open, evicted), threads })
+        Ok(Self { router: router.into(), capacity, metrics: ConnectionMetrics { open, evicted }, threads })
     }
 
     /// Serves until `closing`, then closes the ports and finishes every response that it has begun.
     pub async fn serve(&self, ports: Ports, closing: impl Future) -> Result<()> {
-        let (limiter, tasks) = (ConnectionLimiter::new(self.capacity, Some(self.gauges.clone())), TaskTracker::new());
-        let (boot_limiter, mut acceptors) = (ConnectionLimiter::new((self.capacity / 4).max(8), None), JoinSet::new());
+        let limiter = ConnectionLimiter::new(self.capacity, Some(self.metrics.clone()));
+        let boot_limiter = ConnectionLimiter::new((self.capacity / 4).max(8), None);
+        let tasks = TaskTracker::new();
+        let mut acceptors = JoinSet::new();
         let listeners = [(Port::Secure, Some(ports.secure)), (Port::Plain, ports.insecure), (Port::Boot, ports.boot)];
-        for (port, listener) in listeners.into_iter().filter_map(|(port, listener)| Some((port, listener?))) {
-            let (limiter, router, tasks) =
-                (if port == Port::Boot { &boot_limiter } else { &limiter }.clone(), self.router.clone(), tasks.clone());
-            let (Threads { quiet, boot }, all) = (self.threads.clone(), Handle::current());
-            let _there = self.threads.quiet.enter();
-            // So that it is that thread which waits for events.
+        for (port, listener) in listeners {
+            let Some(listener) = listener else { continue };
+            let limiter = if port == Port::Boot { boot_limiter.clone() } else { limiter.clone() };
+            let router = self.router.clone();
+            let tasks = tasks.clone();
+            let Threads { quiet, boot } = self.threads.clone();
+            let all_cores = Handle::current();
+            // The listener is registered anew, so that it is the quiet thread which waits for its events.
+            let _on_quiet_thread = self.threads.quiet.enter();
             let listener = TcpListener::from_std(listener.into_std()?)?;
             acceptors.spawn(async move {
                 loop {
-                    let ((stream, permit), router) = (accept(&listener, &limiter).await, router.clone());
-                    let threads = if permit.is_server_busy() { &all } else { &quiet };
+                    let (stream, permit) = accept(&listener, &limiter).await;
+                    let router = router.clone();
+                    let threads = if permit.is_server_busy() { &all_cores } else { &quiet };
                     match port {
                         Port::Secure => tasks.spawn_on(serve_tls(router, stream, permit), threads),
                         Port::Plain => tasks.spawn_on(serve_plain(router, stream, permit), threads),
@@ -151,7 +156,8 @@ async fn serve_tls(router: Arc<Router>, mut stream: TcpStream, mut permit: Permi
     if !find_peer(&router, &mut stream, &mut permit).await {
         return;
     }
-    let (deadline, mut turn) = (Instant::now() + IDLE_TIMEOUT, None);
+    let deadline = Instant::now() + IDLE_TIMEOUT;
+    let mut turn = None;
     if permit.is_server_busy() {
         // A silent client takes no turn.
         let waiting = timeout_at(deadline, stream.readable()).then(|_| permit.turn());
@@ -160,14 +166,14 @@ async fn serve_tls(router: Arc<Router>, mut stream: TcpStream, mut permit: Permi
             () = permit.closing() => return,
         }
     }
-    // On the heap, so that a connection which waits or lingers is small.
+    // The work is on the heap, so that a connection which waits or lingers is small.
     let answered = Turn::during(turn, Box::pin(answer_over_tls(&router, stream, &permit, deadline))).await;
     if let Some(socket) = answered {
         linger(socket, &permit).await;
     }
 }
 
-/// `deadline` is the handshake's. Returns the socket if the client may still be reading.
+/// Shakes hands by `deadline`, and answers. Returns the socket if the client may still be reading.
 async fn answer_over_tls(router: &Router, stream: TcpStream, permit: &Permit, deadline: Instant) -> Option<TcpStream> {
     let credentials = router.keys.current();
     let mut stream = tokio::select! {
@@ -176,13 +182,24 @@ async fn answer_over_tls(router: &Router, stream: TcpStream, permit: &Permit, de
         () = permit.closing() => return None,
     };
     // Large writes are cheaper, but what a slow reader leaves unread is memory of ours.
-    stream.get_mut().1.set_buffer_limit(Some(if permit.is_server_busy() { 8 * 1024 } else { 128 * 1024 }));
-    answer_requests(router, &mut stream, permit).await.then(|| stream.into_inner().0)
+    let buffer_bytes = if permit.is_server_busy() { 8 * 1024 } else { 128 * 1024 };
+    let (_, session) = stream.get_mut();
+    session.set_buffer_limit(Some(buffer_bytes));
+    let may_be_reading = answer_requests(router, &mut stream, permit).await;
+    if !may_be_reading {
+        return None;
+    }
+    let (socket, _) = stream.into_inner();
+    Some(socket)
 }
 
 async fn serve_plain(router: Arc<Router>, mut stream: TcpStream, mut permit: Permit) {
     permit.is_plain = true;
-    if find_peer(&router, &mut stream, &mut permit).await && answer_requests(&router, &mut stream, &permit).await {
+    if !find_peer(&router, &mut stream, &mut permit).await {
+        return;
+    }
+    let may_be_reading = answer_requests(&router, &mut stream, &permit).await;
+    if may_be_reading {
         linger(stream, &permit).await;
     }
 }
@@ -203,7 +220,8 @@ async fn serve_boot(router: Arc<Router>, mut stream: TcpStream, mut permit: Perm
 
 /// Returns whether the client may still be reading.
 async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWrite + Unpin), permit: &Permit) -> bool {
-    let (head_bytes, mut has_ended) = (AtomicUsize::new(0), false);
+    let head_bytes = AtomicUsize::new(0);
+    let mut has_ended = false;
     let service = service_fn(|request| {
         head_bytes.store(0, Relaxed);
         async move { Ok::<_, Infallible>(router.answer(permit, &request).await) }
@@ -236,7 +254,7 @@ async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWr
             return timeout(CLOSE_TIMEOUT, refusing).await.is_ok();
         }
         Err(error) if error.is_parse() => {
-            router.log.request(Exchange::with(permit.peer), Some(&Refusal::Malformed.into()))
+            router.log.request(Exchange::with(permit.peer), Some(&Refusal::Malformed.into()));
         }
         Err(error) => debug!(peer = %permit.peer, "connection ended: {error}"),
     }

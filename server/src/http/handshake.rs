@@ -1,4 +1,4 @@
-//! The TLS handshake, and the likely cause when it fails.
+//! Does the TLS handshake, and names the likely cause when it fails.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -36,8 +36,10 @@ pub(super) async fn accept(
         let name = start.client_hello().server_name().map(str::to_owned);
         let config = server.config_for(&start.client_hello());
         start.into_stream(config).into_fallible().await.map_err(|(error, stream)| {
-            let own_end = || Dialled::Address(stream.local_addr().ok().map(|local| local.ip().to_canonical()));
-            dialled = name.map_or_else(own_end, Dialled::Name);
+            dialled = match name {
+                Some(name) => Dialled::Name(name),
+                None => Dialled::Address(stream.local_addr().ok().map(|local| local.ip().to_canonical())),
+            };
             error
         })
     };
@@ -46,20 +48,20 @@ pub(super) async fn accept(
         Ok(Err(error)) => error,
         Err(_) => io::ErrorKind::TimedOut.into(),
     };
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(error) => {
-            let (fault, reason) = diagnose(error, &dialled, &server.pair.certificate);
-            log.failed_handshake(peer, fault, &reason);
-        }
+    if let Some(tls_error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let (fault, reason) = diagnose(tls_error, &dialled, &server.pair.certificate);
+        log.failed_handshake(peer, fault, &reason);
+    } else {
         // Load balancers connect and close all day.
-        None => debug!(%peer, "no handshake: {error}"),
+        debug!(%peer, "no handshake: {error}");
     }
     None
 }
 
 fn diagnose(error: &Error, dialled: &Dialled, ours: &Certificate) -> (HandshakeFault, String) {
     let clock = || {
-        let (from, to) = (clock::show(ours.not_before), clock::show(ours.not_after));
+        let from = clock::show(ours.not_before);
+        let to = clock::show(ours.not_after);
         (Clock, format!("the certificate is valid from {from} to {to}; set the host's clock, or renew the certificate"))
     };
     let unknown_ca = "the host does not trust this server's CA; give it a pointer that this server made";
@@ -88,17 +90,21 @@ fn diagnose(error: &Error, dialled: &Dialled, ours: &Certificate) -> (HandshakeF
              sends the PROXY protocol: give --proxy-protocol with its address"
                 .to_owned(),
         ),
-        other => (Other, other.to_string()),
+        _ => (Other, error.to_string()),
     }
 }
 
+/// Returns what the client dialled, if our certificate is known not to cover it.
 fn uncovered(dialled: &Dialled, ours: &Certificate) -> Option<String> {
     match dialled {
-        Dialled::Name(name) => (!ours.covers(name)).then(|| name.clone()),
-        // Any other address in the certificate could be a load balancer's, which the host may have dialled.
-        Dialled::Address(local) => {
+        Dialled::Name(name) if ours.covers(name) => None,
+        Dialled::Name(name) => Some(name.clone()),
+        Dialled::Address(None) => None,
+        Dialled::Address(Some(local)) => {
             let mut addresses = ours.names.iter().filter_map(|name| name.parse::<IpAddr>().ok());
-            local.filter(|local| !addresses.any(|ip| ip == *local || !ip.is_loopback())).map(|local| local.to_string())
+            // Any other address in the certificate could be a load balancer's, which the host may have dialled.
+            let may_be_covered = addresses.any(|ip| ip == *local || !ip.is_loopback());
+            if may_be_covered { None } else { Some(local.to_string()) }
         }
     }
 }

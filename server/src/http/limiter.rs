@@ -20,9 +20,10 @@ const GRACE: Duration = Duration::from_secs(1);
 const FAIR_SHARE: usize = 4;
 /// With this many connections open, each gets small buffers and carries one request, to save memory.
 const BUSY_CONNECTIONS: usize = 256;
-/// How many of those are answered at a time. One that has begun takes many times the memory of one that waits.
+/// A busy server answers this many connections at a time. One that has begun takes many times the memory of one that
+/// waits.
 const TURNS: usize = 512;
-/// So that slow clients cannot keep the turns.
+/// A turn ends after this time, so that slow clients cannot keep the turns.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 /// Ignition gives a handshake 10 s. Until then, letting more in at once would cost memory and serve none sooner.
 const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(7);
@@ -31,9 +32,20 @@ const WARN_EVERY: Duration = Duration::from_mins(1);
 pub(super) struct ConnectionLimiter {
     capacity: usize,
     table: Mutex<Connections>,
-    gauges: Option<(IntGauge, IntCounter)>,
+    metrics: Option<ConnectionMetrics>,
     is_stopping: AtomicBool,
     turns: Semaphore,
+}
+
+#[derive(Clone)]
+pub(super) struct ConnectionMetrics {
+    pub open: IntGauge,
+    pub evicted: IntCounter,
+}
+
+struct IdleConnection {
+    opened_at: Instant,
+    close: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -41,7 +53,7 @@ struct Connections {
     last_id: u64,
     open: usize,
     /// Connections that have not been given a config, oldest first. Closing one costs a host at most a retry.
-    idle: BTreeMap<u64, (Instant, Arc<Notify>)>,
+    idle: BTreeMap<u64, IdleConnection>,
     /// The others, which are never closed to make room: a cut-off body fails a boot.
     served: HashMap<u64, Arc<Notify>>,
     served_by_address: HashMap<IpAddr, usize>,
@@ -56,15 +68,19 @@ pub(super) struct Permit {
     pub peer: SocketAddr,
     /// Whether `peer` is a load balancer that did not say whom it speaks for.
     pub hides_source: bool,
-    /// Whether it is without TLS.
+    /// Whether the connection is without TLS.
     pub is_plain: bool,
 }
 
 impl ConnectionLimiter {
-    /// `gauges` count the open and the evicted connections.
-    pub fn new(capacity: usize, gauges: Option<(IntGauge, IntCounter)>) -> Arc<Self> {
-        let (table, is_stopping) = Default::default();
-        Arc::new(Self { capacity, table, gauges, is_stopping, turns: Semaphore::new(TURNS) })
+    pub fn new(capacity: usize, metrics: Option<ConnectionMetrics>) -> Arc<Self> {
+        Arc::new(Self {
+            capacity,
+            table: Mutex::default(),
+            metrics,
+            is_stopping: AtomicBool::new(false),
+            turns: Semaphore::new(TURNS),
+        })
     }
 
     fn table(&self) -> MutexGuard<'_, Connections> {
@@ -80,12 +96,15 @@ impl ConnectionLimiter {
     }
 
     pub fn permit(self: &Arc<Self>, peer: SocketAddr) -> Permit {
-        let (mut table, close) = (self.table(), Arc::new(Notify::new()));
+        let mut table = self.table();
+        let close = Arc::new(Notify::new());
         table.last_id += 1;
         table.open += 1;
         let id = table.last_id;
-        table.idle.insert(id, (Instant::now(), close.clone()));
-        self.gauges.iter().for_each(|(open, _)| open.inc());
+        table.idle.insert(id, IdleConnection { opened_at: Instant::now(), close: close.clone() });
+        if let Some(metrics) = &self.metrics {
+            metrics.open.inc();
+        }
         Permit { limiter: self.clone(), id, close, peer, hides_source: false, is_plain: false }
     }
 
@@ -93,15 +112,18 @@ impl ConnectionLimiter {
     pub fn evict_idle(&self) {
         let mut table = self.table();
         for _ in 0..self.capacity.div_ceil(8) {
-            let Some(oldest) = table.idle.first_entry().filter(|oldest| oldest.get().0.elapsed() >= GRACE) else {
+            let Some(oldest) = table.idle.first_entry() else { return };
+            if oldest.get().opened_at.elapsed() < GRACE {
                 return;
-            };
-            oldest.remove().1.notify_one();
+            }
+            oldest.remove().close.notify_one();
             if table.warned_at.is_none_or(|time| time.elapsed() >= WARN_EVERY) {
                 table.warned_at = Some(Instant::now());
                 warn!(open = table.open, "no room for more connections, so the oldest that have no config are closed");
             }
-            self.gauges.iter().for_each(|(_, evicted)| evicted.inc());
+            if let Some(metrics) = &self.metrics {
+                metrics.evicted.inc();
+            }
         }
     }
 
@@ -109,7 +131,10 @@ impl ConnectionLimiter {
     pub fn close_all(&self) {
         self.is_stopping.store(true, Relaxed);
         let table = self.table();
-        table.idle.values().map(|(_, close)| close).chain(table.served.values()).for_each(|close| close.notify_one());
+        let idle = table.idle.values().map(|connection| &connection.close);
+        for close in idle.chain(table.served.values()) {
+            close.notify_one();
+        }
     }
 }
 
@@ -131,19 +156,25 @@ impl Permit {
         self.limiter.open() >= BUSY_CONNECTIONS
     }
 
-    /// `None` if it is time to go on without one.
+    /// Waits for a turn. Returns `None` if it is time to go on without one.
     pub async fn turn(&self) -> Option<Turn<'_>> {
-        Some(Turn(timeout(LONGEST_WAIT_FOR_A_TURN, self.limiter.turns.acquire()).await.ok()?.ok()?))
+        match timeout(LONGEST_WAIT_FOR_A_TURN, self.limiter.turns.acquire()).await {
+            Ok(Ok(permit)) => Some(Turn(permit)),
+            _ => None,
+        }
     }
 
-    /// Protects the connection from eviction, unless too many are. The rest is for other addresses, and for answering 503.
+    /// Protects the connection from eviction, unless too many are protected. The rest of the capacity is for other
+    /// addresses, and for answering 503.
     pub fn start_serving(&self) -> bool {
-        let (mut table, capacity) = (self.limiter.table(), self.limiter.capacity);
+        let mut table = self.limiter.table();
+        let capacity = self.limiter.capacity;
         if table.served.contains_key(&self.id) {
             return true;
         }
         let has_few = table.served_by_address.get(&self.peer.ip()).is_none_or(|count| *count < FAIR_SHARE);
-        if table.served.len() >= if has_few { capacity * 7 / 8 } else { capacity * 3 / 4 } {
+        let most_served = if has_few { capacity * 7 / 8 } else { capacity * 3 / 4 };
+        if table.served.len() >= most_served {
             return false;
         }
         table.idle.remove(&self.id);
@@ -180,7 +211,9 @@ impl Drop for Permit {
                 count.remove();
             }
         }
-        self.limiter.gauges.iter().for_each(|(open, _)| open.dec());
+        if let Some(metrics) = &self.limiter.metrics {
+            metrics.open.dec();
+        }
     }
 }
 

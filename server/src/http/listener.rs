@@ -1,4 +1,4 @@
-//! Listening sockets, and an accept loop that outlasts a flood and a full descriptor table.
+//! Binds listening sockets, and accepts in a loop that outlasts a flood and a full descriptor table.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -34,7 +34,7 @@ pub fn bind(address: Option<IpAddr>, port: u16, flag: &str) -> Result<TcpListene
         Err(error) if lacks_ipv6(&error) && address.ip().is_unspecified() => {
             listen((Ipv4Addr::UNSPECIFIED, port).into())
         }
-        other => other,
+        bound => bound,
     };
     bound.with_context(|| format!("cannot listen on {address} ({flag})"))
 }

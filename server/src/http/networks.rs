@@ -1,4 +1,4 @@
-//! Sets of source addresses.
+//! Parses and matches the sets of source addresses that flags name.
 
 use std::net::IpAddr;
 
@@ -21,7 +21,7 @@ impl Networks {
         self.0.iter().any(|network| network.contains(&address))
     }
 
-    /// Whether it holds an address that is not known, which may be of either family.
+    /// Whether the set holds even an unknown address, which may be of either family.
     pub fn has_everyone(&self) -> bool {
         let has_all_of_ipv4 = self.whole_families().any(|network| network.addr().is_ipv4());
         let has_all_of_ipv6 = self.whole_families().any(|network| network.addr().is_ipv6());
@@ -45,17 +45,25 @@ impl std::str::FromStr for Networks {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let networks = list.split_terminator(',').map(str::trim).map(|item| {
-            let network =
-                item.parse().or_else(|_| item.parse::<IpAddr>().map(|address| IpNet::from(address.to_canonical())));
-            network.map_err(|_| format!("{item:?} is not a network such as 192.0.2.0/24"))
-        });
-        networks.collect::<Result<_, _>>().map(Self)
+        let networks = list.split_terminator(',').map(str::trim).map(parse_network);
+        Ok(Self(networks.collect::<Result<_, _>>()?))
+    }
+}
+
+/// A bare address stands for the network that holds only that address.
+fn parse_network(text: &str) -> Result<IpNet, String> {
+    if let Ok(network) = text.parse() {
+        return Ok(network);
+    }
+    match text.parse::<IpAddr>() {
+        Ok(address) => Ok(IpNet::from(address.to_canonical())),
+        Err(_) => Err(format!("{text:?} is not a network such as 192.0.2.0/24")),
     }
 }
 
 impl std::fmt::Display for Networks {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(&Vec::from_iter(self.0.iter().map(IpNet::to_string)).join(","))
+        let networks: Vec<_> = self.0.iter().map(IpNet::to_string).collect();
+        out.write_str(&networks.join(","))
     }
 }

@@ -1,4 +1,4 @@
-//! The PROXY protocol, by which a TCP load balancer tells a connection's real source.
+//! Reads the PROXY protocol, by which a TCP load balancer tells a connection's real source.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -10,15 +10,15 @@ use tokio::net::TcpStream;
 
 const V1_SIGNATURE: &[u8] = b"PROXY ";
 const V1_MAX_BYTES: usize = 107;
-/// The last two give the length of the rest.
+/// The last two of these bytes give the length of the rest.
 const V2_FIXED_BYTES: usize = 16;
 /// The version and command of a connection that the balancer makes for itself.
 const V2_LOCAL: u8 = 0x20;
 /// A socket with unread bytes is always readable, so there is no event for the arrival of more.
 const PEEK_AGAIN: Duration = Duration::from_millis(10);
 
-/// Reads the header, and not a byte more. `None` if there is none, as from the hand-off, or if it names no source, as
-/// for a health check.
+/// Reads the header, and not a byte more. Returns `None` if no header comes, as from the hand-off, or if the header
+/// names no source, as for a health check.
 pub(super) async fn read_source(stream: &mut TcpStream) -> Result<Option<SocketAddr>> {
     let mut buffer = [0; v2::PROTOCOL_PREFIX.len()];
     loop {
@@ -42,14 +42,13 @@ pub(super) async fn read_source(stream: &mut TcpStream) -> Result<Option<SocketA
 async fn read_v1(stream: &mut TcpStream) -> Result<Option<SocketAddr>> {
     let mut line = Vec::new();
     while !line.ends_with(b"\n") && line.len() < V1_MAX_BYTES {
-        let mut next = [0; V1_MAX_BYTES];
-        let waiting = stream.peek(&mut next[line.len()..]).await?;
-        let next = next[line.len()..][..waiting]
-            .split_inclusive_mut(|byte| *byte == b'\n')
-            .next()
-            .context("it is cut short")?;
-        stream.read_exact(next).await?;
-        line.extend_from_slice(next);
+        let mut buffer = [0; V1_MAX_BYTES];
+        let room = &mut buffer[line.len()..];
+        let waiting = stream.peek(room).await?;
+        let up_to_newline =
+            room[..waiting].split_inclusive_mut(|byte| *byte == b'\n').next().context("it is cut short")?;
+        stream.read_exact(up_to_newline).await?;
+        line.extend_from_slice(up_to_newline);
     }
     Ok(match v1::Header::try_from(line.as_slice())?.addresses {
         v1::Addresses::Tcp4(pair) => Some((pair.source_address, pair.source_port).into()),

@@ -1,4 +1,4 @@
-//! Whether hosts should be sent to this server.
+//! Tells whether hosts should be sent to this server.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,7 +15,7 @@ pub struct Readiness {
     pub keys: Arc<KeyManager>,
     pub is_draining: Box<dyn Fn() -> bool + Send + Sync>,
     pub awaits_port: AtomicBool,
-    /// For a standalone replica, whose webhook must be reached when the first pool is made.
+    /// This is set on a standalone replica, whose webhook must be reached when the first pool is made.
     pub is_ready_without_pools: bool,
 }
 
@@ -27,16 +27,26 @@ impl Readiness {
 
     /// Why `/readyz` fails.
     pub fn unready(&self) -> Option<&'static str> {
-        self.unprepared()
-            .or_else(|| self.awaits_port.load(Relaxed).then_some("waiting for the config port, which is taken"))
+        if let Some(reason) = self.unprepared() {
+            return Some(reason);
+        }
+        if self.awaits_port.load(Relaxed) {
+            return Some("waiting for the config port, which is taken");
+        }
+        None
     }
 
     /// Why `/healthz` fails. Whoever asks has reached a port, if only the standby one.
     pub fn unhealthy(&self) -> Option<&'static str> {
-        self.unprepared().or_else(|| match self.published.catalog().pools().next() {
-            None => Some(NO_POOL),
-            Some((_, entry)) => entry.has_expired_credential(clock::now()).then(|| Refusal::JoinExpired.reason()),
-        })
+        if let Some(reason) = self.unprepared() {
+            return Some(reason);
+        }
+        let catalog = self.published.catalog();
+        let Some((_, entry)) = catalog.pools().next() else { return Some(NO_POOL) };
+        if entry.has_expired_credential(clock::now()) {
+            return Some(Refusal::JoinExpired.reason());
+        }
+        None
     }
 
     fn unprepared(&self) -> Option<&'static str> {

@@ -1,4 +1,4 @@
-//! The routes around a host's first boot: its installer's config, that installer's report, and the check-in.
+//! Answers the routes around a host's first boot: its installer's config, that installer's report, and the check-in.
 
 use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::{Request, StatusCode};
@@ -8,7 +8,7 @@ use tracing::info;
 use super::access_log::Exchange;
 use super::limiter::Permit;
 use super::response::{Refused, Reply, reply, text_reply};
-use super::router::{address_used, parameter, verify_token};
+use super::router::{address_used, verify_token, wants_gzip};
 use super::{Router, access};
 use crate::fleet::check_in;
 use crate::identity::Claims;
@@ -18,11 +18,13 @@ use crate::publish::{self, Catalog};
 use crate::record::{Change, Event};
 
 impl Router {
-    /// Of a good token of that host's.
+    /// Returns the claims of the request's token, if the token is good and belongs to that host.
     fn claims_of<B>(&self, request: &Request<B>, host: &str, exchange: &mut Exchange) -> Result<Claims, Refusal> {
-        let (now, catalog) = (clock::now(), self.published.catalog());
+        let now = clock::now();
+        let catalog = self.published.catalog();
         let token = verify_token(request, &self.keys.current().keys, now)?;
-        (exchange.target, exchange.claims) = (Some(Target::Host(host.to_owned())), Some(token.claims.clone()));
+        exchange.target = Some(Target::Host(host.to_owned()));
+        exchange.claims = Some(token.claims.clone());
         self.check(&token, now)?;
         if token.claims.host.as_deref() != Some(host) {
             return Err(Refusal::WrongHost);
@@ -36,7 +38,9 @@ impl Router {
         if claims.arming.is_some() && permit.is_plain {
             return Err(Refusal::NeedsTls);
         }
-        if let Some(host) = claims.host.as_ref().filter(|_| claims.once) {
+        if claims.once
+            && let Some(host) = &claims.host
+        {
             // Another replica may have just taken the check-in that ends it.
             self.netboot.fleet.refresh(host).await;
             if claims.is_revoked(&self.revocations.all()) {
@@ -60,7 +64,8 @@ impl Router {
         let report = check_in::report_in(request.uri().query().unwrap_or_default());
         let event = Event::now(exchange.peer.ip(), None, report);
         let description = event.describe();
-        self.netboot.change(host, Change::CheckIn { event, ends_token: claims.once.then_some(claims.id) }).await?;
+        let ends_token = if claims.once { Some(claims.id) } else { None };
+        self.netboot.change(host, Change::CheckIn { event, ends_token }).await?;
         info!(peer = %exchange.peer.ip(), host, "{description}");
         exchange.has_checked_in = true;
         Ok(text_reply(StatusCode::OK, "noted"))
@@ -94,7 +99,8 @@ impl Router {
         let claims = self.claims_of(request, host, exchange)?;
         // The ticket that `probe` gets in the clear is for no arming, and `probe` signs another for this request.
         let is_allowed = claims.arming.is_some() || claims.is_probe;
-        if !is_allowed || claims.ticket.as_ref().is_none_or(|ticket| !ticket.installs) {
+        let opens_installer = claims.ticket.as_ref().is_some_and(|ticket| ticket.installs);
+        if !is_allowed || !opens_installer {
             return Err(Refusal::WrongUse.into());
         }
         // The config and the terms come from one catalog, so that an edit in between cannot name a disk that nobody armed.
@@ -109,10 +115,12 @@ impl Router {
         if claims.arming.is_some() {
             self.netboot.note_pointer(&pointer);
         }
-        let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
-        let payload =
-            if gzip { publish::gzip(config.as_bytes(), false).map_err(|_| Refusal::Overload)? } else { config.into() };
-        let mut reply = reply(StatusCode::OK, if gzip { "application/gzip" } else { "application/json" }, payload);
+        let mut reply = if wants_gzip(request) {
+            let packed = publish::gzip(config.as_bytes(), false).map_err(|_| Refusal::Overload)?;
+            reply(StatusCode::OK, "application/gzip", packed)
+        } else {
+            reply(StatusCode::OK, "application/json", config)
+        };
         reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         Ok(reply)
     }

@@ -1,4 +1,4 @@
-//! Responses. A body is shared, and never copied for a request.
+//! Builds responses. A body is shared, and never copied for a request.
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -13,7 +13,8 @@ pub type Reply = Response<Full<Bytes>>;
 
 pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
     let body = body.into();
-    let (length, mut response) = (body.len().into(), Response::new(Full::new(body)));
+    let length = HeaderValue::from(body.len());
+    let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(CONTENT_LENGTH, length);
@@ -24,14 +25,17 @@ pub fn text_reply(status: StatusCode, line: &str) -> Reply {
     reply(status, TEXT, format!("{line}\n"))
 }
 
-/// To a health check.
+/// Answers a health check.
 pub fn probe_reply(failure: Option<&str>) -> Reply {
-    failure.map_or_else(|| text_reply(StatusCode::OK, "ok"), |why| text_reply(StatusCode::SERVICE_UNAVAILABLE, why))
+    match failure {
+        None => text_reply(StatusCode::OK, "ok"),
+        Some(why) => text_reply(StatusCode::SERVICE_UNAVAILABLE, why),
+    }
 }
 
 pub(super) struct Refused {
     pub refusal: Refusal,
-    /// In place of the refusal's general one.
+    /// This replaces the refusal's general reason.
     reason: Option<String>,
 }
 
@@ -56,17 +60,20 @@ impl Refused {
         let headers = response.headers_mut();
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
         headers.insert(REFUSAL_HEADER, HeaderValue::from_static(self.refusal.into()));
-        match self.refusal.status() {
-            StatusCode::METHOD_NOT_ALLOWED => headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD")),
-            StatusCode::SERVICE_UNAVAILABLE => headers.insert(RETRY_AFTER, HeaderValue::from_static("5")),
-            _ => None,
-        };
+        let status = self.refusal.status();
+        if status == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        } else if status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
+        }
         response
     }
 
-    /// For a request that hyper never saw whole.
+    /// Returns the response as raw HTTP, for a request that hyper never saw whole.
     pub fn on_the_wire(&self) -> String {
-        let (status, reason, length) = (self.refusal.status(), self.reason(), self.reason().len() + 1);
+        let status = self.refusal.status();
+        let reason = self.reason();
+        let length = reason.len() + 1;
         format!(
             "HTTP/1.1 {status}\r\nContent-Type: {TEXT}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{reason}\n"
         )

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hyper::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONNECTION, HOST, HeaderValue, USER_AGENT};
-use hyper::{Method, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, StatusCode};
 use mcs_config::{Accepted, Rendered, Spec, Target};
 
 use super::access::{self, Wanted};
@@ -25,7 +25,7 @@ use crate::publish::host_files::HostFiles;
 use crate::publish::{Catalog, CatalogEntry, Published, Render, Sent, body_for_one, overlay_body};
 use crate::record::Holds;
 
-/// Making the bytes of a larger one would keep other hosts waiting.
+/// Making the bytes of a larger overlay would keep other hosts waiting.
 const QUICK_OVERLAY_BYTES: usize = 64 << 10;
 const NEVER_ANONYMOUS: &str = "the config holds a secret, and so needs a token; boot with the output of \
                                `machine-config-server pointer POOL`";
@@ -58,7 +58,7 @@ impl Router {
         response
     }
 
-    /// What waits for a record is on the heap, so that other connections stay small.
+    /// Answers and logs a request. Futures that wait for a record are boxed, so that other connections stay small.
     async fn logged<B>(&self, permit: &Permit, request: &Request<B>, route: Option<Route>, is_read: bool) -> Reply {
         let started = Instant::now();
         let agent = request.headers().get(USER_AGENT).map(HeaderValue::as_bytes);
@@ -84,12 +84,15 @@ impl Router {
         answer.unwrap_or_else(|refused| refused.reply())
     }
 
-    /// A Host that can be armed, and gets its first config. Arming it must ask from then on, even after a crash.
+    /// Returns the Host's name if it can be armed and is getting its first config. Arming it must ask from then on,
+    /// even after a crash.
     fn host_in_first_use(&self, exchange: &Exchange) -> Option<String> {
-        let name =
-            exchange.claims.as_ref()?.host.as_ref().filter(|_| exchange.sent.is_some() && !exchange.is_probe())?;
+        let name = exchange.claims.as_ref()?.host.as_ref()?;
+        if exchange.sent.is_none() || exchange.is_probe() {
+            return None;
+        }
         let can_be_armed = self.published.catalog().host(name)?.identities().next().is_some();
-        (can_be_armed && self.netboot.fleet.holds(name) == Holds::Nothing).then(|| name.clone())
+        if can_be_armed && self.netboot.fleet.holds(name) == Holds::Nothing { Some(name.clone()) } else { None }
     }
 
     async fn config<B>(
@@ -101,7 +104,8 @@ impl Router {
     ) -> Result<Reply, Refused> {
         let catalog = self.published.catalog();
         let (reply, token) = self.config_from(&catalog, permit, request, wanted, exchange)?;
-        if let Some(Token { claims, .. }) = token.filter(|token| token.claims.once || token.claims.arming.is_some())
+        if let Some(Token { claims, .. }) = token
+            && (claims.once || claims.arming.is_some())
             && let Err(refusal) = Box::pin(self.admit(permit, &claims, &catalog)).await
         {
             exchange.sent = None;
@@ -110,7 +114,7 @@ impl Router {
         Ok(reply)
     }
 
-    /// Whether the token is good for anything.
+    /// Checks that the token is good for anything at all.
     pub(super) fn check(&self, token: &Token, now: i64) -> Result<(), Refusal> {
         match token.check(&self.revocations.all(), now) {
             Err(Refusal::Expired) if self.netboot.outlasts_its_expiry(&token.claims) => Ok(()),
@@ -138,12 +142,15 @@ impl Router {
             (Ok((target, _)), _) | (_, Wanted::Target(target)) => target.clone(),
             (_, Wanted::PoolOf(host)) => Target::Host(host.clone()),
         };
-        (exchange.is_known, exchange.target) = (catalog.knows(&target), Some(target.clone()));
+        exchange.is_known = catalog.knows(&target);
+        exchange.target = Some(target.clone());
         exchange.pool = match (&exchange.claims, target.pool()) {
             (_, Some(pool)) if exchange.is_known => Some(pool.to_owned()),
-            (claims, _) => claims.as_ref().and_then(|claims| access::pool_of(claims, catalog).ok()).map(str::to_owned),
+            (Some(claims), _) => access::pool_of(claims, catalog).ok().map(str::to_owned),
+            (None, _) => None,
         };
-        let entry = catalog.entries.get(&target).filter(|_| self.published.filter.admits(&target));
+        let is_withheld = !self.published.filter.admits(&target);
+        let entry = if is_withheld { None } else { catalog.entries.get(&target) };
         let is_open = target.pool().is_some() && self.allows_anonymous(permit);
         let token = match granted {
             Ok((_, token)) => Some(token),
@@ -154,10 +161,10 @@ impl Router {
         self.log.as_upstream(exchange);
 
         exchange.spec = asked_spec(request)?;
-        let entry = entry.ok_or_else(|| match self.published.filter.admits(&target) {
-            true => access::absence(catalog, &target),
-            false => Refusal::Withheld,
-        })?;
+        if is_withheld {
+            return Err(Refusal::Withheld.into());
+        }
+        let entry = entry.ok_or_else(|| access::absence(catalog, &target))?;
         if entry.has_expired_credential(now) {
             return Err(Refusal::JoinExpired.into());
         }
@@ -165,19 +172,22 @@ impl Router {
         if (entry.holds_secrets() || opens_keys) && permit.is_plain {
             return Err(Refusal::NeedsTls.into());
         }
-        let gzip = parameter(request, "compression").is_some_and(|kind| kind == "gzip");
+        let gzip = wants_gzip(request);
         // Flatcar cannot apply kernel arguments without a disk, and the boot script has given them.
         let from_memory = token.as_ref().is_some_and(|token| token.claims.ticket.is_some());
-        let for_memory = |rendered: &Rendered| from_memory.then(|| rendered.without_kernel_arguments()).flatten();
+        let for_memory = |rendered: &Rendered| if from_memory { rendered.without_kernel_arguments() } else { None };
         let (spec, payload) = match (entry.candidate.render.overlay(), &token) {
             (Some(overlay), Some(token)) => {
                 let pool = access::pool_of(&token.claims, catalog)?;
                 exchange.has_check_in = overlay.declared().is_some_and(|declared| !declared.skips_check_in);
-                let with_check_in = exchange.has_check_in.then(|| {
-                    let address = address_used(permit, request, &credentials.keys)?;
-                    check_in::add_to(&entry.candidate.additions, &credentials.keys, &address, &token.claims)
-                });
-                let with_check_in = with_check_in.transpose().map_err(|_| Refusal::NoKeys)?;
+                let with_check_in = if exchange.has_check_in {
+                    let address = address_used(permit, request, &credentials.keys).map_err(|_| Refusal::NoKeys)?;
+                    let added =
+                        check_in::add_to(&entry.candidate.additions, &credentials.keys, &address, &token.claims);
+                    Some(added.map_err(|_| Refusal::NoKeys)?)
+                } else {
+                    None
+                };
                 let additions = with_check_in.as_ref().unwrap_or(&entry.candidate.additions);
                 let make = || {
                     let rendered = access::fitting_overlay(catalog, entry, pool)?;
@@ -199,7 +209,7 @@ impl Router {
                 })
             }
             _ => {
-                let host_files = opens_keys.then(|| HostFiles::of(&credentials.keys)).flatten();
+                let host_files = if opens_keys { HostFiles::of(&credentials.keys) } else { None };
                 entry.ready.pool_body(host_files.as_ref(), exchange.spec, gzip).ok_or(Refusal::NoKeys)?
             }
         };
@@ -210,17 +220,10 @@ impl Router {
         }
 
         let content_type = if gzip { "application/gzip" } else { "application/json" };
-        exchange.sent =
-            Some((entry.ready.clone(), if request.method() == Method::GET { payload.len() as u64 } else { 0 }));
+        let body_bytes = if request.method() == Method::GET { payload.len() as u64 } else { 0 };
+        exchange.sent = Some((entry.ready.clone(), body_bytes));
         let mut response = reply(StatusCode::OK, content_type, payload);
-        let headers = response.headers_mut();
-        headers.extend(HeaderValue::from_str(&entry.ready.served.name).ok().map(|name| (RENDERED_HEADER, name)));
-        headers.insert(SPEC_HEADER, HeaderValue::from_static(spec.as_str()));
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        let pool = entry.candidate.render.overlay().and_then(|overlay| HeaderValue::from_str(overlay.pool()?).ok());
-        headers.extend(pool.map(|pool| (POOL_HEADER, pool)));
-        let expires = token.as_ref().and_then(|token| HeaderValue::try_from(clock::show(token.expires()?)).ok());
-        headers.extend(expires.map(|time| (TOKEN_EXPIRES_HEADER, time)));
+        add_config_headers(response.headers_mut(), entry, spec, token.as_ref());
         Ok((response, token))
     }
 
@@ -229,26 +232,61 @@ impl Router {
     }
 }
 
-/// Where the host found us, which behind a load balancer only it knows.
+fn add_config_headers(headers: &mut HeaderMap, entry: &CatalogEntry, spec: Spec, token: Option<&Token>) {
+    if let Ok(name) = HeaderValue::from_str(&entry.ready.served.name) {
+        headers.insert(RENDERED_HEADER, name);
+    }
+    headers.insert(SPEC_HEADER, HeaderValue::from_static(spec.as_str()));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    if let Some(overlay) = entry.candidate.render.overlay()
+        && let Some(pool) = overlay.pool()
+        && let Ok(pool) = HeaderValue::from_str(pool)
+    {
+        headers.insert(POOL_HEADER, pool);
+    }
+    if let Some(expires) = token.and_then(Token::expires)
+        && let Ok(time) = HeaderValue::try_from(clock::show(expires))
+    {
+        headers.insert(TOKEN_EXPIRES_HEADER, time);
+    }
+}
+
+/// Returns the address at which the host found us. Behind a load balancer, only the host knows it.
 pub(super) fn address_used<B>(permit: &Permit, request: &Request<B>, keys: &Keys) -> anyhow::Result<Address> {
     let advertised = keys.pointer_address()?;
+    if permit.is_plain {
+        return Ok(advertised);
+    }
     let used = request.headers().get(HOST).and_then(|host| host.to_str().ok()?.parse::<Address>().ok());
-    Ok(match used.filter(|_| !permit.is_plain) {
-        Some(used) if used.port.is_some() || used.host != advertised.host => used,
-        _ => advertised,
-    })
+    match used {
+        Some(used) if used.port.is_some() || used.host != advertised.host => Ok(used),
+        _ => Ok(advertised),
+    }
 }
 
 pub(super) fn verify_token<B>(request: &Request<B>, keys: &Keys, now: i64) -> Result<Token, Refusal> {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let bearer =
-        header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim().into());
-    let token = bearer.or_else(|| parameter(request, "token")).ok_or(Refusal::NoToken)?;
-    Token::verify(keys.tokens.as_ref().ok_or(Refusal::NoKeys)?, &token, now).ok_or(Refusal::ForeignToken)
+    let token = match bearer_token(request) {
+        Some(token) => Cow::Borrowed(token),
+        None => parameter(request, "token").ok_or(Refusal::NoToken)?,
+    };
+    let token_keys = keys.tokens.as_ref().ok_or(Refusal::NoKeys)?;
+    Token::verify(token_keys, &token, now).ok_or(Refusal::ForeignToken)
 }
 
-pub(super) fn parameter<'a, B>(request: &'a Request<B>, name: &str) -> Option<Cow<'a, str>> {
-    url::form_urlencoded::parse(request.uri().query()?.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value)
+fn bearer_token<B>(request: &Request<B>) -> Option<&str> {
+    let header = request.headers().get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = header.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
+}
+
+pub(super) fn wants_gzip<B>(request: &Request<B>) -> bool {
+    parameter(request, "compression").is_some_and(|kind| kind == "gzip")
+}
+
+fn parameter<'a, B>(request: &'a Request<B>, name: &str) -> Option<Cow<'a, str>> {
+    let query = request.uri().query()?;
+    let (_, value) = url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
+    Some(value)
 }
 
 fn asked_spec<B>(request: &Request<B>) -> Result<Option<Spec>, Refusal> {
