@@ -1,4 +1,4 @@
-//! The bootstrap server's hand-off: verify the successors, drain, and only then close the port.
+//! Runs the bootstrap server's hand-off: verify the successors, drain, and only then close the port.
 
 mod phases;
 mod progress;
@@ -73,14 +73,18 @@ pub struct Handoff {
 
 impl Handoff {
     pub async fn run(self, kubeconfig: PathBuf, check: Check) -> Result<()> {
+        let mut phases = Phases::new(self.flags.drain);
         // Manifests are created once: what an operator deletes afterwards stays deleted.
-        let (mut phases, mut to_create) = (Phases::new(self.flags.drain), self.flags.handoff_manifests.as_deref());
-        let (mut last, mut quiet_since) = (None, Instant::now());
+        let mut to_create = self.flags.handoff_manifests.as_deref();
+        let mut last_report = None;
+        let mut quiet_since = Instant::now();
         loop {
-            let (started, before) = (Instant::now(), self.progress.report());
+            let started = Instant::now();
+            let before = self.progress.report();
             let report = before.clone().unwrap_or_default();
-            if last != before {
-                (last, quiet_since) = (before.clone(), started);
+            if last_report != before {
+                last_report = before.clone();
+                quiet_since = started;
             } else if quiet_since.elapsed() >= WARN_EVERY {
                 for problem in &report.problems {
                     warn!(kind = problem.kind.to_string(), "hand-off blocked: {}", problem.message);
@@ -88,27 +92,37 @@ impl Handoff {
                 quiet_since = started;
             }
             if report.phase != Phase::Done {
-                let cluster = Cluster::connect(&kubeconfig, &self.flags.handoff_namespace).await;
-                let (phase, problems) = match (report.phase, cluster) {
-                    (Phase::Closing, cluster) => self.finish(cluster, &kubeconfig).await,
-                    (_, cluster) => {
-                        let round = match cluster {
-                            Ok(cluster) => self.verify(&cluster, &kubeconfig, &mut to_create).await,
-                            Err(error) => Round::NoCluster(Problem::new(ProblemKind::Cluster, error)),
-                        };
-                        let now = Instant::now();
-                        let at_address = if phases.depends_on_address(&report, now) {
-                            self.verifier.another_answers().await.err()
-                        } else {
-                            None
-                        };
-                        phases.next(&report, round, at_address, now)
-                    }
-                };
+                let (phase, problems) = self.run_round(&report, &kubeconfig, &mut phases, &mut to_create).await;
                 check.report(block_in_place(|| self.record(before, Report { phase, problems, ..report })));
             }
             tokio::time::sleep(started.elapsed().clamp(ROUND, 10 * ROUND)).await;
         }
+    }
+
+    /// Returns the next phase, and the problems that hold the hand-off there.
+    async fn run_round(
+        &self,
+        report: &Report,
+        kubeconfig: &Path,
+        phases: &mut Phases,
+        to_create: &mut Option<&Path>,
+    ) -> (Phase, Vec<Problem>) {
+        let cluster = Cluster::connect(kubeconfig, &self.flags.handoff_namespace).await;
+        if report.phase == Phase::Closing {
+            return match self.finish(cluster, kubeconfig).await {
+                Ok(true) => (Phase::Done, Vec::new()),
+                Ok(false) => (Phase::Closing, Vec::new()),
+                Err(error) => (Phase::Closing, vec![Problem::new(ProblemKind::Cluster, error)]),
+            };
+        }
+        let round = match cluster {
+            Ok(cluster) => self.verify(&cluster, kubeconfig, to_create).await,
+            Err(error) => Round::NoCluster(Problem::new(ProblemKind::Cluster, error)),
+        };
+        let now = Instant::now();
+        let at_address =
+            if phases.depends_on_address(report, now) { self.verifier.another_answers().await.err() } else { None };
+        phases.next(report, round, at_address, now)
     }
 
     /// A round that began before `handoff accept` or `reset` is dropped, and the next one heeds it.
@@ -122,33 +136,31 @@ impl Handoff {
         })
     }
 
-    async fn finish(&self, cluster: Result<Cluster>, kubeconfig: &Path) -> (Phase, Vec<Problem>) {
-        // Read first, so that what is carried over has every fetch of a port that has closed.
+    /// Gives the cluster the last of what this server has. Returns whether the hand-off is done.
+    async fn finish(&self, cluster: Result<Cluster>, kubeconfig: &Path) -> Result<bool> {
+        // This is read first, so that what is carried over has every fetch of a port that has closed.
         let is_closed = !self.progress.is_listening();
-        let finishing = async {
-            let cluster = cluster?;
-            self.carry_over(&cluster).await?;
-            if !is_closed {
-                return Ok(false);
-            }
-            match self.fleet.hand_over(&cluster, kubeconfig).await {
-                // Once a claim stands, the replicas would wait for it for good.
-                handed if self.fleet.has_claim() => handed,
-                handed => Ok(unless_openshifts(handed)?.unwrap_or(true)),
-            }
-        };
-        match finishing.await {
-            Ok(is_done) => (if is_done { Phase::Done } else { Phase::Closing }, Vec::new()),
-            Err(error) => (Phase::Closing, vec![Problem::new(ProblemKind::Cluster, error)]),
+        let cluster = cluster?;
+        self.carry_over(&cluster).await?;
+        if !is_closed {
+            return Ok(false);
         }
+        let handed = self.fleet.hand_over(&cluster, kubeconfig).await;
+        // Once a claim stands, no failure is passed over: the replicas would wait for it for good.
+        if self.fleet.has_claim() {
+            return handed;
+        }
+        Ok(unless_openshifts(handed)?.unwrap_or(true))
     }
 
-    /// What speaks against the successors. A failure to create or carry over does not hide a difference.
+    /// Finds what speaks against the successors. A failure to create or carry over does not hide a difference.
     async fn verify(&self, cluster: &Cluster, kubeconfig: &Path, to_create: &mut Option<&Path>) -> Round {
         let mut problems = Vec::new();
         if let Some(dir) = *to_create {
             let failures = cluster.create_missing(dir, &block_in_place(|| read_snapshot(dir, None))).await;
-            to_create.take_if(|_| failures.is_empty());
+            if failures.is_empty() {
+                *to_create = None;
+            }
             let acceptable = |failure: String| Problem {
                 difference: Some(failure.clone()),
                 ..Problem::new(ProblemKind::Manifests, failure)
@@ -157,7 +169,9 @@ impl Handoff {
         }
         let claimed = unless_openshifts(self.fleet.claim(cluster, kubeconfig).await);
         let carried = self.carry_over(cluster).await;
-        problems.extend(claimed.and(carried).err().map(|error| Problem::new(ProblemKind::Cluster, error)));
+        if let Err(error) = claimed.and(carried) {
+            problems.push(Problem::new(ProblemKind::Cluster, error));
+        }
         let servers = match self.flags.handoff_to.as_slice() {
             [] => cluster.servers(self.port).await,
             named => Ok(Servers { ready: named.iter().map(Address::of_url).collect(), standby: None }),
@@ -165,7 +179,9 @@ impl Handoff {
         let is_port_awaited = servers.as_ref().is_ok_and(|servers| servers.standby.is_some());
         match servers {
             Ok(Servers { mut ready, standby }) => {
-                ready.extend(standby);
+                if let Some(standby) = standby {
+                    ready.push(standby);
+                }
                 problems.extend(self.verifier.compare(&ready).await);
             }
             Err(error) => problems.push(Problem::new(ProblemKind::NoSuccessor, error)),
@@ -181,7 +197,8 @@ impl Handoff {
             self.recorder.flush();
             anyhow::Ok((self.store.fetched()?, self.store.history(is_pool)?))
         })?;
-        for (revision, time) in history.iter().filter_map(|revision| Some((revision, *fetched.get(&*revision.name)?))) {
+        for revision in &history {
+            let Some(&time) = fetched.get(&*revision.name) else { continue };
             if !cluster.note_fetch(&revision.name, time).await? {
                 let rendered = Rendered::from_stored(&block_in_place(|| self.store.read(&revision.config))?)?;
                 cluster.objects().create(&to_machine_config(&rendered, Some(time))).await?;
@@ -193,14 +210,16 @@ impl Handoff {
         for issued in block_in_place(|| Issued::all(&self.state))? {
             self.fleet.ledger().merge_token(&issued.into());
         }
-        unless_openshifts(self.fleet.share_with(cluster).await).map(drop)
+        unless_openshifts(self.fleet.share_with(cluster).await)?;
+        Ok(())
     }
 }
 
 /// OpenShift's own servers have no namespace of ours, and would not read it.
 fn unless_openshifts<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if is_not_found(&error) || is_forbidden(&error) => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }

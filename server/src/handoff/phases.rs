@@ -1,4 +1,4 @@
-//! Which phase follows which. It is a pure function of what a round found and the time.
+//! Decides which phase follows which, purely from what a round found and the time.
 
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,9 @@ const PROBLEMS_KEPT: usize = 100;
 /// What one round found.
 pub(super) enum Round {
     NoCluster(Problem),
-    /// What speaks against the successors.
+    /// The successors were checked, and these problems speak against them.
     Verified(Vec<Problem>),
-    /// The same, where one of them is on this host and waits for our port.
+    /// They were checked likewise, and one of them is on this host and waits for our port.
     PortAwaited(Vec<Problem>),
 }
 
@@ -39,7 +39,8 @@ impl Phases {
         report.accepted.is_none() && (has_drained || is_backing_off)
     }
 
-    /// For the phases before the port closes. `at_address` is why no other server answers there.
+    /// Returns the next phase, until the port closes. `at_address` is why no other server answers at the advertised
+    /// address.
     pub fn next(
         &mut self,
         report: &Report,
@@ -54,30 +55,38 @@ impl Phases {
         };
         problems.retain(|problem| !report.waives(problem));
         problems.truncate(PROBLEMS_KEPT);
-        let at_address = at_address.filter(|_| self.depends_on_address(report, now));
-        let next = match (report.phase, at_address) {
-            _ if !problems.is_empty() => (held_in, problems),
+        let at_address = if self.depends_on_address(report, now) { at_address } else { None };
+        let (phase, problems) = if !problems.is_empty() {
+            (held_in, problems)
+        } else if is_port_awaited {
             // This address goes on serving, and a drain could leave the load balancer with no server.
-            _ if is_port_awaited => (Phase::Closing, Vec::new()),
-            (Phase::Draining, at_address) => {
-                match now.duration_since(self.drain_began.unwrap_or(now)).checked_sub(self.drain) {
-                    None => (Phase::Draining, Vec::new()),
-                    Some(_) if at_address.is_none() => (Phase::Closing, Vec::new()),
-                    Some(overdue) if overdue < ADDRESS_TIMEOUT => (Phase::Draining, Vec::from_iter(at_address)),
-                    // A load balancer that knows no other server sends hosts nowhere while /healthz fails.
-                    Some(_) => {
-                        self.gave_up = Some(now);
-                        (Phase::Verifying, Vec::from_iter(at_address))
-                    }
-                }
-            }
-            (_, Some(problem)) => (Phase::Verifying, vec![problem]),
-            (_, None) => (Phase::Draining, Vec::new()),
+            (Phase::Closing, Vec::new())
+        } else if report.phase == Phase::Draining {
+            self.next_in_drain(at_address, now)
+        } else if let Some(problem) = at_address {
+            (Phase::Verifying, vec![problem])
+        } else {
+            (Phase::Draining, Vec::new())
         };
         // The drain is timed from the first round in which /healthz is known to fail.
-        self.drain_began =
-            (report.phase == Phase::Draining && next.0 == Phase::Draining).then(|| self.drain_began.unwrap_or(now));
-        next
+        if report.phase == Phase::Draining && phase == Phase::Draining {
+            self.drain_began.get_or_insert(now);
+        } else {
+            self.drain_began = None;
+        }
+        (phase, problems)
+    }
+
+    fn next_in_drain(&mut self, at_address: Option<Problem>, now: Instant) -> (Phase, Vec<Problem>) {
+        let drained_for = now.duration_since(self.drain_began.unwrap_or(now));
+        let Some(overdue) = drained_for.checked_sub(self.drain) else { return (Phase::Draining, Vec::new()) };
+        let Some(problem) = at_address else { return (Phase::Closing, Vec::new()) };
+        if overdue < ADDRESS_TIMEOUT {
+            return (Phase::Draining, vec![problem]);
+        }
+        // A load balancer that knows no other server sends hosts nowhere while /healthz fails.
+        self.gave_up = Some(now);
+        (Phase::Verifying, vec![problem])
     }
 }
 
@@ -104,7 +113,9 @@ mod tests {
 
     /// Each round is a second, what it finds, and the phase that must follow. The drain is 30 s.
     fn follow(rounds: &[(u64, Found, Phase)]) {
-        let (mut phases, mut report, start) = (Phases::new(Duration::from_secs(30)), Report::default(), Instant::now());
+        let mut phases = Phases::new(Duration::from_secs(30));
+        let mut report = Report::default();
+        let start = Instant::now();
         let mut last = Good;
         for (second, found, expected) in rounds {
             match found {

@@ -1,4 +1,4 @@
-//! How far the hand-off has come. Each change is stored before it takes effect.
+//! Keeps how far the hand-off has come. Each change is stored before it takes effect.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -17,7 +17,7 @@ use crate::platform::lock;
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Phase {
-    /// For the kubeconfig or the API server.
+    /// The server waits for the kubeconfig or the API server.
     #[default]
     Waiting,
     Verifying,
@@ -64,7 +64,7 @@ pub struct Report {
     pub accepted: Option<BTreeSet<String>>,
     /// Whether the operator waived every check.
     pub forced: bool,
-    /// The key ids of the CAs that it is for.
+    /// The key ids of the CAs that this hand-off is for.
     pub cas: BTreeSet<String>,
 }
 
@@ -78,36 +78,48 @@ impl Report {
     }
 
     pub(super) fn waives(&self, problem: &Problem) -> bool {
-        let is_accepted = |accepted: &BTreeSet<_>| {
-            problem.kind == ProblemKind::Address || problem.difference.as_ref().is_some_and(|it| accepted.contains(it))
-        };
-        self.forced || self.accepted.as_ref().is_some_and(is_accepted)
+        if self.forced {
+            return true;
+        }
+        let Some(accepted) = &self.accepted else { return false };
+        problem.kind == ProblemKind::Address
+            || problem.difference.as_ref().is_some_and(|difference| accepted.contains(difference))
     }
 }
 
 pub struct Progress {
     store: Arc<Store>,
-    /// `None` where no hand-off was ever asked for.
+    /// The report is `None` where no hand-off was ever asked for.
     report: watch::Sender<Option<Report>>,
     listening: watch::Sender<bool>,
     updating: Mutex<()>,
-    /// Before this start.
+    /// Whether the hand-off had come as far as verifying before this start.
     was_verifying: bool,
 }
 
 impl Progress {
     pub fn load(store: Arc<Store>) -> Result<Self> {
-        let report = store.handoff()?.map(|text| serde_json::from_str(&text)).transpose();
-        let report = watch::Sender::new(report.context("the stored hand-off state cannot be read")?.flatten());
-        let was_verifying = report.borrow().as_ref().is_some_and(|report: &Report| report.phase >= Phase::Verifying);
-        Ok(Self { store, report, was_verifying, listening: watch::Sender::new(false), updating: Mutex::default() })
+        let report: Option<Report> = match store.handoff()? {
+            Some(text) => serde_json::from_str(&text).context("the stored hand-off state cannot be read")?,
+            None => None,
+        };
+        let was_verifying = report.as_ref().is_some_and(|report| report.phase >= Phase::Verifying);
+        Ok(Self {
+            store,
+            report: watch::Sender::new(report),
+            was_verifying,
+            listening: watch::Sender::new(false),
+            updating: Mutex::default(),
+        })
     }
 
-    /// For a server that starts. Much may have changed while it was down, so a drain is verified anew.
+    /// Loads the progress at a start. Much may have changed while the server was down, so a drain is verified anew.
     pub fn resume(store: Arc<Store>) -> Result<Self> {
         let progress = Self::load(store)?;
         progress.report.send_modify(|report| {
-            if let Some(report) = report.as_mut().filter(|report| report.phase <= Phase::Draining) {
+            if let Some(report) = report
+                && report.phase <= Phase::Draining
+            {
                 report.phase = Phase::Waiting;
             }
         });
@@ -141,7 +153,7 @@ impl Progress {
         let _ = self.report.subscribe().wait_for(|report| open(report) == wanted).await;
     }
 
-    /// True from the opening of the port until its last response is whole.
+    /// The server counts as listening from the opening of the port until its last response is whole.
     pub fn set_listening(&self, listening: bool) {
         self.listening.send_replace(listening);
     }
@@ -150,10 +162,11 @@ impl Progress {
         *self.listening.borrow()
     }
 
-    /// Blocks.
+    /// Applies a change to the report, and stores it. It blocks.
     pub fn update<T>(&self, change: impl FnOnce(&mut Option<Report>) -> Result<T>) -> Result<T> {
         let _updating = lock(&self.updating);
-        let (old, mut new) = (self.report(), self.report());
+        let old = self.report();
+        let mut new = old.clone();
         let result = change(&mut new)?;
         if new != old {
             self.store.set_handoff(&serde_json::to_string(&new)?).context("cannot store the hand-off's state")?;
@@ -168,7 +181,8 @@ impl Progress {
     /// A new CA means a new install, which has not handed off. Returns whether a hand-off was forgotten.
     pub fn forget_if_for_another_ca(&self, keys: &Keys) -> Result<bool> {
         let cas = ca_ids(keys)?;
-        self.update(|report| Ok(report.take_if(|report| report.cas != cas && report.cas.is_disjoint(&cas)).is_some()))
+        let is_for_another_ca = |report: &mut Report| report.cas != cas && report.cas.is_disjoint(&cas);
+        self.update(|report| Ok(report.take_if(is_for_another_ca).is_some()))
     }
 
     pub fn accept(&self, force: bool) -> Result<Vec<Problem>> {
@@ -177,7 +191,10 @@ impl Progress {
     }
 
     pub fn reset(&self) -> Result<()> {
-        self.update(|report| Ok(report.take())).map(drop)
+        self.update(|report| {
+            *report = None;
+            Ok(())
+        })
     }
 }
 
@@ -190,7 +207,10 @@ fn log_change(old: Option<&Report>, new: &Report) {
     if old.is_none_or(|old| old.phase != new.phase) {
         info!("hand-off: {}", new.phase);
     }
-    for problem in new.problems.iter().filter(|problem| old.is_none_or(|old| !old.problems.contains(problem))) {
-        info!(kind = problem.kind.to_string(), "hand-off waits: {}", problem.message);
+    for problem in &new.problems {
+        let is_new = old.is_none_or(|old| !old.problems.contains(problem));
+        if is_new {
+            info!(kind = problem.kind.to_string(), "hand-off waits: {}", problem.message);
+        }
     }
 }

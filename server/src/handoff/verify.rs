@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
 use hyper::header::HeaderValue;
@@ -27,7 +28,7 @@ pub struct Verifier {
     revocations: Arc<Revocations>,
     published: Arc<Published>,
     instance_id: HeaderValue,
-    /// One for all rounds, so that a successor folds them into a few records.
+    /// All rounds use one id, so that a successor folds them into a few records.
     token_id: String,
 }
 
@@ -41,7 +42,7 @@ impl Verifier {
         Ok(Self { keys, revocations, published, instance_id, token_id: new_token_id()? })
     }
 
-    /// A client that trusts what pointers trust, and the address that they name.
+    /// Returns a client that trusts what pointers trust, and the address that they name.
     fn as_host(&self) -> Result<(Client, Address)> {
         let keys = &self.keys.current().keys;
         Ok((Client::new(keys.trust()?.as_slice(), Spec::V3_6, "hand-off")?, keys.pointer_address()?))
@@ -52,7 +53,8 @@ impl Verifier {
             Ok(host) => host,
             Err(error) => return vec![Problem::new(ProblemKind::Fetch, error)],
         };
-        let (catalog, mut problems) = (self.published.catalog(), Vec::new());
+        let catalog = self.published.catalog();
+        let mut problems = Vec::new();
         for successor in successors {
             let client = client.clone().connecting_to(successor.clone());
             if let Err(problem) = self.answers(&client, &address).await {
@@ -71,7 +73,7 @@ impl Verifier {
         problems
     }
 
-    /// Whether hosts that go to the advertised address reach some other healthy server.
+    /// Checks that hosts which go to the advertised address reach some other healthy server.
     pub(super) async fn another_answers(&self) -> Result<(), Problem> {
         let (client, address) = self.as_host().map_err(|error| Problem::new(ProblemKind::Address, error))?;
         self.answers(&client, &address).await.map_err(|problem| {
@@ -107,29 +109,27 @@ impl Verifier {
             self.reference(address, target, entry).map_err(|error| Problem::new(ProblemKind::Fetch, error))?;
         let fetched = client.get(&reference).await.map_err(failed)?;
         let ours = &*entry.ready.served.name;
+        let lacks_secret =
+            fetched.headers.get(REFUSAL_HEADER).is_some_and(|refusal| refusal == <&str>::from(Refusal::NoSecret));
         let (theirs, detail) = match fetched.status {
             StatusCode::OK => match fetched.rendered_name() {
                 Some(theirs) if theirs == *ours => match difference_beside_render(entry, &fetched) {
                     None => return Ok(()),
                     Some(detail) => (format!("{theirs} ({detail})"), "make them the same".to_owned()),
                 },
-                theirs => (theirs.unwrap_or_else(|| "a config with no name".into()), differences(entry, &fetched)),
+                Some(theirs) => (theirs, differences(entry, &fetched)),
+                None => ("a config with no name".to_owned(), differences(entry, &fetched)),
             },
-            // Its hosts would wait for good, so only `--force` waives it.
-            _ if fetched.headers.get(REFUSAL_HEADER).is_some_and(|it| it == <&str>::from(Refusal::NoSecret)) => {
-                let names =
-                    Vec::from_iter(entry.candidate.additions.secrets.keys().map(ToString::to_string)).join(", ");
-                return Err(Problem::new(
-                    ProblemKind::Fetch,
-                    format!("it lacks a secret for {target}, which uses {names}"),
-                ));
+            // The successor's hosts would wait for good, so only `--force` waives this.
+            _ if lacks_secret => {
+                let names: Vec<_> = entry.candidate.additions.secrets.keys().map(ToString::to_string).collect();
+                let message = format!("it lacks a secret for {target}, which uses {}", names.join(", "));
+                return Err(Problem::new(ProblemKind::Fetch, message));
             }
             StatusCode::SERVICE_UNAVAILABLE => ("nothing".to_owned(), fetched.refusal()),
             _ => {
-                return Err(Problem::new(
-                    ProblemKind::Fetch,
-                    format!("{target} is refused with {}", fetched.refusal()),
-                ));
+                let message = format!("{target} is refused with {}", fetched.refusal());
+                return Err(Problem::new(ProblemKind::Fetch, message));
             }
         };
         let message = format!("{target} differs: we serve {ours} and it serves {theirs}: {detail}");
@@ -139,18 +139,22 @@ impl Verifier {
         })
     }
 
-    /// Without compression, which OpenShift's server does not offer.
+    /// Returns the request for a target. It asks for no compression, which OpenShift's server does not offer.
     fn reference(&self, address: &Address, target: &Target, entry: &CatalogEntry) -> Result<Reference> {
         let overlay = entry.candidate.render.overlay();
+        let pool = target.pool().or(overlay.and_then(|overlay| overlay.pool()));
         let claims = Claims {
             id: self.token_id.clone(),
-            pool: Some(target.pool().or(overlay.and_then(|it| it.pool())).unwrap_or_default().to_owned()),
-            host: target.pool().is_none().then(|| target.name().to_owned()),
+            pool: Some(pool.unwrap_or_default().to_owned()),
+            host: match target {
+                Target::Host(name) => Some(name.clone()),
+                Target::Pool(_) => None,
+            },
             expires: Some(clock::after(clock::plausible(clock::now()), TOKEN_LIFE)),
             is_probe: true,
             ..Claims::default()
         };
-        let claims = claims.for_host(overlay.and_then(|it| it.declared()), &self.revocations.all());
+        let claims = claims.for_host(overlay.and_then(|overlay| overlay.declared()), &self.revocations.all());
         let token = self.keys.current().keys.token_keys()?.sign(&claims)?;
         let url = Url::parse(&format!("https://{address}{}", target.path()))?;
         Ok(Reference { headers: vec![("Authorization".into(), format!("Bearer {token}"))], ..Reference::to(url) })
@@ -167,15 +171,31 @@ fn failed(failure: FetchFailure) -> Problem {
     }
 }
 
-/// What a render's name does not cover: a Host's pool, and the values of secrets.
+/// Compares what a render's name does not cover: a Host's pool, and the values of secrets.
 fn difference_beside_render(entry: &CatalogEntry, fetched: &Fetched) -> Option<String> {
-    let pool = entry.candidate.render.overlay().filter(|it| it.declared().is_some()).and_then(|it| it.pool());
-    if let Some(theirs) = fetched.headers.get(POOL_HEADER).filter(|theirs| pool.is_some_and(|pool| *theirs != pool)) {
-        return Some(format!("in the pool {}", theirs.to_str().unwrap_or_default()));
+    if let Some(overlay) = entry.candidate.render.overlay()
+        && overlay.declared().is_some()
+        && let Some(ours) = overlay.pool()
+        && let Some(theirs) = fetched.headers.get(POOL_HEADER)
+        && theirs != ours
+    {
+        // A header that is not ASCII names no pool, and differs from ours all the same.
+        let name = theirs.to_str().unwrap_or("");
+        return Some(format!("in the pool {name}"));
     }
     let mut secrets = entry.candidate.additions.secrets.iter();
     let is_sent = |source: &str| String::from_utf8_lossy(&fetched.body).contains(&format!("\"{source}\""));
     secrets.find(|(_, value)| !is_sent(value.as_source())).map(|(name, _)| format!("with another value of {name}"))
+}
+
+/// Returns the body that this server gives for the entry, in the spec that the successors are asked for.
+fn our_body(entry: &CatalogEntry) -> Option<Bytes> {
+    let spec = Some(Spec::V3_6);
+    let (_, body) = match entry.ready.pool_body(None, spec, false) {
+        Some(sent) => sent,
+        None => overlay_body(&entry.candidate.render.rendered().ok()?, &entry.candidate.additions, spec, false),
+    };
+    body.ok()
 }
 
 fn differences(entry: &CatalogEntry, fetched: &Fetched) -> String {
@@ -183,19 +203,13 @@ fn differences(entry: &CatalogEntry, fetched: &Fetched) -> String {
     if entry.holds_secrets() {
         return "it holds a secret, so compare the two with `diff`".to_owned();
     }
-    let spec = Some(Spec::V3_6);
-    let sent = entry.ready.pool_body(None, spec, false);
-    let sent = sent.or_else(|| {
-        Some(overlay_body(&entry.candidate.render.rendered().ok()?, &entry.candidate.additions, spec, false))
-    });
-    let ours = sent.and_then(|(_, body)| body.ok()).unwrap_or_default();
-    let (Ok(ours), Ok(theirs)) =
-        (Comparable::from_ignition("ours", &ours), Comparable::from_ignition("theirs", &fetched.body))
-    else {
+    let ours = our_body(entry).map(|body| Comparable::from_ignition("ours", &body));
+    let theirs = Comparable::from_ignition("theirs", &fetched.body);
+    let (Some(Ok(ours)), Ok(theirs)) = (ours, theirs) else {
         return "its config is not valid Ignition".to_owned();
     };
     let mut found = mcs_config::diff(&ours, &theirs, false);
-    // It is added as a host asks, and is no part of the render.
+    // The check-in is added as a host asks, and is no part of the render.
     found.retain(|difference| !difference.name.contains("machine-config-server-check-in"));
     let shown: Vec<_> = found
         .iter()
