@@ -1,4 +1,4 @@
-//! `/metrics`, `/readyz` and `/livez`.
+//! Answers operators and probes at `/metrics`, `/readyz` and `/livez`.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,13 +23,17 @@ pub struct Listener {
 impl Listener {
     /// Nobody asked for the default address, so hosts are served while something else has it.
     pub fn bind(address: SocketAddr, health: &Health) -> Result<Self> {
-        let (bound, binding) = (bind(address), health.check(Part::Jobs, "metrics"));
+        let bound = bind(address);
+        let binding = health.check(Part::Jobs, "metrics");
         let bound = if address == DEFAULT_METRICS_ADDRESS { binding.report(bound) } else { Some(bound?) };
         Ok(Self { address, bound, binding })
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
-        Ok(self.bound.as_ref().map_or(Ok(self.address), TcpListener::local_addr)?)
+        match &self.bound {
+            Some(listener) => Ok(listener.local_addr()?),
+            None => Ok(self.address),
+        }
     }
 
     pub async fn serve(mut self, gauges: Gauges, readiness: Arc<Readiness>, tasks: Tasks) -> Result<()> {
@@ -58,7 +62,8 @@ impl Endpoints {
     async fn answer(self: Arc<Self>, path: String) -> Reply {
         match path.as_str() {
             "/metrics" => {
-                match tokio::task::spawn_blocking(move || self.gauges.scrape()).await.map_err(Into::into).flatten() {
+                let scraped = tokio::task::spawn_blocking(move || self.gauges.scrape()).await;
+                match scraped.map_err(anyhow::Error::from).flatten() {
                     Ok(text) => reply(StatusCode::OK, prometheus::TEXT_FORMAT, text),
                     Err(error) => text_reply(StatusCode::INTERNAL_SERVER_ERROR, &format!("{error:#}")),
                 }

@@ -1,7 +1,6 @@
 //! The mode `bootstrap`: serves a directory, and may hand off to a cluster.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -62,8 +61,12 @@ fn parse_registry_cert(text: &str) -> Result<(String, PathBuf), &'static str> {
     let names_a_folder = |registry: &str| {
         registry.split('/').all(|part| !matches!(part, "" | "." | "..")) && !registry.contains(char::is_control)
     };
-    let pair = text.split_once('=').filter(|(registry, file)| names_a_folder(registry) && !file.is_empty());
-    pair.map(|(registry, file)| (registry.to_owned(), file.into())).ok_or("expected REGISTRY=FILE")
+    match text.split_once('=') {
+        Some((registry, file)) if names_a_folder(registry) && !file.is_empty() => {
+            Ok((registry.to_owned(), file.into()))
+        }
+        _ => Err("expected REGISTRY=FILE"),
+    }
 }
 
 impl BootstrapFlags {
@@ -74,33 +77,37 @@ impl BootstrapFlags {
         };
         let path: PathBuf = std::path::absolute(path)?.components().collect();
         // Upstream takes even an absolute path as relative to its base directory.
-        let locate = |file: &Path| {
-            path.join(file.strip_prefix("/").ok().filter(|_| kind == SourceKind::BaseDir).unwrap_or(file))
+        let locate = |file: &Path| match file.strip_prefix("/") {
+            Ok(relative) if kind == SourceKind::BaseDir => path.join(relative),
+            _ => path.join(file),
         };
+        let kubeconfig = match &self.bootstrap_kubeconfig {
+            Some(file) => Some(file.clone()),
+            None if kind == SourceKind::BaseDir => Some(UPSTREAM_KUBECONFIG.into()),
+            None => None,
+        };
+        let registry_certs =
+            self.bootstrap_certs.iter().map(|(registry, file)| (registry.clone(), locate(file))).collect();
         Ok(Directory {
             files_dir: self.files.dir().map(std::path::absolute).transpose()?,
             secrets_dir: self.server.secrets.dir().map(std::path::absolute).transpose()?,
-            kubeconfig: self
-                .bootstrap_kubeconfig
-                .clone()
-                .or_else(|| (kind == SourceKind::BaseDir).then(|| UPSTREAM_KUBECONFIG.into())),
-            registry_certs: self
-                .bootstrap_certs
-                .iter()
-                .map(|(registry, file)| (registry.clone(), locate(file)))
-                .collect(),
+            kubeconfig,
+            registry_certs,
             kind,
             path,
         })
     }
 
     fn mode(&self, directory: &Directory) -> Result<Mode> {
-        let narrowed =
-            directory.kubeconfig.is_some().then(|| PoolFilter::Only(BOOTSTRAP_POOLS.map(str::to_owned).into()));
+        let filter = match &self.pools {
+            Some(pools) => pools.clone(),
+            None if directory.kubeconfig.is_some() => PoolFilter::Only(BOOTSTRAP_POOLS.map(str::to_owned).into()),
+            None => PoolFilter::default(),
+        };
         Ok(Mode {
             kind: directory.kind,
             location: directory.path.to_string_lossy().into_owned(),
-            filter: self.pools.clone().or(narrowed).unwrap_or_default(),
+            filter,
             keys: KeySource::Own,
             given: self.server.given(directory.kind == SourceKind::BaseDir)?,
             profile: self.server.tls_profile(directory.api_server()?.as_ref())?,
@@ -121,8 +128,9 @@ pub async fn start(flags: &BootstrapFlags, dropped_log_lines: ErrorCounter) -> R
         (None, None) => "cannot start with upstream's default paths; to serve your own manifests, give --manifest-dir",
         _ => "cannot start",
     })?;
-    let (published, fleet, (has_looked, first_look)) =
-        (server.published.clone(), server.fleet.clone(), oneshot::channel());
+    let published = server.published.clone();
+    let fleet = server.fleet.clone();
+    let (has_looked, first_look) = oneshot::channel();
     server.tasks.spawn_blocking("publishing", move || {
         follow(DirectorySource::new(directory), publisher, &published, &fleet, has_looked)
     });
@@ -132,7 +140,8 @@ pub async fn start(flags: &BootstrapFlags, dropped_log_lines: ErrorCounter) -> R
     }
     let catalog = server.published.catalog();
     // Whatever writes the secrets may start after we do.
-    let awaits_secret = catalog.held.keys().any(|target| target.pool().and(catalog.awaited_secret(target)).is_some());
+    let awaits_secret =
+        catalog.held.keys().any(|target| target.pool().is_some() && catalog.awaited_secret(target).is_some());
     let has_work = catalog.has_pools() || awaits_secret || server.progress.is_closed();
     ensure!(has_work, "there is nothing good to serve from {}; the errors above say why", server.published.location);
     write_pointers(&server);
@@ -148,12 +157,14 @@ fn follow(
     fleet: &Fleet,
     has_looked: oneshot::Sender<()>,
 ) -> Result<()> {
-    let (began, mut has_looked) = (Instant::now(), Some(has_looked));
+    let began = Instant::now();
+    let mut has_looked = Some(has_looked);
     loop {
         let now = Instant::now();
         let snapshot = source.read(now);
         let step = publisher.decide(&snapshot, now);
-        let (settles_at, has_action) = (step.settles_at, step.action.is_some());
+        let settles_at = step.settles_at;
+        let has_action = step.action.is_some();
         publisher.apply(step);
         if has_action {
             fleet.follow_catalog();
@@ -164,7 +175,9 @@ fn follow(
         }
         // The store stands in for a directory that keeps changing.
         let may_serve = settles_at.is_none() || (began.elapsed() > 3 * SETTLE && published.catalog().has_pools());
-        has_looked.take_if(|_| may_serve).map(|has_looked| has_looked.send(()));
+        if may_serve && let Some(has_looked) = has_looked.take() {
+            let _ = has_looked.send(());
+        }
         if has_action {
             // An arming that the edit has ended must not come back with a crash.
             fleet.flush();
@@ -175,7 +188,8 @@ fn follow(
 
 fn write_pointers(server: &Server) {
     let mut pointers = PoolPointers::new(server.state.clone(), server.keys.clone(), server.revocations.clone());
-    let (published, check) = (Arc::clone(&server.published), server.health.check(Part::Jobs, "pointers"));
+    let published = server.published.clone();
+    let check = server.health.check(Part::Jobs, "pointers");
     let mut write = move |count| {
         check.report(pointers.write(published.catalog().pools().take(count).map(|(pool, _)| pool)));
     };
@@ -187,7 +201,9 @@ fn start_handoff(server: &Server, flags: &HandoffFlags) -> Result<()> {
     let check = server.health.check(Part::Jobs, "hand-off");
     let Some(kubeconfig) = flags.handoff_kubeconfig.clone() else {
         // An unfinished hand-off that nobody asks for any more would show as stuck for ever.
-        (!server.progress.is_closed()).then(|| check.report(server.progress.reset()));
+        if !server.progress.is_closed() {
+            check.report(server.progress.reset());
+        }
         return Ok(());
     };
     let handoff = Handoff {

@@ -1,4 +1,4 @@
-//! The flags that both servers take.
+//! Declares the flags that both servers take.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -117,12 +117,16 @@ impl ServerFlags {
         TlsProfile::choose(self.tls_min_version.as_deref(), &self.tls_cipher_suites, api_server)
     }
 
-    /// The certificate to serve with. Upstream's paths are defaults only where we stand in for upstream.
+    /// Returns the certificate to serve with. Upstream's paths are defaults only where we stand in for upstream.
     pub fn given(&self, is_drop_in: bool) -> Result<Option<GivenFiles>> {
-        let default =
-            |path: &str| (is_drop_in && (self.pki_dir.is_none() || Path::new(path).exists())).then(|| path.into());
-        match (self.cert.clone().or_else(|| default(UPSTREAM_CERT)), self.key.clone().or_else(|| default(UPSTREAM_KEY)))
-        {
+        let or_upstream = |given: &Option<PathBuf>, upstream: &str| match given {
+            Some(path) => Some(path.clone()),
+            None if is_drop_in && (self.pki_dir.is_none() || Path::new(upstream).exists()) => Some(upstream.into()),
+            None => None,
+        };
+        let cert = or_upstream(&self.cert, UPSTREAM_CERT);
+        let key = or_upstream(&self.key, UPSTREAM_KEY);
+        match (cert, key) {
             (Some(cert), Some(key)) => Ok(Some(GivenFiles { cert, key, ca: self.ca.clone() })),
             (None, None) if self.ca.is_none() => Ok(None),
             (None, None) => Err(UsageError("--ca goes with --cert and --key").into()),

@@ -1,4 +1,4 @@
-//! The metrics that describe a state. They are read at each scrape, so they never lag behind it.
+//! Keeps the metrics that describe a state. They are read at each scrape, so they never lag behind it.
 
 use std::sync::{Arc, Mutex};
 
@@ -23,7 +23,9 @@ pub struct Gauges {
     store: Arc<Store>,
     fleet: Arc<Fleet>,
     hosts: IntGaugeVec,
-    dropped_log_lines: (ErrorCounter, IntCounter),
+    /// The log's own count, which each scrape copies to `dropped_log_lines_total`.
+    dropped_log_lines: ErrorCounter,
+    dropped_log_lines_total: IntCounter,
     rendered: IntGaugeVec,
     pool_held: IntGaugeVec,
     overlays: IntGaugeVec,
@@ -35,7 +37,7 @@ pub struct Gauges {
     leader: IntGauge,
     handoff_phase: IntGaugeVec,
     handoff_problems: IntGaugeVec,
-    /// Locked for a whole scrape, which resets some of the gauges.
+    /// This is locked for a whole scrape, which resets some of the gauges.
     metrics: Mutex<Metrics>,
 }
 
@@ -63,7 +65,8 @@ impl Gauges {
             store,
             fleet,
             hosts: metrics.gauges("mcs_hosts", "Hosts, as `fleet` lists them.", &["pool", "state"])?,
-            dropped_log_lines: (dropped_log_lines, dropped),
+            dropped_log_lines,
+            dropped_log_lines_total: dropped,
             rendered: metrics.gauges(
                 "mcs_rendered_config_info",
                 "Always 1; the config in service.",
@@ -99,17 +102,13 @@ impl Gauges {
         })
     }
 
-    /// Blocks.
+    /// Updates the gauges, and returns every metric as text. It blocks.
     pub fn scrape(&self) -> Result<String> {
-        let (metrics, readiness) = (lock(&self.metrics), &self.status.readiness);
+        let metrics = lock(&self.metrics);
+        let readiness = &self.status.readiness;
         self.observe_catalog(&readiness.published.catalog());
         self.observe_fleet(&self.fleet.today(self.status.boot_port.is_some()));
-        let credentials = readiness.keys.current();
-        let newest_ca = credentials.keys.trusted().unwrap_or_default().iter().map(|ca| ca.not_after).max();
-        for (certificate, expiry) in [("serving", credentials.certificate().map(|it| it.not_after)), ("ca", newest_ca)]
-        {
-            expiry.inspect(|expiry| self.certificate_expiry.with_label_values(&[certificate]).set(*expiry));
-        }
+        self.observe_certificates();
         let errors = self.status.health.errors();
         for part in Part::iter() {
             let is_failing = errors.iter().any(|(failing, _)| *failing == part);
@@ -120,14 +119,29 @@ impl Gauges {
         self.store_bytes.set(self.store.size_bytes().try_into()?);
         self.ready.set(readiness.unable_to_serve().is_none().into());
         self.leader.set(self.status.is_leader().unwrap_or(false).into());
-        let (dropped, counter) = &self.dropped_log_lines;
-        counter.inc_by((dropped.dropped_lines() as u64).saturating_sub(counter.get()));
+        let dropped = self.dropped_log_lines.dropped_lines() as u64;
+        self.dropped_log_lines_total.inc_by(dropped.saturating_sub(self.dropped_log_lines_total.get()));
         metrics.encode()
     }
 
+    fn observe_certificates(&self) {
+        let credentials = self.status.readiness.keys.current();
+        if let Some(serving) = credentials.certificate() {
+            self.certificate_expiry.with_label_values(&["serving"]).set(serving.not_after);
+        }
+        // A CA that cannot be read has no expiry to show, and must not cost the scrape its other metrics.
+        if let Ok(trusted) = credentials.keys.trusted()
+            && let Some(expiry) = trusted.iter().map(|ca| ca.not_after).max()
+        {
+            self.certificate_expiry.with_label_values(&["ca"]).set(expiry);
+        }
+    }
+
     fn observe_catalog(&self, catalog: &Catalog) {
-        [&self.rendered, &self.pool_held].iter().for_each(|gauges| gauges.reset());
-        for (pool, served) in catalog.pools().map(|(pool, entry)| (pool, &entry.ready.served)) {
+        self.rendered.reset();
+        self.pool_held.reset();
+        for (pool, entry) in catalog.pools() {
+            let served = &entry.ready.served;
             self.rendered.with_label_values(&[pool, &*served.name, &served.pinned.to_string()]).set(1);
             self.pool_held.with_label_values(&[pool]).set(0);
         }
@@ -140,20 +154,24 @@ impl Gauges {
         }
     }
 
-    fn observe_fleet(&self, today: &Expectations) {
+    fn observe_fleet(&self, expected: &Expectations) {
         self.hosts.reset();
-        for pool in today.pools.keys() {
-            State::iter().for_each(|state| self.hosts.with_label_values(&[pool, &state.to_string()]).set(0));
+        for pool in expected.pools.keys() {
+            for state in State::iter() {
+                self.hosts.with_label_values(&[pool, &state.to_string()]).set(0);
+            }
         }
-        let rows = fleet::rows(&self.fleet.ledger(), today, jiff::Timestamp::now());
+        let rows = fleet::rows(&self.fleet.ledger(), expected, jiff::Timestamp::now());
         for row in rows {
-            let pool = row.pool.filter(|pool| row.declared || today.pools.contains_key(pool)).unwrap_or_default();
+            // Only a known pool's name may become a label.
+            let pool = row.pool.filter(|pool| row.declared || expected.pools.contains_key(pool)).unwrap_or_default();
             self.hosts.with_label_values(&[pool, row.state.to_string()]).inc();
         }
     }
 
     fn observe_handoff(&self) {
-        [&self.handoff_phase, &self.handoff_problems].iter().for_each(|gauges| gauges.reset());
+        self.handoff_phase.reset();
+        self.handoff_problems.reset();
         let Some(report) = self.status.progress.report() else { return };
         self.handoff_phase.with_label_values(&[report.phase.to_string()]).set(1);
         for kind in ProblemKind::iter() {

@@ -22,7 +22,7 @@ pub(super) struct ConfigPorts {
     flags: ServerFlags,
     progress: Arc<Progress>,
     standby_port: Option<u16>,
-    /// `None` while they are taken, or a finished hand-off keeps them closed.
+    /// This is `None` while the ports are taken, or a finished hand-off keeps them closed.
     bound: Option<Ports>,
     pub secure_port: u16,
     pub boot_port: Option<u16>,
@@ -32,13 +32,22 @@ impl ConfigPorts {
     /// A port that is taken is an error, unless the other party of a hand-off may have it.
     pub fn bind(flags: &ServerFlags, standby_port: Option<u16>, progress: Arc<Progress>) -> Result<Self> {
         let may_wait = standby_port.is_some() || progress.has_begun_in_cluster();
-        let bound = match (!progress.is_closed()).then(|| flags.bind(flags.secure_port)).transpose() {
-            Err(error) if may_wait && is_taken(&error) => None,
-            bound => bound?,
+        let bound = if progress.is_closed() {
+            None
+        } else {
+            match flags.bind(flags.secure_port) {
+                Ok(ports) => Some(ports),
+                Err(error) if may_wait && is_taken(&error) => None,
+                Err(error) => return Err(error),
+            }
         };
-        let secure_port = bound.as_ref().map_or(Ok(flags.secure_port), Ports::secure_port)?;
-        let (mut flags, boot_port) = (flags.clone(), bound.as_ref().map_or(flags.boot_port, Ports::boot_port));
-        flags.boot_port = boot_port;
+        let mut flags = flags.clone();
+        let mut secure_port = flags.secure_port;
+        if let Some(ports) = &bound {
+            secure_port = ports.secure_port()?;
+            flags.boot_port = ports.boot_port();
+        }
+        let boot_port = flags.boot_port;
         Ok(Self { flags, progress, standby_port, bound, secure_port, boot_port })
     }
 
@@ -46,7 +55,7 @@ impl ConfigPorts {
         self.bound.is_some()
     }
 
-    /// Until `stop`, whenever the hand-off wants them open.
+    /// Serves until `stop`, whenever the hand-off wants the ports open.
     pub async fn serve(
         mut self,
         server: &ConfigServer,
@@ -72,7 +81,8 @@ impl ConfigPorts {
         stop.run_until_cancelled(self.progress.until_port_is(false)).await;
     }
 
-    /// Meanwhile a replica serves on its standby port, where the bootstrap server verifies it. `None` if they are no longer wanted.
+    /// Waits for the ports, and returns `None` if they are no longer wanted. Meanwhile a replica serves on its standby
+    /// port, where the bootstrap server verifies it.
     async fn await_ports(
         &self,
         server: &ConfigServer,
@@ -110,9 +120,10 @@ impl ConfigPorts {
     fn bind_standby(&self) -> Option<Ports> {
         let bound = Ports::bind(Some(Ipv4Addr::LOCALHOST.into()), self.standby_port?, None, None);
         info!("the config port is taken, as by a bootstrap server before its hand-off; waiting for it");
-        bound
-            .inspect_err(|error| warn!("--standby-port: no hand-off can verify this replica: {}", error.root_cause()))
-            .ok()
+        if let Err(error) = &bound {
+            warn!("--standby-port: no hand-off can verify this replica: {}", error.root_cause());
+        }
+        bound.ok()
     }
 }
 

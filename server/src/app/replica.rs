@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::{Request, StatusCode};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot, watch};
 use tracing::info;
@@ -16,7 +17,7 @@ use url::Url;
 use super::server::Mode;
 use super::{Server, ServerFlags};
 use crate::fleet::Fleet;
-use crate::http::{self, auxiliary, reply, text_reply};
+use crate::http::{self, Reply, auxiliary, reply, text_reply};
 use crate::kubernetes::names::{self, APP, FLEET_LABEL, KUBELET_SIGNER, PKI_SECRET};
 use crate::kubernetes::{Cluster, Inputs};
 use crate::operator::{self, Election, Goal, KeySecret, Reviewer, UserData, WebhookRegistration};
@@ -33,7 +34,7 @@ const UPSTREAM_TOKEN_DIR: &str = "/etc/mcs/bootstrap-token";
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 /// A review holds an object twice, and the API server takes 3 MiB.
 const MAX_REVIEW_MEBIBYTES: usize = 7;
-/// Each renders the cluster twice, and hosts must not wait for them.
+/// Each review renders the cluster twice, and hosts must not wait for them.
 const REVIEWS_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
@@ -88,8 +89,13 @@ pub struct ReplicaFlags {
 
 impl ReplicaFlags {
     fn token_source(&self) -> Option<TokenSource> {
-        let dir = self.bootstrap_token_dir.clone().or_else(|| (!self.standalone).then(|| UPSTREAM_TOKEN_DIR.into()));
-        dir.map(TokenSource::Files).or(self.join_service_account.clone().map(TokenSource::ServiceAccount))
+        if let Some(dir) = &self.bootstrap_token_dir {
+            return Some(TokenSource::Files(dir.clone()));
+        }
+        if !self.standalone {
+            return Some(TokenSource::Files(UPSTREAM_TOKEN_DIR.into()));
+        }
+        self.join_service_account.clone().map(TokenSource::ServiceAccount)
     }
 }
 
@@ -103,35 +109,40 @@ pub async fn start(flags: &ReplicaFlags, dropped_log_lines: ErrorCounter) -> Res
             UsageError("--boot-port needs --standalone, as only then can a replica write a Host's status").into()
         );
     }
-    let (kind, keys, namespace) = match flags.standalone {
-        true => (SourceKind::Standalone, KeySource::Cluster, names::NAMESPACE),
-        false => (SourceKind::ReadOnly, KeySource::Own, names::OPENSHIFT_NAMESPACE),
-    };
+    let kind = if flags.standalone { SourceKind::Standalone } else { SourceKind::ReadOnly };
+    let default_namespace = if flags.standalone { names::NAMESPACE } else { names::OPENSHIFT_NAMESPACE };
+    let namespace = flags.namespace.as_deref().unwrap_or(default_namespace);
     let given = flags.server.given(!flags.standalone)?;
     // The API server's Service works only once kube-proxy runs, which may be after the hosts that we serve have joined.
-    let direct_url = flags.apiserver_url.as_deref().filter(|_| flags.standalone);
-    let cluster =
-        Cluster::new(flags.kubeconfig.as_deref(), direct_url, flags.namespace.as_deref().unwrap_or(namespace))?;
-    let election = flags.standalone.then(|| Election::new(&cluster)).transpose()?;
+    let direct_url = if flags.standalone { flags.apiserver_url.as_deref() } else { None };
+    let cluster = Cluster::new(flags.kubeconfig.as_deref(), direct_url, namespace)?;
+    let election = if flags.standalone { Some(Election::new(&cluster)?) } else { None };
     let mode = Mode {
         kind,
         location: cluster.url().to_owned(),
         filter: PoolFilter::All,
-        keys,
+        keys: if flags.standalone { KeySource::Cluster } else { KeySource::Own },
         given,
         profile: flags.server.tls_profile(None)?,
-        webhook_name: flags.standalone.then(|| operator::webhook_host(flags.webhook_url.as_ref(), &cluster.namespace)),
-        standby_port: flags.standalone.then_some(flags.standby_port),
+        webhook_name: if flags.standalone {
+            Some(operator::webhook_host(flags.webhook_url.as_ref(), &cluster.namespace))
+        } else {
+            None
+        },
+        standby_port: if flags.standalone { Some(flags.standby_port) } else { None },
         cluster: Some(cluster.clone()),
         files_dir: None,
         leadership: election.as_ref().map(Election::leadership),
     };
     let (server, mut publisher) = Server::start(&flags.server, mode, dropped_log_lines).context("cannot start")?;
-    let (tasks, health) = (&server.tasks, &server.health);
+    let Server { tasks, health, .. } = &server;
 
-    let credential = flags.apiserver_url.clone().zip(flags.token_source());
-    let credential =
-        credential.map(|(url, token)| HostCredential::start(&cluster, url, token, !flags.standalone, tasks, health));
+    let credential = match (&flags.apiserver_url, flags.token_source()) {
+        (Some(url), Some(token)) => {
+            Some(HostCredential::start(&cluster, url.clone(), token, !flags.standalone, tasks, health))
+        }
+        _ => None,
+    };
     let mut source =
         ClusterSource::start(cluster.clone(), kind, credential, server.revocations.clone(), tasks, health).await;
     if flags.server.secrets.dir().is_none() {
@@ -140,14 +151,12 @@ pub async fn start(flags: &ReplicaFlags, dropped_log_lines: ErrorCounter) -> Res
     tokio::task::block_in_place(|| publisher.set_cluster_id(cluster.id()));
     let goals = watch::Sender::new(None);
     if let Some(election) = election {
-        serve_webhook(
-            &server,
-            flags,
-            Reviewer { cluster: cluster.clone(), inputs: source.inputs.clone(), keys: server.keys.clone() },
-        )?;
+        let reviewer = Reviewer { cluster: cluster.clone(), inputs: source.inputs.clone(), keys: server.keys.clone() };
+        serve_webhook(&server, flags, reviewer)?;
         start_operator(&server, flags, &cluster, &source, election, goals.subscribe());
     }
-    let (published, (has_looked, first_look)) = (server.published.clone(), oneshot::channel());
+    let (has_looked, first_look) = oneshot::channel();
+    let published = server.published.clone();
     let fleet = server.fleet.clone();
     tasks.spawn_blocking("publishing", move || {
         follow(&cluster, source, publisher, &published, &fleet, &goals, has_looked)
@@ -165,13 +174,16 @@ fn follow(
     goals: &watch::Sender<Option<Arc<Goal>>>,
     has_looked: oneshot::Sender<()>,
 ) -> Result<()> {
-    let (runtime, mut has_looked) = (Handle::current(), Some(has_looked));
+    let runtime = Handle::current();
+    let mut has_looked = Some(has_looked);
     loop {
-        let (read, now) = (runtime.block_on(source.read()), Instant::now());
+        let read = runtime.block_on(source.read());
+        let now = Instant::now();
         publisher.set_cluster_id(cluster.id());
         let step = read.as_ref().map(|(snapshot, _)| publisher.decide(snapshot, now)).unwrap_or_default();
-        let (settles_at, current) = (step.settles_at, read.filter(|(snapshot, _)| !snapshot.is_stale));
-        // Before the store is written, which the leader need not wait for.
+        let settles_at = step.settles_at;
+        let current = read.filter(|(snapshot, _)| !snapshot.is_stale);
+        // The goal is sent before the store is written, which the leader need not wait for.
         if step.action.is_some() || current.is_none() || goals.borrow().is_none() {
             let goal = |(snapshot, inputs): &(_, Inputs)| {
                 Some(Arc::new(Goal { desired: publisher.desired(snapshot)?, inputs: inputs.clone() }))
@@ -184,7 +196,12 @@ fn follow(
             fleet.follow_catalog();
         }
         published.set_stale(current.is_none());
-        has_looked.take_if(|_| current.is_some() || source.error().is_some()).map(|has_looked| has_looked.send(()));
+        if has_looked.is_some()
+            && (current.is_some() || source.error().is_some())
+            && let Some(has_looked) = has_looked.take()
+        {
+            let _ = has_looked.send(());
+        }
         runtime.block_on(source.changed(settles_at));
     }
 }
@@ -192,23 +209,32 @@ fn follow(
 fn serve_webhook(server: &Server, flags: &ReplicaFlags, reviewer: Reviewer) -> Result<()> {
     let listener = http::bind(flags.server.listen, flags.webhook_port, "--webhook-port")?;
     info!(port = listener.local_addr()?.port(), "answering the webhook");
-    let shared = Arc::new((reviewer, Semaphore::new(REVIEWS_AT_ONCE)));
-    let answer = move |request: hyper::Request<_>| {
-        let shared = shared.clone();
-        async move {
-            let (reviewer, turns) = &*shared;
-            if !reviewer.admits(request.uri().path()) {
-                return text_reply(StatusCode::FORBIDDEN, "only the API server is answered here");
-            }
-            let _turn = turns.acquire().await;
-            match async { reviewer.review(&auxiliary::read_body(request, MAX_REVIEW_MEBIBYTES).await?).await }.await {
-                Ok(review) => reply(StatusCode::OK, "application/json", review),
-                Err(error) => text_reply(StatusCode::BAD_REQUEST, &error.to_string()),
-            }
-        }
-    };
+    let webhook = Arc::new(Webhook { reviewer, turns: Semaphore::new(REVIEWS_AT_ONCE) });
+    let answer = move |request| webhook.clone().answer(request);
     server.tasks.spawn("webhook", auxiliary::serve(listener, Some(server.keys.clone()), answer));
     Ok(())
+}
+
+struct Webhook {
+    reviewer: Reviewer,
+    turns: Semaphore,
+}
+
+impl Webhook {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
+        if !self.reviewer.admits(request.uri().path()) {
+            return text_reply(StatusCode::FORBIDDEN, "only the API server is answered here");
+        }
+        let _turn = self.turns.acquire().await;
+        let reviewed = match auxiliary::read_body(request, MAX_REVIEW_MEBIBYTES).await {
+            Ok(body) => self.reviewer.review(&body).await,
+            Err(error) => Err(error),
+        };
+        match reviewed {
+            Ok(review) => reply(StatusCode::OK, "application/json", review),
+            Err(error) => text_reply(StatusCode::BAD_REQUEST, &error.to_string()),
+        }
+    }
 }
 
 /// Nothing is written before OpenShift's operator has been ruled out.
@@ -220,22 +246,32 @@ fn start_operator(
     election: Election,
     goals: watch::Receiver<Option<Arc<Goal>>>,
 ) {
-    let (tasks, health, cluster) = (server.tasks.clone(), server.health.clone(), cluster.clone());
-    let (store, revocations) = (server.store.clone(), server.revocations.clone());
-    let (fleet, keys) = (server.fleet.clone(), server.keys.clone());
-    let (inputs, revoked, join_account) =
-        (source.inputs.clone(), source.revoked.clone(), flags.join_service_account.clone());
+    let tasks = server.tasks.clone();
+    let health = server.health.clone();
+    let cluster = cluster.clone();
+    let store = server.store.clone();
+    let revocations = server.revocations.clone();
+    let fleet = server.fleet.clone();
+    let keys = server.keys.clone();
+    let inputs = source.inputs.clone();
+    let revoked = source.revoked.clone();
+    let join_account = flags.join_service_account.clone();
     let has_boot_port = flags.server.boot_port.is_some();
     let registration =
         WebhookRegistration { cluster: cluster.clone(), keys: server.keys.clone(), url: flags.webhook_url.clone() };
-    let secret = flags.server.pki_dir.is_none().then(|| KeySecret {
-        cluster: cluster.clone(),
-        keys: server.keys.clone(),
-        may_create: !flags.no_new_pki,
-        advertise: flags.server.advertise.iter().map(|name| name.clone().or_port(server.port)).collect(),
-    });
+    let secret = if flags.server.pki_dir.is_some() {
+        None
+    } else {
+        Some(KeySecret {
+            cluster: cluster.clone(),
+            keys: server.keys.clone(),
+            may_create: !flags.no_new_pki,
+            advertise: flags.server.advertise.iter().map(|name| name.clone().or_port(server.port)).collect(),
+        })
+    };
     server.tasks.spawn("operator", async move {
-        let (check, leader) = (|name| health.check(Part::Jobs, name), election.leadership());
+        let check = |name| health.check(Part::Jobs, name);
+        let leader = election.leadership();
         let looking = check("looking for OpenShift's operator");
         operator::rule_out_operator(&cluster, &looking).await?;
 

@@ -1,4 +1,4 @@
-//! The parts that every mode has. Only `app` sees them together: each part gets just the handles that it uses.
+//! Builds the parts that every mode has. Only `app` sees them together: each part gets just the handles that it uses.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,15 +40,15 @@ pub(super) struct Mode {
     /// The directory's path or the cluster's URL.
     pub location: String,
     pub filter: PoolFilter,
-    /// Unless `--pki-dir` is given.
+    /// Where the keys come from, unless `--pki-dir` is given.
     pub keys: KeySource,
     pub given: Option<GivenFiles>,
     pub profile: TlsProfile,
     pub webhook_name: Option<String>,
     pub leadership: Option<Leadership>,
-    /// For a replica that waits for its config port.
+    /// Where a replica serves while it waits for its config port.
     pub standby_port: Option<u16>,
-    /// A replica's.
+    /// The cluster that a replica serves.
     pub cluster: Option<Cluster>,
     /// Where the local files of images are.
     pub files_dir: Option<PathBuf>,
@@ -78,7 +78,9 @@ pub struct Server {
 impl Server {
     /// Binds every port, but answers only probes and commands until [`Self::serve`]. Hosts wait in the kernel's queue.
     pub(super) fn start(flags: &ServerFlags, mode: Mode, dropped_log_lines: ErrorCounter) -> Result<(Self, Publisher)> {
-        let (tasks, health, metrics) = (Tasks::default(), Health::default(), Metrics::new()?);
+        let tasks = Tasks::default();
+        let health = Health::default();
+        let metrics = Metrics::new()?;
         signals::stop_on_signal(&tasks)?;
         let descriptors = http::raise_descriptor_limit();
         let (state, temporary_state) = storage::state_dir(&flags.state, mode.given.is_some())?;
@@ -86,13 +88,19 @@ impl Server {
         storage::keep_on_disk(store.clone(), &tasks, &health)?;
 
         let progress = Arc::new(Progress::resume(store.clone())?);
-        let quiet = other_threads(Builder::new_multi_thread().worker_threads(1).thread_name("configs"))?;
+        let quiet = start_runtime(Builder::new_multi_thread().worker_threads(1).thread_name("configs"))?;
         let ports = ConfigPorts::bind(flags, mode.standby_port, progress.clone())?;
-        let (port, boot_port) = (ports.secure_port, ports.boot_port);
+        let port = ports.secure_port;
+        let boot_port = ports.boot_port;
         let admin_listener = admin::Listener::bind(flags.metrics_listen, &health)?;
 
-        let given_keys = flags.pki_dir.iter().chain(mode.given.as_ref().map(|given| &given.key)).cloned();
-        let own_keys = state.private_folders().into_iter().chain(given_keys).collect();
+        let mut key_paths = state.private_folders();
+        if let Some(dir) = &flags.pki_dir {
+            key_paths.push(dir.clone());
+        }
+        if let Some(given) = &mode.given {
+            key_paths.push(given.key.clone());
+        }
         let settings = KeySettings {
             source: flags.pki_dir.clone().map_or(mode.keys, KeySource::Provided),
             given: mode.given,
@@ -119,12 +127,12 @@ impl Server {
             &health,
         )?;
         publisher.resume_rollbacks(rollbacks::recover(&state, &store)?);
-        publisher.take_secrets_from(flags.secrets.open(own_keys).follow());
+        publisher.take_secrets_from(flags.secrets.open(key_paths).follow());
         let recorder = Arc::new(Recorder::new(store.clone(), &metrics, &health)?);
         if let Err(error) = rollbacks::save_copy(&state, &store) {
             warn!("{error:#}, so damage to the store would end the rollbacks");
         }
-        let owner = mode.cluster.filter(|_| mode.kind == SourceKind::Standalone);
+        let owner = if mode.kind == SourceKind::Standalone { mode.cluster } else { None };
         let fleet =
             Arc::new(Fleet::load(&state, store.clone(), published.clone(), revocations.clone(), owner, &health)?);
         if is_new_install {
@@ -140,10 +148,12 @@ impl Server {
         });
         let instance_id = HeaderValue::from_str(&hex::encode(pki::random_bytes::<8>()?))?;
         let images = Arc::new(Images::new(state.images(), mode.files_dir));
-        let boot = boot_port.map(|_| other_threads(Builder::new_multi_thread().thread_name("network boot")));
-        let boot = boot.unwrap_or_else(|| Ok(Handle::current()))?;
+        let boot = match boot_port {
+            Some(_) => start_runtime(Builder::new_multi_thread().thread_name("network boot"))?,
+            None => Handle::current(),
+        };
         if boot_port.is_some() {
-            let _there = boot.enter();
+            let _on_boot_threads = boot.enter();
             tasks.spawn("images", images.clone().follow(published.clone(), health.check(Part::Jobs, "images")));
         }
         let netboot = NetBoot {
@@ -188,7 +198,7 @@ impl Server {
 
         info!(
             version = env!("CARGO_PKG_VERSION"),
-            payload_version = (!flags.payload_version.is_empty()).then_some(&flags.payload_version),
+            payload_version = if flags.payload_version.is_empty() { None } else { Some(&flags.payload_version) },
             mode = status.mode(),
             state_dir = ?state.path(),
             metrics = %admin_listener.address()?,
@@ -209,15 +219,16 @@ impl Server {
         );
         tasks.spawn("metrics", admin_listener.serve(gauges, readiness.clone(), tasks.clone()));
         tasks.spawn("fetch records", recorder.clone().run());
-        let saved = fleet.clone();
+        let fleet_to_flush = fleet.clone();
         tasks.repeat("the fleet's state", Duration::ZERO, move || {
-            saved.flush_when_due();
+            fleet_to_flush.flush_when_due();
             memory::release_if_due();
         });
-        let (reloaded, synced) = (keys.clone(), revocations.clone());
+        let keys_to_reload = keys.clone();
+        let revocations_to_sync = revocations.clone();
         tasks.repeat("keys", POLL, move || {
-            synced.sync();
-            reloaded.reload();
+            revocations_to_sync.sync();
+            keys_to_reload.reload();
         });
         let server = Self {
             state,
@@ -283,7 +294,8 @@ impl Server {
     }
 }
 
-/// They last until the process exits.
-fn other_threads(builder: &mut Builder) -> Result<Handle> {
-    Ok(Box::leak(Box::new(builder.enable_all().on_thread_park(memory::release_if_due).build()?)).handle().clone())
+/// Starts a runtime whose threads last until the process exits.
+fn start_runtime(builder: &mut Builder) -> Result<Handle> {
+    let runtime = builder.enable_all().on_thread_park(memory::release_if_due).build()?;
+    Ok(Box::leak(Box::new(runtime)).handle().clone())
 }

@@ -1,4 +1,4 @@
-//! SIGTERM and SIGINT. The first stops the server in order, and a second ends it at once.
+//! Handles SIGTERM and SIGINT. The first signal stops the server in order, and a second ends it at once.
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -7,7 +7,8 @@ use tracing::info;
 use crate::platform::tasks::Tasks;
 
 pub fn stop_on_signal(tasks: &Tasks) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = tasks.stop.clone();
     tasks.spawn("signals", async move {
         loop {

@@ -1,4 +1,4 @@
-//! What `status` and `history` show of a server, running or not.
+//! Gathers what `status` and `history` show of a server, running or not.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -76,8 +76,12 @@ pub struct HistoryEntry {
 
 impl PoolSummary {
     fn serving(name: &str, served: Option<&Served>) -> Self {
-        let (rendered, pinned) = served.map(|served| (served.name.to_string(), served.pinned)).unzip();
-        Self { name: name.to_owned(), rendered, pinned: pinned.unwrap_or(false), ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            rendered: served.map(|served| served.name.to_string()),
+            pinned: served.is_some_and(|served| served.pinned),
+            ..Self::default()
+        }
     }
 }
 
@@ -85,7 +89,10 @@ impl Status {
     pub fn of_keys(keys: &Keys, serving: Option<&Certificate>) -> Result<Self> {
         Ok(Self {
             address: keys.pointer_address().ok().map(|address| format!("https://{address}")),
-            certificate_names: serving.iter().flat_map(|certificate| certificate.names.iter().cloned()).collect(),
+            certificate_names: match serving {
+                Some(certificate) => certificate.names.iter().cloned().collect(),
+                None => Vec::new(),
+            },
             certificate_expires: serving.map(|certificate| clock::show(certificate.not_after)),
             ca_expires: keys.trusted()?.iter().map(|ca| ca.not_after).max().map(clock::show),
             ca_rotation: match keys.ca.rotation() {
@@ -108,29 +115,40 @@ impl Status {
         let follows_source = self.source_stale_seconds.is_none()
             && self.mode != "stopped"
             && (self.mode != "cluster" || self.errors.is_empty());
-        match (&pool.rendered, pool.errors.is_empty()) {
-            (None, _) => "not rendered",
-            _ if pool.rolled_back => return format!("rolled back, until `rollback {} --undo`", pool.name),
-            (Some(_), false) => "held at its last good config",
-            (Some(_), true) if pool.pinned => "pinned",
-            (Some(_), true) if !follows_source => "last known",
-            (Some(_), true) => "current",
+        if pool.rendered.is_none() {
+            "not rendered".to_owned()
+        } else if pool.rolled_back {
+            format!("rolled back, until `rollback {} --undo`", pool.name)
+        } else if !pool.errors.is_empty() {
+            "held at its last good config".to_owned()
+        } else if pool.pinned {
+            "pinned".to_owned()
+        } else if !follows_source {
+            "last known".to_owned()
+        } else {
+            "current".to_owned()
         }
-        .to_owned()
     }
 
-    /// Its own and its pools', each once.
+    /// Returns the server's findings and its pools' errors, each once.
     pub fn all_findings(&self) -> Vec<String> {
-        let (own, mut seen) = (self.findings.iter().map(Finding::to_string), HashSet::new());
-        own.chain(self.pools.iter().flat_map(|pool| pool.errors.clone())).filter(|it| seen.insert(it.clone())).collect()
+        let findings = self.findings.iter().map(Finding::to_string);
+        let pool_errors = self.pools.iter().flat_map(|pool| pool.errors.clone());
+        let mut seen = HashSet::new();
+        findings.chain(pool_errors).filter(|line| seen.insert(line.clone())).collect()
     }
 
     pub(super) fn of_stopped(state: &StateDir, store: &Store, handoff: Option<Report>) -> Result<Self> {
-        let (served, keys) = (store.served()?, KeyDir::of(state).in_use(None)?);
-        let of_pool =
-            |(path, served): (&String, _)| Some(PoolSummary::serving(Target::from_path(path)?.pool()?, Some(served)));
-        let (mut pools, rollbacks) = (Vec::from_iter(served.iter().filter_map(of_pool)), store.rollbacks()?);
-        pools.iter_mut().for_each(|pool| pool.rolled_back = rollbacks.contains_key(&pool.name));
+        let served = store.served()?;
+        let keys = KeyDir::of(state).in_use(None)?;
+        let rollbacks = store.rollbacks()?;
+        let mut pools = Vec::new();
+        for (path, served) in &served {
+            if let Some(Target::Pool(name)) = Target::from_path(path) {
+                let rolled_back = rollbacks.contains_key(&name);
+                pools.push(PoolSummary { rolled_back, ..PoolSummary::serving(&name, Some(served)) });
+            }
+        }
         Ok(Self {
             mode: "stopped".to_owned(),
             unable_to_serve: Some("no server is running; this is what the store holds".to_owned()),
@@ -138,7 +156,10 @@ impl Status {
             pools,
             source: store.source()?.location,
             revoked_tokens: KeyDir::of(state).revoked()?.len(),
-            errors: Vec::from_iter(KeyDir::of(state).ensure_none_is_lost(&keys).err().map(|error| error.to_string())),
+            errors: match KeyDir::of(state).ensure_none_is_lost(&keys) {
+                Ok(()) => Vec::new(),
+                Err(error) => vec![error.to_string()],
+            },
             handoff,
             ..Self::of_keys(&keys, keys.serving.parse().ok().map(|pair| pair.certificate).as_ref())?
         })
@@ -172,17 +193,23 @@ impl StatusReporter {
     }
 
     pub fn status(&self) -> Result<Status> {
-        let (published, credentials) = (&self.readiness.published, self.readiness.keys.current());
+        let published = &self.readiness.published;
+        let credentials = self.readiness.keys.current();
         let catalog = published.catalog();
         let mut pools: BTreeMap<_, _> = catalog
             .pools()
             .map(|(pool, entry)| (pool, PoolSummary::serving(pool, Some(&entry.ready.served))))
             .collect();
-        for (pool, findings) in catalog.held.iter().filter_map(|(target, findings)| Some((target.pool()?, findings))) {
+        for (target, findings) in &catalog.held {
+            let Some(pool) = target.pool() else { continue };
             let status = pools.entry(pool).or_insert_with(|| PoolSummary::serving(pool, None));
             status.errors = findings.iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
         }
-        pools.values_mut().for_each(|pool| pool.rolled_back = catalog.rolled_back.contains(&pool.name));
+        for pool in pools.values_mut() {
+            pool.rolled_back = catalog.rolled_back.contains(&pool.name);
+        }
+        let held_hosts = catalog.held.keys().filter(|target| target.pool().is_none());
+        let (served_overlays, _) = catalog.overlay_counts();
         Ok(Status {
             mode: self.mode().to_owned(),
             leader: self.is_leader(),
@@ -194,8 +221,8 @@ impl StatusReporter {
             source_stale_seconds: published.stale_for().map(|time| time.as_secs()),
             pools: pools.into_values().collect(),
             hosts: catalog.declared_hosts().count(),
-            overlays: catalog.overlay_counts().0,
-            held_hosts: catalog.held.keys().filter(|it| it.pool().is_none()).map(|it| it.name().to_owned()).collect(),
+            overlays: served_overlays,
+            held_hosts: held_hosts.map(|host| host.name().to_owned()).collect(),
             findings: catalog.findings.clone(),
             revoked_tokens: self.revocations.all().len(),
             errors: self.health.errors().into_iter().map(|(_, error)| error).collect(),

@@ -22,15 +22,7 @@ const REPAIR_EVERY: Duration = Duration::from_millis(500);
 
 /// Upstream's pod has no state volume and may run as any user, so with a certificate the default may be a temporary one.
 pub fn state_dir(flag: &StateFlag, has_certificate: bool) -> Result<(StateDir, Option<TempDir>)> {
-    let usable = flag.resolve().and_then(|state| {
-        state.create()?;
-        if !Store::exists(&state.store()) {
-            tempfile::tempfile_in(state.pki())
-                .with_context(|| format!("cannot write in {}", state.path().display()))?;
-        }
-        Ok(state)
-    });
-    match usable {
+    match usable_state_dir(flag) {
         Ok(state) => Ok((state, None)),
         Err(error) if has_certificate && flag.state_dir.is_none() => {
             let mut builder = tempfile::Builder::new();
@@ -49,9 +41,19 @@ pub fn state_dir(flag: &StateFlag, has_certificate: bool) -> Result<(StateDir, O
     }
 }
 
+fn usable_state_dir(flag: &StateFlag) -> Result<StateDir> {
+    let state = flag.resolve()?;
+    state.create()?;
+    if !Store::exists(&state.store()) {
+        tempfile::tempfile_in(state.pki()).with_context(|| format!("cannot write in {}", state.path().display()))?;
+    }
+    Ok(state)
+}
+
 /// A damaged store is set aside, and the source fills a new one.
 pub fn open_store(state: &StateDir) -> Result<Store> {
-    let (dir, deadline) = (state.store(), Instant::now() + LOCK_TIMEOUT);
+    let dir = state.store();
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     let opened = loop {
         match Store::open(&dir) {
             Err(Error::InUse) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
@@ -68,7 +70,7 @@ pub fn open_store(state: &StateDir) -> Result<Store> {
                 );
                 break Store::open(&dir);
             }
-            other => break other,
+            opened => break opened,
         }
     };
     opened.with_context(|| format!("cannot open the store in {}", dir.display()))
@@ -84,10 +86,12 @@ pub fn keep_on_disk(store: Arc<Store>, tasks: &Tasks, health: &Health) -> Result
     let check = health.check(Part::Store, "the store");
     let mut report = move |repaired: Result<(), Error>| {
         is_temporary &= repaired.is_err();
-        check.report(repaired.context(match is_temporary {
-            true => "the state directory is read-only, so a temporary copy stands in, and changes are lost on exit",
-            false => "cannot write it, so it is kept in memory and nothing is published",
-        }));
+        let consequence = if is_temporary {
+            "the state directory is read-only, so a temporary copy stands in, and changes are lost on exit"
+        } else {
+            "cannot write it, so it is kept in memory and nothing is published"
+        };
+        check.report(repaired.context(consequence));
     };
     report(first);
     tasks.repeat("repairing the store", REPAIR_EVERY, move || report(store.repair()));

@@ -204,16 +204,12 @@ fn with_fleet<T>(
     running: Option<&RunningServer>,
     answer: impl FnOnce(&Ledger, &Expectations) -> T,
 ) -> Result<T> {
-    match running {
-        Some(server) => {
-            let today = server.fleet.today(server.status.boot_port.is_some());
-            Ok(answer(&server.fleet.ledger(), &today))
-        }
-        None => {
-            let (ledger, records_elsewhere) = Ledger::of_store(state, store)?;
-            Ok(answer(&ledger, &Expectations { records_elsewhere, ..Expectations::of_store(store)? }))
-        }
+    if let Some(server) = running {
+        let today = server.fleet.today(server.status.boot_port.is_some());
+        return Ok(answer(&server.fleet.ledger(), &today));
     }
+    let (ledger, records_elsewhere) = Ledger::of_store(state, store)?;
+    Ok(answer(&ledger, &Expectations { records_elsewhere, ..Expectations::of_store(store)? }))
 }
 
 impl RunningServer {
@@ -232,7 +228,9 @@ impl RunningServer {
         let is_known_pool = target.pool().is_some() && self.published.catalog().knows(target);
         let (is_current, catalog) = (is_known_pool || self.await_source(), self.published.catalog());
         let host = Some(target.name()).filter(|_| target.pool().is_none());
-        if let Some(overlay) = host.and_then(|host| catalog.overlay(host)).filter(|it| it.declared().is_some()) {
+        if let Some(overlay) =
+            host.and_then(|host| catalog.overlay(host)).filter(|overlay| overlay.declared().is_some())
+        {
             Presence::of(overlay)
         } else if let Some(host) = host.and_then(|host| catalog.host(host)) {
             Presence::of_host(host)
@@ -251,7 +249,9 @@ fn history(store: &Store, target: &Target) -> Result<Vec<HistoryEntry>> {
     let path = target.path();
     let (revisions, served, fetched) = (store.history(|own| own == path)?, store.served_at(&path)?, store.fetched()?);
     let pools = || {
-        let paths = store.served().unwrap_or_default().into_keys();
+        // The list is only a hint in another error, which a failure here must not hide.
+        let Ok(served) = store.served() else { return String::new() };
+        let paths = served.into_keys();
         Vec::from_iter(paths.filter_map(|path| Some(Target::from_path(&path)?.pool()?.to_owned()))).join(", ")
     };
     ensure!(!revisions.is_empty(), "the store has no render of {target}; its pools are: {}", pools());
