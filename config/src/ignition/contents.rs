@@ -14,7 +14,7 @@ use crate::schema::{At, Problems, entry_id, text_of};
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// How many more bytes may be decompressed for one config.
+/// The number of bytes that may still be decompressed for one config.
 pub struct Budget(u64);
 
 impl Default for Budget {
@@ -23,22 +23,23 @@ impl Default for Budget {
     }
 }
 
-enum Failure {
+enum ExpandError {
     NotGzip,
     OverBudget,
 }
 
-/// The bytes that a host would write, if the source is inline and sound.
+/// Returns the bytes that a host would write, if the source is inline and sound.
 pub fn decoded(resource: &Value, budget: &mut Budget) -> Option<Vec<u8>> {
     let data = match resource["source"].as_str()? {
         "" => return Some(Vec::new()),
         source => decode_data_url(source).ok()?,
     };
     let mut bytes = Vec::new();
-    expand(resource, &data, budget, &mut bytes).ok().map(|()| bytes)
+    expand(resource, &data, budget, &mut bytes).ok()?;
+    Some(bytes)
 }
 
-/// The first of those bytes.
+/// Returns the first `length` of the bytes that a host would write.
 pub fn head(resource: &Value, length: usize) -> Option<Vec<u8>> {
     let source = resource["source"].as_str()?;
     if resource["compression"] != "gzip" {
@@ -46,22 +47,28 @@ pub fn head(resource: &Value, length: usize) -> Option<Vec<u8>> {
         data.truncate(length);
         return Some(data);
     }
-    let (data, mut head) = (decode_data_url(source).ok()?, Vec::new());
-    MultiGzDecoder::new(&*data).take(length as u64).read_to_end(&mut head).ok().map(|_| head)
+    let data = decode_data_url(source).ok()?;
+    let mut head = Vec::new();
+    MultiGzDecoder::new(&*data).take(length as u64).read_to_end(&mut head).ok()?;
+    Some(head)
 }
 
-fn expand(resource: &Value, data: &[u8], budget: &mut Budget, out: &mut dyn Write) -> Result<(), Failure> {
+/// Writes `data` to `out`, and decompresses it on the way if the resource says that it is gzip.
+fn expand(resource: &Value, data: &[u8], budget: &mut Budget, out: &mut dyn Write) -> Result<(), ExpandError> {
     if resource["compression"] != "gzip" {
-        return out.write_all(data).map_err(|_| Failure::OverBudget);
+        return out.write_all(data).map_err(|_| ExpandError::OverBudget);
     }
+    // The extra byte tells contents that pass the budget from contents that just fill it.
     let mut limited = MultiGzDecoder::new(data).take(budget.0 + 1);
     let copied = io::copy(&mut limited, out);
     budget.0 = limited.limit().saturating_sub(1);
-    match copied {
-        _ if limited.limit() == 0 => Err(Failure::OverBudget),
-        Ok(_) if !data.is_empty() => Ok(()),
-        _ => Err(Failure::NotGzip),
+    if limited.limit() == 0 {
+        return Err(ExpandError::OverBudget);
     }
+    if copied.is_err() || data.is_empty() {
+        return Err(ExpandError::NotGzip);
+    }
+    Ok(())
 }
 
 pub fn check_on_host(config: &Value, problems: &mut Problems) {
@@ -70,10 +77,10 @@ pub fn check_on_host(config: &Value, problems: &mut Problems) {
     for resource in resources(config) {
         match check_contents(resource, &mut budget, problems) {
             Ok(()) => {}
-            Err(Failure::NotGzip) => {
+            Err(ExpandError::NotGzip) => {
                 problems.error(resource.get("source"), "compression says gzip, but the data is not whole gzip");
             }
-            Err(Failure::OverBudget) => {
+            Err(ExpandError::OverBudget) => {
                 let limit = MAX_DECOMPRESSED_BYTES / MIB;
                 problems.error(resource, format!("the config decompresses past the limit of {limit} MiB"));
                 return;
@@ -82,7 +89,7 @@ pub fn check_on_host(config: &Value, problems: &mut Problems) {
     }
 }
 
-fn check_contents(resource: At, budget: &mut Budget, problems: &mut Problems) -> Result<(), Failure> {
+fn check_contents(resource: At, budget: &mut Budget, problems: &mut Problems) -> Result<(), ExpandError> {
     let hash = resource.get("verification").get("hash");
     if !hash.is_set() && resource.get("compression").text() != "gzip" {
         return Ok(());
@@ -102,7 +109,7 @@ fn check_contents(resource: At, budget: &mut Budget, problems: &mut Problems) ->
     Ok(())
 }
 
-fn digest<D: Digest + Write>(resource: &Value, data: &[u8], budget: &mut Budget) -> Result<String, Failure> {
+fn digest<D: Digest + Write>(resource: &Value, data: &[u8], budget: &mut Budget) -> Result<String, ExpandError> {
     let mut hasher = D::new();
     expand(resource, data, budget, &mut hasher)?;
     Ok(hex::encode(hasher.finalize()))

@@ -17,44 +17,55 @@ pub struct Need {
 /// `native` is the spec that the config is written in, which decides what its special mode bits mean.
 pub fn needs(config: &Value, native: Spec) -> Vec<Need> {
     let mut needs = Needs(Vec::new());
-    needs.of_fields(model::CONFIG, At::root(config), Spec::V2_2);
-    needs.of_values(config, native);
+    needs.add_fields(model::CONFIG, At::root(config), Spec::V2_2);
+    needs.add_values(config, native);
     needs.0
 }
 
 struct Needs(Vec<Need>);
 
 impl Needs {
-    fn add_if(&mut self, applies: bool, at: At, spec: Spec) {
-        if applies && spec > Spec::V2_2 {
+    fn add(&mut self, at: At, spec: Spec) {
+        if spec > Spec::V2_2 {
             self.0.push(Need { place: at.place(), spec });
         }
     }
 
+    fn add_if(&mut self, applies: bool, at: At, spec: Spec) {
+        if applies {
+            self.add(at, spec);
+        }
+    }
+
     /// `inherited` is the first spec of the mappings around these fields, since a mapping alone says nothing.
-    fn of_fields(&mut self, shape: Shape, at: At, inherited: Spec) {
-        for field in shape.iter().filter(|field| member(at.value, field.name).is_some()) {
-            let (at, spec) = (at.get(field.name), Spec::of(field.since).unwrap_or(inherited));
+    fn add_fields(&mut self, shape: Shape, mapping: At, inherited: Spec) {
+        for field in shape.iter().filter(|field| member(mapping.value, field.name).is_some()) {
+            let at = mapping.get(field.name);
+            let spec = Spec::of(field.since).unwrap_or(inherited);
             match field.kind {
-                Kind::Object(inner) => self.of_fields(inner, at, spec),
+                Kind::Object(inner) => self.add_fields(inner, at, spec),
                 Kind::Objects(inner, _) => {
                     for item in at.items() {
-                        self.add_if(true, if field.name == "httpHeaders" { at } else { item }, spec);
-                        self.of_fields(inner, item, Spec::V2_2);
+                        let reported = if field.name == "httpHeaders" { at } else { item };
+                        self.add(reported, spec);
+                        self.add_fields(inner, item, Spec::V2_2);
                     }
                 }
                 Kind::Flag => self.add_if(at.value.as_bool() != field.default, at, spec),
-                Kind::Integer => self.add_if(true, at, spec),
+                Kind::Integer => self.add(at, spec),
                 _ => self.add_if(at.is_given(), at, spec),
             }
         }
     }
 
-    fn of_values(&mut self, config: &Value, native: Spec) {
+    /// Adds the values that are newer than the fields which hold them.
+    fn add_values(&mut self, config: &Value, native: Spec) {
         for resource in resources(config) {
-            let (source, hash) = (resource.get("source"), resource.get("verification").get("hash"));
-            let spec = first_spec_of_scheme(&url::scheme_of(source.text()));
-            self.add_if(true, source, spec.unwrap_or(Spec::V2_2));
+            let source = resource.get("source");
+            if let Some(spec) = first_spec_of_scheme(&url::scheme_of(source.text())) {
+                self.add(source, spec);
+            }
+            let hash = resource.get("verification").get("hash");
             self.add_if(hash.text().starts_with("sha256-"), hash, Spec::V3_1);
         }
         // OpenShift's server passes these bits down to 3.4, where they are ignored, and refuses them below.

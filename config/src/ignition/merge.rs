@@ -1,4 +1,4 @@
-//! Ignition's merge, over any number of configs in one pass, so that its cost is the size of its input.
+//! Merges as Ignition does, but any number of configs in one pass, so that the cost is the size of the input.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -6,8 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::model;
-use crate::schema::items_mut;
-use crate::schema::{Kind, Shape, items, member};
+use crate::schema::{Kind, Shape, items, items_mut, member};
 
 /// Later configs win, field by field. Empty lists and mappings are left out.
 pub fn merge(configs: &[&Value]) -> Value {
@@ -37,15 +36,18 @@ fn merge_objects(shape: Shape, layers: &[&Value]) -> Map<String, Value> {
     merged
 }
 
-/// For each field, its items in their merged order. It is empty if none has any.
+/// Returns, for each field, its items in their merged order. The result is empty if no field has any items.
 fn line_up_items<'a>(shape: Shape, layers: &[&'a Value]) -> Vec<Vec<Versions<'a>>> {
     let mut lists: Vec<Vec<Versions>> = Vec::new();
+    // This maps a namespace and a key to the list that holds the item, and to its slot in that list.
     let mut holders: HashMap<(&str, Cow<str>), (usize, usize)> = HashMap::new();
     for layer in layers {
-        for (list, field) in
-            shape.iter().enumerate().filter(|(_, it)| matches!(it.kind, Kind::Objects(..) | Kind::Texts(_)))
-        {
-            for item in member(layer, field.name).map_or(&[][..], items) {
+        for (list, field) in shape.iter().enumerate() {
+            if !matches!(field.kind, Kind::Objects(..) | Kind::Texts(_)) {
+                continue;
+            }
+            let Some(stated) = member(layer, field.name) else { continue };
+            for item in items(stated) {
                 lists.resize(shape.len(), Vec::new());
                 let Some(key) = field.key().map(|key| (field.namespace, key.of(item))) else {
                     lists[list].push(vec![item]);
@@ -76,6 +78,7 @@ fn is_empty(value: &Value) -> bool {
     value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
 }
 
+/// Gives each file's contents an explicit `compression`, so that none inherits one when a host merges the overlay.
 pub fn state_compression(overlay: &mut Value) {
     for file in items_mut(overlay, "/storage/files") {
         if let Some(Value::Object(contents)) = file.get_mut("contents")

@@ -1,4 +1,4 @@
-//! Ignition configs: reading any spec into one model, and validating, merging and translating it.
+//! Reads Ignition configs of any spec into one model, and validates, merges and translates them.
 
 mod contents;
 mod data_url;
@@ -32,18 +32,18 @@ pub enum Container {
     MachineConfig,
     /// A MachineConfig that is already rendered.
     Render,
-    /// What a Butane file gave. A server may get it, so unlike in an Ignition file a source may be a secret.
+    /// The output of a Butane file. A server may get it, so unlike in an Ignition file a source may be a secret.
     Butane,
     File,
 }
 
 pub struct Config {
-    /// In the one model, whichever spec it was written in.
+    /// The config in the one model, whichever spec it was written in.
     pub value: Value,
     pub declared: Version,
 }
 
-/// Decodes and validates. There is a config even if it has errors, unless they are too many or in its version.
+/// Decodes and validates a config. It is returned even if it has errors, unless they are too many or in its version.
 pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Option<Config> {
     let declared = declared_version(At::root(raw), problems)?;
     let (value, rules) = match Spec::of(declared).filter(|spec| *spec >= Spec::V3_0) {
@@ -51,23 +51,32 @@ pub fn read(raw: &Value, container: Container, problems: &mut Problems) -> Optio
         None => (legacy::raise(raw, declared, container, problems)?, Spec::V3_0),
     };
     validate(&value, rules, container, problems);
-    (!problems.is_settled()).then_some(Config { value, declared })
+    if problems.is_settled() {
+        return None;
+    }
+    Some(Config { value, declared })
 }
 
-/// As [`read`], for what [`write`] gave in a spec 3.
+/// Works as [`read`] does, for a config that [`write`] gave in a spec 3 and that needs no decoding.
 pub fn read_own(value: Value, container: Container, problems: &mut Problems) -> Option<Config> {
     let declared = declared_version(At::root(&value), problems)?;
     validate(&value, Spec::of(declared)?, container, problems);
-    (!problems.is_settled()).then_some(Config { value, declared })
+    if problems.is_settled() {
+        return None;
+    }
+    Some(Config { value, declared })
 }
 
-/// The JSON of a config that another one merges or is replaced by.
+/// Parses the JSON of a config that another one merges or is replaced by.
 pub fn parse_nested(bytes: &[u8]) -> Result<Value, String> {
-    let parsed = document::parse("", bytes).ok().filter(|parsed| parsed.is_json);
-    match parsed.map(|parsed| <[_; 1]>::try_from(parsed.documents)) {
-        Some(Ok([only])) if encoding_rs::Encoding::for_bom(bytes).is_none() => Ok(only.value),
-        _ => Err("it is not one JSON object in UTF-8, which is all that Ignition reads; translate Butane first".into()),
+    if let Ok(parsed) = document::parse("", bytes)
+        && parsed.is_json
+        && let Ok([only]) = <[_; 1]>::try_from(parsed.documents)
+        && encoding_rs::Encoding::for_bom(bytes).is_none()
+    {
+        return Ok(only.value);
     }
+    Err("it is not one JSON object in UTF-8, which is all that Ignition reads; translate Butane first".into())
 }
 
 /// Writes a config in another spec. Whatever that spec lacks is left out, so ask [`needs`] first.

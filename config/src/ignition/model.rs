@@ -1,5 +1,5 @@
-//! The one model of specs 3.0 to 3.6, with the sugar that Butane adds to them. A field with no version can also be
-//! translated to spec 2.2.
+//! Defines the one model of specs 3.0 to 3.6, with the sugar that Butane adds to them. A field with no version can also
+//! be translated to spec 2.2.
 
 use crate::schema::{Field, Key, Shape, flag, integer, object, objects, set, text, texts};
 

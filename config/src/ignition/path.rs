@@ -1,4 +1,4 @@
-//! Paths on the host: their form, and which lie beneath which.
+//! Checks the form of paths on the host, and finds which lie beneath which.
 
 use std::collections::HashMap;
 
@@ -19,20 +19,22 @@ pub fn check(path: &str) -> Result<(), &'static str> {
     }
 }
 
-/// The simplest absolute path that means the same.
+/// Returns the simplest absolute path that means the same.
 pub fn clean(path: &str) -> String {
     let mut kept = Vec::new();
     for component in path.split('/') {
         match component {
             "" | "." => {}
-            ".." => drop(kept.pop()),
+            ".." => {
+                kept.pop();
+            }
             name => kept.push(name),
         }
     }
     format!("/{}", kept.join("/"))
 }
 
-/// Every file, directory and link, with the name of its list.
+/// Yields every file, directory and link, with the name of its list.
 pub fn nodes(config: &Value) -> impl Iterator<Item = (&'static str, At<'_>)> + Clone {
     let storage = At::root(config).get("storage");
     ["files", "directories", "links"]
@@ -40,15 +42,17 @@ pub fn nodes(config: &Value) -> impl Iterator<Item = (&'static str, At<'_>)> + C
         .flat_map(move |list| storage.get(list).items().map(move |at| (list, at)))
 }
 
-/// Values by path, where finding what lies above a path costs only that path's length.
+/// A map from paths to values, in which finding what lies above a path costs only that path's length.
 pub struct PathTree<'a, T> {
+    /// Leads from a node and a path component to the child node. A node is an index into `values`, and 0 is the root.
     branches: HashMap<(usize, &'a str), usize>,
     values: Vec<Option<T>>,
 }
 
 impl<'a, T> FromIterator<(&'a str, T)> for PathTree<'a, T> {
     fn from_iter<I: IntoIterator<Item = (&'a str, T)>>(paths: I) -> Self {
-        let (mut branches, mut values) = (HashMap::new(), vec![None]);
+        let mut branches = HashMap::new();
+        let mut values = vec![None];
         for (path, value) in paths.into_iter().filter(|(path, _)| path.len() <= LONGEST_PATH_BYTES) {
             let mut node = 0;
             for component in path.split('/') {
@@ -71,7 +75,7 @@ impl<T> PathTree<'_, T> {
         })
     }
 
-    /// The values of the path's ancestors, from the root down.
+    /// Yields the values of the path's ancestors, from the root down.
     pub fn above<'t>(&'t self, path: &'t str) -> impl Iterator<Item = &'t T> {
         self.along(path).take(path.matches('/').count()).flatten()
     }

@@ -1,32 +1,47 @@
-//! systemd units: the syntax that Ignition checks before it writes one, their settings and their names.
+//! Reads systemd units: the syntax that Ignition checks before it writes one, their settings and their names.
 
 /// Ignition reads through a buffer, and notices a long line only while this much of it is buffered.
 const LONGEST_LINE_BYTES: usize = 2048;
 const BUFFER_BYTES: usize = 4096;
 
-/// Whether the unit has a setting in an `[Install]` section, or what is wrong and on which of its lines.
+/// Returns whether the unit has a setting in an `[Install]` section. An error says what is wrong, and on which line.
 pub fn has_install_section(contents: &str) -> Result<bool, String> {
-    let mut reader = Reader { text: contents, at: 0, buffered_to: 0, statement: 0, line_end: 0 };
-    reader.unit().map_err(|cause| {
-        let line = 1 + contents.bytes().take(reader.statement).filter(|byte| *byte == b'\n').count();
-        let above = contents.get(..reader.statement).and_then(|before| Some(before.rsplit_once('\n')?.0));
-        let obstacle = match above.and_then(|above| above.rsplit_once('\\')) {
-            Some((_, "\r")) => "a Windows line end",
-            Some((_, rest)) if !rest.is_empty() && !rest.contains('\n') && rest.trim().is_empty() => "a space",
-            _ => return format!("line {line} of the unit {cause}"),
-        };
-        format!("line {} of the unit has {obstacle} after its \\, so the next line does not continue it", line - 1)
-    })
+    let mut lexer = UnitLexer { text: contents, at: 0, buffered_to: 0, statement: 0, line_end: 0 };
+    lexer.unit().map_err(|cause| describe_error(contents, lexer.statement, cause))
 }
 
-/// The last value of a setting, if it is on one line.
+/// Words an error in the statement at that offset. The line above gets the blame if it was meant to be continued.
+fn describe_error(contents: &str, statement: usize, cause: &str) -> String {
+    let line = 1 + contents.bytes().take(statement).filter(|byte| *byte == b'\n').count();
+    let Some(obstacle) = contents.get(..statement).and_then(obstacle_to_continuation) else {
+        return format!("line {line} of the unit {cause}");
+    };
+    format!("line {} of the unit has {obstacle} after its \\, so the next line does not continue it", line - 1)
+}
+
+/// Names the invisible text, if any, that follows a backslash at the end of the last whole line.
+fn obstacle_to_continuation(text: &str) -> Option<&'static str> {
+    let (whole_lines, _) = text.rsplit_once('\n')?;
+    let (_, rest) = whole_lines.rsplit_once('\\')?;
+    if rest == "\r" {
+        Some("a Windows line end")
+    } else if !rest.is_empty() && !rest.contains('\n') && rest.trim().is_empty() {
+        Some("a space")
+    } else {
+        None
+    }
+}
+
+/// Returns the last value of a setting, if that value is on one line.
 pub fn setting<'a>(contents: &'a str, section: &str, key: &str) -> Option<&'a str> {
-    let (mut current, mut found) = ("", None);
+    let mut current_section = "";
+    let mut found = None;
     for line in contents.lines().map(str::trim) {
         if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            current = name;
+            current_section = name;
         } else if let Some((name, value)) = line.split_once('=')
-            && (current, name.trim()) == (section, key)
+            && current_section == section
+            && name.trim() == key
         {
             found = Some(value.trim());
         }
@@ -34,7 +49,7 @@ pub fn setting<'a>(contents: &'a str, section: &str, key: &str) -> Option<&'a st
     found.filter(|value| !value.ends_with('\\'))
 }
 
-/// A path as it stands in a unit's name, as `systemd-escape --path` gives it.
+/// Spells a path as it stands in a unit's name, as `systemd-escape --path` does.
 pub fn escape_path(path: &str) -> String {
     let mut name = String::new();
     for component in path.split('/').filter(|component| !component.is_empty()) {
@@ -52,21 +67,24 @@ pub fn escape_path(path: &str) -> String {
     if name.is_empty() { "-".to_owned() } else { name }
 }
 
-struct Reader<'a> {
+/// Reads a unit as Ignition does, and keeps track of what Ignition's buffer would hold.
+struct UnitLexer<'a> {
     text: &'a str,
     at: usize,
     buffered_to: usize,
-    /// Where the section header, comment or setting being read began.
+    /// The offset at which the current section header, comment or setting began.
     statement: usize,
-    /// Remembered, as the length is checked at every character.
+    /// The end of the current line. It is remembered because the length is checked at every character.
     line_end: usize,
 }
 
 type Read<T> = Result<T, &'static str>;
 
-impl<'a> Reader<'a> {
+impl<'a> UnitLexer<'a> {
+    /// Reads the whole unit, and returns whether it has a setting in an `[Install]` section.
     fn unit(&mut self) -> Read<bool> {
-        let (mut section, mut installs) = (None, false);
+        let mut section = None;
+        let mut installs = false;
         loop {
             self.statement = self.at;
             self.check_length()?;
@@ -147,7 +165,7 @@ impl<'a> Reader<'a> {
         line.strip_suffix(['\n', '\r']).unwrap_or(line)
     }
 
-    /// Up to and including the delimiter, or to the end.
+    /// Reads up to and including the delimiter, or to the end of the text.
     fn through(&mut self, delimiter: u8) -> &'a str {
         let start = self.at;
         let length = loop {

@@ -3,9 +3,9 @@
 use std::net::Ipv6Addr;
 
 pub struct Url<'a> {
-    /// In lower case. It is empty if there is none.
+    /// The scheme in lower case. As in Go, it is empty if the URL has none.
     pub scheme: String,
-    /// Between the scheme and the query.
+    /// The text between the scheme and the query.
     pub body: &'a str,
     pub query: &'a str,
 }
@@ -26,16 +26,19 @@ pub fn parse(text: &str) -> Result<Url<'_>, &'static str> {
         }
         None => !body.starts_with('/') || has_valid_escapes(body),
     };
-    (valid && has_valid_escapes(fragment)).then_some(Url { scheme, body, query }).ok_or(MALFORMED)
+    if !valid || !has_valid_escapes(fragment) {
+        return Err(MALFORMED);
+    }
+    Ok(Url { scheme, body, query })
 }
 
 pub fn scheme_of(url: &str) -> String {
     let end = url.find(|character: char| !character.is_ascii_alphanumeric() && !"+-.".contains(character));
-    match url.split_at(end.unwrap_or(0)) {
-        (scheme, rest) if rest.starts_with(':') && scheme.starts_with(|first: char| first.is_ascii_alphabetic()) => {
-            scheme.to_ascii_lowercase()
-        }
-        _ => String::new(),
+    let (scheme, rest) = url.split_at(end.unwrap_or(0));
+    if rest.starts_with(':') && scheme.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        scheme.to_ascii_lowercase()
+    } else {
+        String::new()
     }
 }
 
@@ -59,10 +62,9 @@ fn is_authority(authority: &str) -> bool {
 fn is_address(address: &str) -> bool {
     let is_port = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit());
     if let Some(bracketed) = address.strip_prefix('[') {
-        return bracketed.rsplit_once(']').is_some_and(|(host, after)| {
-            let ip = host.split_once("%25").map_or(host, |(ip, _zone)| ip);
-            ip.parse::<Ipv6Addr>().is_ok() && (after.is_empty() || after.strip_prefix(':').is_some_and(is_port))
-        });
+        let Some((host, after)) = bracketed.rsplit_once(']') else { return false };
+        let ip = host.split_once("%25").map_or(host, |(ip, _zone)| ip);
+        return ip.parse::<Ipv6Addr>().is_ok() && (after.is_empty() || after.strip_prefix(':').is_some_and(is_port));
     }
     let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
     let is_host = |c: char| !c.is_ascii() || c.is_ascii_alphanumeric() || "-_.~!$&'()*+,;=:]<>\"%".contains(c);

@@ -16,15 +16,15 @@ impl<'a> Mounts<'a> {
         Self(points.filter(|point| !point.is_empty()).map(|point| (point.trim_end_matches('/'), point)).collect())
     }
 
-    /// The filesystem and the path within it. A mount point itself has none, nor has anything on a mount at `/`.
+    /// Splits a path into its filesystem and the path within that. Spec 2 cannot name a mount point itself, nor
+    /// anything on a mount at `/`.
     pub fn split(&self, path: &'a str) -> Option<(&'a str, &'a str)> {
         if self.0.get(path).is_some() {
             return None;
         }
-        match self.0.above(path).last() {
-            None => Some((ROOT_FILESYSTEM, path)),
-            Some(point) => Some((*point, path.strip_prefix(point).filter(|rest| rest.starts_with('/'))?)),
-        }
+        let Some(&mount_point) = self.0.above(path).last() else { return Some((ROOT_FILESYSTEM, path)) };
+        let within = path.strip_prefix(mount_point).filter(|rest| rest.starts_with('/'))?;
+        Some((mount_point, within))
     }
 }
 
@@ -38,7 +38,8 @@ pub fn lower(config: &Value) -> Value {
         let nodes = items_mut(&mut old, &format!("/storage/{list}"));
         for (node, original) in nodes.iter_mut().zip(items(&config["storage"][list])) {
             if let Some((filesystem, path)) = mounts.split(text_of(&original["path"])) {
-                (node["filesystem"], node["path"]) = (filesystem.into(), path.into());
+                node["filesystem"] = filesystem.into();
+                node["path"] = path.into();
             }
         }
     }
@@ -57,14 +58,23 @@ pub fn lower(config: &Value) -> Value {
     decode(model::CONFIG, At::root(&old), Dialect::Ignition(Spec::V2_2.version()), &mut Problems::default())
 }
 
+/// Spec 2 has an entry for a file's contents, and another for each part that is appended.
 fn one_entry_per_write(mut file: Value) -> Vec<Value> {
-    let (contents, appended) = (remove(&mut file, "contents"), remove(&mut file, "append"));
+    let contents = remove(&mut file, "contents");
+    let appended = remove(&mut file, "append");
     let entry = |contents, append: bool| {
         let mut entry = file.clone();
         entry["overwrite"] = (!append && file["overwrite"] == true).into();
-        (entry["contents"], entry["append"]) = (contents, append.into());
+        entry["contents"] = contents;
+        entry["append"] = append.into();
         entry
     };
-    let written = contents.get("source").is_some().then(|| entry(contents, false));
-    written.into_iter().chain(items(&appended).iter().map(|contents| entry(contents.clone(), true))).collect()
+    let mut entries = Vec::new();
+    if contents.get("source").is_some() {
+        entries.push(entry(contents, false));
+    }
+    for part in items(&appended) {
+        entries.push(entry(part.clone(), true));
+    }
+    entries
 }

@@ -1,4 +1,4 @@
-//! Spec 2, which exists here only as a translation into the one model and out of it.
+//! Translates spec 2 into the one model and out of it. No other module works with spec 2.
 
 mod lower;
 mod model;

@@ -1,4 +1,4 @@
-//! The fields of specs 2.0 to 2.2. Most cannot tell an empty value from an absent one.
+//! Lists the fields of specs 2.0 to 2.2. Most of them cannot tell an empty value from an absent one.
 
 use crate::ignition::model::{TIMEOUTS, VERIFICATION};
 use crate::schema::{self, Field, Key, Kind, Shape, field, integer, object, texts};

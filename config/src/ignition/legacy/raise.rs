@@ -11,7 +11,7 @@ use crate::spec::Version;
 pub fn raise(raw: &Value, version: Version, container: Container, problems: &mut Problems) -> Option<Value> {
     let mut config = decode(model::CONFIG, At::root(raw), Dialect::Ignition(version), problems);
     check_nodes(At::root(&config).get("storage"), container, problems);
-    check_the_rest(At::root(&config), container, problems);
+    check_untranslatable(At::root(&config), container, problems);
     if container != Container::File && !problems.is_settled() {
         repeats::resolve_as_openshift(&mut config, problems);
     }
@@ -37,7 +37,8 @@ fn is_placeable(filesystem: &str, container: Container) -> bool {
 
 fn check_nodes(storage: At, container: Container, problems: &mut Problems) {
     problems.check_each(NODE_LISTS.into_iter().flat_map(|list| storage.get(list).items()), |node, problems| {
-        let (filesystem, path) = (node.get("filesystem"), node.get("path"));
+        let filesystem = node.get("filesystem");
+        let path = node.get("path");
         let cause = "it must be root: spec 2 does not say where any other filesystem is mounted";
         problems.error_if(!is_placeable(filesystem.text(), container), filesystem, cause);
         if !path.text().starts_with('/') {
@@ -48,7 +49,7 @@ fn check_nodes(storage: At, container: Container, problems: &mut Problems) {
     });
 }
 
-fn check_the_rest(root: At, container: Container, problems: &mut Problems) {
+fn check_untranslatable(root: At, container: Container, problems: &mut Problems) {
     let networkd = root.get("networkd").get("units");
     problems.error_if(networkd.is_given(), networkd, "spec 3 has none; write them as files in /etc/systemd/network");
     for partition in root.get("storage").get("disks").items().flat_map(|disk| disk.get("partitions").items()) {
@@ -65,11 +66,14 @@ fn check_the_rest(root: At, container: Container, problems: &mut Problems) {
     });
 }
 
-/// The oldest specs cannot tell these from absent, and what OpenShift makes of them decides a rendered name.
+/// The oldest specs cannot tell these zero values from absent ones, and what OpenShift makes of them decides a
+/// rendered name.
 fn settle_zeroes(config: &mut Value, version: Version) {
     if version < Version(2, 2) {
         for list in ["/storage/files", "/storage/directories"] {
-            items_mut(config, list).iter_mut().for_each(|node| fill(&mut node["mode"], 0));
+            for node in items_mut(config, list) {
+                fill(&mut node["mode"], 0);
+            }
         }
     }
     if version < Version(2, 1) {
@@ -104,11 +108,14 @@ fn translate(config: &mut Value) {
     for list in NODE_LISTS {
         for node in items_mut(config, &format!("/storage/{list}")) {
             let filesystem = remove(node, "filesystem");
-            let mount_point = Some(text_of(&filesystem)).filter(|name| name.starts_with('/')).unwrap_or_default();
+            let name = text_of(&filesystem);
+            let mount_point = if name.starts_with('/') { name } else { "" };
             node["path"] = path::clean(&format!("{mount_point}/{}", text_of(&node["path"]))).into();
         }
     }
-    items_mut(config, "/storage/files").iter_mut().for_each(translate_file);
+    for file in items_mut(config, "/storage/files") {
+        translate_file(file);
+    }
     if let Some(Value::Array(filesystems)) = config.pointer_mut("/storage/filesystems") {
         *filesystems = filesystems.drain(..).filter_map(translate_filesystem).collect();
     }
@@ -125,7 +132,8 @@ fn translate_file(file: &mut Value) {
 }
 
 fn translate_filesystem(mut filesystem: Value) -> Option<Value> {
-    let (name, mut mount) = (remove(&mut filesystem, "name"), remove(&mut filesystem, "mount"));
+    let name = remove(&mut filesystem, "name");
+    let mut mount = remove(&mut filesystem, "mount");
     if mount.is_null() || name == ROOT_FILESYSTEM {
         return None;
     }

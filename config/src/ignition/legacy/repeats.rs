@@ -1,4 +1,4 @@
-//! Spec 2 lets a file, a unit or a user appear more than once. Spec 3 does not.
+//! Resolves repeated entries. Spec 2 lets a file, a unit or a user appear more than once, and spec 3 does not.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::rule::Rule;
 use crate::schema::{At, Problems, items, text_of};
 
-/// The last of each wins and the lists come out reversed, both of which decide a rendered name.
+/// The last entry with each key wins, and the lists come out reversed. Both decide a rendered name.
 pub fn resolve_as_openshift(config: &mut Value, problems: &mut Problems) {
     let root = At::root(config);
     problems.check_each(root.get("passwd").get("users").items(), |user, problems| {
@@ -18,25 +18,33 @@ pub fn resolve_as_openshift(config: &mut Value, problems: &mut Problems) {
     if problems.is_settled() {
         return;
     }
-    let mut later = HashSet::new();
-    for file in root.get("storage").get("files").items().collect::<Vec<_>>().into_iter().rev() {
-        let is_displaced = !later.insert(file.get("path").text());
+    let files: Vec<_> = root.get("storage").get("files").items().collect();
+    let mut later_paths = HashSet::new();
+    for file in files.into_iter().rev() {
+        let is_displaced = !later_paths.insert(file.get("path").text());
         problems.warn_if(is_displaced, Rule::OldSpec, file, "it is ignored, as a later file has its path");
     }
 
-    for (list, key, joined) in [
-        ("/storage/files", "path", None),
-        ("/systemd/units", "name", Some("dropins")),
-        ("/passwd/users", "name", Some("sshAuthorizedKeys")),
-    ] {
-        let Some(Value::Array(entries)) = config.pointer_mut(list) else { continue };
-        entries.reverse();
-        fold(entries, key, |kept, earlier| joined.into_iter().for_each(|list| extend(kept, list, &earlier)));
-        for entry in entries {
-            if let Some(Value::Array(joined)) = joined.and_then(|list| entry.get_mut(list)) {
-                let mut seen = HashSet::new();
-                joined.retain(|item| seen.insert(text_of(item.get("name").unwrap_or(item)).to_owned()));
-            }
+    keep_last(config, "/storage/files", "path", None);
+    keep_last(config, "/systemd/units", "name", Some("dropins"));
+    keep_last(config, "/passwd/users", "name", Some("sshAuthorizedKeys"));
+}
+
+/// Reverses a list, and keeps what was the last entry with each key. In its `joined_list`, that entry also gets the
+/// items of the earlier ones.
+fn keep_last(config: &mut Value, list: &str, key: &str, joined_list: Option<&str>) {
+    let Some(Value::Array(entries)) = config.pointer_mut(list) else { return };
+    entries.reverse();
+    fold(entries, key, |kept, earlier| {
+        if let Some(joined_list) = joined_list {
+            extend(kept, joined_list, &earlier);
+        }
+    });
+    let Some(joined_list) = joined_list else { return };
+    for entry in entries {
+        if let Some(Value::Array(joined)) = entry.get_mut(joined_list) {
+            let mut seen = HashSet::new();
+            joined.retain(|item| seen.insert(text_of(item.get("name").unwrap_or(item)).to_owned()));
         }
     }
 }

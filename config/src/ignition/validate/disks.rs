@@ -1,4 +1,4 @@
-//! Rules for disks, partitions, RAID arrays and filesystems.
+//! Validates disks, partitions, RAID arrays and filesystems.
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,11 +22,8 @@ pub fn validate(storage: At, spec: Spec, problems: &mut Problems) {
         let device = filesystem.get("device");
         let Some(disk) = disks.get(device.text()) else { continue };
         if disk.get("partitions").is_given() {
-            problems.warn(
-                Rule::WholeDisk,
-                device,
-                "it is a whole disk, so the filesystem overwrites that disk's partitions",
-            );
+            let cause = "it is a whole disk, so the filesystem overwrites that disk's partitions";
+            problems.warn(Rule::WholeDisk, device, cause);
         } else if disk.get("wipeTable").is_given() && !filesystem.get("wipeFilesystem").is_given() {
             let cause = "the disk's wipeTable wipes this filesystem, though wipeFilesystem is not set";
             problems.warn(Rule::WholeDisk, device, cause);
@@ -36,13 +33,17 @@ pub fn validate(storage: At, spec: Spec, problems: &mut Problems) {
 
 fn validate_disk(disk: At, problems: &mut Problems) {
     problems.check(disk.get("device"), path::check(disk.get("device").text()));
-    let (mut labels, mut extents) = (HashSet::new(), Vec::new());
+    let mut labels = HashSet::new();
+    let mut extents = Vec::new();
     for partition in disk.get("partitions").items() {
         validate_partition(partition, problems);
         let label = partition.get("label");
-        problems.error_if(label.is_set() && !labels.insert(label.text()), label, "another partition has it too");
-        let mebibytes = |name| partition.get(name).value.as_i64();
-        if let (Some(start), Some(size)) = (mebibytes("startMiB").filter(|start| *start != 0), mebibytes("sizeMiB")) {
+        let is_repeated = label.is_set() && !labels.insert(label.text());
+        problems.error_if(is_repeated, label, "another partition has it too");
+        if let Some(start) = partition.get("startMiB").value.as_i64()
+            && start != 0
+            && let Some(size) = partition.get("sizeMiB").value.as_i64()
+        {
             extents.push((start, start.saturating_add(size.max(1) - 1), partition));
         }
     }
@@ -60,11 +61,8 @@ fn validate_partition(partition: At, problems: &mut Problems) {
         || ["guid", "typeGuid"].iter().any(|name| partition.get(name).is_given());
     let removed = partition.get("shouldExist").value == false;
     problems.error_if(removed && described, partition, "with shouldExist false it can have only a number");
-    problems.error_if(
-        !partition.get("number").is_given() && !label.is_set(),
-        partition,
-        "it needs a number or a label",
-    );
+    let is_identified = partition.get("number").is_given() || label.is_set();
+    problems.error_if(!is_identified, partition, "it needs a number or a label");
     refuse_long_label(label, 36, problems);
     problems.error_if(label.text().contains(':'), label, "it cannot hold a colon");
     for guid in [partition.get("guid"), partition.get("typeGuid")].into_iter().filter(At::is_given) {
@@ -75,11 +73,15 @@ fn validate_partition(partition: At, problems: &mut Problems) {
 }
 
 fn validate_raid(array: At, problems: &mut Problems) {
-    let (level, spares, devices) = (array.get("level"), array.get("spares"), array.get("devices"));
+    let level = array.get("level");
+    let spares = array.get("spares");
+    let devices = array.get("devices");
     match level.text() {
         "linear" | "stripe" | "raid0" | "0" => problems.error_if(spares.is_given(), spares, "this level has none"),
         "mirror" | "raid1" | "1" | "raid4" | "4" | "raid5" | "5" | "raid6" | "6" | "raid10" | "10" => {}
-        _ => drop(problems.error(level, "it must be linear, raid0, raid1, raid4, raid5, raid6 or raid10")),
+        _ => {
+            problems.error(level, "it must be linear, raid0, raid1, raid4, raid5, raid6 or raid10");
+        }
     }
     problems.error_if(!devices.is_given(), devices, "there must be at least one");
     for device in devices.items() {
@@ -88,7 +90,9 @@ fn validate_raid(array: At, problems: &mut Problems) {
 }
 
 fn validate_filesystem(filesystem: At, spec: Spec, problems: &mut Problems) {
-    let (device, mount_point, format) = (filesystem.get("device"), filesystem.get("path"), filesystem.get("format"));
+    let device = filesystem.get("device");
+    let mount_point = filesystem.get("path");
+    let format = filesystem.get("format");
     problems.check(device, path::check(device.text()));
     if mount_point.is_given() {
         problems.check(mount_point, path::check(mount_point.text()));
@@ -100,13 +104,17 @@ fn validate_filesystem(filesystem: At, spec: Spec, problems: &mut Problems) {
         "swap" => refuse_long_label(label, 15, problems),
         "vfat" => refuse_long_label(label, 11, problems),
         "xfs" => refuse_long_label(label, 12, problems),
-        "none" => drop(problems.check(format, needs_spec("none", Spec::V3_3, spec))),
+        "none" => {
+            problems.check(format, needs_spec("none", Spec::V3_3, spec));
+        }
         "" => {
-            let others = ["path", "label", "uuid", "wipeFilesystem", "options", "mountOptions"];
-            if let Some(other) = others.iter().find(|name| filesystem.get(name).is_given()) {
-                problems.error(format, format!("it is missing, and {other} needs it"));
+            let dependents = ["path", "label", "uuid", "wipeFilesystem", "options", "mountOptions"];
+            if let Some(dependent) = dependents.iter().find(|name| filesystem.get(name).is_given()) {
+                problems.error(format, format!("it is missing, and {dependent} needs it"));
             }
         }
-        _ => drop(problems.error(format, "it must be btrfs, ext4, swap, vfat, xfs or none")),
+        _ => {
+            problems.error(format, "it must be btrfs, ext4, swap, vfat, xfs or none");
+        }
     }
 }

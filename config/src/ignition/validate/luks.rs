@@ -1,4 +1,4 @@
-//! Rules for LUKS volumes and the ways to unlock them.
+//! Validates LUKS volumes and the ways to unlock them.
 
 use serde::de::IgnoredAny;
 
@@ -21,7 +21,9 @@ pub fn validate(volume: At, spec: Spec, problems: &mut Problems) {
     let has_built_in = ["tang", "tpm2", "threshold"].iter().any(|name| clevis.get(name).is_given());
     problems.error_if(has_custom && has_built_in, custom, "it cannot be combined with tang, tpm2 or threshold");
     validate_custom_pin(custom, spec, problems);
-    clevis.get("tang").items().for_each(|server| validate_tang(server, problems));
+    for server in clevis.get("tang").items() {
+        validate_tang(server, problems);
+    }
 
     let cex = volume.get("cex");
     if cex.get("enabled").is_given() {
@@ -31,8 +33,10 @@ pub fn validate(volume: At, spec: Spec, problems: &mut Problems) {
 }
 
 fn validate_custom_pin(custom: At, spec: Spec, problems: &mut Problems) {
-    let (pin, config) = (custom.get("pin"), custom.get("config"));
-    if !(pin.is_given() || config.is_given() || (spec > Spec::V3_2 && custom.get("needsNetwork").is_given())) {
+    let pin = custom.get("pin");
+    let config = custom.get("config");
+    let is_used = pin.is_given() || config.is_given() || (spec > Spec::V3_2 && custom.get("needsNetwork").is_given());
+    if !is_used {
         return;
     }
     problems.error_if(!config.is_given(), config, "it is missing");

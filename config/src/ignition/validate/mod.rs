@@ -1,4 +1,4 @@
-//! Ignition's validation rules, each applied from the spec that introduced it.
+//! Applies Ignition's validation rules, each from the spec that introduced it.
 
 mod disks;
 mod luks;
@@ -20,7 +20,7 @@ use crate::rule::Rule;
 use crate::schema::{At, Field, Kind, Problems, Shape, member};
 use crate::spec::Spec;
 
-/// Takes a decoded config.
+/// Validates a config that has already been decoded.
 pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut Problems) {
     let root = At::root(config);
     refuse_duplicates(model::CONFIG, root, problems);
@@ -30,7 +30,9 @@ pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut
     resource::validate(config, spec, container, problems);
     nodes::validate(config, spec, container, problems);
     disks::validate(root.get("storage"), spec, problems);
-    root.get("storage").get("luks").items().for_each(|volume| luks::validate(volume, spec, problems));
+    for volume in root.get("storage").get("luks").items() {
+        luks::validate(volume, spec, problems);
+    }
     units::validate(config, problems);
     for account in ["users", "groups"].into_iter().flat_map(|list| root.get("passwd").get(list).items()) {
         problems.warn_if(!account.get("name").is_given(), Rule::InvalidAccount, account, "it has no name");

@@ -1,4 +1,4 @@
-//! Rules for files, directories and links.
+//! Validates files, directories and links.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,8 @@ pub fn validate(config: &Value, spec: Spec, container: Container, problems: &mut
     for (list, node) in nodes(config) {
         let path = node.get("path");
         problems.check(path, path::check(path.text()));
-        mode::validate(node.get("mode"), spec, list == "files" && container == Container::MachineConfig, problems);
+        let refuses_special_bits = list == "files" && container == Container::MachineConfig;
+        mode::validate(node.get("mode"), spec, refuses_special_bits, problems);
         for owner in [node.get("user"), node.get("group")] {
             let both = owner.get("id").is_set() && owner.get("name").is_given();
             problems.error_if(both, owner, "it cannot have both an id and a name");
@@ -49,17 +50,24 @@ fn validate_link(link: At, directories: &HashSet<&str>, spec: Spec, problems: &m
     }
 }
 
-/// The absolute path that a node points to, if it is a hard link.
+/// Returns the absolute path that a node points to, if it is a hard link.
 pub fn hard_link_target(link: At) -> Option<String> {
+    if !link.get("hard").is_given() {
+        return None;
+    }
     let target = link.get("target").text();
     let base = if target.starts_with('/') { "" } else { link.get("path").text() };
-    link.get("hard").is_given().then(|| path::clean(&format!("{base}/{target}")))
+    Some(path::clean(&format!("{base}/{target}")))
 }
 
-/// The same for a link of either kind. It is empty for any other node.
+/// Returns the absolute path that a hard or symbolic link points to. The result is empty for any other node.
 pub fn link_target(link: At) -> String {
-    hard_link_target(link).unwrap_or_else(|| match link.get("target").text() {
-        absolute if absolute.is_empty() || absolute.starts_with('/') => absolute.to_owned(),
-        relative => path::clean(&format!("{}/../{relative}", link.get("path").text())),
-    })
+    if let Some(target) = hard_link_target(link) {
+        return target;
+    }
+    let target = link.get("target").text();
+    if target.is_empty() || target.starts_with('/') {
+        return target.to_owned();
+    }
+    path::clean(&format!("{}/../{target}", link.get("path").text()))
 }

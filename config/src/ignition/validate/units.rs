@@ -1,4 +1,4 @@
-//! Rules for systemd units and drop-ins.
+//! Validates systemd units and drop-ins.
 
 use std::collections::{HashMap, HashSet};
 
@@ -29,30 +29,26 @@ pub fn validate(config: &Value, problems: &mut Problems) {
     let units = At::root(config).get("systemd").get("units");
     let mut uninstallable = HashSet::new();
     for unit in units.items() {
-        let (name, contents) = (unit.get("name"), unit.get("contents"));
-        let typed = name.text().rsplit_once('.').is_some_and(|(_, suffix)| UNIT_TYPES.contains(&suffix));
-        problems.error_if(!typed, name, "it must end in a unit type, such as .service or .timer");
-        if problems.check(contents, unit_file::has_install_section(contents.text())) == Some(false)
-            && contents.is_given()
-        {
+        let name = unit.get("name");
+        let has_type = name.text().rsplit_once('.').is_some_and(|(_, suffix)| UNIT_TYPES.contains(&suffix));
+        problems.error_if(!has_type, name, "it must end in a unit type, such as .service or .timer");
+        let contents = unit.get("contents");
+        let has_install_section = problems.check(contents, unit_file::has_install_section(contents.text()));
+        if has_install_section == Some(false) && contents.is_given() {
             uninstallable.insert(name.text());
         }
         for dropin in unit.get("dropins").items() {
-            problems.error_if(
-                !dropin.get("name").text().ends_with(".conf"),
-                dropin.get("name"),
-                "it must end in .conf",
-            );
-            problems.check(dropin.get("contents"), unit_file::has_install_section(dropin.get("contents").text()));
+            let name = dropin.get("name");
+            problems.error_if(!name.text().ends_with(".conf"), name, "it must end in .conf");
+            let contents = dropin.get("contents");
+            problems.check(contents, unit_file::has_install_section(contents.text()));
         }
     }
     for unit in units.items().filter(|unit| unit.get("enabled").is_given()) {
         let name = unit.get("name").text();
-        let template = name.strip_suffix(".service").and_then(|stem| stem.split_once('@'));
-        let template = template.map(|(prefix, _instance)| format!("{prefix}@.service"));
-        if let Some(defined_by) =
-            [Some(name), template.as_deref()].into_iter().flatten().find(|name| uninstallable.contains(name))
-        {
+        let template = template_of(name);
+        let mut definitions = [Some(name), template.as_deref()].into_iter().flatten();
+        if let Some(defined_by) = definitions.find(|name| uninstallable.contains(name)) {
             let cause = format!("it has no effect, as {} has no [Install] section", shortened(defined_by));
             problems.warn(Rule::NoInstallSection, unit.get("enabled"), cause);
         }
@@ -60,6 +56,12 @@ pub fn validate(config: &Value, problems: &mut Problems) {
     if units.is_given() {
         refuse_nodes_at_unit_paths(config, problems);
     }
+}
+
+/// Returns the template of a service instance, such as `getty@.service` for `getty@tty1.service`.
+fn template_of(name: &str) -> Option<String> {
+    let (prefix, _instance) = name.strip_suffix(".service")?.split_once('@')?;
+    Some(format!("{prefix}@.service"))
 }
 
 fn refuse_nodes_at_unit_paths(config: &Value, problems: &mut Problems) {
