@@ -12,35 +12,52 @@ use crate::rule::Rule;
 use crate::schema::{At, Problems, text_of};
 use crate::spec::{Spec, Version};
 
-/// The shorter of the two encodings.
+/// Returns a data URL in the shorter of the two encodings.
 pub fn data_url_of(bytes: &[u8]) -> String {
     let escaped = ["data:,", &escape(bytes)].concat();
-    if "data:;base64,".len() + bytes.len().div_ceil(3) * 4 < escaped.len() { data_url(bytes) } else { escaped }
+    let base64_length = "data:;base64,".len() + bytes.len().div_ceil(3) * 4;
+    if base64_length < escaped.len() { data_url(bytes) } else { escaped }
 }
 
 impl Expansion<'_> {
     /// `written` is the config before any expansion, so each of its places is also one in the config.
     pub(super) fn expand_contents(&mut self, written: At) {
-        resources(written.value).for_each(|resource| self.expand_resource(resource));
-        for unit in written.get("systemd").get("units").items() {
-            unit.get("dropins").items().chain([unit]).for_each(|unit| self.expand_unit(unit));
+        for resource in resources(written.value) {
+            self.expand_resource(resource);
         }
-        written.get("passwd").get("users").items().for_each(|user| self.expand_keys(user));
+        for unit in written.get("systemd").get("units").items() {
+            for dropin in unit.get("dropins").items() {
+                self.expand_unit(dropin);
+            }
+            self.expand_unit(unit);
+        }
+        for user in written.get("passwd").get("users").items() {
+            self.expand_keys(user);
+        }
     }
 
     fn expand_resource(&mut self, resource: At) {
-        let (inline, local) = (resource.get("inline"), resource.get("local"));
-        let source = match [resource.get("source"), inline, local].map(|at| at.is_set()) {
-            [_, false, false] => return,
-            [false, true, false] => Ok(inline.text().to_owned()),
-            [false, false, true] => self
-                .locals
-                .read(local.text())
-                .map(|bytes| data_url_of(&bytes))
-                .map_err(|cause| (Rule::LocalFile, local, cause)),
-            _ => Err((Rule::Invalid, resource, "it can have only one of inline, local and source".to_owned())),
+        let inline = resource.get("inline");
+        let local = resource.get("local");
+        if !inline.is_set() && !local.is_set() {
+            return;
+        }
+        if resource.get("source").is_set() || (inline.is_set() && local.is_set()) {
+            self.problems.error(resource, "it can have only one of inline, local and source");
+            return;
+        }
+        let source = if inline.is_set() {
+            // `scalars::apply_types` has already made it a data URL.
+            inline.text().to_owned()
+        } else {
+            match self.locals.read(local.text()) {
+                Ok(bytes) => data_url_of(&bytes),
+                Err(cause) => {
+                    self.problems.refuse(Rule::LocalFile, local, cause);
+                    return;
+                }
+            }
         };
-        let Ok(source) = source.map_err(|(rule, at, cause)| self.problems.refuse(rule, at, cause)) else { return };
         let place = resource.place();
         if inline.is_set() && place.starts_with(&["ignition", "config"]) {
             check_inline_config(inline, self.spec.ignition(), &mut self.problems);
@@ -55,7 +72,7 @@ impl Expansion<'_> {
         let local = unit.get("contentsLocal");
         if local.is_set() && unit.get("contents").is_set() {
             self.problems.error(local, "it cannot be combined with contents");
-        } else if let Some(text) = self.local_text(local).filter(|_| local.is_given())
+        } else if let Some(text) = self.local_text(local)
             && let Some(unit) = unit.place().find_mut(&mut self.config)
         {
             unit["contents"] = text.into();
@@ -66,50 +83,80 @@ impl Expansion<'_> {
         let mut keys = Vec::from_iter(user.get("sshAuthorizedKeys").items().map(|key| key.value.clone()));
         for file in user.get("sshAuthorizedKeysLocal").items() {
             self.problems.error_if(!file.is_given(), file, "it is empty");
-            let text = self.local_text(file).unwrap_or_default();
-            keys.extend(text.lines().filter(|line| !line.is_empty()).map(Value::from));
+            if let Some(text) = self.local_text(file) {
+                keys.extend(text.lines().filter(|line| !line.is_empty()).map(Value::from));
+            }
         }
-        if let Some(user) = user.place().find_mut(&mut self.config).filter(|_| !keys.is_empty()) {
+        if !keys.is_empty()
+            && let Some(user) = user.place().find_mut(&mut self.config)
+        {
             user["sshAuthorizedKeys"] = keys.into();
         }
     }
 
+    /// Reads the local file that a field names, if it names one. A failure is reported as a problem.
     fn local_text(&mut self, path: At) -> Option<String> {
-        let text = path.is_given().then(|| self.locals.read_text(path.text()))?;
-        text.map_err(|cause| self.problems.refuse(Rule::LocalFile, path, cause)).ok()
+        if !path.is_given() {
+            return None;
+        }
+        match self.locals.read_text(path.text()) {
+            Ok(text) => Some(text),
+            Err(cause) => {
+                self.problems.refuse(Rule::LocalFile, path, cause);
+                None
+            }
+        }
     }
 }
 
 /// Contents that state a compression are already compressed. Others say that they are not, lest they inherit one.
-pub(super) fn set_source(resource: &mut Value, source: String, may_compress: bool) {
-    let is_plain = text_of(&resource["compression"]).is_empty();
-    let packed = (is_plain && may_compress).then(|| gzipped(&source)).flatten();
-    if is_plain {
-        resource["compression"] = if packed.is_some() { "gzip" } else { "" }.into();
+pub(super) fn set_source(resource: &mut Value, mut source: String, may_compress: bool) {
+    if text_of(&resource["compression"]).is_empty() {
+        if may_compress && let Some(compressed) = gzipped(&source) {
+            resource["compression"] = "gzip".into();
+            source = compressed;
+        } else {
+            resource["compression"] = "".into();
+        }
     }
-    resource["source"] = packed.unwrap_or(source).into();
+    resource["source"] = source.into();
 }
 
-/// If that is shorter.
+/// Compresses the contents of a data URL, if that makes the config shorter.
 fn gzipped(source: &str) -> Option<String> {
     const SHORTEST_WORTH_TRYING_BYTES: usize = 64;
-    let bytes = decode_data_url(source).ok().filter(|bytes| bytes.len() >= SHORTEST_WORTH_TRYING_BYTES)?;
+    let bytes = decode_data_url(source).ok()?;
+    if bytes.len() < SHORTEST_WORTH_TRYING_BYTES {
+        return None;
+    }
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(&bytes).ok()?;
-    Some(data_url(&encoder.finish().ok()?)).filter(|packed| packed.len() + "gzip".len() < source.len())
+    let compressed = data_url(&encoder.finish().ok()?);
+    if compressed.len() + "gzip".len() < source.len() { Some(compressed) } else { None }
 }
 
-/// Butane validates one only if it is in the same spec. `check` goes further, after the merge.
+/// Butane validates an inline config only if it is in the same spec. `check` goes further, after the merge.
 fn check_inline_config(inline: At, spec: Spec, problems: &mut Problems) {
-    let config = ignition::parse_nested(&decode_data_url(inline.text()).unwrap_or_default());
-    let error = config.and_then(|config| {
-        let mut inner = Problems::default();
-        if Version::parse(text_of(&config["ignition"]["version"])).is_none_or(|it| it == (spec.version(), true)) {
-            ignition::read(&config, Container::File, &mut inner);
+    let parsed = match decode_data_url(inline.text()) {
+        Ok(bytes) => ignition::parse_nested(&bytes),
+        // Text that is no data URL holds no config, so it is refused in the same words as an empty one.
+        Err(_) => ignition::parse_nested(b""),
+    };
+    let config = match parsed {
+        Ok(config) => config,
+        Err(cause) => {
+            problems.refuse(Rule::NestedConfig, inline, cause);
+            return;
         }
-        inner.only_errors().0.first().map_or(Ok(()), |first| Err(format!("in the config that it holds, {first}")))
-    });
-    if let Err(cause) = error {
-        problems.refuse(Rule::NestedConfig, inline, cause);
+    };
+    if let Some((version, is_stable)) = Version::parse(text_of(&config["ignition"]["version"]))
+        && (version != spec.version() || !is_stable)
+    {
+        return;
+    }
+    let mut inner_problems = Problems::default();
+    ignition::read(&config, Container::File, &mut inner_problems);
+    if let Some(first) = inner_problems.only_errors().0.first() {
+        problems.refuse(Rule::NestedConfig, inline, format!("in the config that it holds, {first}"));
     }
 }

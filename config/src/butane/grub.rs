@@ -14,8 +14,10 @@ impl Expansion<'_> {
         let names = Vec::from_iter(users.items().map(|user| user.get("name").text())).join(" ");
         let mut script = format!("# From grub.users\nset superusers=\"{names}\"\n");
         for user in users.items() {
-            let [name, hash] = ["name", "passwordHash"].map(|field| user.get(field));
-            [name, hash].into_iter().for_each(|at| self.problems.error_if(!at.is_given(), at, "it is missing"));
+            let name = user.get("name");
+            let hash = user.get("passwordHash");
+            self.problems.error_if(!name.is_given(), name, "it is missing");
+            self.problems.error_if(!hash.is_given(), hash, "it is missing");
             script += &format!("password_pbkdf2 {} {}\n", name.text(), hash.text());
         }
         let lines = json!({"source": data_url_of(script.as_bytes()), "compression": ""});

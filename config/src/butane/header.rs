@@ -1,4 +1,4 @@
-//! A Butane file's YAML, and the spec that its `variant` and `version` name.
+//! Parses a Butane file's YAML, and finds the spec that its `variant` and `version` name.
 
 use crate::butane_spec::{ButaneSpec, Variant};
 use crate::document::{self, Document, Locator, Reader};
@@ -30,30 +30,37 @@ impl Source {
             let line = Locator::default().line(&document.value, &document.lines, &Place::of_fields(&[key]).0);
             Finding::new(Severity::Error, file, line, format!("{key}: {cause}"))
         })?;
-        let ignored = |extra: Document| {
+        let mut warnings = Vec::new();
+        if let Some(extra) = documents.next() {
             let cause = "this document is ignored, as Butane reads only a file's first; move it to a file of its own";
-            Finding::new(Severity::Warning, file, Some(extra.lines.line), cause).with_id(Rule::ExtraDocument)
-        };
-        Ok(Self { spec, document, warnings: documents.next().map(ignored).into_iter().collect() })
+            let warning = Finding::new(Severity::Warning, file, Some(extra.lines.line), cause);
+            warnings.push(warning.with_id(Rule::ExtraDocument));
+        }
+        Ok(Self { spec, document, warnings })
     }
 }
 
-/// Whether a `variant` is, or is probably meant as, one that is read here.
+/// Returns whether a `variant` is, or is probably meant as, one that is read here.
 pub fn is_variant(name: &str) -> bool {
     closest(name, VARIANTS).is_some()
 }
 
-/// Or the key at fault, and why.
+/// Finds the spec that a document names. An error holds the key at fault and the cause.
 fn spec_of(document: &Document) -> Result<ButaneSpec, (&'static str, String)> {
-    let variant: Variant = match document.value["variant"].as_str() {
-        None => Err("it is missing; a Butane config starts with its variant, such as fcos, and its version".to_owned()),
-        Some(name) => name.parse().map_err(|_| format!("{} is not fcos, flatcar or openshift", quoted_word(name))),
+    let Some(name) = document.value["variant"].as_str() else {
+        let cause = "it is missing; a Butane config starts with its variant, such as fcos, and its version";
+        return Err(("variant", cause.to_owned()));
+    };
+    let Ok(variant) = name.parse::<Variant>() else {
+        return Err(("variant", format!("{} is not fcos, flatcar or openshift", quoted_word(name))));
+    };
+    if let Some((version, is_stable)) = document.value["version"].as_str().and_then(Version::parse)
+        && is_stable
+        && let Some(spec) = variant.specs().find(|spec| spec.version == version)
+    {
+        return Ok(spec);
     }
-    .map_err(|cause| ("variant", cause))?;
-    let stated = document.value["version"].as_str().and_then(Version::parse).filter(|(_, is_stable)| *is_stable);
-    variant.specs().find(|spec| stated.is_some_and(|(version, _)| version == spec.version)).ok_or_else(|| {
-        let ends = [variant.specs().next(), variant.specs().next_back()].into_iter().flatten();
-        let range = Vec::from_iter(ends.map(|spec| spec.version.to_string())).join(" to ");
-        ("version", format!("it must be a stable version of {variant}, in three parts: {range}"))
-    })
+    let ends = [variant.specs().next(), variant.specs().next_back()].into_iter().flatten();
+    let range = Vec::from_iter(ends.map(|spec| spec.version.to_string())).join(" to ");
+    Err(("version", format!("it must be a stable version of {variant}, in three parts: {range}")))
 }

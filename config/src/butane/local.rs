@@ -1,4 +1,4 @@
-//! The files directory, as `local` and `trees` see it. The caller does the reading.
+//! Gives `local` and `trees` their view of the files directory. The caller does the reading.
 
 use crate::finding::shortened;
 use crate::limits::{MAX_FILE_BYTES, MIB};
@@ -8,12 +8,12 @@ use crate::limits::{MAX_FILE_BYTES, MIB};
 pub trait LocalFiles {
     fn read(&mut self, path: &str) -> Result<Vec<u8>, String>;
 
-    /// A directory and all that is beneath it, each directory before its entries. Links are not followed.
+    /// Lists a directory and all that is beneath it, each directory before its entries. Links are not followed.
     fn tree(&mut self, path: &str) -> Result<Vec<TreeNode>, String>;
 }
 
 pub struct TreeNode {
-    /// From the top of the tree, for which it is empty.
+    /// The path from the top of the tree. It is empty for the top itself.
     pub path: String,
     pub kind: NodeKind,
 }
@@ -24,31 +24,33 @@ pub enum NodeKind {
     Link { target: String },
 }
 
-/// For a config that has no files directory.
+/// Stands in for the files directory of a config that has none.
 pub struct NoFiles;
+
+const NO_FILES_DIRECTORY: &str = "there is no files directory; give --files-dir";
 
 impl LocalFiles for NoFiles {
     fn read(&mut self, _: &str) -> Result<Vec<u8>, String> {
-        Err("there is no files directory; give --files-dir".to_owned())
+        Err(NO_FILES_DIRECTORY.to_owned())
     }
 
-    fn tree(&mut self, path: &str) -> Result<Vec<TreeNode>, String> {
-        self.read(path).map(|_| Vec::new())
+    fn tree(&mut self, _: &str) -> Result<Vec<TreeNode>, String> {
+        Err(NO_FILES_DIRECTORY.to_owned())
     }
 }
 
-/// One config's reads, within its limit.
-pub struct Locals<'a> {
+/// Reads the local files of one config, and holds their total size to the limit.
+pub struct LocalReader<'a> {
     files: &'a mut dyn LocalFiles,
-    /// An entry of a tree counts for more than its bytes, as a small file takes far more memory.
+    /// The total so far. An entry of a tree counts for more than its bytes, as a small file takes far more memory.
     bytes: u64,
 }
 
 const BYTES_A_NODE: u64 = 512;
-/// No tree with more can be within the limit.
+/// No tree with more nodes can be within the limit.
 pub const MAX_TREE_NODES: usize = (MAX_FILE_BYTES / BYTES_A_NODE) as usize;
 
-impl<'a> Locals<'a> {
+impl<'a> LocalReader<'a> {
     pub fn new(files: &'a mut dyn LocalFiles) -> Self {
         Self { files, bytes: 0 }
     }
@@ -62,10 +64,12 @@ impl<'a> Locals<'a> {
     }
 
     pub fn read_text(&mut self, path: &str) -> Result<String, String> {
-        match encoding_rs::UTF_8.decode(&self.read(path)?) {
-            (text, _, false) => Ok(text.into_owned()),
-            _ => Err(format!("{} is not UTF-8 text; save it as UTF-8", shortened(path))),
+        let bytes = self.read(path)?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err(format!("{} is not UTF-8 text; save it as UTF-8", shortened(path)));
         }
+        Ok(text.into_owned())
     }
 
     pub fn tree(&mut self, path: &str) -> Result<Vec<TreeNode>, String> {
@@ -78,18 +82,24 @@ impl<'a> Locals<'a> {
         fetch: impl FnOnce(&mut dyn LocalFiles, &str) -> Result<T, String>,
         size: impl FnOnce(&T) -> u64,
     ) -> Result<T, String> {
-        let inside = inside(path).ok_or_else(|| "it lies outside the files directory".to_owned());
-        let found = inside.and_then(|path| {
-            let found = (!self.is_exhausted()).then(|| fetch(self.files, &path)).transpose()?;
-            self.bytes += found.as_ref().map_or(0, size);
-            let too_much = || format!("the config's local files pass the limit of {} MiB", MAX_FILE_BYTES / MIB);
-            found.filter(|_| !self.is_exhausted()).ok_or_else(too_much)
-        });
-        found.map_err(|cause| format!("cannot read {}: {cause}", shortened(path)))
+        let cannot_read = |cause: &str| format!("cannot read {}: {cause}", shortened(path));
+        let over_limit =
+            || cannot_read(&format!("the config's local files pass the limit of {} MiB", MAX_FILE_BYTES / MIB));
+        let Some(relative) = inside(path) else { return Err(cannot_read("it lies outside the files directory")) };
+        if self.is_exhausted() {
+            return Err(over_limit());
+        }
+        let found = fetch(self.files, &relative).map_err(|cause| cannot_read(&cause))?;
+        self.bytes += size(&found);
+        if self.is_exhausted() {
+            return Err(over_limit());
+        }
+        Ok(found)
     }
 }
 
-/// In its simplest form. As in Butane, a leading slash means the top of the files directory.
+/// Returns a path in its simplest form, unless it leads out of the files directory. As in Butane, a leading slash
+/// means the top of that directory.
 pub fn inside(path: &str) -> Option<String> {
     let mut kept = Vec::new();
     for component in path.split('/').filter(|component| !matches!(*component, "" | ".")) {

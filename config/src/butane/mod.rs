@@ -29,13 +29,13 @@ use crate::ignition::{self, Container};
 use crate::schema::{At, Dialect, Entry, Place, Problems, decode, entries};
 use crate::source_map::SourceMap;
 use crate::spec::Spec;
-use local::Locals;
+use local::LocalReader;
 
 /// What Butane makes of a file.
 pub struct Translation {
     /// An Ignition config or, for the `openshift` variant, a MachineConfig. There is none if there are errors.
     pub output: Option<Value>,
-    /// By line.
+    /// The findings, in the order of their lines.
     pub findings: Vec<Finding>,
 }
 
@@ -53,7 +53,7 @@ pub fn translate(file: &str, bytes: &[u8], files: &mut dyn LocalFiles) -> Transl
         ignition::validate(config, spec.ignition(), Container::Butane, &mut problems);
         findings.extend(map.findings(file, &problems));
     }
-    let output = (!findings.iter().any(Finding::is_error)).then_some(output);
+    let output = if findings.iter().any(Finding::is_error) { None } else { Some(output) };
     Translation { output, findings: in_reading_order(findings) }
 }
 
@@ -75,9 +75,9 @@ pub(crate) struct Expanded {
 struct Expansion<'a> {
     spec: ButaneSpec,
     encoding: Encoding,
-    locals: Locals<'a>,
+    locals: LocalReader<'a>,
     config: Value,
-    /// By entry id: the sugar that made each entry which the user did not write.
+    /// For each entry that the user did not write, this maps its id to the place of the sugar that made it.
     generated: HashMap<String, Place>,
     problems: Problems,
 }
@@ -90,8 +90,14 @@ pub(crate) fn expand(file: &str, source: Source, files: &mut dyn LocalFiles, enc
     let map = SourceMap::new(document, Some(spec));
     findings.extend(map.findings(file, &problems));
 
-    let (locals, generated, problems) = (Locals::new(files), HashMap::new(), Problems::default());
-    let mut expansion = Expansion { spec, encoding, locals, config: decoded.clone(), generated, problems };
+    let mut expansion = Expansion {
+        spec,
+        encoding,
+        locals: LocalReader::new(files),
+        config: decoded.clone(),
+        generated: HashMap::new(),
+        problems: Problems::default(),
+    };
     expansion.run(At::root(&decoded));
     let map = map.with_generated(expansion.generated);
     findings.extend(map.findings(file, &expansion.problems));
@@ -106,7 +112,7 @@ impl Expansion<'_> {
     fn run(&mut self, written: At) {
         self.expand_contents(written);
         self.expand_trees(written.get("storage").get("trees"));
-        // A merge would join them without a word.
+        // Duplicates are refused now, as the merges below would join them without a word.
         ignition::refuse_duplicates(model::ROOT, At::root(&self.config), &mut self.problems);
         self.expand_mount_units(written.get("storage"));
         self.expand_boot_device(written.get("bootDevice"));
@@ -141,7 +147,7 @@ fn refuse_clevis(written: At, problems: &mut Problems) {
         match value {
             Value::Object(members) => members.values().any(says_something),
             Value::Array(items) => !items.is_empty(),
-            other => !other.is_null(),
+            scalar => !scalar.is_null(),
         }
     }
     for clevis in written.get("storage").get("luks").items().map(|volume| volume.get("clevis")) {

@@ -1,4 +1,4 @@
-//! The top level of a Butane config. Beneath Ignition's sections, the fields are those of Ignition's model.
+//! Defines the top level of a Butane config. Beneath Ignition's sections, the fields are those of Ignition's model.
 
 use crate::butane_spec::Variant;
 use crate::ignition::model::{CEX, SECTIONS, TANG};

@@ -42,17 +42,15 @@ impl Typer<'_> {
             }
             (Kind::Texts(_) | Kind::Objects(..), Value::Array(items)) => {
                 let kind = if let Kind::Objects(shape, _) = kind { Kind::Object(shape) } else { Kind::Text };
-                items.iter_mut().zip(&lines.children).for_each(|(item, lines)| self.value(kind, key, item, lines));
+                for (item, lines) in items.iter_mut().zip(&lines.children) {
+                    self.value(kind, key, item, lines);
+                }
             }
             (Kind::Text, Value::String(text)) if lines.style == Style::Binary => {
-                let bytes = scalar::binary(text);
-                match bytes
-                    .and_then(|bytes| if key == "inline" { Some(data_url_of(&bytes)) } else { bytes.try_into().ok() })
-                {
-                    Some(decoded) => *text = decoded,
-                    None => {
-                        self.refuse(Rule::WrongType, lines, "!!binary is not base64 of what this field takes".into())
-                    }
+                if let Some(decoded) = decode_binary(key, text) {
+                    *text = decoded;
+                } else {
+                    self.refuse(Rule::WrongType, lines, "!!binary is not base64 of what this field takes".into());
                 }
             }
             (Kind::Text, Value::String(text)) if key == "inline" => *text = data_url_of(text.as_bytes()),
@@ -72,14 +70,20 @@ impl Typer<'_> {
     }
 }
 
+/// Decodes a `!!binary` scalar to a data URL for `inline`, and to UTF-8 text for any other key.
+fn decode_binary(key: &str, base64: &str) -> Option<String> {
+    let bytes = scalar::binary(base64)?;
+    if key == "inline" { Some(data_url_of(&bytes)) } else { String::from_utf8(bytes).ok() }
+}
+
 fn typed(kind: Kind, text: &str, style: Style) -> Option<Value> {
+    let is_true_or_false = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
     match (kind, scalar::typed(text)?) {
         // Only YAML 1.1's words, such as `yes`, are still booleans in quotes.
-        (Kind::Flag, flag @ Value::Bool(_)) if !["true", "false"].iter().any(|it| text.eq_ignore_ascii_case(it)) => {
-            Some(flag)
-        }
+        (Kind::Flag, flag @ Value::Bool(_)) if !is_true_or_false => Some(flag),
         _ if style != Style::Plain => None,
-        (Kind::Integer, number) if let Some(float) = number.as_f64().filter(|_| number.is_f64()) => {
+        (Kind::Integer, number) if number.is_f64() => {
+            let float = number.as_f64()?;
             Some(if float.abs() < i64::MAX as f64 { (float as i64).into() } else { number })
         }
         (_, typed) => Some(typed),

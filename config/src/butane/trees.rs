@@ -11,20 +11,33 @@ use crate::ignition::path;
 use crate::rule::Rule;
 use crate::schema::{At, Place, entry_id, items, text_of};
 
-/// By path: the list that has it, and its position there.
-type Listed = HashMap<String, (&'static str, usize)>;
+/// Maps each path in the config to the list that has it, and to its position there.
+type NodeIndex = HashMap<String, (&'static str, usize)>;
 
 impl Expansion<'_> {
     pub(super) fn expand_trees(&mut self, trees: At) {
-        let mut listed = Listed::new();
-        for list in ["files", "directories", "links"].into_iter().filter(|_| trees.is_given()) {
-            let paths = items(&self.config["storage"][list]).iter().map(|node| text_of(&node["path"]).to_owned());
-            listed.extend(paths.zip((0..).map(|position| (list, position))));
+        if !trees.is_given() {
+            return;
+        }
+        let mut listed = NodeIndex::new();
+        for list in ["files", "directories", "links"] {
+            for (position, node) in items(&self.config["storage"][list]).iter().enumerate() {
+                listed.insert(text_of(&node["path"]).to_owned(), (list, position));
+            }
         }
         for tree in trees.items() {
             let local = tree.get("local");
-            let nodes = if local.is_given() { self.locals.tree(local.text()) } else { Err("it is missing".to_owned()) };
-            let nodes = nodes.map_err(|cause| self.problems.refuse(Rule::LocalFile, local, cause)).unwrap_or_default();
+            if !local.is_given() {
+                self.problems.refuse(Rule::LocalFile, local, "it is missing");
+                continue;
+            }
+            let nodes = match self.locals.tree(local.text()) {
+                Ok(nodes) => nodes,
+                Err(cause) => {
+                    self.problems.refuse(Rule::LocalFile, local, cause);
+                    continue;
+                }
+            };
             let place = tree.place();
             for node in nodes {
                 if let Err((rule, cause)) = self.add_node(tree, &place, &node, &mut listed) {
@@ -43,7 +56,7 @@ impl Expansion<'_> {
         tree: At,
         place: &Place,
         node: &TreeNode,
-        listed: &mut Listed,
+        listed: &mut NodeIndex,
     ) -> Result<(), (Rule, String)> {
         let owners = ["user", "group"].map(|name| (name, tree.get(name).value));
         let has_owner = owners.iter().any(|(_, owner)| owner.as_object().is_some_and(|owner| !owner.is_empty()));
@@ -57,27 +70,33 @@ impl Expansion<'_> {
         if !top.is_empty() && !top.starts_with('/') {
             return Err((Rule::Invalid, "its path must be absolute, starting with /".to_owned()));
         }
-        let (path, may_compress) = (path::clean(&format!("{top}/{}", node.path)), self.may_compress());
+        let path = path::clean(&format!("{top}/{}", node.path));
+        let may_compress = self.may_compress();
         let entries = &mut self.config["storage"][list];
-        let entry = match listed.get(&path).copied() {
-            Some((listed_in, position)) => entries
-                .get_mut(position)
-                .filter(|entry| listed_in == list && entry.pointer(filled_by).is_none_or(|value| value == ""))
-                .ok_or_else(|| {
-                    (Rule::Invalid, format!("it has {}, which the config already sets", shortened(&path)))
-                })?,
-            None => {
-                let position = items(entries).len();
-                self.generated.insert(entry_id("file", &path), place.clone());
-                let stated = owners.into_iter().filter(|(_, owner)| !owner.is_null());
-                let entry = stated.map(|(name, owner)| (name, owner.clone())).chain([("path", path.as_str().into())]);
-                match entries {
-                    Value::Array(entries) => entries.push(entry.collect()),
-                    absent => *absent = json!([Value::from_iter(entry)]),
+        let entry = if let Some(&(listed_in, position)) = listed.get(&path) {
+            let is_unfilled = |entry: &Value| entry.pointer(filled_by).is_none_or(|value| value == "");
+            match entries.get_mut(position) {
+                Some(entry) if listed_in == list && is_unfilled(entry) => entry,
+                _ => {
+                    return Err((Rule::Invalid, format!("it has {}, which the config already sets", shortened(&path))));
                 }
-                listed.insert(path, (list, position));
-                &mut self.config["storage"][list][position]
             }
+        } else {
+            let position = items(entries).len();
+            self.generated.insert(entry_id("file", &path), place.clone());
+            let mut entry = json!({});
+            for (field, owner) in owners {
+                if !owner.is_null() {
+                    entry[field] = owner.clone();
+                }
+            }
+            entry["path"] = path.as_str().into();
+            match entries {
+                Value::Array(entries) => entries.push(entry),
+                absent => *absent = json!([entry]),
+            }
+            listed.insert(path, (list, position));
+            &mut self.config["storage"][list][position]
         };
         let mode = |name, default: i64| tree.get(name).value.as_i64().unwrap_or(default);
         match &node.kind {
