@@ -1,4 +1,4 @@
-//! What the server hands to hosts besides the render.
+//! Describes what the server hands to hosts besides the render.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub struct Additions {
     pub cloud_ca: Option<String>,
     /// The text of `/etc/kubernetes/kubeconfig`.
     pub kubeconfig: Option<String>,
-    /// When its credential expires, in Unix seconds.
+    /// The time at which the kubeconfig's credential expires, in Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig_expires: Option<i64>,
     /// PEM by registry, for `/etc/docker/certs.d/REGISTRY/ca.crt`.
@@ -28,7 +28,7 @@ pub struct Additions {
     pub layered_image: Option<String>,
     pub files: Vec<AddedFile>,
     pub units: Vec<AddedUnit>,
-    /// Those that the render uses, and no others.
+    /// The secrets that the render uses, and no others.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: SecretValues,
 }
@@ -51,13 +51,14 @@ pub struct AddedUnit {
 }
 
 impl Additions {
-    /// The daemon's files and the two CA bundles if there is a ControllerConfig, and otherwise nothing.
+    /// Returns the daemon's files and the two CA bundles if there is a ControllerConfig, and otherwise nothing.
     pub fn for_controller(controller: Option<&ControllerConfig>) -> Self {
-        controller.map_or_else(Self::default, |controller| Self {
+        let Some(controller) = controller else { return Self::default() };
+        Self {
             daemon: true,
             kubelet_ca: controller.kubelet_ca.clone(),
             cloud_ca: controller.cloud_ca.clone(),
             ..Self::default()
-        })
+        }
     }
 }

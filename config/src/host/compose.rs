@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::daemon::{self, Embedded};
 use super::{AddedFile, AddedUnit, Additions, HostConfig};
 use crate::finding::Finding;
-use crate::ignition::state_compression;
-use crate::ignition::{self, Container, escape};
+use crate::ignition::{self, Container, escape, state_compression};
 use crate::manifest::{Rendered, kernel_arguments};
 use crate::rule::Rule;
 use crate::schema::{Problems, items_mut, text_of};
@@ -18,10 +17,11 @@ use crate::secret;
 const KUBELET_CA_PATH: &str = "/etc/kubernetes/kubelet-ca.crt";
 const CLOUD_CA_PATH: &str = "/etc/kubernetes/static-pod-resources/configmaps/cloud-config/ca-bundle.pem";
 const KUBECONFIG_PATH: &str = "/etc/kubernetes/kubeconfig";
-const PUBLIC: u32 = 0o644;
-const SECRET: u32 = 0o600;
+const PUBLIC_MODE: u32 = 0o644;
+const SECRET_MODE: u32 = 0o600;
 
-/// What a pool's hosts get. An addition replaces a rendered entry at its path; one beneath a file or link is an error.
+/// Composes what a pool's hosts get. An addition replaces a rendered entry at its path. An addition beneath a file or
+/// a link is an error.
 pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
     let mut config = if additions.daemon { Cow::Borrowed(rendered.config()) } else { for_plain_host(rendered)? };
     if additions.daemon && secret::references(&config).next().is_some() {
@@ -34,28 +34,32 @@ pub fn compose(rendered: &Rendered, additions: &Additions) -> Result<HostConfig,
         let Some(pem) = pem.as_ref().filter(|pem| !pem.is_empty()) else { continue };
         match items_mut(config.to_mut(), "/storage/files").iter_mut().find(|file| file["path"] == path) {
             Some(file) => file["contents"] = contents(pem.as_bytes()),
-            None => files.push(file(path, pem.as_bytes(), PUBLIC)),
+            None => files.push(file(path, pem.as_bytes(), PUBLIC_MODE)),
         }
     }
-    files.extend(additions.kubeconfig.iter().map(|text| file(KUBECONFIG_PATH, text.as_bytes(), SECRET)));
+    if let Some(kubeconfig) = &additions.kubeconfig {
+        files.push(file(KUBECONFIG_PATH, kubeconfig.as_bytes(), SECRET_MODE));
+    }
     for (registry, pem) in &additions.registry_certs {
-        files.push(file(&format!("/etc/docker/certs.d/{registry}/ca.crt"), pem.as_bytes(), PUBLIC));
+        files.push(file(&format!("/etc/docker/certs.d/{registry}/ca.crt"), pem.as_bytes(), PUBLIC_MODE));
     }
     files.extend(additions.files.iter().map(added_file));
     if additions.daemon {
         let annotations = daemon::node_annotations(rendered, layered_image);
-        files.push(file(daemon::NODE_ANNOTATIONS_PATH, annotations.as_bytes(), PUBLIC));
+        files.push(file(daemon::NODE_ANNOTATIONS_PATH, annotations.as_bytes(), PUBLIC_MODE));
         // These two come last and empty: `HostConfig` fills them in for each spec.
-        files.extend([file(daemon::CONTENT_PATH, b"", SECRET), file(daemon::ENCAPSULATED_PATH, b"", PUBLIC)]);
+        files.push(file(daemon::CONTENT_PATH, b"", SECRET_MODE));
+        files.push(file(daemon::ENCAPSULATED_PATH, b"", PUBLIC_MODE));
     }
     add_all(&mut config, files, &additions.units);
 
     refuse_collisions(&config, rendered)?;
     fill_secrets(&mut config, rendered, additions)?;
-    Ok(HostConfig::new(config, rendered, additions.daemon.then(|| Embedded::new(rendered, layered_image))))
+    let embedded = if additions.daemon { Some(Embedded::new(rendered, layered_image)) } else { None };
+    Ok(HostConfig::new(config, rendered, embedded))
 }
 
-/// What one host merges over its pool's config. No file can inherit the pool's `compression`.
+/// Composes what one host merges over its pool's config. No file can inherit the pool's `compression`.
 pub fn compose_overlay(rendered: &Rendered, additions: &Additions) -> Result<HostConfig, Vec<Finding>> {
     let mut config = for_plain_host(rendered)?;
     add_all(&mut config, additions.files.iter().map(added_file).collect(), &additions.units);
@@ -64,11 +68,13 @@ pub fn compose_overlay(rendered: &Rendered, additions: &Additions) -> Result<Hos
     Ok(HostConfig::new(config, rendered, None))
 }
 
-/// After every check whose message could show a value.
+/// This must run after every check whose message could show a secret's value.
 fn fill_secrets(config: &mut Cow<Value>, rendered: &Rendered, additions: &Additions) -> Result<(), Vec<Finding>> {
-    let missing = |name| vec![Finding::error(rendered.name(), format!("{name} is missing")).with_id(Rule::Secret)];
-    let has_any = secret::references(config).next().is_some();
-    if has_any { secret::fill(config.to_mut(), &additions.secrets).map_err(missing) } else { Ok(()) }
+    if secret::references(config).next().is_none() {
+        return Ok(());
+    }
+    secret::fill(config.to_mut(), &additions.secrets)
+        .map_err(|name| vec![Finding::error(rendered.name(), format!("{name} is missing")).with_id(Rule::Secret)])
 }
 
 fn for_plain_host(rendered: &Rendered) -> Result<Cow<'_, Value>, Vec<Finding>> {
@@ -92,7 +98,8 @@ fn file(path: &str, bytes: &[u8], mode: u32) -> Value {
 fn added_file(added: &AddedFile) -> Value {
     let mut file = file(&added.path, &added.contents, added.mode);
     if let Some(id) = added.owner {
-        (file["user"], file["group"]) = (json!({"id": id}), json!({"id": id}));
+        file["user"] = json!({"id": id});
+        file["group"] = json!({"id": id});
     }
     file
 }
@@ -108,7 +115,8 @@ fn add(config: &mut Cow<Value>, section: &str, lists: &[&str], key: &str, added:
     if added.is_empty() {
         return;
     }
-    let (config, taken) = (config.to_mut(), HashSet::<_>::from_iter(added.iter().map(|entry| text_of(&entry[key]))));
+    let config = config.to_mut();
+    let taken: HashSet<_> = added.iter().map(|entry| text_of(&entry[key])).collect();
     for list in lists {
         if let Some(Value::Array(entries)) = config[section].get_mut(list) {
             entries.retain(|entry| !taken.contains(text_of(&entry[key])));
@@ -125,11 +133,14 @@ fn refuse_collisions(config: &Value, rendered: &Rendered) -> Result<(), Vec<Find
     ignition::validate(config, rendered.native_spec(), Container::Render, &mut problems);
     ignition::check_nothing_beneath_files(config, &mut problems);
     let origins = rendered.shared_origins();
-    let errors = problems.only_errors().0.into_iter().map(|problem| {
-        let ids = problem.other.clone().into_iter().chain(problem.place.entry_id());
-        let setter = ids.filter_map(|id| origins.last_setter(&id)).next();
-        let blame = setter.map(|setter| format!("; see {setter}")).unwrap_or_default();
-        Finding::error(rendered.name(), format!("with the files that the server adds, {problem}{blame}"))
-    });
-    Some(errors.collect::<Vec<_>>()).filter(|errors| !errors.is_empty()).map_or(Ok(()), Err)
+    let mut errors = Vec::new();
+    for problem in problems.only_errors().0 {
+        let mut involved_ids = [problem.other.clone(), problem.place.entry_id()].into_iter().flatten();
+        let mut cause = format!("with the files that the server adds, {problem}");
+        if let Some(setter) = involved_ids.find_map(|id| origins.last_setter(&id)) {
+            cause += &format!("; see {setter}");
+        }
+        errors.push(Finding::error(rendered.name(), cause));
+    }
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
 }

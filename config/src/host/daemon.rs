@@ -1,4 +1,4 @@
-//! The three JSON files from which OpenShift's daemon learns what its host was given.
+//! Writes the three JSON files from which OpenShift's daemon learns what its host was given.
 
 use serde_json::{Map, Value, json};
 
@@ -15,10 +15,19 @@ pub const ENCAPSULATED_PATH: &str = "/etc/ignition-machine-config-encapsulated.j
 pub fn node_annotations(rendered: &Rendered, layered_image: Option<&str>) -> String {
     let pre_built = rendered.object()["metadata"]["annotations"][format!("{API_GROUP}/pre-built-image")].as_str();
     let image = pre_built.filter(|image| !image.is_empty()).or(layered_image);
-    let configs = ["currentConfig", "desiredConfig", "firstPivotConfig"].map(|key| (key, rendered.name()));
-    let images = image.into_iter().flat_map(|image| [("currentImage", image), ("desiredImage", image)]);
-    let all = configs.into_iter().chain([("state", "Done")]).chain(images);
-    all.map(|(key, value)| (format!("{API_GROUP}/{key}"), value)).collect::<Value>().to_string()
+    let mut annotations = vec![
+        ("currentConfig", rendered.name()),
+        ("desiredConfig", rendered.name()),
+        ("firstPivotConfig", rendered.name()),
+        ("state", "Done"),
+    ];
+    if let Some(image) = image {
+        annotations.push(("currentImage", image));
+        annotations.push(("desiredImage", image));
+    }
+    let annotations: Value =
+        annotations.into_iter().map(|(key, value)| (format!("{API_GROUP}/{key}"), value)).collect();
+    annotations.to_string()
 }
 
 /// The rendered MachineConfig as percent-encoded JSON, in pieces, since only what follows its config varies by spec.
@@ -50,16 +59,20 @@ impl Embedded {
     /// Where Ignition cannot set kernel arguments, the daemon is asked to.
     pub fn after_config(&self, spec: Spec) -> String {
         let mut settings = self.rendered.settings().clone();
-        settings.os_image = self.layered_image.clone().unwrap_or(settings.os_image);
+        if let Some(image) = &self.layered_image {
+            settings.os_image = image.clone();
+        }
         if spec < Spec::V3_3 {
             let arguments = items(&self.rendered.config()["kernelArguments"]["shouldExist"]);
             settings.kernel_arguments.extend(arguments.iter().map(|argument| text_of(argument).to_owned()));
         }
-        escape(format!("{}}}", settings.to_value().to_string().replacen('{', ",", 1)).as_bytes())
+        // The settings continue the `spec` mapping, so a comma replaces their opening brace.
+        let members = settings.to_value().to_string().replacen('{', ",", 1);
+        escape(format!("{members}}}").as_bytes())
     }
 }
 
-/// A mapping's JSON without its closing brace, ready for one more member.
+/// Returns a mapping's JSON without its closing brace, ready for one more member.
 pub fn opened(mapping: &Value) -> String {
     if mapping.as_object().is_none_or(Map::is_empty) {
         return "{".to_owned();

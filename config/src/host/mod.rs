@@ -1,4 +1,4 @@
-//! What a host is sent: a render with the server's additions, in the spec that the host asks for.
+//! Makes what a host is sent: a render with the server's additions, in the spec that the host asks for.
 
 mod additions;
 mod body;
