@@ -1,8 +1,8 @@
-//! Users and groups that `useradd` or `groupadd` refuses, and names that nothing defines.
+//! Finds users and groups that `useradd` or `groupadd` refuses, and names that nothing defines.
 
 use std::collections::{HashMap, HashSet};
 
-use super::Host;
+use super::{AppliedConfig, Os};
 use crate::finding::{quoted_word, shortened};
 use crate::ignition::nodes;
 use crate::rule::Rule;
@@ -10,10 +10,10 @@ use crate::schema::{At, Problems, entry_id};
 
 const LONGEST_NAME_BYTES: usize = 32;
 
-/// The config's users, without those that it removes.
 pub struct Accounts<'a> {
+    /// The config's users, without those that it removes.
     pub users: Vec<At<'a>>,
-    /// Each user's name, and each group's: `false` where the config removes it.
+    /// These two map each name in the config to whether the account is kept, as opposed to removed.
     known_users: HashMap<&'a str, bool>,
     known_groups: HashMap<&'a str, bool>,
 }
@@ -22,7 +22,7 @@ fn is_kept(account: &At) -> bool {
     account.get("shouldExist").value != false
 }
 
-pub fn check<'a>(host: &Host<'a>, problems: &mut Problems) -> Accounts<'a> {
+pub fn check<'a>(host: &AppliedConfig<'a>, problems: &mut Problems) -> Accounts<'a> {
     let known =
         |list| host.list("passwd", list).map(|account| (account.get("name").text(), is_kept(&account))).collect();
     let kept = |list| Vec::from_iter(host.list("passwd", list).filter(is_kept));
@@ -30,10 +30,12 @@ pub fn check<'a>(host: &Host<'a>, problems: &mut Problems) -> Accounts<'a> {
     let groups = kept("groups");
     check_ids(&groups, "group", "gid", problems);
     check_ids(&accounts.users, "user", "uid", problems);
-    groups.iter().chain(&accounts.users).for_each(|account| check_fields(*account, problems));
+    for account in groups.iter().chain(&accounts.users) {
+        check_fields(*account, problems);
+    }
     check_stock_uids(host, &accounts, problems);
 
-    // In Ignition's order, as a user's own group exists only for those after it.
+    // Users are taken in Ignition's order, as a user's own group exists only for those after it.
     let declared_groups: HashSet<_> = groups.iter().map(|group| group.get("name").text()).collect();
     for user in accounts.users.clone() {
         for group in user.get("groups").items().chain([user.get("primaryGroup")]) {
@@ -46,8 +48,9 @@ pub fn check<'a>(host: &Host<'a>, problems: &mut Problems) -> Accounts<'a> {
         if user.get("primaryGroup").is_given() || user.get("noUserGroup").is_given() {
             continue;
         }
-        let is_new = !host.os.starts_with_user(name) || (host.os == super::Os::Other && declared_groups.contains(name));
-        if is_new && (declared_groups.contains(name) || host.os.starts_with_group(name)) {
+        let is_new = !host.os.starts_with_user(name) || (host.os == Os::Other && declared_groups.contains(name));
+        let group_exists = declared_groups.contains(name) || host.os.starts_with_group(name);
+        if is_new && group_exists {
             let cause = format!(
                 "useradd fails unless primaryGroup or noUserGroup is set, as there is already a group {}",
                 shortened(name)
@@ -57,21 +60,23 @@ pub fn check<'a>(host: &Host<'a>, problems: &mut Problems) -> Accounts<'a> {
         accounts.known_groups.insert(name, true);
     }
     for (_, node) in nodes(host.config.value).filter(|(_, node)| !node.get("hard").is_given()) {
-        ["user", "group"]
-            .into_iter()
-            .for_each(|kind| accounts.require(host, kind, node.get(kind).get("name"), problems));
+        for kind in ["user", "group"] {
+            accounts.require(host, kind, node.get(kind).get("name"), problems);
+        }
     }
     accounts
 }
 
 impl Accounts<'_> {
-    fn require(&self, host: &Host, kind: &str, name: At, problems: &mut Problems) {
-        let (declared, is_stock) = match kind {
-            _ if !name.is_given() => return,
-            "user" => (self.known_users.get(name.text()), host.os.may_have_user(name.text())),
-            _ => (self.known_groups.get(name.text()), host.os.may_have_group(name.text())),
-        };
-        let cause = match declared {
+    /// Warns if the user or group that a field names will not exist.
+    fn require(&self, host: &AppliedConfig, kind: &str, name: At, problems: &mut Problems) {
+        if !name.is_given() {
+            return;
+        }
+        let is_user = kind == "user";
+        let known = if is_user { &self.known_users } else { &self.known_groups };
+        let is_stock = if is_user { host.os.may_have_user(name.text()) } else { host.os.may_have_group(name.text()) };
+        let cause = match known.get(name.text()) {
             Some(false) => "the config removes",
             None if !is_stock && host.is_whole => "the boot fails unless the image has it, as nothing defines",
             _ => return,
@@ -83,28 +88,37 @@ impl Accounts<'_> {
 fn check_ids(accounts: &[At], noun: &str, field: &'static str, problems: &mut Problems) {
     let mut holders = HashMap::new();
     for account in accounts {
-        let (at, name) = (account.get(field), account.get("name").text());
+        let at = account.get(field);
+        let name = account.get("name").text();
         let Some(id) = at.value.as_i64() else { continue };
         if !(0..u32::MAX.into()).contains(&id) {
             problems.refuse(Rule::InvalidAccount, at, format!("it must be from 0 to {}", u32::MAX - 1));
-        } else if let Some(other) = holders.insert(id, name).filter(|other| *other != name) {
-            let cause = format!("{noun}add refuses {id}, as it is also that of the {noun} {}", shortened(other));
-            problems.refuse(Rule::DuplicateId, at, cause).other = Some(entry_id(noun, other));
+        } else if let Some(holder) = holders.insert(id, name)
+            && holder != name
+        {
+            let cause = format!("{noun}add refuses {id}, as it is also that of the {noun} {}", shortened(holder));
+            problems.refuse(Rule::DuplicateId, at, cause).other = Some(entry_id(noun, holder));
         }
     }
 }
 
-fn check_stock_uids(host: &Host, accounts: &Accounts, problems: &mut Problems) {
+fn check_stock_uids(host: &AppliedConfig, accounts: &Accounts, problems: &mut Problems) {
     let core_keeps_its_uid = accounts.known_users.get("core") != Some(&false)
         && !accounts.users.iter().any(|user| user.get("name").text() == "core" && user.get("uid").is_set());
-    let stock = [("root", Some(0)), ("core", host.os.uid_of_core().filter(|_| core_keeps_its_uid))];
+    let uid_of_core = if core_keeps_its_uid { host.os.uid_of_core() } else { None };
     for user in &accounts.users {
         let uid = user.get("uid");
-        let holder = stock
-            .iter()
-            .find(|(name, id)| id.is_some() && *id == uid.value.as_i64() && *name != user.get("name").text());
-        if let Some((name, _)) = holder {
-            problems.warn(Rule::DuplicateId, uid, format!("useradd refuses {}, as the user {name} has it", uid.value));
+        let holder = match uid.value.as_i64() {
+            Some(0) => "root",
+            Some(id) if Some(id) == uid_of_core => "core",
+            _ => continue,
+        };
+        if holder != user.get("name").text() {
+            problems.warn(
+                Rule::DuplicateId,
+                uid,
+                format!("useradd refuses {}, as the user {holder} has it", uid.value),
+            );
         }
     }
 }
@@ -115,7 +129,7 @@ fn check_fields(account: At, problems: &mut Problems) {
             problems.refuse(Rule::InvalidAccount, at, cause);
         }
     };
-    // What even the most lenient build of shadow refuses.
+    // Even the most lenient build of shadow refuses these names.
     let name = account.get("name").text();
     let is_refused = name.len() > LONGEST_NAME_BYTES
         || name.starts_with(['-', '+', '~'])
@@ -124,18 +138,12 @@ fn check_fields(account: At, problems: &mut Problems) {
     let rule = "useradd and groupadd refuse a name that passes 32 bytes, starts with -, + or ~, or holds a space, colon, comma or slash";
     refuse(is_refused, account.get("name"), rule);
     for field in ["gecos", "homeDir", "passwordHash", "shell"].map(|name| account.get(name)) {
-        refuse(
-            field.text().contains([':', '\n']),
-            field,
-            "useradd refuses a colon or a line break here, even at the end",
-        );
+        let has_separator = field.text().contains([':', '\n']);
+        refuse(has_separator, field, "useradd refuses a colon or a line break here, even at the end");
     }
     for path in ["homeDir", "shell"].map(|name| account.get(name)) {
-        refuse(
-            path.is_given() && !path.text().starts_with(['/', '*']),
-            path,
-            "useradd refuses a path that is not absolute",
-        );
+        let is_relative = path.is_given() && !path.text().starts_with(['/', '*']);
+        refuse(is_relative, path, "useradd refuses a path that is not absolute");
     }
     let mut keys = account.get("sshAuthorizedKeys").items();
     if let Some(key) = keys.find(|key| key.text().contains("PRIVATE KEY-----")) {

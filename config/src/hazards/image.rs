@@ -1,4 +1,4 @@
-//! What each operating system's image already holds.
+//! Lists what each operating system's image already holds.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ pub(crate) enum Os {
     Ostree,
     #[strum(to_string = "flatcar")]
     Flatcar,
-    /// One of which nothing is known.
+    /// A system of which nothing is known.
     #[strum(to_string = "other")]
     Other,
 }
@@ -54,11 +54,11 @@ const COREOS_FILES: &str = "/etc/NetworkManager/NetworkManager.conf /etc/bashrc 
     /etc/login.defs /etc/motd /etc/rpm-ostreed.conf /etc/selinux/config /etc/ssh/ssh_config /etc/sysconfig/chronyd";
 const FLATCAR_FILES: &str = "/etc/flatcar/update.conf /etc/localtime /etc/motd";
 
-/// Those of any of the images, each with a group of its name. Naming one too many only loses a warning.
+/// The users of any of the images, each with a group of its name. Naming one too many only loses a warning.
 const USERS: &str = "adm avahi-autoipd bin ceph chrony clevis cockpit-ws containers core daemon dbus dnsmasq dockerroot \
     etcd ftp games halt kube lp mail messagebus nfsnobody nobody ntp openvswitch operator polkitd root rpc rpcuser \
     shutdown sshd sssd sync tcpdump tss unbound zincati";
-/// Those that every image has, with no user of their name.
+/// The groups that every image has, with no user of their name.
 const GROUPS: &str = "audio cdrom dialout disk floppy input kmem kvm render sudo tape tty users utmp video wheel";
 const OTHER_GROUPS: &str = "cgred dip docker hugetlbfs lock man mem nogroup portage rkt sgx ssh_keys sys utempter uucp";
 
@@ -66,7 +66,7 @@ fn lists(names: &str, name: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
 
-/// The rest of the path, if it is the folder or lies beneath it.
+/// Returns the rest of the path, if it is the folder or lies beneath it.
 pub fn beneath<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     path.strip_prefix(folder).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
@@ -85,21 +85,35 @@ impl Os {
         tables.into_iter().flatten().copied()
     }
 
-    /// The image's link that the path is or passes through, and where the path then leads.
+    /// Returns the image's link that the path is or passes through, and where the path then leads.
     pub(super) fn link_on(self, path: &str) -> Option<(&'static str, String)> {
-        self.links().find_map(|(link, target)| Some((link, format!("{target}{}", beneath(path, link)?))))
+        for (link, target) in self.links() {
+            if let Some(rest) = beneath(path, link) {
+                return Some((link, format!("{target}{rest}")));
+            }
+        }
+        None
     }
 
-    /// As Ignition resolves it: through every link but the last component.
+    /// Resolves a path as Ignition does: through every link but the last component.
     pub fn resolve(self, path: &str) -> Cow<'_, str> {
-        self.link_on(path).filter(|(link, _)| *link != path).map_or(path.into(), |(_, real)| real.into())
+        match self.link_on(path) {
+            Some((link, real)) if link != path => real.into(),
+            _ => path.into(),
+        }
     }
 
-    /// Every spelling of the path.
+    /// Returns every spelling of the path, with the real one last.
     pub fn spellings(self, path: &str) -> Vec<String> {
         let real = self.resolve(path).into_owned();
-        let through = |(link, target): (&str, &str)| Some(format!("{link}{}", beneath(&real, target)?));
-        self.links().filter_map(through).chain([real.clone()]).collect()
+        let mut spellings = Vec::new();
+        for (link, target) in self.links() {
+            if let Some(rest) = beneath(&real, target) {
+                spellings.push(format!("{link}{rest}"));
+            }
+        }
+        spellings.push(real);
+        spellings
     }
 
     pub(super) fn has_file(self, path: &str) -> bool {
@@ -114,16 +128,17 @@ impl Os {
         self == Self::Other
             || lists(USERS, name)
             || name.starts_with("systemd-")
-            || (self, name) == (Self::Flatcar, "docker")
+            || (self == Self::Flatcar && name == "docker")
     }
 
     pub(super) fn may_have_group(self, name: &str) -> bool {
         self.may_have_user(name) || lists(GROUPS, name) || lists(OTHER_GROUPS, name)
     }
 
-    /// Whether the user exists before Ignition runs. CoreOS has Ignition create `core`.
+    /// Returns whether the user exists before Ignition runs. CoreOS has Ignition create `core`.
     pub(super) fn starts_with_user(self, name: &str) -> bool {
-        self.may_have_user(name) && (self, name) != (Self::Ostree, "core")
+        let is_made_by_ignition = self == Self::Ostree && name == "core";
+        self.may_have_user(name) && !is_made_by_ignition
     }
 
     pub(super) fn starts_with_group(self, name: &str) -> bool {

@@ -1,6 +1,6 @@
-//! Mistakes that Ignition's validator accepts, and that fail the boot or misfire on the host.
+//! Finds mistakes that Ignition's validator accepts, and that fail the boot or misfire on the host.
 //!
-//! One that is sure to fail on any image is an error. One that depends on what the image holds is a warning.
+//! A mistake that is sure to fail on any image is an error. One that depends on what the image holds is a warning.
 
 mod accounts;
 mod contents;
@@ -21,6 +21,7 @@ pub use wipes::Wipes;
 
 use crate::ignition::{self, Container};
 use crate::schema::{At, Entry, Problems, entries, items};
+use crate::spec::Spec;
 
 /// What an overlay is merged over.
 pub(crate) struct Base {
@@ -30,47 +31,60 @@ pub(crate) struct Base {
 }
 
 /// A whole config, as a host applies it.
-struct Host<'a> {
+struct AppliedConfig<'a> {
     config: At<'a>,
     os: Os,
-    /// If not, a config that is fetched later may define whatever seems to be missing.
+    /// If this is false, a config that is fetched later may define whatever seems to be missing.
     is_whole: bool,
 }
 
-/// Takes a decoded config. With a base, only what involves the config's own entries is reported.
+/// Checks a decoded config. With a base, only what involves the config's own entries is reported.
 pub(crate) fn check(config: &Value, base: Option<&Base>, os: Os, problems: &mut Problems) {
     let nested = nested::read(config, problems);
     let is_whole = nested.is_whole && base.is_none_or(|base| !base.merges_others);
     if base.is_none() && nested.configs.is_empty() {
-        return Host { config: At::root(config), os, is_whole }.check(problems);
+        AppliedConfig { config: At::root(config), os, is_whole }.check(problems);
+        return;
     }
-    let own = (!nested.replaces).then_some(config);
-    let inner = nested.configs.iter().map(|inner| &inner.config);
-    let merged = ignition::merge(&Vec::from_iter(base.map(|base| &base.entries).into_iter().chain(own).chain(inner)));
+
+    let mut layers = Vec::new();
+    if let Some(base) = base {
+        layers.push(&base.entries);
+    }
+    if !nested.replaces {
+        layers.push(config);
+    }
+    layers.extend(nested.configs.iter().map(|inner| &inner.config));
+    let merged = ignition::merge(&layers);
     let mut found = Problems::default();
     if !nested.configs.is_empty() {
-        ignition::validate(&merged, crate::spec::Spec::V3_6, Container::Render, &mut found);
+        ignition::validate(&merged, Spec::V3_6, Container::Render, &mut found);
         found = found.only_errors();
     }
-    Host { config: At::root(&merged), os, is_whole }.check(&mut found);
+    AppliedConfig { config: At::root(&merged), os, is_whole }.check(&mut found);
     if found.0.is_empty() {
         return;
     }
 
-    let ids = |config: &Value| entries(config).iter().map(Entry::id).collect::<HashSet<_>>();
-    let (own, inner) = (ids(config), Vec::from_iter(nested.configs.iter().map(|inner| (ids(&inner.config), inner))));
+    // Each problem is reported against the last config that has one of the entries involved.
+    let outer_ids = entry_ids(config);
+    let inner_ids: Vec<_> = nested.configs.iter().map(|inner| (entry_ids(&inner.config), inner)).collect();
     for problem in found.0 {
-        let involved = Vec::from_iter(problem.place.entry_id().into_iter().chain(problem.other.clone()));
-        let involves = |ids: &HashSet<String>| involved.iter().any(|id| ids.contains(id));
-        match inner.iter().rfind(|(ids, _)| involves(ids)) {
-            Some((_, inner)) => inner.report(problem, problems),
-            None if involves(&own) => problems.push(problem),
-            None => {}
+        let involved = [problem.place.entry_id(), problem.other.clone()];
+        let involves = |ids: &HashSet<String>| involved.iter().flatten().any(|id| ids.contains(id));
+        if let Some((_, inner)) = inner_ids.iter().rfind(|(ids, _)| involves(ids)) {
+            inner.report(problem, problems);
+        } else if involves(&outer_ids) {
+            problems.push(problem);
         }
     }
 }
 
-impl<'a> Host<'a> {
+fn entry_ids(config: &Value) -> HashSet<String> {
+    entries(config).iter().map(Entry::id).collect()
+}
+
+impl<'a> AppliedConfig<'a> {
     fn check(&self, problems: &mut Problems) {
         let accounts = accounts::check(self, problems);
         paths::check(self, problems);

@@ -1,4 +1,4 @@
-//! What a config's `ignition` section brings in: configs that it holds inline, and certificate authorities.
+//! Reads what a config's `ignition` section brings in: configs that it holds inline, and certificate authorities.
 
 use serde_json::Value;
 
@@ -14,34 +14,38 @@ const PEM_END: &str = "-----END CERTIFICATE-----";
 
 #[derive(Default)]
 pub struct Nested {
-    /// In the order in which the host merges them.
-    pub configs: Vec<Inner>,
+    /// The inline configs, in the order in which the host merges them.
+    pub configs: Vec<InlineConfig>,
     /// Whether they stand in place of the outer config.
     pub replaces: bool,
-    /// Whether there are no others, on some server.
+    /// Whether the host fetches no further configs from some server.
     pub is_whole: bool,
-    /// The sources of those others, and of any that cannot be read.
+    /// The sources of those further configs, and of any inline ones that cannot be read.
     pub unread_sources: Vec<String>,
     budget: Budget,
 }
 
-pub struct Inner {
+pub struct InlineConfig {
     pub config: Value,
-    /// Where the outermost config refers to it.
+    /// The place where the outermost config refers to this one.
     reference: Place,
 }
 
-impl Inner {
+impl InlineConfig {
     pub fn report(&self, problem: Problem, problems: &mut Problems) {
-        let cause = format!("in the config that it holds, {problem}");
-        let rule = if problem.rule == Rule::Invalid { Rule::NestedConfig } else { problem.rule };
-        problems.add(problem.severity, rule, self.reference.clone(), cause);
+        report_at(&self.reference, problem, problems);
     }
 }
 
+/// Reports a problem of an inline config at the place that refers to that config.
+fn report_at(reference: &Place, problem: Problem, problems: &mut Problems) {
+    let cause = format!("in the config that it holds, {problem}");
+    let rule = if problem.rule == Rule::Invalid { Rule::NestedConfig } else { problem.rule };
+    problems.add(problem.severity, rule, reference.clone(), cause);
+}
+
 pub fn read(config: &Value, problems: &mut Problems) -> Nested {
-    let mut nested = Nested { is_whole: true, ..Nested::default() };
-    nested.replaces = is_replaced(config);
+    let mut nested = Nested { replaces: is_replaced(config), is_whole: true, ..Nested::default() };
     nested.follow(config, None, problems);
     nested
 }
@@ -56,7 +60,8 @@ impl Nested {
         for authority in section.get("security").get("tls").get("certificateAuthorities").items() {
             check_authority(authority, &mut self.budget, problems);
         }
-        let (merges, replace) = (section.get("config").get("merge"), section.get("config").get("replace"));
+        let merges = section.get("config").get("merge");
+        let replace = section.get("config").get("replace");
         let mut references = Vec::from_iter(merges.items());
         if replace.get("source").is_set() {
             let has_more = merges.is_given() || config.get("kernelArguments").is_some() || !entries(config).is_empty();
@@ -66,12 +71,13 @@ impl Nested {
             references = vec![replace];
         }
         for reference in references {
-            let bytes =
-                (self.configs.len() < MOST_CONFIGS).then(|| decoded(reference.value, &mut self.budget)).flatten();
             let read_before = self.configs.len();
+            let bytes = if read_before < MOST_CONFIGS { decoded(reference.value, &mut self.budget) } else { None };
             match bytes.map(|bytes| ignition::parse_nested(&bytes)) {
                 Some(Ok(raw)) => self.add(&raw, reference.get("source").place(), outermost, problems),
-                Some(Err(cause)) => drop(problems.refuse(Rule::NestedConfig, reference.get("source"), cause)),
+                Some(Err(cause)) => {
+                    problems.refuse(Rule::NestedConfig, reference.get("source"), cause);
+                }
                 None => self.is_whole = false,
             }
             if self.configs.len() == read_before {
@@ -84,21 +90,19 @@ impl Nested {
         let mut found = Problems::default();
         if let Some(config) = ignition::read(raw, Container::File, &mut found) {
             let is_old = config.declared < Spec::V3_0.version();
-            found.error_if(
-                is_old,
-                At::root(raw).get("ignition").get("version"),
-                "a spec 3 config cannot take one in spec 2",
-            );
+            let version = At::root(raw).get("ignition").get("version");
+            found.error_if(is_old, version, "a spec 3 config cannot take one in spec 2");
             ignition::check_on_host(&config.value, &mut found);
             if !found.has_errors() {
                 let outermost = outermost.unwrap_or(&reference);
-                self.configs.push(Inner { config: config.value.clone(), reference: outermost.clone() });
+                self.configs.push(InlineConfig { config: config.value.clone(), reference: outermost.clone() });
                 self.follow(&config.value, Some(outermost), &mut found);
             }
         }
         self.is_whole &= !found.has_errors();
-        let inner = Inner { config: Value::Null, reference };
-        found.0.into_iter().for_each(|problem| inner.report(problem, problems));
+        for problem in found.0 {
+            report_at(&reference, problem, problems);
+        }
     }
 }
 

@@ -1,8 +1,8 @@
-//! Units that systemd will refuse or never run.
+//! Finds units that systemd will refuse or never run.
 
 use std::collections::HashSet;
 
-use super::Host;
+use super::AppliedConfig;
 use super::paths::{is_new_top_level, new_top_level_cause};
 use crate::finding::shortened;
 use crate::ignition::unit_file::{escape_path, setting};
@@ -15,7 +15,7 @@ const NAMED_FOR_A_PATH: [(&str, &str, &str); 3] =
     [("mount", "Mount", "Where"), ("automount", "Automount", "Where"), ("swap", "Swap", "What")];
 const LONGEST_UNIT_BYTES: usize = 1 << 16;
 
-pub fn check(host: &Host, problems: &mut Problems) {
+pub fn check(host: &AppliedConfig, problems: &mut Problems) {
     let null_links = host.list("storage", "links").filter(|link| link.get("target").text() == "/dev/null");
     let masked_by_link: HashSet<_> = null_links.filter_map(unit_at).collect();
     for unit in host.list("systemd", "units") {
@@ -27,8 +27,9 @@ pub fn check(host: &Host, problems: &mut Problems) {
         let texts = [unit].into_iter().chain(unit.get("dropins").items()).map(|part| part.get("contents").text());
         check_name(host, name, unit.get("name"), texts, problems);
     }
-    for (file, name) in host.list("storage", "files").filter_map(|file| Some((file, unit_at(file)?))) {
-        let text = head(file.get("contents").value, LONGEST_UNIT_BYTES).unwrap_or_default();
+    for file in host.list("storage", "files") {
+        let Some(name) = unit_at(file) else { continue };
+        let Some(text) = head(file.get("contents").value, LONGEST_UNIT_BYTES) else { continue };
         check_name(host, name, file.get("path"), [&*String::from_utf8_lossy(&text)].into_iter(), problems);
     }
 }
@@ -37,34 +38,44 @@ fn unit_at(node: At<'_>) -> Option<&str> {
     node.get("path").text().strip_prefix(UNIT_FOLDER).filter(|name| !name.contains('/'))
 }
 
-fn check_name<'a>(host: &Host, name: &str, at: At, texts: impl Iterator<Item = &'a str>, problems: &mut Problems) {
+fn check_name<'a>(
+    host: &AppliedConfig,
+    name: &str,
+    at: At,
+    texts: impl Iterator<Item = &'a str>,
+    problems: &mut Problems,
+) {
     let suffix = name.rsplit('.').next();
     let Some((suffix, section, key)) = NAMED_FOR_A_PATH.into_iter().find(|(known, ..)| suffix == Some(known)) else {
         return;
     };
-    let stated = texts.filter_map(|text| setting(text, section, key)).last();
+    let Some(stated) = texts.filter_map(|text| setting(text, section, key)).last() else { return };
     // A specifier, such as %i, is filled in on the host.
-    let Some(path) = stated.filter(|path| path.starts_with('/') && !path.contains('%')).map(path::clean) else {
+    if !stated.starts_with('/') || stated.contains('%') {
         return;
-    };
+    }
+    let path = path::clean(stated);
     let expected = format!("{}.{suffix}", escape_path(&path));
     if expected != name {
         let cause =
             format!("systemd refuses a unit whose name does not match its {key}=; name it {}", shortened(&expected));
         problems.warn(Rule::MountName, at, cause);
-    } else if let Some((link, real)) = host.os.link_on(&path).filter(|_| suffix != "swap") {
-        let (os, real) = (host.os.name(), shortened(&real));
-        problems.warn(
-            Rule::MountPath,
-            at,
-            format!("systemd does not mount through a link, and {link} is one on {os}; use {real}"),
-        );
-    } else if suffix != "swap" && is_new_top_level(host.os, &path) && !has_filesystem_at(host, &path) {
+        return;
+    }
+    if suffix == "swap" {
+        return;
+    }
+    if let Some((link, real)) = host.os.link_on(&path) {
+        let os = host.os.name();
+        let real = shortened(&real);
+        let cause = format!("systemd does not mount through a link, and {link} is one on {os}; use {real}");
+        problems.warn(Rule::MountPath, at, cause);
+    } else if is_new_top_level(host.os, &path) && !has_filesystem_at(host, &path) {
         problems.warn(Rule::TopLevelPath, at, new_top_level_cause(&path));
     }
 }
 
-/// That is reported itself.
-fn has_filesystem_at(host: &Host, path: &str) -> bool {
+/// Such a filesystem gets a warning of its own, so its unit needs none.
+fn has_filesystem_at(host: &AppliedConfig, path: &str) -> bool {
     host.list("storage", "filesystems").any(|filesystem| filesystem.get("path").text() == path)
 }

@@ -1,4 +1,4 @@
-//! Which devices a config wipes.
+//! Finds which devices a config wipes.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ pub struct Wipes {
 }
 
 impl Wipes {
-    /// For a host that merges the overlay over the pool's config, each with the configs that it holds inline.
+    /// Finds the wipes of a host that merges the overlay over the pool's config, each with its inline configs.
     pub(crate) fn of_configs(pool: &Value, overlay: &Value) -> Self {
         let mut layers = Vec::new();
         let mut remote_configs = BTreeSet::new();
@@ -50,18 +50,18 @@ impl Wipes {
         self.devices.is_empty() && self.remote_configs.is_empty()
     }
 
-    /// Short enough for a token.
+    /// Returns a hash that is short enough for a token.
     pub fn digest(&self) -> String {
         hex::encode(&Sha256::digest(json!(self).to_string())[..8])
     }
 
-    /// Whether whoever agreed to these wipes has agreed to the others too.
+    /// Returns whether whoever agreed to these wipes has agreed to the others too.
     pub fn covers(&self, others: &Self) -> bool {
         others.devices.is_subset(&self.devices) && others.remote_configs.is_subset(&self.remote_configs)
     }
 }
 
-/// Leaves out the files, which may be large.
+/// Copies a config's storage devices, and leaves out its files, which may be large.
 fn storage_of(config: &Value) -> Value {
     let mut layer = json!({"storage": {}});
     for list in STORAGE_LISTS {
