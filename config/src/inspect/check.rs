@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::repository::{self, Group, GroupKind};
+use super::repository::{self, FileGroup, GroupKind};
 use crate::boot::BootSettings;
 use crate::butane::NoFiles;
 use crate::directory::{FileKind, SourceFile, assemble, read_ignition};
@@ -23,11 +23,11 @@ use crate::spec::Spec;
 /// The result of [`check`].
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
-    /// By file and line.
+    /// The findings, sorted by file and line.
     pub findings: Vec<Finding>,
-    /// By name, for each group of files in turn.
+    /// The pools, sorted by name, for each group of files in turn.
     pub pools: Vec<PoolReport>,
-    /// How many are declared.
+    /// The number of hosts that are declared.
     pub hosts: usize,
     pub files: FileCounts,
 }
@@ -47,20 +47,20 @@ pub struct FileCounts {
 #[derive(Clone, Debug, Serialize)]
 pub struct PoolReport {
     pub name: String,
-    /// There is none if an error holds the pool.
+    /// The render's name. There is none if an error holds the pool.
     pub rendered: Option<String>,
     /// The specs that it can be served in, oldest first.
     pub specs: Vec<Spec>,
 }
 
 impl Report {
-    /// Whether any finding is an error.
+    /// Returns whether any finding is an error.
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(Finding::is_error)
     }
 }
 
-/// Takes each file's name and bytes, and no files directory.
+/// Checks files that are given by name and bytes, with no files directory.
 pub fn check(files: &[(String, Vec<u8>)]) -> Report {
     let files = Vec::from_iter(files.iter().map(|(path, bytes)| SourceFile::read(path, "", bytes, &mut NoFiles)));
     check_files(&Vec::from_iter(&files), None)
@@ -78,12 +78,15 @@ pub fn check_files(files: &[&SourceFile], secrets: Option<&SecretLookup>) -> Rep
         groups: groups.len(),
     };
     let mut report = Report { files: counts, ..Report::default() };
-    groups.iter().for_each(|group| report.add(group, secrets));
+    for group in &groups {
+        report.add(group, secrets);
+    }
     Report { findings: in_reading_order(report.findings), ..report }
 }
 
 impl Report {
-    fn add(&mut self, Group { files, is_partial, kind }: &Group, secrets: Option<&SecretLookup>) {
+    fn add(&mut self, group: &FileGroup, secrets: Option<&SecretLookup>) {
+        let FileGroup { files, is_partial, kind } = group;
         let snapshot = assemble(files);
         let purpose = if *kind == GroupKind::OpenShift { Purpose::AddToOpenShift } else { Purpose::Check };
         let renders = render_or_read_as(&snapshot, Options { secrets, ..Options::new(purpose) });
@@ -94,21 +97,31 @@ impl Report {
             Rule::Unselected | Rule::EmptyPool | Rule::UnknownPool => !is_partial,
             _ => true,
         }));
-        let empty = files.iter().filter(|file| matches!(file.kind, FileKind::Empty | FileKind::Foreign));
-        self.findings.extend(empty.map(|file| {
-            let no_rows = "it has no rows, so a server that had hosts from it holds every pool; add some, or delete it";
-            Finding::warning(
-                Rule::EmptyFile,
-                &file.path,
-                if file.is_host_table() { no_rows } else { "it holds no documents" },
-            )
-        }));
+        for file in files {
+            if !matches!(file.kind, FileKind::Empty | FileKind::Foreign) {
+                continue;
+            }
+            let cause = if file.is_host_table() {
+                "it has no rows, so a server that had hosts from it holds every pool; add some, or delete it"
+            } else {
+                "it holds no documents"
+            };
+            self.findings.push(Finding::warning(Rule::EmptyFile, &file.path, cause));
+        }
 
+        if *is_partial {
+            return;
+        }
         let additions = Additions::for_controller(snapshot.controller_config());
-        for (name, render) in renders.pools.into_iter().filter(|_| !is_partial) {
-            let rendered = render.ok();
-            let specs = rendered.as_ref().map(|rendered| self.specs_of(rendered, &additions)).unwrap_or_default();
-            self.pools.push(PoolReport { name, rendered: rendered.map(|rendered| rendered.name().to_owned()), specs });
+        for (name, render) in renders.pools {
+            let pool = match render {
+                Ok(rendered) => {
+                    let specs = self.specs_of(&rendered, &additions);
+                    PoolReport { name, rendered: Some(rendered.name().to_owned()), specs }
+                }
+                Err(_) => PoolReport { name, rendered: None, specs: Vec::new() },
+            };
+            self.pools.push(pool);
         }
     }
 
@@ -117,35 +130,44 @@ impl Report {
         if !additions.daemon && kernel_arguments(rendered.config(), rendered.settings()).is_err() {
             return Vec::new();
         }
-        // No value changes which specs can express it.
+        // A secret's value has no bearing on which specs can express the config, so its name stands in for it.
         let stand_in = |name: SecretName| Some((name.clone(), SecretValue::new(name.to_string().as_bytes()).ok()?));
-        let additions =
-            Additions { secrets: rendered.secrets().into_iter().filter_map(stand_in).collect(), ..additions.clone() };
-        let composed = compose(rendered, &additions).map_err(|errors| self.findings.extend(errors));
-        composed.map(|config| config.specs().collect()).unwrap_or_default()
+        let secrets = rendered.secrets().into_iter().filter_map(stand_in).collect();
+        match compose(rendered, &Additions { secrets, ..additions.clone() }) {
+            Ok(config) => config.specs().collect(),
+            Err(errors) => {
+                self.findings.extend(errors);
+                Vec::new()
+            }
+        }
     }
 }
 
-/// Where there is a BootImage, each cause that keeps `fleet arm` from arming a Host, once.
+/// If there is a BootImage, this warns once of each cause that keeps `fleet arm` from arming a Host.
 fn unbootable_hosts(snapshot: &Snapshot, renders: &Renders) -> Vec<Finding> {
-    let (images, mut by_cause) = (snapshot.boot_images(), BTreeMap::<String, Vec<&Host>>::new());
-    for host in snapshot.hosts().filter(|host| !images.by_name.is_empty() && host.identities().next().is_some()) {
-        let overlay = renders.overlays.get(&host.name).and_then(|overlay| overlay.as_ref().ok()?.rendered().ok());
-        let (Some(Ok(pool)), Some(overlay)) = (renders.pools.get(&host.spec.pool), overlay) else { continue };
+    if snapshot.boot_images().by_name.is_empty() {
+        return Vec::new();
+    }
+    let mut by_cause = BTreeMap::<String, Vec<&Host>>::new();
+    for host in snapshot.hosts().filter(|host| host.identities().next().is_some()) {
+        let Some(Ok(overlay)) = renders.overlays.get(&host.name) else { continue };
+        let Ok(overlay) = overlay.rendered() else { continue };
+        let Some(Ok(pool)) = renders.pools.get(&host.spec.pool) else { continue };
         if let Err(cause) = BootSettings::of(host, pool, &overlay, snapshot.controller_config().is_some()) {
             by_cause.entry(cause).or_default().push(host);
         }
     }
-    let finding = |(cause, hosts): (String, Vec<&Host>)| {
-        let others = if hosts.len() > 1 { format!(", nor can {} more", hosts.len() - 1) } else { String::new() };
-        let error =
-            hosts.first()?.error(Rule::NetworkBoot, &format!("it cannot boot from the network{others}: {cause}"));
-        Some(Finding { severity: Severity::Warning, ..error })
-    };
-    by_cause.into_iter().filter_map(finding).collect()
+    let mut findings = Vec::new();
+    for (cause, hosts) in by_cause {
+        let Some((first, rest)) = hosts.split_first() else { continue };
+        let more = if rest.is_empty() { String::new() } else { format!(", nor can {} more", rest.len()) };
+        let error = first.error(Rule::NetworkBoot, &format!("it cannot boot from the network{more}: {cause}"));
+        findings.push(Finding { severity: Severity::Warning, ..error });
+    }
+    findings
 }
 
-/// What fails on a host that merges these Ignition configs in order, each of which is valid alone.
+/// Finds what fails on a host that merges these Ignition configs in order, each of which is valid alone.
 ///
 /// Spec 2 only appends, so there is nothing to find there.
 pub fn check_merge(configs: &[&[u8]], host_spec: Spec) -> Option<String> {

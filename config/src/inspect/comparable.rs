@@ -1,4 +1,4 @@
-//! A config from any source and of any spec, in the form in which two can be compared.
+//! Puts a config from any source and of any spec into the form in which two can be compared.
 
 use serde_json::Value;
 
@@ -19,29 +19,33 @@ pub struct Comparable {
 }
 
 impl Comparable {
-    /// A render's config and its other spec fields.
+    /// Takes a render's config and its other spec fields.
     pub fn from_rendered(rendered: &Rendered) -> Self {
         let settings = Some(rendered.settings().to_value());
         Self { settings, ..Self::of_merged(rendered.config().clone(), rendered.native_spec().version()) }
     }
 
-    /// An Ignition config of any spec, such as a server's response. It must be valid.
+    /// Reads an Ignition config of any spec, such as a server's response. It must be valid.
     pub fn from_ignition(file: &str, bytes: &[u8]) -> Result<Self, Vec<Finding>> {
         let parsed = document::parse(file, bytes).map_err(|finding| vec![finding])?;
         let (config, mut findings) = read_ignition(file, parsed, |_, _| {});
         findings.retain(Finding::is_error);
-        config.filter(|_| findings.is_empty()).map(|config| Self::of(&config.value, config.declared)).ok_or(findings)
+        match config {
+            Some(config) if findings.is_empty() => Ok(Self::of(&config.value, config.declared)),
+            _ => Err(findings),
+        }
     }
 
-    /// A Butane file, or what was generated from it. The comments in units that sugar made depend on the translator.
+    /// Takes a Butane file, or what was generated from it. Mount and swap units lose their comments, because in the
+    /// units that sugar made those depend on the translator.
     pub(crate) fn of_generated(machine_config: &MachineConfig) -> Self {
-        let config = machine_config.config.as_ref();
-        let mut comparable = Self::of(config.map_or(&Value::Null, |it| &it.value), Spec::V3_6.version());
+        let config = machine_config.config.as_ref().map_or(&Value::Null, |config| &config.value);
+        let mut comparable = Self::of(config, Spec::V3_6.version());
         let is_statement = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
         for unit in items_mut(&mut comparable.config, "/systemd/units") {
             let is_mount =
                 unit["name"].as_str().is_some_and(|name| name.ends_with(".mount") || name.ends_with(".swap"));
-            if let Some(Value::String(text)) = unit.get_mut("contents").filter(|_| is_mount) {
+            if is_mount && let Some(Value::String(text)) = unit.get_mut("contents") {
                 *text = Vec::from_iter(text.lines().filter(is_statement)).join("\n");
             }
         }
@@ -52,7 +56,7 @@ impl Comparable {
         Self::of_merged(ignition::merge(&[config]), written_in)
     }
 
-    /// A merge leaves out what is empty.
+    /// The config must come from a merge, which leaves out what is empty.
     fn of_merged(mut config: Value, written_in: Version) -> Self {
         remove(&mut config["ignition"], "version");
         if written_in < Spec::V3_6.version() {
@@ -61,13 +65,17 @@ impl Comparable {
         Self { config, settings: None }
     }
 
-    /// The bytes that a host would have at the path, appended parts included, if they are all inline.
+    /// Returns the bytes that a host would have at the path, appended parts included, if they are all inline.
     pub fn file_contents(&self, path: &str) -> Option<Vec<u8>> {
         let file = items(&self.config["storage"]["files"]).iter().find(|file| file["path"] == path)?;
-        let parts = file.get("contents").filter(|contents| contents.get("source").is_some()).into_iter();
         let mut budget = Budget::default();
-        let parts: Option<Vec<_>> =
-            parts.chain(items(&file["append"])).map(|part| decoded(part, &mut budget)).collect();
-        Some(parts?.concat())
+        let mut bytes = Vec::new();
+        if file["contents"].get("source").is_some() {
+            bytes = decoded(&file["contents"], &mut budget)?;
+        }
+        for part in items(&file["append"]) {
+            bytes.extend(decoded(part, &mut budget)?);
+        }
+        Some(bytes)
     }
 }

@@ -16,7 +16,7 @@ use crate::manifest::{BootImages, Host};
 use crate::names::{BOOT_IMAGE, HOST};
 use crate::schema::entries;
 
-/// Past it, a patch is still correct but no longer the shortest.
+/// Past this time, a patch is still correct but no longer the shortest.
 const PATCH_TIME: Duration = Duration::from_millis(200);
 const SECTION: &str = "section";
 
@@ -44,7 +44,8 @@ impl Change {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Difference {
     pub change: Change,
-    /// Such as `file`, `unit` or `user`; or `section` for `ignition`, `kernelArguments` and the MachineConfig's `spec`.
+    /// A noun such as `file`, `unit` or `user`. It is `section` for `ignition`, `kernelArguments` and the
+    /// MachineConfig's `spec`.
     pub kind: &'static str,
     pub name: String,
     pub fields: Vec<FieldChange>,
@@ -61,20 +62,24 @@ pub struct FieldChange {
     pub patch: Option<String>,
 }
 
-/// By kind and name. Order, spec and encoding are not differences. `spec` is compared only if both sides have one.
+/// Returns the differences, sorted by kind and name. Order, spec and encoding are not differences. A MachineConfig's
+/// `spec` is compared only if both sides have one.
 pub fn diff(before: &Comparable, after: &Comparable, with_contents: bool) -> Vec<Difference> {
     let with_settings = before.settings.is_some() && after.settings.is_some();
-    let (old, new) = (by_kind_and_name(before, with_settings), by_kind_and_name(after, with_settings));
-    let (mut old_budget, mut new_budget) = (Budget::default(), Budget::default());
+    let old_entries = by_kind_and_name(before, with_settings);
+    let new_entries = by_kind_and_name(after, with_settings);
+    let mut old_budget = Budget::default();
+    let mut new_budget = Budget::default();
     let mut differences = Vec::new();
-    for key @ (kind, name) in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-        let (old, new) = (old.get(key), new.get(key));
+    let keys: BTreeSet<_> = old_entries.keys().chain(new_entries.keys()).collect();
+    for key @ (kind, name) in keys {
+        let old = old_entries.get(key);
+        let new = new_entries.get(key);
         let Some(change) = Change::between(&old, &new) else { continue };
-        let flattened = |entry: Option<&&Value>, budget| entry.map(|entry| fields(entry, budget)).unwrap_or_default();
-        let mut fields = changes(&flattened(old, &mut old_budget), &flattened(new, &mut new_budget), with_contents);
-        fields.retain(|field| {
-            field.before.as_ref().xor(field.after.as_ref()).is_none_or(|only| !names_it(field, only, name))
-        });
+        let old_fields = old.map(|entry| fields(entry, &mut old_budget)).unwrap_or_default();
+        let new_fields = new.map(|entry| fields(entry, &mut new_budget)).unwrap_or_default();
+        let mut fields = changes(&old_fields, &new_fields, with_contents);
+        fields.retain(|field| !only_repeats_name(field, name));
         if change != Change::Changed || !fields.is_empty() {
             differences.push(Difference { change, kind, name: name.clone(), fields });
         }
@@ -82,84 +87,117 @@ pub fn diff(before: &Comparable, after: &Comparable, with_contents: bool) -> Vec
     differences
 }
 
-/// How a Host's own fields differ.
-pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Difference> {
-    let fields_of = |host: Option<&Host>| {
-        let spec = host.map(|host| serde_json::json!(host.spec)).unwrap_or_default();
-        let open = |(name, value): (&String, &Value)| {
-            (name.clone(), FieldValue::Open(value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
-        };
-        let own = spec.as_object().into_iter().flatten().filter(|(name, _)| *name != "vars").map(open);
-        Fields::from_iter(own.chain(spec["vars"].as_object().into_iter().flatten().map(open)))
-    };
-    let [old, new] = [before, after].map(|host| host.map(|host| &host.spec));
-    let (change, host) = (Change::between(&old, &new)?, after.or(before)?);
-    Some(Difference {
-        change,
-        kind: HOST,
-        name: host.name.clone(),
-        fields: changes(&fields_of(before), &fields_of(after), false),
-    })
+/// Returns whether the field is on one side only, and says no more than the entry's name does.
+fn only_repeats_name(change: &FieldChange, name: &str) -> bool {
+    let ((Some(value), None) | (None, Some(value))) = (&change.before, &change.after) else { return false };
+    matches!(change.field.as_str(), "path" | "name" | "device") && name.ends_with(value.as_str())
 }
 
-/// How the BootImages differ, and which one each pool names. A URL is secret, as it may hold credentials.
+/// Returns how a Host's own fields differ.
+pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Difference> {
+    let old_spec = before.map(|host| &host.spec);
+    let new_spec = after.map(|host| &host.spec);
+    let change = Change::between(&old_spec, &new_spec)?;
+    let host = after.or(before)?;
+    let old_fields = before.map(host_fields).unwrap_or_default();
+    let new_fields = after.map(host_fields).unwrap_or_default();
+    Some(Difference { change, kind: HOST, name: host.name.clone(), fields: changes(&old_fields, &new_fields, false) })
+}
+
+/// Lists a Host's spec, with each variable as a field of its own.
+fn host_fields(host: &Host) -> Fields {
+    let spec = serde_json::json!(host.spec);
+    let built_in = spec.as_object().into_iter().flatten().filter(|(name, _)| *name != "vars");
+    let variables = spec["vars"].as_object().into_iter().flatten();
+    let mut fields = Fields::new();
+    for (name, value) in built_in.chain(variables) {
+        let text = match value {
+            Value::String(text) => text.clone(),
+            _ => value.to_string(),
+        };
+        fields.insert(name.clone(), FieldValue::Open(text));
+    }
+    fields
+}
+
+/// Returns how the BootImages differ, and which one each pool names.
 pub fn diff_images(before: &BootImages, after: &BootImages) -> Result<Vec<Difference>, Vec<Finding>> {
-    let all = before.by_name.values().chain(after.by_name.values());
-    let errors = Vec::from_iter(all.filter_map(|image| image.as_ref().err()).cloned());
+    let images = before.by_name.values().chain(after.by_name.values());
+    let errors = Vec::from_iter(images.filter_map(|image| image.as_ref().err()).cloned());
     if !errors.is_empty() {
         return Err(errors);
     }
-    let fields_of = |images: &BootImages, name: &String| {
-        let spec = images.by_name.get(name)?.as_ref().ok()?;
-        let pools = images.of_pools.iter().filter(|(_, image)| *image == name).map(|(pool, _)| pool.as_str());
-        let pools = Some(Vec::from_iter(BTreeSet::from_iter(pools)).join(", ")).filter(|pools| !pools.is_empty());
-        let mut own = vec![("os".to_owned(), spec.os.to_string()), ("version".to_owned(), spec.version.clone())];
-        own.extend(pools.map(|pools| ("pools".to_owned(), pools)));
-        let mut fields = Fields::from_iter(own.into_iter().map(|(field, value)| (field, FieldValue::Open(value))));
-        for (architecture, files) in &spec.architectures {
-            for (part, file) in files.by_part() {
-                fields.insert(format!("{architecture}.{part}"), FieldValue::Open(file.hash.clone()));
-                fields.insert(format!("{architecture}.{part}.source"), FieldValue::Secret(file.source.clone().into()));
-            }
-        }
-        Some(fields)
-    };
-    let difference = |name: &String| {
-        let (old, new) = (fields_of(before, name), fields_of(after, name));
-        let change = Change::between(&old, &new)?;
+    let mut differences = Vec::new();
+    let names: BTreeSet<_> = before.by_name.keys().chain(after.by_name.keys()).collect();
+    for name in names {
+        let old = image_fields(before, name);
+        let new = image_fields(after, name);
+        let Some(change) = Change::between(&old, &new) else { continue };
         let fields = changes(&old.unwrap_or_default(), &new.unwrap_or_default(), false);
-        Some(Difference { change, kind: BOOT_IMAGE, name: name.clone(), fields })
-    };
-    let names = BTreeSet::from_iter(before.by_name.keys().chain(after.by_name.keys()));
-    Ok(names.into_iter().filter_map(difference).collect())
+        differences.push(Difference { change, kind: BOOT_IMAGE, name: name.clone(), fields });
+    }
+    Ok(differences)
 }
 
-fn names_it(field: &FieldChange, value: &str, name: &str) -> bool {
-    matches!(field.field.as_str(), "path" | "name" | "device") && name.ends_with(value)
+/// Lists the fields of one BootImage, if it exists. A URL is secret, as it may hold credentials.
+fn image_fields(images: &BootImages, name: &str) -> Option<Fields> {
+    let spec = images.by_name.get(name)?.as_ref().ok()?;
+    let mut fields = Fields::new();
+    fields.insert("os".to_owned(), FieldValue::Open(spec.os.to_string()));
+    fields.insert("version".to_owned(), FieldValue::Open(spec.version.clone()));
+    let pools: BTreeSet<_> =
+        images.of_pools.iter().filter(|(_, image)| *image == name).map(|(pool, _)| pool.as_str()).collect();
+    let pools = Vec::from_iter(pools).join(", ");
+    if !pools.is_empty() {
+        fields.insert("pools".to_owned(), FieldValue::Open(pools));
+    }
+    for (architecture, files) in &spec.architectures {
+        for (part, file) in files.by_part() {
+            fields.insert(format!("{architecture}.{part}"), FieldValue::Open(file.hash.clone()));
+            fields.insert(format!("{architecture}.{part}.source"), FieldValue::Secret(file.source.clone().into()));
+        }
+    }
+    Some(fields)
 }
 
 fn by_kind_and_name(side: &Comparable, with_settings: bool) -> BTreeMap<(&'static str, String), &Value> {
-    let sections = ["ignition", "kernelArguments"].map(|name| (name, &side.config[name])).into_iter();
-    let sections = sections.chain(side.settings.iter().filter(|_| with_settings).map(|settings| ("spec", settings)));
-    let entries = entries(&side.config).into_iter().map(|entry| ((entry.noun, entry.name), entry.value));
-    sections.map(|(name, value)| ((SECTION, name.to_owned()), value)).chain(entries).collect()
+    let mut by_key = BTreeMap::new();
+    for name in ["ignition", "kernelArguments"] {
+        by_key.insert((SECTION, name.to_owned()), &side.config[name]);
+    }
+    if with_settings && let Some(settings) = &side.settings {
+        by_key.insert((SECTION, "spec".to_owned()), settings);
+    }
+    for entry in entries(&side.config) {
+        by_key.insert((entry.noun, entry.name), entry.value);
+    }
+    by_key
 }
 
-fn changes(old: &Fields, new: &Fields, with_contents: bool) -> Vec<FieldChange> {
-    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let pairs = names.into_iter().map(|name| (name, old.get(name), new.get(name))).filter(|(_, old, new)| old != new);
-    let change = |(name, old, new): (&String, Option<&FieldValue>, Option<&FieldValue>)| FieldChange {
-        field: name.clone(),
-        before: old.map(FieldValue::summary),
-        after: new.map(FieldValue::summary),
-        patch: with_contents.then(|| patch(old, new)).flatten(),
-    };
-    pairs.map(change).collect()
+fn changes(old_fields: &Fields, new_fields: &Fields, with_contents: bool) -> Vec<FieldChange> {
+    let names: BTreeSet<_> = old_fields.keys().chain(new_fields.keys()).collect();
+    let mut changes = Vec::new();
+    for name in names {
+        let old = old_fields.get(name);
+        let new = new_fields.get(name);
+        if old == new {
+            continue;
+        }
+        changes.push(FieldChange {
+            field: name.clone(),
+            before: old.map(FieldValue::summary),
+            after: new.map(FieldValue::summary),
+            patch: if with_contents { patch(old, new) } else { None },
+        });
+    }
+    changes
 }
 
+/// Returns a unified diff, if each side is absent or a secret field that holds text.
 fn patch(old: Option<&FieldValue>, new: Option<&FieldValue>) -> Option<String> {
     fn text(side: Option<&FieldValue>) -> Option<&str> {
-        side.map_or(Some(""), |value| str::from_utf8(value.secret()?).ok())
+        let Some(value) = side else { return Some("") };
+        str::from_utf8(value.secret()?).ok()
     }
     Some(TextDiff::configure().timeout(PATCH_TIME).diff_lines(text(old)?, text(new)?).unified_diff().to_string())
 }
@@ -173,7 +211,8 @@ impl fmt::Display for Difference {
         };
         write!(out, "{verb} {} {}", self.kind, printable(&self.name))?;
         for FieldChange { field, before, after, patch } in &self.fields {
-            let [before, after] = [before, after].map(|side| printable(side.as_deref().unwrap_or("(unset)")));
+            let before = printable(before.as_deref().unwrap_or("(unset)"));
+            let after = printable(after.as_deref().unwrap_or("(unset)"));
             write!(out, "\n    {}: ", printable(field))?;
             match self.change {
                 Change::Added => write!(out, "{after}")?,

@@ -15,7 +15,7 @@ use crate::schema::{Entry, entries, entry_id, snake_case};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Explanation {
     pub rendered: String,
-    /// In merge order. One that was made from Butane or Ignition is known by that file.
+    /// The MachineConfigs, in merge order. One that was made from Butane or Ignition is known by that file.
     pub sources: Vec<String>,
     pub entries: Vec<EntryOrigin>,
 }
@@ -23,13 +23,13 @@ pub struct Explanation {
 /// Who set one entry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct EntryOrigin {
-    /// Such as `file`, `unit`, `drop-in` or `user`.
+    /// A noun such as `file`, `unit`, `drop-in` or `user`.
     pub kind: &'static str,
-    /// A drop-in's is `UNIT.d/NAME`.
+    /// A drop-in's name is `UNIT.d/NAME`.
     pub name: String,
-    /// The last MachineConfig, or `FILE:LINE`, to set it. A render without origins has none.
+    /// The last MachineConfig, or `FILE:LINE`, to set the entry. A render without origins has none.
     pub winner: Option<String>,
-    /// The earlier ones, in merge order. Fields that the winner leaves out are still theirs.
+    /// The earlier setters, in merge order. Fields that the winner leaves out are still theirs.
     pub overrode: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ pub struct EntryView {
     pub origin: EntryOrigin,
     /// Contents and secrets are given as their size.
     pub fields: BTreeMap<String, String>,
-    /// If asked for: the text of those fields, decoded. Binary contents are left out.
+    /// The decoded text of those fields, if it was asked for. Binary contents are left out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub contents: BTreeMap<String, String>,
     /// A unit's drop-ins.
@@ -48,7 +48,7 @@ pub struct EntryView {
     pub dropins: Vec<EntryView>,
 }
 
-/// Every file, directory, link, unit, drop-in, user, group, storage device and kernel argument, with who set it.
+/// Lists every file, directory, link, unit, drop-in, user, group, storage device and kernel argument, with who set it.
 pub fn explain(rendered: &Rendered) -> Explanation {
     let arguments = stated_arguments(rendered.config(), rendered.settings()).map(|(kind, argument)| {
         let winner = rendered.shared_origins().setters(&entry_id(kind, argument)).pop();
@@ -63,36 +63,51 @@ pub fn explain(rendered: &Rendered) -> Explanation {
     }
 }
 
-/// The entry with that name, as [`explain`] lists it. A unit or a drop-in is also found by its path on the host.
+/// Shows the entry with that name, as [`explain`] lists it. A unit or a drop-in is also found by its path on the host.
 pub fn explain_entry(rendered: &Rendered, path_or_unit: &str, with_contents: bool) -> Option<EntryView> {
     let entries = entries(rendered.config());
     let position = |name: &str| entries.iter().position(|entry| entry.name == name);
     let found = position(path_or_unit).or_else(|| position(path_or_unit.strip_prefix("/etc/systemd/system/")?))?;
-    let mut budget = Budget::default();
-    let mut view = |entry: &Entry| {
-        let mut fields = fields(entry.value, &mut budget);
-        fields
-            .retain(|name, value| !matches!(name.as_str(), "path" | "name") || !entry.name.ends_with(&value.summary()));
-        if rendered.shared_origins().was_set_in_butane(&entry.id()) {
-            fields = fields.into_iter().map(|(name, value)| (in_snake_case(&name), value)).collect();
-        }
-        let secrets = fields.iter().filter(|_| with_contents).filter_map(|(name, value)| Some((name, value.secret()?)));
-        EntryView {
-            origin: origin(rendered, entry),
-            contents: secrets
-                .filter_map(|(name, bytes)| Some((name.clone(), str::from_utf8(bytes).ok()?.into())))
-                .collect(),
-            fields: fields.iter().map(|(name, value)| (name.clone(), value.summary())).collect(),
-            dropins: Vec::new(),
-        }
-    };
     let (entry, following) = entries[found..].split_first()?;
-    let dropins =
-        following.iter().take_while(|next| entry.noun == "unit" && next.noun == "drop-in").map(&mut view).collect();
-    Some(EntryView { dropins, ..view(entry) })
+    let mut budget = Budget::default();
+    let mut dropins = Vec::new();
+    if entry.noun == "unit" {
+        for dropin in following.iter().take_while(|next| next.noun == "drop-in") {
+            dropins.push(view(rendered, dropin, with_contents, &mut budget));
+        }
+    }
+    Some(EntryView { dropins, ..view(rendered, entry, with_contents, &mut budget) })
 }
 
-/// A field's path, such as `partitions[EFI].sizeMiB`, as Butane spells it.
+/// Shows one entry, without its drop-ins.
+fn view(rendered: &Rendered, entry: &Entry, with_contents: bool, budget: &mut Budget) -> EntryView {
+    let mut fields = fields(entry.value, budget);
+    fields.retain(|name, value| {
+        let repeats_name = matches!(name.as_str(), "path" | "name") && entry.name.ends_with(&value.summary());
+        !repeats_name
+    });
+    if rendered.shared_origins().was_set_in_butane(&entry.id()) {
+        fields = fields.into_iter().map(|(name, value)| (in_snake_case(&name), value)).collect();
+    }
+    let mut contents = BTreeMap::new();
+    if with_contents {
+        for (name, value) in &fields {
+            if let Some(bytes) = value.secret()
+                && let Ok(text) = str::from_utf8(bytes)
+            {
+                contents.insert(name.clone(), text.to_owned());
+            }
+        }
+    }
+    EntryView {
+        origin: origin(rendered, entry),
+        fields: fields.iter().map(|(name, value)| (name.clone(), value.summary())).collect(),
+        contents,
+        dropins: Vec::new(),
+    }
+}
+
+/// Spells a field's path, such as `partitions[EFI].sizeMiB`, as Butane does.
 fn in_snake_case(path: &str) -> String {
     let part = |part: &str| if part.ends_with(']') { part.to_owned() } else { snake_case(part).collect() };
     path.split_inclusive(['[', ']']).map(part).collect()
@@ -122,11 +137,16 @@ impl fmt::Display for Explanation {
         if !self.sources.is_empty() {
             out.write_str("\n\nSources, in merge order:")?;
         }
-        self.sources.iter().try_for_each(|source| write!(out, "\n  {}", printable(source)))?;
+        for source in &self.sources {
+            write!(out, "\n  {}", printable(source))?;
+        }
         if !self.entries.is_empty() {
             out.write_str("\n\nEntries:")?;
         }
-        self.entries.iter().try_for_each(|entry| write!(out, "\n  {entry}"))
+        for entry in &self.entries {
+            write!(out, "\n  {entry}")?;
+        }
+        Ok(())
     }
 }
 
@@ -136,10 +156,14 @@ impl fmt::Display for EntryView {
         for (name, value) in &self.fields {
             write!(out, "\n  {}: {}", printable(name), printable(value))?;
         }
-        let (appended, own): (Vec<_>, Vec<_>) = self.contents.iter().partition(|(name, _)| name.starts_with("append"));
-        for (name, text) in own.into_iter().chain(appended) {
+        let (appended, written): (Vec<_>, Vec<_>) =
+            self.contents.iter().partition(|(name, _)| name.starts_with("append"));
+        for (name, text) in written.into_iter().chain(appended) {
             write!(out, "\n--- {}\n{}", printable(name), printable_lines(text.strip_suffix('\n').unwrap_or(text)))?;
         }
-        self.dropins.iter().try_for_each(|dropin| write!(out, "\n{dropin}"))
+        for dropin in &self.dropins {
+            write!(out, "\n{dropin}")?;
+        }
+        Ok(())
     }
 }

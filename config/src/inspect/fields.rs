@@ -65,15 +65,21 @@ struct Flattener<'b> {
 impl Flattener<'_> {
     fn add(&mut self, path: String, name: &str, value: &Value) {
         let flat = match value {
-            Value::Object(members) => match decoded(value, self.budget) {
-                Some(bytes) => FieldValue::Secret(bytes),
-                None => {
-                    return members.iter().for_each(|(name, value)| self.add(format!("{path}.{name}"), name, value));
-                }
-            },
+            Value::Object(members) => {
+                let Some(bytes) = decoded(value, self.budget) else {
+                    for (name, member) in members {
+                        self.add(format!("{path}.{name}"), name, member);
+                    }
+                    return;
+                };
+                FieldValue::Secret(bytes)
+            }
             Value::Array(items) if items.iter().all(Value::is_object) => {
                 for (index, item) in items.iter().enumerate() {
-                    let label = item_name(name, item).map_or_else(|| index.to_string(), str::to_owned);
+                    let label = match item_name(name, item) {
+                        Some(label) => label.to_owned(),
+                        None => index.to_string(),
+                    };
                     self.add(format!("{path}[{label}]"), name, item);
                 }
                 return;
@@ -89,7 +95,7 @@ impl Flattener<'_> {
             Value::String(text) if SECRET_FIELDS.contains(&name) => FieldValue::Secret(text.as_bytes().into()),
             Value::String(text) => FieldValue::Open(text.clone()),
             Value::Number(mode) if name == "mode" => FieldValue::Open(format!("0{:03o}", mode.as_u64().unwrap_or(0))),
-            other => FieldValue::Open(other.to_string()),
+            _ => FieldValue::Open(value.to_string()),
         };
         self.fields.insert(path, flat);
     }

@@ -1,4 +1,4 @@
-//! Answers for people: what is wrong, who set what, and what differs.
+//! Answers people's questions: what is wrong, who set what, and what differs.
 
 mod check;
 mod comparable;

@@ -6,7 +6,8 @@ use crate::directory::{FileKind, SourceFile};
 use crate::ignition::path::clean;
 use crate::names::{HOST, OPENSHIFT_POOLS};
 
-pub struct Group<'a> {
+/// Files that would meet in one cluster.
+pub struct FileGroup<'a> {
     pub files: Vec<&'a SourceFile>,
     /// Whether the cluster also gets objects from elsewhere, or gets these changed.
     pub is_partial: bool,
@@ -15,20 +16,20 @@ pub struct Group<'a> {
 
 #[derive(PartialEq)]
 pub enum GroupKind {
-    /// It has all its own pools, so a server could be given it.
+    /// The group has all its own pools, so a server could be given it.
     Served,
-    /// It adds to a cluster that has the pools `master` and `worker`.
+    /// The group adds to a cluster that has the pools `master` and `worker`.
     OpenShift,
     NoPools,
 }
 
-impl<'a> Group<'a> {
+impl<'a> FileGroup<'a> {
     fn new(files: Vec<&'a SourceFile>, is_partial: bool) -> Self {
         let pools = Vec::from_iter(files.iter().flat_map(|file| file.objects.unordered_pools()));
         let is_implied = |role: &&str| {
             let mut configs = files.iter().flat_map(|file| file.objects.machine_configs());
-            let is_named =
-                configs.any(|it| it.role() == Some(role)) || pools.iter().any(|it| it.selector.takes_role(role));
+            let is_named = configs.any(|config| config.role() == Some(role))
+                || pools.iter().any(|pool| pool.selector.takes_role(role));
             is_named && pools.iter().all(|pool| pool.name != *role)
         };
         let has_folders = files.iter().any(|file| file.kind == FileKind::InFolder);
@@ -43,8 +44,8 @@ impl<'a> Group<'a> {
     }
 }
 
-/// A file that is in none is passed over.
-pub fn groups<'a>(files: &[&'a SourceFile]) -> Vec<Group<'a>> {
+/// Sorts the files into groups. A file that ends up in no group is passed over.
+pub fn groups<'a>(files: &[&'a SourceFile]) -> Vec<FileGroup<'a>> {
     let tools = Tools::of(files);
     let ours = files.iter().copied().filter(|file| !tools.passes_over(file));
     let (templates, ours): (Vec<_>, Vec<_>) =
@@ -54,12 +55,14 @@ pub fn groups<'a>(files: &[&'a SourceFile]) -> Vec<Group<'a>> {
         ours.iter().filter(|file| file.kind == FileKind::InFolder).map(|file| top_of(file)).collect();
     let (with_folders, rest): (Vec<_>, Vec<_>) = ours.into_iter().partition(|file| tops.contains(top_of(file)));
     let mut by_top = BTreeMap::<_, Vec<_>>::new();
-    with_folders.into_iter().for_each(|file| by_top.entry(top_of(file)).or_default().push(file));
-    let mut groups = Vec::from_iter(by_top.into_values().map(|files| Group::new(files, false)));
+    for file in with_folders {
+        by_top.entry(top_of(file)).or_default().push(file);
+    }
+    let mut groups = Vec::from_iter(by_top.into_values().map(|files| FileGroup::new(files, false)));
     let is_kustomized = rest.iter().any(|file| tools.kustomized.contains(&folder_of(file)));
     split(rest, 0, is_kustomized, &mut groups);
 
-    // No server fills in a template, so among its files one is a mistake.
+    // No server fills in a template, so a template among a server's files is a mistake.
     for group in groups.iter_mut().filter(|group| group.kind == GroupKind::Served) {
         let top = group.files.first().map(|file| top_of(file));
         group.files.extend(templates.iter().filter(|file| Some(top_of(file)) == top));
@@ -99,15 +102,18 @@ impl Tools {
     }
 
     fn passes_over(&self, file: &SourceFile) -> bool {
-        let (path, is_named) = (clean(&file.path), file.relative.is_empty());
+        let path = clean(&file.path);
         let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+        if self.partial_files.contains(&path) || folders.any(|folder| self.chart_templates.contains(folder)) {
+            return true;
+        }
+        let is_named = file.relative.is_empty();
         match &file.kind {
-            _ if self.partial_files.contains(&path) || folders.any(|it| self.chart_templates.contains(it)) => true,
             FileKind::Kustomization(_) => true,
             FileKind::Doubtful => !is_named && file.relative.split('/').any(|folder| folder == "templates"),
             FileKind::Empty | FileKind::Foreign if file.is_host_table() => false,
             FileKind::Empty => !is_named && file.folder().is_none(),
-            // One that has nothing but comments is reported where it was named.
+            // A file that has nothing but comments is reported if the user named it.
             FileKind::Foreign => !is_named || !file.objects.findings().is_empty(),
             FileKind::Manifests => file.objects.is_unrelated(),
             FileKind::InFolder | FileKind::OpenShift | FileKind::Standalone => false,
@@ -116,37 +122,42 @@ impl Tools {
 }
 
 /// Files stay together unless a name repeats in two of the folders at this depth, which are then two clusters'.
-fn split<'a>(files: Vec<&'a SourceFile>, depth: usize, is_partial: bool, groups: &mut Vec<Group<'a>>) {
-    let branch = |file: &'a SourceFile| file.path.rsplit_once('/').and_then(|(folder, _)| folder.split('/').nth(depth));
+fn split<'a>(files: Vec<&'a SourceFile>, depth: usize, is_partial: bool, groups: &mut Vec<FileGroup<'a>>) {
     if files.is_empty() {
         return;
     }
     if !repeats_a_name_across_folders(&files) {
-        return groups.push(Group::new(files, is_partial));
+        groups.push(FileGroup::new(files, is_partial));
+        return;
     }
     let mut branches = BTreeMap::<_, Vec<_>>::new();
-    files.into_iter().for_each(|file| branches.entry(branch(file)).or_default().push(file));
+    for file in files {
+        let branch = file.path.rsplit_once('/').and_then(|(folder, _)| folder.split('/').nth(depth));
+        branches.entry(branch).or_default().push(file);
+    }
     let is_partial = is_partial || branches.len() > 1;
-    branches.into_values().for_each(|files| split(files, depth + 1, is_partial, groups));
+    for files in branches.into_values() {
+        split(files, depth + 1, is_partial, groups);
+    }
 }
 
 /// A copy in a folder's own subfolder does not count: that is a clash.
 fn repeats_a_name_across_folders(files: &[&SourceFile]) -> bool {
-    let mut folders_by_name = HashMap::<_, &str>::new();
-    let mut names = files.iter().flat_map(|file| {
-        // A Butane file and what was generated from it belong together, wherever they lie.
-        let objects =
-            file.objects.unordered_objects().filter(|it| it.is_input()).map(|it| (&*it.kind, &it.name, it.is_butane()));
-        objects
-            .chain(file.objects.unordered_hosts().iter().map(|host| (HOST, &host.name, false)))
-            .map(move |name| (file, name))
-    });
-    names.any(|(file, name)| {
+    let mut deepest_folders = HashMap::<_, &str>::new();
+    for file in files {
         let folder = file.path.rfind('/').map_or("", |end| &file.path[..=end]);
-        let deepest = folders_by_name.entry(name).or_insert(folder);
-        if folder.starts_with(*deepest) {
-            *deepest = folder;
+        let inputs = file.objects.unordered_objects().filter(|object| object.is_input());
+        // A Butane file and what was generated from it belong together, wherever they lie, so their keys differ.
+        let object_keys = inputs.map(|object| (&*object.kind, &object.name, object.is_butane()));
+        let host_keys = file.objects.unordered_hosts().iter().map(|host| (HOST, &host.name, false));
+        for key in object_keys.chain(host_keys) {
+            let deepest = deepest_folders.entry(key).or_insert(folder);
+            if folder.starts_with(*deepest) {
+                *deepest = folder;
+            } else if !deepest.starts_with(folder) {
+                return true;
+            }
         }
-        !deepest.starts_with(folder)
-    })
+    }
+    false
 }

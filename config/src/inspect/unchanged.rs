@@ -17,7 +17,9 @@ impl Unchanged {
     pub fn between(old: &Snapshot, new: &Snapshot) -> Self {
         let are_same = |is_wanted: fn(&Object) -> bool| {
             let [old, new] = [old, new].map(|side| {
-                side.objects().filter(move |it| it.overlay_host().is_none() && is_wanted(it)).map(|it| &it.value)
+                side.objects()
+                    .filter(move |object| object.overlay_host().is_none() && is_wanted(object))
+                    .map(|object| &object.value)
             });
             old.eq(new)
         };
@@ -33,7 +35,8 @@ impl Unchanged {
         };
         let names = old.hosts().map(|host| host.name.as_str()).chain(old_own.keys().copied());
         let has_same_templates =
-            are_same(|it| it.is_template() || it.kind == POOL || it.set().is_some()) && old_folders.eq(new_folders);
+            are_same(|object| object.is_template() || object.kind == POOL || object.set().is_some())
+                && old_folders.eq(new_folders);
         Self {
             hosts: names.filter(|_| has_same_templates).filter(is_unchanged).map(str::to_owned).collect(),
             has_same_pools: are_same(|_| true),
@@ -45,7 +48,9 @@ impl Unchanged {
 fn own_objects(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&Value>> {
     let mut by_host = BTreeMap::<_, Vec<_>>::new();
     for object in snapshot.objects() {
-        object.overlay_host().into_iter().for_each(|host| by_host.entry(host).or_default().push(&object.value));
+        if let Some(host) = object.overlay_host() {
+            by_host.entry(host).or_default().push(&object.value);
+        }
     }
     by_host
 }
