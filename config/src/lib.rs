@@ -9,6 +9,7 @@ mod acceptance;
 mod boot;
 mod butane;
 mod butane_spec;
+mod compare;
 mod directory;
 mod document;
 mod finding;
@@ -33,6 +34,7 @@ mod template;
 pub use accept::{Accepted, negotiate};
 pub use boot::BootSettings;
 pub use butane::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, Translation, TreeNode, translate};
+pub use compare::{Change, Comparable, Difference, FieldChange, diff, diff_hosts, diff_images};
 pub use directory::{
     EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane,
     refusals_by_kubernetes,
@@ -43,8 +45,8 @@ pub use hazards::Wipes;
 pub use host::{AddedFile, AddedUnit, Additions, HostConfig, Inexpressible, compose, compose_overlay};
 pub use ignition::{DataUrlError, data_url, decode_data_url};
 pub use inspect::{
-    Change, Comparable, Difference, EntryOrigin, EntryView, Explanation, FieldChange, FileCounts, PoolReport, Report,
-    Unchanged, check, check_files, check_merge, diff, diff_hosts, diff_images, explain, explain_entry,
+    EntryOrigin, EntryView, Explanation, FileCounts, PoolReport, Report, Unchanged, check, check_files, check_merge,
+    explain, explain_entry,
 };
 pub use limits::{MAX_ANNOTATIONS_BYTES, MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{

@@ -23,8 +23,8 @@ pub use folder::Folder;
 pub use host_table::HOST_TABLE;
 pub(crate) use standalone::read_ignition;
 
+use crate::compare::{Comparable, diff};
 use crate::finding::Finding;
-use crate::inspect::{Comparable, diff};
 use crate::manifest::{MachineConfig, Object, Snapshot};
 use crate::names::{API_VERSION, POOL, ROLE_LABEL};
 

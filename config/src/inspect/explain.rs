@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::fields::fields;
+use crate::compare::fields;
 use crate::finding::{printable, printable_lines};
 use crate::ignition::Budget;
 use crate::manifest::{Rendered, shown, stated_arguments};

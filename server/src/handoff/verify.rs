@@ -206,7 +206,7 @@ fn differences(entry: &CatalogEntry, fetched: &Fetched) -> String {
     let ours = our_body(entry).map(|body| Comparable::from_ignition("ours", &body));
     let theirs = Comparable::from_ignition("theirs", &fetched.body);
     let (Some(Ok(ours)), Ok(theirs)) = (ours, theirs) else {
-        return "its config is not valid Ignition".to_owned();
+        return "one of the two configs is not valid Ignition".to_owned();
     };
     let mut found = mcs_config::diff(&ours, &theirs, false);
     // The check-in is added as a host asks, and is no part of the render.

@@ -2,9 +2,6 @@
 
 use serde_json::Value;
 
-use crate::directory::read_ignition;
-use crate::document;
-use crate::finding::Finding;
 use crate::ignition::{self, Budget, decoded, mask_special_bits};
 use crate::manifest::{MachineConfig, Rendered};
 use crate::schema::{items, items_mut, remove};
@@ -25,17 +22,6 @@ impl Comparable {
         Self { settings, ..Self::of_merged(rendered.config().clone(), rendered.native_spec().version()) }
     }
 
-    /// Reads an Ignition config of any spec, such as a server's response. It must be valid.
-    pub fn from_ignition(file: &str, bytes: &[u8]) -> Result<Self, Vec<Finding>> {
-        let parsed = document::parse(file, bytes).map_err(|finding| vec![finding])?;
-        let (config, mut findings) = read_ignition(file, parsed, |_, _| {});
-        findings.retain(Finding::is_error);
-        match config {
-            Some(config) if findings.is_empty() => Ok(Self::of(&config.value, config.declared)),
-            _ => Err(findings),
-        }
-    }
-
     /// Takes a Butane file, or what was generated from it. Mount and swap units lose their comments, because in the
     /// units that sugar made those depend on the translator.
     pub(crate) fn of_generated(machine_config: &MachineConfig) -> Self {
@@ -52,7 +38,7 @@ impl Comparable {
         Self { settings: Some(machine_config.settings.to_value()), ..comparable }
     }
 
-    fn of(config: &Value, written_in: Version) -> Self {
+    pub(crate) fn of(config: &Value, written_in: Version) -> Self {
         Self::of_merged(ignition::merge(&[config]), written_in)
     }
 

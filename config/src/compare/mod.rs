@@ -1,0 +1,9 @@
+//! Finds how two configs differ, entry by entry.
+
+mod comparable;
+mod diff;
+mod fields;
+
+pub use comparable::Comparable;
+pub use diff::{Change, Difference, FieldChange, diff, diff_hosts, diff_images};
+pub(crate) use fields::fields;
