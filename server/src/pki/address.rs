@@ -29,8 +29,12 @@ impl Address {
         proxy::is_loopback(&self.host)
     }
 
+    /// Fills in the port if none was given. Port 0 stands for any port, so it fills in nothing.
     pub fn or_port(self, port: u16) -> Self {
-        Self { port: self.port.or(Some(port).filter(|port| *port != 0)), ..self }
+        if self.port.is_some() || port == 0 {
+            return self;
+        }
+        Self { port: Some(port), ..self }
     }
 }
 
@@ -40,17 +44,22 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let malformed = || "expected HOST, HOST:PORT or [IPV6]:PORT, without https:// or a path".to_owned();
+        let is_only_ipv6 = text.parse::<Ipv6Addr>().is_ok() || text.ends_with(']');
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if text.parse::<Ipv6Addr>().is_err() && !text.ends_with(']') => {
-                (host, Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(malformed)?))
-            }
+            Some((host, port)) if !is_only_ipv6 => match port.parse() {
+                Ok(0) | Err(_) => return Err(malformed()),
+                Ok(port) => (host, Some(port)),
+            },
             _ => (text, None),
         };
         let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
         let host = match bare.parse::<IpAddr>() {
             Ok(ip) if ip.is_unspecified() => return Err(format!("no host can connect to {ip}: name this machine")),
             Ok(ip) => ip.to_string(),
-            Err(_) => DnsName::try_from(host).map_err(|_| malformed())?.as_ref().trim_end_matches('.').to_lowercase(),
+            Err(_) => {
+                let name = DnsName::try_from(host).map_err(|_| malformed())?;
+                name.as_ref().trim_end_matches('.').to_lowercase()
+            }
         };
         Ok(Self { host, port })
     }
@@ -58,8 +67,15 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') { write!(f, "[{}]", self.host) } else { f.write_str(&self.host) }?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        if self.host.contains(':') {
+            write!(f, "[{}]", self.host)?;
+        } else {
+            f.write_str(&self.host)?;
+        }
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 

@@ -45,14 +45,17 @@ impl Keys {
     pub fn ensure_serving(&mut self, hosts: impl IntoIterator<Item = String>, now: i64) -> Result<bool> {
         let signer = self.ca.signer(&self.ca.key)?;
         let names: BTreeSet<String> = hosts.into_iter().chain(LOOPBACK_NAMES.map(str::to_owned)).collect();
-        let cross = self.ca.cross_certificate.as_ref().map(|pem| parse_certificates(pem.as_bytes())).transpose();
-        let mut intermediates = cross.context("the CA's cross-signed certificate")?.unwrap_or_default();
+        let mut intermediates = match &self.ca.cross_certificate {
+            Some(pem) => parse_certificates(pem.as_bytes()).context("the CA's cross-signed certificate")?,
+            None => Vec::new(),
+        };
         intermediates
             .retain(|der| Certificate::parse(der).is_ok_and(|cross| cross.key_id == signer.certificate.key_id));
         // Servers that get the pair as host files have no CA key to renew it with.
-        let (life, margin) =
-            if self.host_files { (CA_LIFE_SECS, CA_LIFE_SECS) } else { (SERVING_LIFE_SECS, RENEW_WITHIN_SECS) };
-        let (now, ca_ends) = (clock::plausible(now), signer.certificate.not_after);
+        let life = if self.host_files { CA_LIFE_SECS } else { SERVING_LIFE_SECS };
+        let margin = if self.host_files { CA_LIFE_SECS } else { RENEW_WITHIN_SECS };
+        let now = clock::plausible(now);
+        let ca_ends = signer.certificate.not_after;
         let still_good = |pair: Pair| {
             pair.certificate.names == names
                 && pair.certificate.not_before <= now
@@ -80,7 +83,7 @@ impl Keys {
 }
 
 impl Ca {
-    /// A key without its certificate is what a crash leaves, and is kept.
+    /// Makes the CA if there is none. A key without its certificate is what a crash leaves, and is kept.
     pub fn ensure_exists(&mut self, now: i64) -> Result<()> {
         if self.certificates.is_none() {
             let key = ensure_key(&mut self.key)?;
@@ -97,14 +100,16 @@ impl Ca {
         }
     }
 
-    /// The CA that remains when the rotation in progress is over.
+    /// Returns the CA that remains when the rotation in progress is over.
     pub fn newest(&self) -> Result<Certificate> {
-        Ok(self.signer(if self.rotation() == Rotation::TrustingBoth { &self.next_key } else { &self.key })?.certificate)
+        let key = if self.rotation() == Rotation::TrustingBoth { &self.next_key } else { &self.key };
+        Ok(self.signer(key)?.certificate)
     }
 
     pub fn trust_next(&mut self, now: i64) -> Result<()> {
         ensure!(self.rotation() == Rotation::Idle, "a rotation is already under way");
-        let (old, key) = (self.signer(&self.key)?, ensure_key(&mut self.next_key)?);
+        let old = self.signer(&self.key)?;
+        let key = ensure_key(&mut self.next_key)?;
         let mut params = ca_params(&key, now)?;
         self.certificates = Some(to_pem([&old.der, params.self_signed(&key)?.der()]));
         params.use_authority_key_identifier_extension = true;
@@ -120,14 +125,16 @@ impl Ca {
 
     pub fn retire_old(&mut self) -> Result<()> {
         ensure!(self.rotation() == Rotation::Switched, "`retire` is the step directly after `ca rotate switch`");
-        (self.certificates, self.cross_certificate) = (Some(to_pem([&self.signer(&self.key)?.der])), None);
+        let signer = self.signer(&self.key)?;
+        self.certificates = Some(to_pem([&signer.der]));
+        self.cross_certificate = None;
         Ok(())
     }
 
     fn signer(&self, key: &Option<String>) -> Result<Signer> {
         let key = parse_key(key.as_ref().context("there is no CA key")?).context("the CA's key")?;
-        let (id, pem) =
-            (key_id(key.public_key_raw()), self.certificates.as_ref().context("there is no CA certificate")?);
+        let id = key_id(key.public_key_raw());
+        let pem = self.certificates.as_ref().context("there is no CA certificate")?;
         for der in parse_certificates(pem.as_bytes()).context("the CA's certificate")? {
             let certificate = Certificate::parse(&der)?;
             if certificate.key_id == id {
@@ -138,7 +145,7 @@ impl Ca {
     }
 }
 
-/// Whether some version of this program made it.
+/// Tells whether some version of this program made the certificate.
 pub fn is_our_ca(certificate: &Certificate) -> bool {
     certificate.subject == format!("CN={CA_NAME} {}", certificate.key_id)
 }
@@ -148,27 +155,29 @@ fn parse_key(pem: &str) -> Result<KeyPair> {
 }
 
 fn ensure_key(pem: &mut Option<String>) -> Result<KeyPair> {
-    match pem {
-        Some(pem) => parse_key(pem),
-        None => parse_key(pem.insert(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem())),
+    if let Some(pem) = pem {
+        return parse_key(pem);
     }
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    parse_key(pem.insert(key.serialize_pem()))
 }
 
 impl Signer {
-    /// By key id, since another CA may go by the same name.
+    /// Tells whether this CA signed the leaf. It compares key ids too, since another CA may go by the same name.
     fn signed(&self, leaf: &[u8]) -> bool {
         use x509_parser::extensions::ParsedExtension::{AuthorityKeyIdentifier, SubjectKeyIdentifier};
         let parse = x509_parser::parse_x509_certificate;
-        let (Ok((_, leaf)), Ok((_, ca))) = (parse(leaf), parse(&self.der)) else { return false };
+        let Ok((_, leaf)) = parse(leaf) else { return false };
+        let Ok((_, ca)) = parse(&self.der) else { return false };
         let signer_id = leaf.extensions().iter().find_map(|extension| match extension.parsed_extension() {
             AuthorityKeyIdentifier(authority) => authority.key_identifier.as_ref(),
             _ => None,
         });
-        let own_id = ca.extensions().iter().find_map(|extension| match extension.parsed_extension() {
+        let ca_id = ca.extensions().iter().find_map(|extension| match extension.parsed_extension() {
             SubjectKeyIdentifier(id) => Some(id),
             _ => None,
         });
-        leaf.issuer().to_string() == self.certificate.subject && (own_id.is_none() || own_id == signer_id)
+        leaf.issuer().to_string() == self.certificate.subject && (ca_id.is_none() || ca_id == signer_id)
     }
 }
 
@@ -230,7 +239,8 @@ mod tests {
             steps[next](&mut keys.ca).unwrap();
             keys.ensure_serving([], NOW).unwrap();
             keys = keys.to_files().parse().unwrap();
-            let (pair, trusted) = (keys.serving.parse().unwrap(), keys.trusted().unwrap());
+            let pair = keys.serving.parse().unwrap();
+            let trusted = keys.trusted().unwrap();
             assert_eq!((keys.ca.rotation(), trusted.len(), pair.key.cert.len()), (rotation, trusted_cas, chain_length));
             assert!(trusted.iter().all(is_our_ca) && trusted.iter().any(|ca| ca.subject == pair.certificate.issuer));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -21,7 +21,7 @@ pub struct Certificate {
     pub names: BTreeSet<String>,
     pub not_before: i64,
     pub not_after: i64,
-    /// Names the public key, and so a CA across re-encodings of its certificate.
+    /// This id names the public key, and so a CA across re-encodings of its certificate.
     pub key_id: String,
 }
 
@@ -33,14 +33,7 @@ impl Certificate {
     pub fn parse(der: &[u8]) -> Result<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(der).context("the certificate is malformed")?;
         let alternatives = certificate.subject_alternative_name().context("the certificate's names are malformed")?;
-        let names = alternatives.iter().flat_map(|names| &names.value.general_names).filter_map(|name| match name {
-            GeneralName::DNSName(name) => Some(name.to_lowercase()),
-            GeneralName::IPAddress(octets) => {
-                let v4 = <[u8; 4]>::try_from(*octets).map(IpAddr::from);
-                v4.or_else(|_| <[u8; 16]>::try_from(*octets).map(IpAddr::from)).ok().map(|ip| ip.to_string())
-            }
-            _ => None,
-        });
+        let names = alternatives.iter().flat_map(|names| &names.value.general_names).filter_map(host_name);
         Ok(Self {
             subject: certificate.subject().to_string(),
             issuer: certificate.issuer().to_string(),
@@ -66,18 +59,34 @@ impl Certificate {
     }
 }
 
+/// Returns a DNS name or an IP address as text. Other kinds of name do not name a host.
+fn host_name(name: &GeneralName) -> Option<String> {
+    match name {
+        GeneralName::DNSName(name) => Some(name.to_lowercase()),
+        GeneralName::IPAddress(octets) => {
+            let ip = match <[u8; 4]>::try_from(*octets) {
+                Ok(v4) => IpAddr::from(v4),
+                Err(_) => IpAddr::from(<[u8; 16]>::try_from(*octets).ok()?),
+            };
+            Some(ip.to_string())
+        }
+        _ => None,
+    }
+}
+
 pub(super) fn key_id(public_key: &[u8]) -> String {
     hex::encode(&Sha256::digest(public_key)[..8])
 }
 
 pub fn parse_certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     // The parser's own errors quote the input, which may be a key given by mistake.
-    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().unwrap_or_default();
-    ensure!(!certificates.is_empty(), "it holds no whole PEM certificate");
-    Ok(certificates)
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => bail!("it holds no whole PEM certificate"),
+    }
 }
 
-/// Nothing but the certificates: Ignition fails the boot on so much as a blank line after the last.
+/// Writes nothing but the certificates, since Ignition fails the boot on so much as a blank line after the last.
 pub fn to_pem<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'a>>) -> String {
     let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     certificates.into_iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.as_ref()), style)).collect()

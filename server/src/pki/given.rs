@@ -18,20 +18,23 @@ pub struct GivenFiles {
 pub(super) struct Given {
     contents: [Vec<u8>; 3],
     pub pair: Pair,
-    /// What pointers embed. Empty where hosts must already trust the issuer.
+    /// What pointers embed. It is empty where hosts must already trust the issuer.
     pub trust: String,
 }
 
 impl GivenFiles {
-    /// `known` spares parsing the key again when no file has changed.
+    /// Reads the files. `known` spares parsing the key again when no file has changed.
     pub(super) fn load(&self, known: Option<&Given>) -> Result<Given> {
-        let ca = self.ca.as_deref().map(files::read).transpose().context("--ca")?;
-        let contents = [
-            files::read(&self.cert).context("--cert")?,
-            files::read(&self.key).context("--key")?,
-            ca.unwrap_or_default(),
-        ];
-        if let Some(known) = known.filter(|known| known.contents == contents) {
+        let ca = match &self.ca {
+            Some(path) => files::read(path).context("--ca")?,
+            None => Vec::new(),
+        };
+        let cert = files::read(&self.cert).context("--cert")?;
+        let key = files::read(&self.key).context("--key")?;
+        let contents = [cert, key, ca];
+        if let Some(known) = known
+            && known.contents == contents
+        {
             return Ok(known.clone());
         }
         let [cert, key, ca] = &contents;
@@ -42,13 +45,15 @@ impl GivenFiles {
                 to_pem(&parse_certificates(ca).with_context(|| format!("cannot use --ca {}", path.display()))?)
             }
             // A chain that ends in its own root says what to trust.
-            None => to_pem(
-                pair.key
-                    .cert
-                    .last()
-                    .filter(|der| Certificate::parse(der).is_ok_and(|root| root.subject == root.issuer)),
-            ),
+            None => match pair.key.cert.last() {
+                Some(root) if is_self_signed(root) => to_pem([root]),
+                _ => String::new(),
+            },
         };
         Ok(Given { contents, pair, trust })
     }
+}
+
+fn is_self_signed(der: &[u8]) -> bool {
+    Certificate::parse(der).is_ok_and(|certificate| certificate.subject == certificate.issuer)
 }

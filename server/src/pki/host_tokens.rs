@@ -1,7 +1,7 @@
 //! Ends all of a host's tokens at once, with entries in the list of revoked ids.
 //!
-//! A token states its host's generation when it was made, and an entry ends all generations before the one that it names. So it
-//! needs no list of tokens, and it is saved, backed up and handed off as any revocation is.
+//! A token states the generation that its host had when it was made, and an entry ends all generations before the one
+//! that it names. So no list of tokens is needed, and the entry is saved, backed up and handed off as any revocation is.
 
 use std::collections::BTreeSet;
 
@@ -14,36 +14,39 @@ const AFTER_DELETION: u64 = 1 << 32;
 #[derive(Clone, Copy)]
 pub struct HostTokens<'a> {
     pub name: &'a str,
-    /// For those that were made for a Host in a cluster. A later Host of that name has another.
+    /// Tokens that were made for a Host in a cluster have its uid. A later Host of that name has another.
     pub uid: Option<&'a str>,
 }
 
 impl HostTokens<'_> {
     fn id(self, event: &str) -> String {
-        hex::encode(&Sha256::digest(format!("{} {} {event}", self.name, self.uid.unwrap_or_default()))[..8])
+        let uid = self.uid.unwrap_or_default();
+        let digest = Sha256::digest(format!("{} {uid} {event}", self.name));
+        hex::encode(&digest[..8])
     }
 
     fn deletion_id(self) -> Option<String> {
-        self.uid.map(|_| self.id("deleted"))
+        if self.uid.is_some() { Some(self.id("deleted")) } else { None }
     }
 
     fn id_before(self, generation: u64) -> String {
         format!("{}.{generation}", self.id("before"))
     }
 
-    /// The one for a new token, which is the first that has not been ended.
+    /// Returns the generation for a new token, which is the first that has not been ended.
     pub fn generation(self, revoked: &BTreeSet<String>) -> u64 {
-        let start = format!("{}.", self.id("before"));
-        let own = revoked.range(start.clone()..).map_while(|id| id.strip_prefix(&start));
-        let named = own.filter_map(|generation| generation.parse().ok()).max();
-        let deleted = self.deletion_id().filter(|id| revoked.contains(id)).map(|_| AFTER_DELETION);
+        let prefix = format!("{}.", self.id("before"));
+        let suffixes = revoked.range(prefix.clone()..).map_while(|id| id.strip_prefix(&prefix));
+        let named = suffixes.filter_map(|generation| generation.parse().ok()).max();
+        let was_deleted = self.deletion_id().is_some_and(|id| revoked.contains(&id));
+        let deleted = if was_deleted { Some(AFTER_DELETION) } else { None };
         // 0.3.0 counted from zero, with an id for each generation that it ended.
         let counted = (0..AFTER_DELETION).find(|generation| !revoked.contains(&self.id(&generation.to_string())));
         named.max(deleted).max(counted).unwrap_or(AFTER_DELETION)
     }
 
-    /// The id that ends all that have been made so far. The next generation is the time, and not a count, so that it is also
-    /// above those that a restore has forgotten.
+    /// Returns the id that ends all tokens made so far. The next generation is the time, and not a count, so that it is
+    /// also above the generations that a restore has forgotten.
     pub fn id_of_all(self, revoked: &BTreeSet<String>) -> String {
         let now = u64::try_from(Timestamp::now().as_millisecond()).unwrap_or(0);
         self.id_before(now.max(self.generation(revoked).saturating_add(1)))
@@ -53,8 +56,9 @@ impl HostTokens<'_> {
         !revoked.is_empty() && generation < self.generation(revoked)
     }
 
-    /// In a cluster they also end the tokens that were made before the Host came there, which have no uid. They are not
-    /// timed there, so that replicas which see the deletion together give the same.
+    /// Returns the ids to revoke when the host is deleted. In a cluster they also end the tokens that were made before
+    /// the Host came there, which have no uid. They do not depend on the time there, so that replicas which see the
+    /// deletion together give the same ids.
     pub fn ids_for_deletion(self, revoked: &BTreeSet<String>) -> Vec<String> {
         let Some(deletion) = self.deletion_id() else { return vec![self.id_of_all(revoked)] };
         let next = |tokens: Self| tokens.id_before(tokens.generation(revoked).saturating_add(1));

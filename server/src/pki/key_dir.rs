@@ -17,7 +17,7 @@ use super::{KeyFiles, Keys, TokenKeys};
 use crate::platform::state_dir::StateDir;
 use crate::platform::{clock, files};
 
-/// Kept allocated past the end of the list, so that some thousand tokens can be revoked on a full disk.
+/// This much is kept allocated past the end of the list, so that some thousand tokens can be revoked on a full disk.
 const REVOKED_RESERVE_BYTES: u64 = 64 * 1024;
 
 #[derive(Clone)]
@@ -35,9 +35,9 @@ impl KeyDir {
         &self.path
     }
 
-    /// None if the directory does not exist.
+    /// Reads the files. A directory that does not exist has none.
     pub fn files(&self) -> Result<KeyFiles> {
-        let _lock = self.path.exists().then(|| self.lock()).transpose()?;
+        let _lock = if self.path.exists() { Some(self.lock()?) } else { None };
         KeyFiles::read(&self.path)
     }
 
@@ -45,7 +45,7 @@ impl KeyDir {
         self.files()?.parse().with_context(|| format!("in {}", self.path.display()))
     }
 
-    /// The keys that the server uses: these, with those of `pki_dir` or of the one that it last ran with.
+    /// Returns the keys that the server uses: these, with those of `pki_dir` or of the one that it last ran with.
     pub fn in_use(&self, pki_dir: Option<&Path>) -> Result<Keys> {
         let mut keys = self.read()?;
         if let Some(dir) = pki_dir.or(keys.provider.as_deref()) {
@@ -65,15 +65,17 @@ impl KeyDir {
         Ok(result)
     }
 
-    /// Fails unless a change made here reaches hosts. It holds for files that do not parse too.
+    /// Fails unless a change made here reaches hosts. The check works even if the files do not parse.
     pub fn ensure_changeable(&self) -> Result<()> {
-        match self.files()? {
-            files if files.has(REPLICA) => {
-                bail!("this is a replica's cache, which the cluster overwrites; give --kubeconfig")
-            }
-            files if files.has(TOKEN_KEY) || files.has(PROVIDER) || files.has(ADDRESS) => Ok(()),
-            _ => bail!("{} has no keys; give the server's --state-dir", self.state.path().display()),
+        let files = self.files()?;
+        if files.has(REPLICA) {
+            bail!("this is a replica's cache, which the cluster overwrites; give --kubeconfig");
         }
+        let has_keys = files.has(TOKEN_KEY) || files.has(PROVIDER) || files.has(ADDRESS);
+        if !has_keys {
+            bail!("{} has no keys; give the server's --state-dir", self.state.path().display());
+        }
+        Ok(())
     }
 
     /// Makes the token key, and the CA if wanted, for a state that never had them.
@@ -82,61 +84,78 @@ impl KeyDir {
         if keys.tokens.is_none() {
             keys.tokens = Some(TokenKeys::generate()?);
         }
-        if wants_ca { keys.ca.ensure_exists(clock::now()) } else { Ok(()) }
-    }
-
-    /// Fails if a key is missing that only this directory held.
-    pub fn ensure_none_is_lost(&self, keys: &Keys) -> Result<()> {
-        let has_own_ca = keys.given_ca.is_none() && (keys.ca != Default::default() || keys.serving.chain.is_some());
-        if keys.is_replica || keys.provider.is_some() { Ok(()) } else { self.refuse_lost(keys, has_own_ca) }
-    }
-
-    fn refuse_lost(&self, keys: &Keys, wants_ca: bool) -> Result<()> {
-        let has = |name: &&str| self.path.join(name).exists();
-        let has_pointers = std::fs::read_dir(self.state.pointers()).is_ok_and(|mut entries| entries.next().is_some());
-        let was_used = has_pointers || [ADDRESS, ADVERTISE, TLS_CERT, PREVIOUS_TOKEN_KEYS].iter().any(has);
-        let had_ca = has(&TLS_CERT) || ([ADDRESS, ADVERTISE].iter().any(has) && !has(&GIVEN_CA));
-        let lost = match (&keys.ca.key, &keys.ca.certificates) {
-            _ if keys.tokens.is_none() && was_used => Some(TOKEN_KEY),
-            _ if !wants_ca => None,
-            (None, certificates) if had_ca || certificates.is_some() => Some(CA_KEY),
-            (_, None) if had_ca => Some(CA_CERT),
-            _ => None,
-        };
-        if let Some(name) = lost {
-            let first = match &keys.provider {
-                Some(dir) => format!("Give --pki-dir {} again", dir.display()),
-                None => "Put the file back, or run `restore BACKUP --force`".to_owned(),
-            };
-            bail!(
-                "{} is missing from a state that has been used, and a new one would break every pointer. {first}. To \
-                 start anew, and then reissue every pointer, move pki/ and pointers/ out of {}",
-                self.path.join(name).display(),
-                self.state.path().display()
-            );
+        if wants_ca {
+            keys.ca.ensure_exists(clock::now())?;
         }
         Ok(())
     }
 
-    pub fn revoked(&self) -> Result<BTreeSet<String>> {
-        Ok(lines_of(&files::read_if_present(&self.path.join(REVOKED))?.unwrap_or_default()).into_iter().collect())
+    /// Fails if a key is missing that only this directory held.
+    pub fn ensure_none_is_lost(&self, keys: &Keys) -> Result<()> {
+        if keys.is_replica || keys.provider.is_some() {
+            return Ok(());
+        }
+        let has_own_ca = keys.given_ca.is_none() && (keys.ca != Default::default() || keys.serving.chain.is_some());
+        self.refuse_lost(keys, has_own_ca)
     }
 
-    /// Appends in place, where a new file would need room.
-    pub fn revoke(&self, ids: &BTreeSet<String>) -> Result<()> {
-        let (_lock, path) = (self.lock()?, self.path.join(REVOKED));
-        let new = as_lines(ids.difference(&self.revoked()?)).unwrap_or_default();
-        let append = || -> std::io::Result<()> {
-            let mut file = File::options().append(true).create(true).mode(files::SECRET).open(&path)?;
-            let last_line_is_open = std::fs::read(&path)?.last().is_some_and(|byte| *byte != b'\n');
-            file.write_all([if last_line_is_open { "\n" } else { "" }, &new].concat().as_bytes())?;
-            // Not every filesystem can, nor a full one.
-            let _ =
-                rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, file.metadata()?.len(), REVOKED_RESERVE_BYTES);
-            file.sync_all()?;
-            File::open(&self.path)?.sync_all()
+    fn refuse_lost(&self, keys: &Keys, wants_ca: bool) -> Result<()> {
+        let Some(name) = self.lost_file(keys, wants_ca) else { return Ok(()) };
+        let remedy = match &keys.provider {
+            Some(dir) => format!("Give --pki-dir {} again", dir.display()),
+            None => "Put the file back, or run `restore BACKUP --force`".to_owned(),
         };
-        append().with_context(|| format!("cannot write {}", path.display()))
+        bail!(
+            "{} is missing from a state that has been used, and a new one would break every pointer. {remedy}. To \
+             start anew, and then reissue every pointer, move pki/ and pointers/ out of {}",
+            self.path.join(name).display(),
+            self.state.path().display()
+        );
+    }
+
+    /// Names a file that is missing although other files show that it once existed.
+    fn lost_file(&self, keys: &Keys, wants_ca: bool) -> Option<&'static str> {
+        let has = |name: &str| self.path.join(name).exists();
+        let has_pointers = std::fs::read_dir(self.state.pointers()).is_ok_and(|mut entries| entries.next().is_some());
+        let was_used = has_pointers || [ADDRESS, ADVERTISE, TLS_CERT, PREVIOUS_TOKEN_KEYS].into_iter().any(has);
+        let had_ca = has(TLS_CERT) || ((has(ADDRESS) || has(ADVERTISE)) && !has(GIVEN_CA));
+        if keys.tokens.is_none() && was_used {
+            return Some(TOKEN_KEY);
+        }
+        if !wants_ca {
+            return None;
+        }
+        if keys.ca.key.is_none() && (had_ca || keys.ca.certificates.is_some()) {
+            return Some(CA_KEY);
+        }
+        if keys.ca.certificates.is_none() && had_ca {
+            return Some(CA_CERT);
+        }
+        None
+    }
+
+    pub fn revoked(&self) -> Result<BTreeSet<String>> {
+        let bytes = files::read_if_present(&self.path.join(REVOKED))?.unwrap_or_default();
+        Ok(lines_of(&bytes).into_iter().collect())
+    }
+
+    /// Appends the new ids in place, since a new file would need room on the disk.
+    pub fn revoke(&self, ids: &BTreeSet<String>) -> Result<()> {
+        let _lock = self.lock()?;
+        let path = self.path.join(REVOKED);
+        let new_lines = as_lines(ids.difference(&self.revoked()?)).unwrap_or_default();
+        self.append(&path, &new_lines).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn append(&self, path: &Path, lines: &str) -> std::io::Result<()> {
+        let mut file = File::options().append(true).create(true).mode(files::SECRET).open(path)?;
+        let last_line_is_open = std::fs::read(path)?.last().is_some_and(|byte| *byte != b'\n');
+        let separator = if last_line_is_open { "\n" } else { "" };
+        file.write_all([separator, lines].concat().as_bytes())?;
+        // Not every filesystem can reserve room, and a full one cannot.
+        let _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, file.metadata()?.len(), REVOKED_RESERVE_BYTES);
+        file.sync_all()?;
+        File::open(&self.path)?.sync_all()
     }
 
     pub(super) fn lock(&self) -> Result<File> {

@@ -23,10 +23,10 @@ pub(super) const ADDRESS: &str = "address";
 pub(super) const PROVIDER: &str = "provider";
 const HOST_FILES: &str = "host-files";
 pub(super) const REPLICA: &str = "replica";
-/// Token ids, one a line. It is no part of [`Keys`], so that a bad key cannot hide a revocation.
+/// This file has token ids, one a line. It is no part of [`Keys`], so that a bad key cannot hide a revocation.
 pub(super) const REVOKED: &str = "revoked";
 
-/// In the order of writing, so that a crash between two files leaves keys that work.
+/// The files are written in this order, so that a crash between two files leaves keys that work.
 const NAMES: [&str; 15] = [
     NEXT_CA_KEY,
     CROSS_CERT,
@@ -58,18 +58,30 @@ impl<N: AsRef<str>> FromIterator<(N, Vec<u8>)> for KeyFiles {
 
 impl KeyFiles {
     pub fn read(dir: &Path) -> Result<Self> {
-        let read = |name| files::read_if_present(&dir.join(name)).transpose().map(|bytes| Ok((name, bytes?)));
-        NAMES.into_iter().filter_map(read).collect()
+        let mut found = BTreeMap::new();
+        for name in NAMES {
+            if let Some(bytes) = files::read_if_present(&dir.join(name))? {
+                found.insert(name, bytes);
+            }
+        }
+        Ok(Self(found))
     }
 
     /// Turns a directory that holds `old` into one that holds these.
     pub fn save(&self, dir: &Path, old: &Self) -> Result<()> {
         for name in NAMES {
-            if let Some(bytes) = self.0.get(name).filter(|bytes| old.0.get(name) != Some(bytes)) {
+            if let Some(bytes) = self.0.get(name)
+                && old.0.get(name) != Some(bytes)
+            {
                 files::write(&dir.join(name), bytes, mode_of(name))?;
             }
         }
-        old.0.keys().filter(|name| !self.has(name)).try_for_each(|name| files::remove(&dir.join(name)))
+        for name in old.0.keys() {
+            if !self.has(name) {
+                files::remove(&dir.join(name))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
@@ -82,22 +94,33 @@ impl KeyFiles {
 
     pub fn with_revoked<'a>(mut self, ids: impl IntoIterator<Item = &'a String>) -> Self {
         self.0.remove(REVOKED);
-        self.0.extend(as_lines(ids).map(|text| (REVOKED, text.into_bytes())));
+        if let Some(text) = as_lines(ids) {
+            self.0.insert(REVOKED, text.into_bytes());
+        }
         self
     }
 
     pub fn revoked(&self) -> impl Iterator<Item = String> + use<> {
-        lines_of(self.0.get(REVOKED).map_or(&[], Vec::as_slice)).into_iter()
+        self.lines(REVOKED).into_iter()
+    }
+
+    fn lines(&self, name: &str) -> Vec<String> {
+        match self.0.get(name) {
+            Some(bytes) => lines_of(bytes),
+            None => Vec::new(),
+        }
     }
 
     pub fn parse(&self) -> Result<Keys> {
         let text = |name| self.0.get(name).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        let lines = |name| lines_of(self.0.get(name).map_or(&[], Vec::as_slice));
-        let addresses = |name| {
-            let parse = |line: &String| line.parse().map_err(|why| anyhow!("{name}: {why}"));
-            lines(name).iter().map(parse).collect::<Result<Vec<Address>>>()
+        let tokens = match self.0.get(TOKEN_KEY) {
+            Some(current) => Some(TokenKeys::parse(current, &self.lines(PREVIOUS_TOKEN_KEYS))?),
+            None => None,
         };
-        let tokens = self.0.get(TOKEN_KEY).map(|current| TokenKeys::parse(current, &lines(PREVIOUS_TOKEN_KEYS)));
+        let mut advertised = Vec::new();
+        for line in self.lines(ADVERTISE) {
+            advertised.push(line.parse::<Address>().map_err(|why| anyhow!("{ADVERTISE}: {why}"))?);
+        }
         Ok(Keys {
             ca: Ca {
                 certificates: text(CA_CERT),
@@ -106,10 +129,10 @@ impl KeyFiles {
                 cross_certificate: text(CROSS_CERT),
             },
             serving: ServingPair { chain: text(TLS_CERT), key: text(TLS_KEY) },
-            tokens: tokens.transpose()?,
-            advertised: addresses(ADVERTISE)?,
+            tokens,
+            advertised,
             // Each start writes it anew, so a bad one must not prevent that.
-            address: lines(ADDRESS).first().and_then(|line| line.parse().ok()),
+            address: self.lines(ADDRESS).first().and_then(|line| line.parse().ok()),
             given_ca: text(GIVEN_CA),
             provider: text(PROVIDER).map(Into::into),
             host_files: self.has(HOST_FILES),
@@ -119,7 +142,7 @@ impl KeyFiles {
 }
 
 impl Keys {
-    /// The keys of a `--pki-dir`.
+    /// Reads the keys of a `--pki-dir`.
     pub fn read_provided(dir: &Path) -> Result<Self> {
         let provided = KeyFiles::read(dir)?.parse().with_context(|| format!("in --pki-dir {}", dir.display()))?;
         let hint = "`openssl rand -hex 32` makes one";
@@ -140,12 +163,25 @@ impl Keys {
             (ADDRESS, as_lines(&self.address)),
             (GIVEN_CA, self.given_ca.clone()),
             (PROVIDER, self.provider.as_ref().map(|dir| dir.to_string_lossy().into_owned())),
-            (HOST_FILES, self.host_files.then(String::new)),
-            (REPLICA, self.is_replica.then(String::new)),
+            (HOST_FILES, marker(self.host_files)),
+            (REPLICA, marker(self.is_replica)),
         ];
-        let token_key = self.tokens.as_ref().map(|tokens| (TOKEN_KEY, tokens.current_file().to_vec()));
-        texts.into_iter().filter_map(|(name, text)| Some((name, text?.into_bytes()))).chain(token_key).collect()
+        let mut files = BTreeMap::new();
+        for (name, text) in texts {
+            if let Some(text) = text {
+                files.insert(name, text.into_bytes());
+            }
+        }
+        if let Some(tokens) = &self.tokens {
+            files.insert(TOKEN_KEY, tokens.current_file().to_vec());
+        }
+        KeyFiles(files)
     }
+}
+
+/// A flag is stored as an empty file, which exists only while the flag is set.
+fn marker(is_set: bool) -> Option<String> {
+    if is_set { Some(String::new()) } else { None }
 }
 
 pub fn mode_of(name: &str) -> u32 {
@@ -156,7 +192,8 @@ pub(super) fn lines_of(bytes: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(bytes).lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
 }
 
-/// `None` for no lines.
+/// Returns the text of a file with these lines, or `None` if there are no lines.
 pub(super) fn as_lines(lines: impl IntoIterator<Item = impl ToString>) -> Option<String> {
-    Some(lines.into_iter().map(|line| line.to_string() + "\n").collect::<String>()).filter(|text| !text.is_empty())
+    let text: String = lines.into_iter().map(|line| line.to_string() + "\n").collect();
+    if text.is_empty() { None } else { Some(text) }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::{Address, Certificate, Pair, TokenKeys, parse_certificates, to_pem};
 use crate::protocol::SECURE_PORT;
@@ -12,11 +12,11 @@ pub struct Keys {
     pub ca: Ca,
     pub serving: ServingPair,
     pub tokens: Option<TokenKeys>,
-    /// The first goes into pointers, and all into the certificate.
+    /// The first name goes into pointers, and all of them into the certificate.
     pub advertised: Vec<Address>,
     /// Where pointers send hosts, as the server last ran.
     pub address: Option<Address>,
-    /// What pointers embed if the server last ran with `--cert`. Empty for a CA that hosts already trust.
+    /// What pointers embed if the server last ran with `--cert`. It is empty for a CA that hosts already trust.
     pub given_ca: Option<String>,
     /// The `--pki-dir` that the server last ran with.
     pub provider: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Ca {
     pub cross_certificate: Option<String>,
 }
 
-/// As PEM.
+/// The serving certificate and its key, as PEM.
 #[derive(Clone, Default, PartialEq)]
 pub struct ServingPair {
     pub chain: Option<String>,
@@ -46,13 +46,13 @@ pub struct ServingPair {
 
 impl ServingPair {
     pub fn parse(&self) -> Result<Pair> {
-        let (chain, key) = self.chain.as_ref().zip(self.key.as_ref()).context("there is no serving certificate")?;
+        let Self { chain: Some(chain), key: Some(key) } = self else { bail!("there is no serving certificate") };
         Pair::parse(chain.as_bytes(), key.as_bytes())
     }
 }
 
 impl Keys {
-    /// What all of a cluster's servers have in common.
+    /// Returns what all of a cluster's servers have in common.
     pub fn shared(&self) -> Self {
         Self {
             ca: self.ca.clone(),
@@ -64,7 +64,8 @@ impl Keys {
 
     /// Takes over the keys that a Secret or `--pki-dir` provides.
     pub fn adopt(&mut self, provided: &Self) {
-        (self.ca, self.tokens) = (provided.ca.clone(), provided.tokens.clone());
+        self.ca = provided.ca.clone();
+        self.tokens = provided.tokens.clone();
         self.host_files |= provided.host_files;
         if !provided.advertised.is_empty() {
             self.advertised.clone_from(&provided.advertised);
@@ -78,21 +79,29 @@ impl Keys {
         self.tokens.as_ref().context("there is no token key")
     }
 
-    /// The CAs that pointers embed, as PEM. `None` where hosts rely on their own trust store.
+    /// Returns the CAs that pointers embed, as PEM, or `None` where hosts rely on their own trust store.
     pub fn trust(&self) -> Result<Option<String>> {
-        let pem = self.given_ca.as_ref().or(self.ca.certificates.as_ref()).filter(|pem| !pem.is_empty());
-        pem.map(|pem| Ok(to_pem(&parse_certificates(pem.as_bytes()).context("the CA's certificate")?))).transpose()
+        match self.given_ca.as_ref().or(self.ca.certificates.as_ref()) {
+            Some(pem) if !pem.is_empty() => {
+                let certificates = parse_certificates(pem.as_bytes()).context("the CA's certificate")?;
+                Ok(Some(to_pem(&certificates)))
+            }
+            _ => Ok(None),
+        }
     }
 
     pub fn trusted(&self) -> Result<Vec<Certificate>> {
-        self.trust()?.map_or(Ok(Vec::new()), |pem| Certificate::all_in(pem.as_bytes()))
+        match self.trust()? {
+            Some(pem) => Certificate::all_in(pem.as_bytes()),
+            None => Ok(Vec::new()),
+        }
     }
 
-    /// Where pointers send hosts, if a name was ever advertised.
+    /// Returns where pointers send hosts. It fails if no name was ever advertised.
     pub fn pointer_address(&self) -> Result<Address> {
         let address = self.address.as_ref().or(self.advertised.first()).cloned();
-        let none = "no name is advertised yet: give --advertise HOST, the name that hosts reach the servers by";
-        Ok(address.context(none)?.or_port(SECURE_PORT))
+        let no_name = "no name is advertised yet: give --advertise HOST, the name that hosts reach the servers by";
+        Ok(address.context(no_name)?.or_port(SECURE_PORT))
     }
 
     /// Puts these names first. Earlier ones stay in the certificate, as pointers may name them.
@@ -103,14 +112,20 @@ impl Keys {
 
     /// Adds a name after any that were chosen, since other pointers use the first, but before a server's default.
     pub fn advertise_last(&mut self, name: &Address) {
-        if self.advertised.iter().all(|known| known.host != name.host) {
-            let (current, is_first_choice) = (self.pointer_address().ok(), self.advertised.is_empty());
-            let port = name.port.or(current.as_ref().and_then(|current| current.port));
-            self.advertised.push(Address { port, ..name.clone() });
-            if is_first_choice {
-                self.advertised.extend(current.filter(|default| default.host != name.host));
-                self.address = None;
+        if self.advertised.iter().any(|known| known.host == name.host) {
+            return;
+        }
+        let current = self.pointer_address().ok();
+        let is_first_choice = self.advertised.is_empty();
+        let port = name.port.or(current.as_ref().and_then(|current| current.port));
+        self.advertised.push(Address { port, ..name.clone() });
+        if is_first_choice {
+            if let Some(default) = current
+                && default.host != name.host
+            {
+                self.advertised.push(default);
             }
+            self.address = None;
         }
     }
 }

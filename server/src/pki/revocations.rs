@@ -17,23 +17,25 @@ pub struct Revocations {
 
 impl Revocations {
     pub fn load(dir: KeyDir, health: &Health) -> Result<Self> {
-        // This reserves room for later. A disk that cannot is reported once there is something to save.
+        // This reserves room for later. A disk that has no room is reported once there is something to save.
         let _ = dir.revoke(&BTreeSet::new());
-        Ok(Self { ids: ArcSwap::from_pointee(dir.revoked()?), dir, saving: health.check(Part::Keys, "revocations") })
+        let ids = ArcSwap::from_pointee(dir.revoked()?);
+        Ok(Self { ids, dir, saving: health.check(Part::Keys, "revocations") })
     }
 
     pub fn all(&self) -> Arc<BTreeSet<String>> {
         self.ids.load_full()
     }
 
-    /// Takes effect at once. [`Self::sync`] saves them.
+    /// Refuses these tokens from now on. [`Self::sync`] saves them.
     pub fn add(&self, ids: &BTreeSet<String>) {
         if !ids.is_subset(&self.all()) {
             self.ids.rcu(|known| &**known | ids);
         }
     }
 
-    /// Saves them first if it can, so that a token that was refused once is refused after a crash too. Blocks.
+    /// Saves the ids first if it can, so that a token that was refused once is refused after a crash too. This call
+    /// blocks.
     pub fn save_and_add(&self, ids: &BTreeSet<String>) {
         if !ids.is_subset(&self.all()) {
             self.saving.report(self.dir.revoke(ids));
@@ -41,11 +43,18 @@ impl Revocations {
         }
     }
 
-    /// Adds what the file has, and saves what it lacks. Blocks.
+    /// Adds what the file has, and saves what it lacks. This call blocks.
     pub fn sync(&self) {
-        self.saving.report(self.dir.revoked().and_then(|saved| {
-            self.add(&saved);
-            Some(self.all()).filter(|all| **all != saved).map_or(Ok(()), |all| self.dir.revoke(&all))
-        }));
+        self.saving.report(self.merge_with_file());
+    }
+
+    fn merge_with_file(&self) -> Result<()> {
+        let saved = self.dir.revoked()?;
+        self.add(&saved);
+        let known = self.all();
+        if *known != saved {
+            self.dir.revoke(&known)?;
+        }
+        Ok(())
     }
 }

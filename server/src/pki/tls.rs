@@ -1,9 +1,9 @@
-//! Which TLS versions and cipher suites are offered, from upstream's flags or an APIServer's profile.
+//! Chooses the TLS versions and cipher suites to offer, from upstream's flags or an APIServer's profile.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup, aws_lc_rs};
 use rustls::server::{ClientHello, NoServerSessionStorage};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
@@ -24,13 +24,18 @@ impl TlsProfile {
     pub fn choose(min_version: Option<&str>, suites: &[String], api_server: Option<&Value>) -> Result<Self> {
         let profile = api_server.map_or(&Value::Null, |object| &object["spec"]["tlsSecurityProfile"]);
         let custom = if profile["type"] == "Custom" { &profile["custom"] } else { &Value::Null };
-        let profile_version =
-            (profile["type"] == "Modern").then_some("VersionTLS13").or(custom["minTLSVersion"].as_str());
+        let min_version = match min_version {
+            Some(flag) if !flag.is_empty() => flag,
+            _ if profile["type"] == "Modern" => "VersionTLS13",
+            _ => custom["minTLSVersion"].as_str().unwrap_or("VersionTLS12"),
+        };
         let mut named: Vec<_> = suites.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
-        if named.is_empty() {
-            named.extend(custom["ciphers"].as_array().into_iter().flatten().filter_map(Value::as_str));
+        if named.is_empty()
+            && let Some(ciphers) = custom["ciphers"].as_array()
+        {
+            named.extend(ciphers.iter().filter_map(Value::as_str));
         }
-        Self::new(min_version.filter(|name| !name.is_empty()).or(profile_version).unwrap_or("VersionTLS12"), &named)
+        Self::new(min_version, &named)
     }
 
     fn new(min_version: &str, named: &[&str]) -> Result<Self> {
@@ -41,7 +46,7 @@ impl TlsProfile {
                 warn!("rustls has nothing older than TLS 1.2, which is the minimum in place of {min_version}");
                 true
             }
-            other => bail!("the minimum TLS version {other:?} is not VersionTLS12 or VersionTLS13"),
+            unknown => bail!("the minimum TLS version {unknown:?} is not VersionTLS12 or VersionTLS13"),
         };
         let mut provider = aws_lc_rs::default_provider();
         if !named.is_empty() {
@@ -49,30 +54,36 @@ impl TlsProfile {
         }
         provider.cipher_suites.retain(|suite| allows_12 || is_13(suite));
         let mut versions = vec![&TLS13];
-        versions.extend(provider.cipher_suites.iter().any(|suite| !is_13(suite)).then_some(&TLS12));
+        if provider.cipher_suites.iter().any(|suite| !is_13(suite)) {
+            versions.push(&TLS12);
+        }
         Ok(Self { provider: Arc::new(provider), versions })
     }
 
     pub(super) fn server(&self, pair: Pair) -> Result<TlsServer> {
-        let config = |kx_groups| {
-            let provider = CryptoProvider { kx_groups, ..CryptoProvider::clone(&self.provider) };
-            let builder =
-                ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&self.versions)?;
-            let resolver = Arc::new(SingleCertAndKey::from(pair.key.clone()));
-            let mut config = builder.with_no_client_auth().with_cert_resolver(resolver);
-            // A host connects once in its life, so it never resumes.
-            config.send_tls13_tickets = 0;
-            config.session_storage = Arc::new(NoServerSessionStorage {});
-            anyhow::Ok(Arc::new(config))
-        };
         let groups = &self.provider.kx_groups;
-        let alone = groups.iter().filter(|group| !group.name().post_quantum_secure());
-        let mut by_group = alone.map(|group| Ok((group.name(), config(vec![*group])?))).collect::<Result<Vec<_>>>()?;
-        let any_group = config(groups.clone())?;
-        // rustls ranks these first anyway, and TLS 1.2 needs another beside them.
+        let mut by_group = Vec::new();
+        for group in groups {
+            if !group.name().post_quantum_secure() {
+                by_group.push((group.name(), self.config(&pair, vec![*group])?));
+            }
+        }
+        let any_group = self.config(&pair, groups.clone())?;
+        // rustls ranks the post-quantum groups first anyway, and TLS 1.2 needs another group beside them.
         let post_quantum = groups.iter().map(|group| group.name()).filter(NamedGroup::post_quantum_secure);
         by_group.extend(post_quantum.map(|group| (group, any_group.clone())));
         Ok(TlsServer { any_group, by_group, pair })
+    }
+
+    fn config(&self, pair: &Pair, kx_groups: Vec<&'static dyn SupportedKxGroup>) -> Result<Arc<ServerConfig>> {
+        let provider = CryptoProvider { kx_groups, ..CryptoProvider::clone(&self.provider) };
+        let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&self.versions)?;
+        let resolver = Arc::new(SingleCertAndKey::from(pair.key.clone()));
+        let mut config = builder.with_no_client_auth().with_cert_resolver(resolver);
+        // A host connects once in its life, so it never resumes.
+        config.send_tls13_tickets = 0;
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        Ok(Arc::new(config))
     }
 }
 
@@ -89,8 +100,10 @@ impl TlsServer {
     /// for another share in a second round trip.
     pub fn config_for(&self, hello: &ClientHello) -> Arc<ServerConfig> {
         let config_of = |wanted: &NamedGroup| self.by_group.iter().find(|(group, _)| group == wanted);
-        let first = hello.named_groups().unwrap_or_default().iter().find_map(config_of);
-        first.map_or(&self.any_group, |(_, config)| config).clone()
+        match hello.named_groups().unwrap_or_default().iter().find_map(config_of) {
+            Some((_, config)) => config.clone(),
+            None => self.any_group.clone(),
+        }
     }
 }
 
@@ -117,7 +130,7 @@ fn is_named(suite: &SupportedCipherSuite, name: &str) -> bool {
         let words = name.split(['_', '-']).filter(|word| !matches!(*word, "TLS" | "TLS13" | "WITH"));
         words.collect::<String>().replace("POLY1305SHA256", "POLY1305")
     };
-    suite.suite().as_str().is_some_and(|own| essence(own) == essence(name))
+    suite.suite().as_str().is_some_and(|suite_name| essence(suite_name) == essence(name))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ const MIN_KEY_BYTES: usize = 32;
 
 #[derive(Clone, PartialEq)]
 pub struct TokenKeys {
-    /// As in its file, with any white space around it.
+    /// The key is kept as in its file, with any white space around it.
     current: Vec<u8>,
     previous: Vec<PreviousKey>,
 }
@@ -25,6 +25,17 @@ struct PreviousKey {
     key: Vec<u8>,
     /// The end of its overlap, in Unix seconds.
     until: i64,
+}
+
+impl PreviousKey {
+    fn parse(line: &str) -> Option<Self> {
+        let (until, key) = line.split_once(' ')?;
+        let key = hex::decode(key).ok()?;
+        if key.len() < MIN_KEY_BYTES {
+            return None;
+        }
+        Some(Self { key, until: until.parse().ok()? })
+    }
 }
 
 impl TokenKeys {
@@ -38,12 +49,7 @@ impl TokenKeys {
             current.trim_ascii().len() >= MIN_KEY_BYTES,
             "{TOKEN_KEY} has under {MIN_KEY_BYTES} bytes; `openssl rand -hex 32` makes one"
         );
-        let parse = |line: &String| {
-            let (until, key) = line.split_once(' ')?;
-            let key = hex::decode(key).ok().filter(|key| key.len() >= MIN_KEY_BYTES)?;
-            Some(PreviousKey { key, until: until.parse().ok()? })
-        };
-        let previous = previous_lines.iter().map(parse).collect::<Option<_>>();
+        let previous = previous_lines.iter().map(|line| PreviousKey::parse(line)).collect::<Option<_>>();
         let malformed = || format!("each line of {PREVIOUS_TOKEN_KEYS} must be Unix seconds, a space and a key in hex");
         Ok(Self { current: current.to_vec(), previous: previous.with_context(malformed)? })
     }
@@ -57,7 +63,7 @@ impl TokenKeys {
     }
 
     /// Signs with a new key from now on. The present one verifies for `overlap`, and each earlier one for as long as
-    /// was promised. No overlap is for a leak, and ends them all.
+    /// was promised. An overlap of zero is for a leak, and ends them all.
     pub fn rotate(&mut self, overlap: Duration, now: i64) -> Result<()> {
         let until = clock::after(clock::plausible(now), overlap);
         self.previous.push(PreviousKey { key: self.current.trim_ascii().to_vec(), until });
@@ -66,16 +72,17 @@ impl TokenKeys {
         Ok(())
     }
 
-    /// When each earlier key that still verifies stops, the oldest key first.
+    /// Returns when each earlier key that still verifies stops, the oldest key first.
     pub fn overlaps(&self, now: i64) -> impl DoubleEndedIterator<Item = i64> {
         self.live(now).filter_map(|(_, until)| until)
     }
 
-    /// Whether the key that `earlier` signs with verifies nothing here.
+    /// Tells whether the key that `earlier` signs with verifies nothing here.
     pub fn has_ended(&self, earlier: &Self, now: i64) -> bool {
         self.live(now).all(|(key, _)| key != earlier.current.trim_ascii())
     }
 
+    /// Lists the keys that verify, each with the end of its overlap. The current key is first, and has no end.
     fn live(&self, now: i64) -> impl DoubleEndedIterator<Item = (&[u8], Option<i64>)> {
         let previous = self.previous.iter().filter(move |old| clock::plausible(now) < old.until);
         [(self.current.trim_ascii(), None)].into_iter().chain(previous.map(|old| (old.key.as_slice(), Some(old.until))))
@@ -86,7 +93,7 @@ impl TokenKeys {
         jsonwebtoken::encode(&Header::new(Algorithm::HS256), claims, &key).context("cannot sign a token")
     }
 
-    /// The claims of a token that one of the keys signed, and when that key stops verifying.
+    /// Returns the claims of a token that one of the keys signed, and when that key stops verifying.
     pub fn verify<T: DeserializeOwned>(&self, token: &str, now: i64) -> Option<(T, Option<i64>)> {
         static ONLY_THE_SIGNATURE: std::sync::LazyLock<Validation> = std::sync::LazyLock::new(|| {
             let mut validation = Validation::new(Algorithm::HS256);
@@ -100,7 +107,8 @@ impl TokenKeys {
         })
     }
 
-    /// A secret for another use, which every holder of the current key has alike. It is never a token's signature.
+    /// Returns a secret for another use, which every holder of the current key has alike. It is never a token's
+    /// signature.
     pub fn derive_secret(&self, purpose: &str) -> String {
         hex::encode(hmac::sign(&hmac_key(self.current.trim_ascii()), purpose.as_bytes()))
     }
@@ -110,14 +118,14 @@ impl TokenKeys {
         id_of(self.current.trim_ascii())
     }
 
-    /// `None` if the key of that id has ended, and otherwise the end of its overlap if it has one.
+    /// Returns `None` if the key of that id has ended, and otherwise the end of its overlap if it has one.
     pub fn life_of(&self, id: &str, now: i64) -> Option<Option<i64>> {
         self.live(now).find(|(key, _)| id_of(key) == id).map(|(_, until)| until)
     }
 
-    /// In constant time, and also for a secret of a key that still verifies.
+    /// Checks a secret in constant time. A secret from an earlier key is good while that key still verifies.
     pub fn is_derived_secret(&self, purpose: &str, secret: &str, now: i64) -> bool {
-        let secret = hex::decode(secret).unwrap_or_default();
+        let Ok(secret) = hex::decode(secret) else { return false };
         self.live(now).any(|(key, _)| hmac::verify(&hmac_key(key), purpose.as_bytes(), &secret).is_ok())
     }
 }
@@ -140,7 +148,8 @@ mod tests {
 
     /// Signs a token before each rotation, and gives the ends of those that verify `later`.
     fn ends(overlaps: &[u64], later: i64) -> Vec<Option<i64>> {
-        let (mut keys, mut tokens) = (TokenKeys::generate().unwrap(), Vec::new());
+        let mut keys = TokenKeys::generate().unwrap();
+        let mut tokens = Vec::new();
         for overlap in overlaps {
             tokens.push(keys.sign(&json!({})).unwrap());
             keys.rotate(Duration::from_secs(*overlap), NOW).unwrap();
