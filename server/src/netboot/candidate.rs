@@ -28,11 +28,11 @@ pub struct ArmingCandidate {
     pub name: String,
     /// See [`Record::version`].
     pub version: String,
-    /// Its identity, as a boot loader would send it.
+    /// The host's identity, as a boot loader would send it.
     pub query: String,
     pub terms: Terms,
     pub holds: Holds,
-    /// Why it cannot be booted.
+    /// Why the host cannot be booted.
     pub problem: Option<String>,
 }
 
@@ -47,7 +47,7 @@ impl HostSelection {
         ensure!(
             unknown.is_empty(),
             "no Host is named {}; declare it in hosts.csv",
-            listed(unknown.iter().map(|it| it.as_str()))
+            listed(unknown.iter().map(|name| name.as_str()))
         );
         ensure!(!found.is_empty(), "that pool has no declared Host; `fleet` lists the hosts and their pools");
         Ok(found)
@@ -55,32 +55,33 @@ impl HostSelection {
 
     pub fn in_catalog(&self, catalog: &Catalog, ledger: &Mutex<Ledger>) -> Result<Vec<ArmingCandidate>> {
         let shared = lock(ledger).shared_hardware();
-        let of = |host: &Arc<Host>| {
+        let candidate = |host: &Arc<Host>| {
             let record = lock(ledger).current(&host.name, Some(host), Timestamp::now());
             ArmingCandidate::of(host, &BootInputs::in_catalog(catalog, host), &record, &shared)
         };
-        Ok(self.among(catalog.hosts.iter())?.into_iter().map(of).collect())
+        Ok(self.among(catalog.hosts.iter())?.into_iter().map(candidate).collect())
     }
 
     pub fn in_cluster(&self, objects: &Snapshot, renders: &Renders, ledger: &Ledger) -> Result<Vec<ArmingCandidate>> {
         let shared = ledger.shared_hardware();
-        let of = |host: &Arc<Host>| {
+        let candidate = |host: &Arc<Host>| {
             let named = objects.pool(&host.spec.pool).and_then(|pool| objects.rendered(pool.named_render()?)?.ok());
-            let ingredients = BootInputs {
+            let inputs = BootInputs {
                 pool: named.as_ref().or_else(|| renders.pools.get(&host.spec.pool)?.as_ref().ok()),
                 overlay: renders.overlays.get(&host.name).and_then(|overlay| overlay.as_ref().ok()),
                 has_daemon: objects.controller_config().is_some(),
                 images: Some(objects.boot_images()),
             };
-            ArmingCandidate::of(host, &ingredients, &ledger.current(&host.name, Some(host), Timestamp::now()), &shared)
+            let record = ledger.current(&host.name, Some(host), Timestamp::now());
+            ArmingCandidate::of(host, &inputs, &record, &shared)
         };
-        Ok(self.among(objects.hosts())?.into_iter().map(of).collect())
+        Ok(self.among(objects.hosts())?.into_iter().map(candidate).collect())
     }
 }
 
 impl ArmingCandidate {
     /// `shared` is the hardware that several unknown machines have sent.
-    fn of(host: &Host, ingredients: &BootInputs, record: &Record, shared: &HashSet<String>) -> Self {
+    fn of(host: &Host, inputs: &BootInputs, record: &Record, shared: &HashSet<String>) -> Self {
         let is_like_several = host.spec.macs.is_empty() && hardware_of(host).iter().any(|key| shared.contains(key));
         let plan = if host.identities().next().is_none() {
             Err("it has no mac, uuid or serial, so no machine can be it".to_owned())
@@ -89,7 +90,7 @@ impl ArmingCandidate {
         } else if let Some(doubt) = record.doubt() {
             Err(doubt)
         } else {
-            ingredients.plan(host)
+            inputs.plan(host)
         };
         let fields = [
             ("mac", host.spec.macs.first().map_or("", |mac| mac)),
@@ -102,16 +103,19 @@ impl ArmingCandidate {
             query: url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish(),
             holds: record.holds,
             problem: plan.as_ref().err().cloned(),
-            terms: plan.map_or_else(|_| Terms::of(host, Wipes::default()), |plan| plan.terms),
+            terms: match plan {
+                Ok(plan) => plan.terms,
+                Err(_) => Terms::of(host, Wipes::default()),
+            },
         }
     }
 
-    /// Whether it may hold something that would be missed.
+    /// Tells whether the machine may hold something that would be missed.
     pub fn needs_consent(&self) -> bool {
         self.holds.needs_consent(&self.terms)
     }
 
-    /// With no `life` it lasts until it is disarmed.
+    /// Returns the change that arms the host. With no `life`, the arming lasts until the host is disarmed.
     pub fn arming(&self, life: Option<Duration>) -> Result<Change> {
         let name = &self.name;
         if let Some(problem) = &self.problem {
@@ -125,7 +129,10 @@ impl ArmingCandidate {
             life != Some(Duration::ZERO),
             "nothing was armed, as the arming would end at once; give a longer --for"
         );
-        let until = life.map(|life| Timestamp::from_second(clock::after(clock::now(), life))).transpose()?;
+        let until = match life {
+            Some(life) => Some(Timestamp::from_second(clock::after(clock::now(), life))?),
+            None => None,
+        };
         Ok(Change::Arm { version: self.version.clone(), id: new_token_id()?, until, terms: self.terms.clone() })
     }
 }

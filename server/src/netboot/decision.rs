@@ -17,15 +17,16 @@ use crate::publish::Catalog;
 use crate::record::{Answer, Change, Event, EventKind, TICKET_LIFE, Terms};
 
 pub enum Decision {
-    /// Or, where there is none, it asks again.
+    /// The machine boots from its disk, for this reason. If it has nothing to boot there, it asks again.
     Disk(String),
+    /// The machine asks again after a pause, for this reason.
     Wait(String),
     Boot(Boot),
 }
 
 pub struct Boot {
     pub purpose: String,
-    /// These two are paths on the boot port.
+    /// The kernel and the initrd are paths on the boot port.
     pub kernel: String,
     pub initrd: String,
     pub arguments: Vec<String>,
@@ -41,43 +42,43 @@ pub struct BootClient<'a> {
 }
 
 /// All that a boot needs but an arming.
-struct Prepared {
+struct PreparedBoot {
     release: Release,
     arguments: Vec<String>,
     terms: Terms,
 }
 
 impl NetBoot {
-    pub(super) async fn decide(&self, asker: &BootClient<'_>) -> Decision {
+    pub(super) async fn decide(&self, client: &BootClient<'_>) -> Decision {
         let catalog = self.published.catalog();
-        match asker.machine.find(&catalog.hosts) {
+        match client.machine.find(&catalog.hosts) {
             Match::Unknown { .. } if catalog.images.is_none() => {
                 Decision::Disk("the server has not read its hosts yet".into())
             }
             Match::Unknown { like } => {
-                self.note_as_discovered(asker);
+                self.note_as_discovered(client);
+                let mac = client.machine.mac.as_deref().unwrap_or_default();
                 for host in like {
-                    let mac = asker.machine.mac.as_deref().unwrap_or_default();
                     let reason = format!(
                         "{mac} has its UUID or serial, and is not installed; if that is it, add the MAC to its row"
                     );
-                    self.note(&host.name, asker, EventKind::NotBooted { reason });
+                    self.note(&host.name, client, EventKind::NotBooted { reason });
                 }
                 Decision::Disk("this machine is not declared; `fleet` lists it as discovered".into())
             }
             Match::Doubtful(hosts, reason) => {
                 for host in hosts {
-                    self.note(&host.name, asker, EventKind::NotBooted { reason: reason.clone() });
+                    self.note(&host.name, client, EventKind::NotBooted { reason: reason.clone() });
                 }
                 Decision::Disk(reason)
             }
-            Match::One(host) => match self.decide_for(host, &catalog, asker).await {
+            Match::One(host) => match self.decide_for(host, &catalog, client).await {
                 Ok(decision) => {
                     if let Decision::Disk(reason) | Decision::Wait(reason) = &decision {
-                        self.note(&host.name, asker, EventKind::NotBooted { reason: reason.clone() });
+                        self.note(&host.name, client, EventKind::NotBooted { reason: reason.clone() });
                     }
                     if host.spec.macs.is_empty() && self.fleet.record(&host.name).doubt().is_some() {
-                        self.note_as_discovered(asker);
+                        self.note_as_discovered(client);
                     }
                     decision
                 }
@@ -89,47 +90,45 @@ impl NetBoot {
         }
     }
 
-    fn note(&self, name: &str, asker: &BootClient<'_>, kind: EventKind) {
-        if asker.probed.is_none() {
-            self.fleet.note(name, Event::now(asker.address, None, kind));
+    fn note(&self, name: &str, client: &BootClient<'_>, kind: EventKind) {
+        if client.probed.is_none() {
+            self.fleet.note(name, Event::now(client.address, None, kind));
         }
     }
 
-    fn note_as_discovered(&self, asker: &BootClient<'_>) {
-        let Machine { mac, uuid, serial, .. } = &asker.machine;
-        if let Some(name) = asker.machine.name() {
-            self.note(
-                &name,
-                asker,
-                EventKind::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() },
-            );
+    fn note_as_discovered(&self, client: &BootClient<'_>) {
+        let Machine { mac, uuid, serial, .. } = &client.machine;
+        if let Some(name) = client.machine.name() {
+            let discovered = EventKind::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() };
+            self.note(&name, client, discovered);
         }
     }
 
-    async fn decide_for(&self, host: &Host, catalog: &Catalog, asker: &BootClient<'_>) -> Result<Decision> {
-        let prepared = self.prepare(host, catalog, asker);
+    async fn decide_for(&self, host: &Host, catalog: &Catalog, client: &BootClient<'_>) -> Result<Decision> {
+        let prepared = self.prepare(host, catalog, client);
         let id = new_token_id()?;
-        let arming = match &asker.probed {
+        let arming = match &client.probed {
             Some(probed) if *probed == host.name => None,
             Some(_) => return Ok(Decision::Disk("the ticket of `probe` is for another host".to_owned())),
             None => {
                 let offer = prepared.as_ref().map(|prepared| prepared.terms.clone()).map_err(String::clone);
                 let ask =
-                    Change::Ask { ticket: id.clone(), address: asker.address, mac: asker.machine.mac.clone(), offer };
+                    Change::Ask { ticket: id.clone(), address: client.address, mac: client.machine.mac.clone(), offer };
                 match self.fleet.change(&host.name, ask).await? {
                     Answer::Boot { arming } => Some(arming),
                     Answer::Wait(reason) => return Ok(Decision::Wait(reason)),
                     Answer::Disk(reason) => return Ok(Decision::Disk(reason)),
-                    other => anyhow::bail!("{other:?} is no answer for a boot loader"),
+                    unexpected => anyhow::bail!("{unexpected:?} is no answer for a boot loader"),
                 }
             }
         };
-        let Prepared { release, arguments, terms } = match prepared {
+        let PreparedBoot { release, arguments, terms } = match prepared {
             Ok(prepared) => prepared,
             Err(reason) => return Ok(Decision::Wait(reason)),
         };
         let installs = terms.disk.is_some();
-        let ticket = Ticket { installs, os: release.os, arch: asker.machine.arch.into(), origin: asker.origin.into() };
+        let ticket =
+            Ticket { installs, os: release.os, arch: client.machine.arch.into(), origin: client.origin.into() };
         let claims = Claims {
             id,
             host: Some(host.name.clone()),
@@ -141,39 +140,45 @@ impl NetBoot {
         let claims = claims.for_host(Some(&host.into()), &self.revocations.all());
         let token = self.keys.current().keys.token_keys()?.sign(&claims)?;
         let system = format!("{} {}", release.os, release.version);
-        let purpose = match installs {
-            true => format!("installing {system} to {} as {}", host.spec.disk, host.name),
-            false => format!("running {system} from memory as {}", host.name),
+        let purpose = if installs {
+            format!("installing {system} to {} as {}", host.spec.disk, host.name)
+        } else {
+            format!("running {system} from memory as {}", host.name)
         };
         if claims.arming.is_some() {
             self.images.keep_for_a_boot(&release);
-            info!(peer = %asker.address, token_id = claims.id, "network boot: {purpose}");
+            info!(peer = %client.address, token_id = claims.id, "network boot: {purpose}");
         }
-        let (kernel, initrd) =
-            (file_path(&release.files.kernel.hash), format!("/initrd/{}?ticket={token}", release.files.initramfs.hash));
+        let kernel = file_path(&release.files.kernel.hash);
+        let initrd = format!("/initrd/{}?ticket={token}", release.files.initramfs.hash);
         Ok(Decision::Boot(Boot { purpose, kernel, initrd, arguments }))
     }
 
-    fn prepare(&self, host: &Host, catalog: &Catalog, asker: &BootClient<'_>) -> Result<Prepared, String> {
+    /// Fails with the reason why the machine must wait.
+    fn prepare(&self, host: &Host, catalog: &Catalog, client: &BootClient<'_>) -> Result<PreparedBoot, String> {
         if self.published.is_removal_pending() {
             return Err("something was removed from the source, and that change is about to be published".to_owned());
         }
         let plan = BootInputs::in_catalog(catalog, host).plan(host)?;
-        let release = self.images.release(&plan.image, asker.machine.arch)?;
+        let release = self.images.release(&plan.image, client.machine.arch)?;
         self.keys.current().keys.token_keys().map_err(|_| "the server does not have its keys yet")?;
         let mut arguments = match (release.os, &release.files.rootfs) {
             (ImageOs::FedoraCoreos, Some(rootfs)) => vec![
-                format!("coreos.live.rootfs_url=http://{}{}", asker.origin, file_path(&rootfs.hash)),
+                format!("coreos.live.rootfs_url=http://{}{}", client.origin, file_path(&rootfs.hash)),
                 "ignition.firstboot".to_owned(),
                 "ignition.platform.id=metal".to_owned(),
             ],
             _ => vec!["flatcar.first_boot=1".to_owned()],
         };
-        // An address that names no interface goes to this one.
-        let interface = asker.machine.mac.as_ref().filter(|_| !plan.settings.network.is_empty());
-        arguments.extend(interface.map(|mac| format!("BOOTIF=01-{}", mac.replace(':', "-"))));
-        arguments.extend(plan.settings.network.into_iter().chain(plan.settings.arguments));
-        Ok(Prepared { release, arguments, terms: plan.terms })
+        // An address that names no interface goes to the one that the machine booted from.
+        if let Some(mac) = &client.machine.mac
+            && !plan.settings.network.is_empty()
+        {
+            arguments.push(format!("BOOTIF=01-{}", mac.replace(':', "-")));
+        }
+        arguments.extend(plan.settings.network);
+        arguments.extend(plan.settings.arguments);
+        Ok(PreparedBoot { release, arguments, terms: plan.terms })
     }
 }
 

@@ -13,16 +13,16 @@ use mcs_config::ImageFile;
 use tokio::task::spawn_blocking;
 
 use super::VerifiedFile;
-use super::images::Verdict;
+use super::images::Verification;
 use crate::source::directory::FilesDir;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_BYTES: u64 = 16 << 30;
-/// The store shares the disk.
+/// A download leaves this much room, as the store shares the disk.
 const LEFT_FREE_BYTES: u64 = 8 << 20;
 pub const PARTIAL: &str = "part";
 
-/// It obeys the proxy variables, and trusts the system's CAs as they are now.
+/// Begins a client that obeys the proxy variables, and trusts the system's CAs as they are now.
 pub fn http_client() -> reqwest::ClientBuilder {
     // reqwest's own loader fails where there is no CA at all, even for a client that is to speak plain HTTP.
     let authorities = rustls_native_certs::load_native_certs().certs;
@@ -37,15 +37,15 @@ pub fn http_client() -> reqwest::ClientBuilder {
 }
 
 #[derive(Clone)]
-pub struct Failure {
-    /// For a machine's console, which anyone may see.
+pub struct DownloadError {
+    /// The summary is for a machine's console, which anyone may see.
     pub summary: &'static str,
     pub detail: String,
     /// Only what the network has cut short is worth resuming.
     is_resumable: bool,
 }
 
-impl Failure {
+impl DownloadError {
     fn unreachable(detail: impl std::fmt::Display) -> Self {
         Self { summary: "a file cannot be fetched", detail: format!("{detail:#}"), is_resumable: true }
     }
@@ -59,7 +59,7 @@ impl Failure {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for DownloadError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::no_room(error),
@@ -68,35 +68,35 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for DownloadError {
     fn from(error: reqwest::Error) -> Self {
         Self::unreachable(anyhow::Error::from(error.without_url()))
     }
 }
 
 #[derive(Default)]
-pub struct Progress {
+pub struct DownloadProgress {
     pub bytes: AtomicU64,
-    /// Zero while it is not known.
+    /// The total is zero while it is not known.
     pub total: AtomicU64,
 }
 
 pub struct Download {
     pub file: ImageFile,
-    /// Where it ends up.
+    /// The verified file ends up here.
     pub path: PathBuf,
-    /// None in a cluster.
+    /// Local sources are looked for here. A cluster has no such directory.
     pub files_dir: Option<PathBuf>,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<DownloadProgress>,
 }
 
 impl Download {
-    pub async fn run(self) -> Result<VerifiedFile, Failure> {
+    pub async fn run(self) -> Result<VerifiedFile, DownloadError> {
         let partial = self.path.with_extension(PARTIAL);
         if self.path.exists() {
             match self.verified(&self.path).await {
+                Ok(verified) => return Ok(verified),
                 Err(_) => fs::remove_file(&self.path)?,
-                good => return good,
             }
         }
         let brought = if self.file.is_local() { self.copy(&partial).await } else { self.fetch(&partial).await };
@@ -112,32 +112,35 @@ impl Download {
         }
     }
 
-    /// It is copied, so that it cannot change once it is verified.
-    async fn copy(&self, partial: &Path) -> Result<VerifiedFile, Failure> {
-        let path = self.files_dir.as_deref().ok_or(Failure::unreachable("in a cluster, each source must be a URL"))?;
-        let from =
-            FilesDir { path, follows_top_link: true }.real_path(&self.file.source).map_err(Failure::unreachable)?;
-        let metadata = Some(fs::metadata(&from)?)
-            .filter(fs::Metadata::is_file)
-            .ok_or(Failure::unreachable("it is not a regular file"))?;
+    /// A local file is copied, so that it cannot change once it is verified.
+    async fn copy(&self, partial: &Path) -> Result<VerifiedFile, DownloadError> {
+        let path =
+            self.files_dir.as_deref().ok_or(DownloadError::unreachable("in a cluster, each source must be a URL"))?;
+        let from = FilesDir { path, follows_top_link: true }
+            .real_path(&self.file.source)
+            .map_err(DownloadError::unreachable)?;
+        let metadata = fs::metadata(&from)?;
+        if !metadata.is_file() {
+            return Err(DownloadError::unreachable("it is not a regular file"));
+        }
         let mut to = File::create(partial)?;
-        self.expect(&to, 0, metadata.len())?;
+        self.begin_writing(&to, 0, metadata.len())?;
         spawn_blocking(move || io::copy(&mut File::open(from)?, &mut to)).await.map_err(io::Error::other)??;
         self.verified(partial).await
     }
 
-    async fn fetch(&self, partial: &Path) -> Result<VerifiedFile, Failure> {
+    async fn fetch(&self, partial: &Path) -> Result<VerifiedFile, DownloadError> {
         let client = http_client().build()?;
         let mut to = OpenOptions::new().append(true).create(true).open(partial)?;
-        let has = to.metadata()?.len();
-        if has > 0 {
-            match client.get(&self.file.source).header(RANGE, format!("bytes={has}-")).send().await {
+        let kept = to.metadata()?.len();
+        if kept > 0 {
+            match client.get(&self.file.source).header(RANGE, format!("bytes={kept}-")).send().await {
                 Ok(response) if response.status() == StatusCode::OK => {
                     self.receive(response, &mut to, 0).await?;
                     return self.verified(partial).await;
                 }
-                Ok(response) if first_byte(&response) == Some(has) => {
-                    self.receive(response, &mut to, has).await?;
+                Ok(response) if first_byte(&response) == Some(kept) => {
+                    self.receive(response, &mut to, kept).await?;
                     // If the hash is wrong, the fault may lie with the part that was kept.
                     if let Ok(verified) = self.verified(partial).await {
                         return Ok(verified);
@@ -158,39 +161,45 @@ impl Download {
         // What was kept is dropped only once the whole is on its way, as the mirror may merely be down.
         let response = client.get(&self.file.source).send().await?;
         if !matches!(response.status(), StatusCode::OK | StatusCode::PARTIAL_CONTENT) {
-            return Err(Failure::unreachable(format!("its server answers {}", response.status())));
+            return Err(DownloadError::unreachable(format!("its server answers {}", response.status())));
         }
         self.receive(response, &mut to, 0).await?;
         self.verified(partial).await
     }
 
-    /// Writes the body after the first `has` bytes of the file.
-    async fn receive(&self, mut response: reqwest::Response, to: &mut File, mut has: u64) -> Result<(), Failure> {
-        to.set_len(has)?;
-        self.expect(to, has, response.content_length().unwrap_or(0))?;
+    /// Writes the body after the first `written` bytes of the file.
+    async fn receive(
+        &self,
+        mut response: reqwest::Response,
+        to: &mut File,
+        mut written: u64,
+    ) -> Result<(), DownloadError> {
+        to.set_len(written)?;
+        self.begin_writing(to, written, response.content_length().unwrap_or(0))?;
         while let Some(chunk) = response.chunk().await? {
-            check_room(to, has, chunk.len() as u64)?;
+            check_room(to, written, chunk.len() as u64)?;
             to.write_all(&chunk)?;
-            has += chunk.len() as u64;
-            self.progress.bytes.store(has, Relaxed);
+            written += chunk.len() as u64;
+            self.progress.bytes.store(written, Relaxed);
         }
         Ok(())
     }
 
-    fn expect(&self, to: &File, has: u64, more: u64) -> Result<(), Failure> {
-        self.progress.bytes.store(has, Relaxed);
-        self.progress.total.store(has.saturating_add(more), Relaxed);
-        check_room(to, has, more)
+    /// Resets the progress, and checks that the disk has room for the bytes to come.
+    fn begin_writing(&self, to: &File, written: u64, more: u64) -> Result<(), DownloadError> {
+        self.progress.bytes.store(written, Relaxed);
+        self.progress.total.store(written.saturating_add(more), Relaxed);
+        check_room(to, written, more)
     }
 
-    async fn verified(&self, path: &Path) -> Result<VerifiedFile, Failure> {
+    async fn verified(&self, path: &Path) -> Result<VerifiedFile, DownloadError> {
         let path = path.to_owned();
         let wanted = self.file.hash.clone();
-        let verdict =
+        let verification =
             spawn_blocking(move || VerifiedFile::verify(&path, &wanted)).await.map_err(io::Error::other)??;
-        match verdict {
-            Verdict::Good(verified) => Ok(verified),
-            Verdict::WrongHash(hash) => Err(Failure {
+        match verification {
+            Verification::Good(verified) => Ok(verified),
+            Verification::WrongHash(hash) => Err(DownloadError {
                 is_resumable: false,
                 summary: "a file has the wrong hash",
                 detail: format!("it has the wrong hash: {hash}"),
@@ -199,7 +208,7 @@ impl Download {
     }
 }
 
-/// Where in the file a partial answer starts, if it says so.
+/// Returns where in the file a partial answer starts, if it says so.
 fn first_byte(response: &reqwest::Response) -> Option<u64> {
     if response.status() != StatusCode::PARTIAL_CONTENT {
         return None;
@@ -209,13 +218,15 @@ fn first_byte(response: &reqwest::Response) -> Option<u64> {
     first.trim().parse().ok()
 }
 
-fn check_room(file: &File, has: u64, more: u64) -> Result<(), Failure> {
+fn check_room(file: &File, written: u64, more: u64) -> Result<(), DownloadError> {
     let disk = rustix::fs::fstatvfs(file).map_err(io::Error::from)?;
-    if has.saturating_add(more) > LARGEST_BYTES {
-        Err(io::Error::other(format!("it is larger than the limit of {} GiB", LARGEST_BYTES >> 30)).into())
-    } else if disk.f_bavail.saturating_mul(disk.f_frsize) < more + LEFT_FREE_BYTES {
-        Err(Failure::no_room(format!("it needs {} MiB more", (more + LEFT_FREE_BYTES) >> 20)))
-    } else {
-        Ok(())
+    if written.saturating_add(more) > LARGEST_BYTES {
+        return Err(io::Error::other(format!("it is larger than the limit of {} GiB", LARGEST_BYTES >> 30)).into());
     }
+    let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let needed_bytes = more + LEFT_FREE_BYTES;
+    if free_bytes < needed_bytes {
+        return Err(DownloadError::no_room(format!("it needs {} MiB more", needed_bytes >> 20)));
+    }
+    Ok(())
 }

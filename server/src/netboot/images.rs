@@ -10,19 +10,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use mcs_config::{ARCHITECTURES, BootImages, ImageFile, ImageFiles, ImageOs};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::download::{Download, Failure, Progress};
+use super::download::{Download, DownloadError, DownloadProgress};
 use crate::platform::health::Check;
 use crate::platform::{files, lock};
 use crate::publish::Published;
 use crate::record::TICKET_LIFE;
-pub(super) use verified_file::Verdict;
+pub(super) use verified_file::Verification;
 pub use verified_file::VerifiedFile;
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -39,7 +39,7 @@ pub struct Release {
     pub files: ImageFiles,
 }
 
-/// By `NAME/ARCHITECTURE`.
+/// The key is `NAME/ARCHITECTURE`.
 type Releases = BTreeMap<String, Release>;
 
 #[derive(Serialize, Deserialize)]
@@ -47,9 +47,9 @@ pub struct ImageStatus {
     pub name: String,
     pub architecture: String,
     pub version: String,
-    /// `ready`, `fetching` or `failed`.
+    /// The state is `ready`, `fetching` or `failed`.
     pub state: String,
-    /// Of the files whose size is known.
+    /// The two sizes count only the files whose size is known.
     pub bytes: u64,
     pub total_bytes: u64,
     /// The version that machines get.
@@ -58,57 +58,95 @@ pub struct ImageStatus {
 }
 
 #[derive(Default)]
-struct State {
-    /// `None` until the source has been understood.
+struct Inventory {
+    /// This is `None` until the source has been understood.
     source: Option<Arc<BootImages>>,
     wanted: Releases,
     in_service: Releases,
-    /// These three are by hash.
+    /// This map and the two below have a file's hash as their key.
     verified: HashMap<String, Arc<VerifiedFile>>,
     transfers: HashMap<String, Transfer>,
-    /// When a machine was last sent to it.
+    /// When a machine was last sent to each file.
     used_at: HashMap<String, Instant>,
 }
 
 struct Transfer {
     source: String,
-    progress: Arc<Progress>,
-    task: Option<AbortOnDropHandle<Result<VerifiedFile, Failure>>>,
-    failure: Option<Failure>,
+    progress: Arc<DownloadProgress>,
+    task: Option<AbortOnDropHandle<Result<VerifiedFile, DownloadError>>>,
+    failure: Option<DownloadError>,
     retry_at: Instant,
     pause: Duration,
+}
+
+impl Transfer {
+    fn new(file: &ImageFile) -> Self {
+        Self {
+            source: file.source.clone(),
+            progress: Arc::default(),
+            task: None,
+            failure: None,
+            retry_at: Instant::now(),
+            pause: FIRST_RETRY,
+        }
+    }
+
+    /// Notes the failure, and doubles the pause before the next try.
+    fn back_off(&mut self, file: &ImageFile, failure: DownloadError) {
+        self.failure = Some(failure);
+        self.retry_at = Instant::now() + self.pause;
+        // A local file is tried more often, as someone may be copying it in.
+        let longest_pause = if file.is_local() { LONGEST_RETRY / 20 } else { LONGEST_RETRY };
+        self.pause = (self.pause * 2).min(longest_pause);
+    }
+}
+
+/// What the directory was last brought in line with.
+struct OnDisk {
+    in_service: Releases,
+    /// The hashes that were spared when files were last removed.
+    kept: Option<HashSet<String>>,
+}
+
+/// Why a file cannot be served.
+pub(super) enum MissingFile {
+    /// It may yet come.
+    NotReady,
+    /// No BootImage names it.
+    Unknown,
 }
 
 pub struct Images {
     dir: PathBuf,
     files_dir: Option<PathBuf>,
-    state: Mutex<State>,
+    inventory: Mutex<Inventory>,
 }
 
 impl Images {
     /// Local files are looked for in `files_dir`.
     pub fn new(dir: PathBuf, files_dir: Option<PathBuf>) -> Self {
+        // Without a readable list, each image goes into service again once its files are verified.
         let saved = fs::read(dir.join(IN_SERVICE_FILE)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Self { dir, files_dir, state: Mutex::new(State { in_service: saved.unwrap_or_default(), ..State::default() }) }
+        let inventory = Inventory { in_service: saved.unwrap_or_default(), ..Inventory::default() };
+        Self { dir, files_dir, inventory: Mutex::new(inventory) }
     }
 
-    /// Or why a machine must wait.
+    /// Returns the release that is in service, or the reason why a machine must wait.
     pub(super) fn release(&self, name: &str, architecture: &str) -> Result<Release, String> {
         let key = format!("{name}/{architecture}");
-        let mut state = lock(&self.state);
-        let hashes = state.in_service.get(&key).into_iter().flat_map(|release| release.files.all());
-        for hash in Vec::from_iter(hashes.map(|file| file.hash.clone())) {
-            state.withdraw_if_changed(&hash);
+        let mut inventory = lock(&self.inventory);
+        if let Some(release) = inventory.in_service.get(&key) {
+            let hashes: Vec<String> = release.files.all().map(|file| file.hash.clone()).collect();
+            for hash in hashes {
+                inventory.withdraw_if_changed(&hash);
+            }
         }
-        if let Some(release) = state.in_service.get(&key).filter(|release| state.is_whole(release)) {
+        if let Some(release) = inventory.servable(&key) {
             return Ok(release.clone());
         }
-        let declared = state.source.as_ref().and_then(|source| source.by_name.get(name));
-        let cause = match (state.wanted.get(&key), declared) {
-            (Some(release), _) => match (state.failure_of(release), state.progress_of(release)) {
-                (Some((_, failure)), _) => format!("{}; `images` says more", failure.summary),
-                (None, (bytes, total)) => format!("the server is fetching it, {}%", bytes * 4 / total.max(1) * 25),
-            },
+        let declared = inventory.source.as_ref().and_then(|source| source.by_name.get(name));
+        let cause = match (inventory.wanted.get(&key), declared) {
+            (Some(release), _) => inventory.describe_delay(release),
             (None, Some(Ok(_))) => format!("it has no files for {architecture}"),
             (None, Some(Err(_))) => "it has an error; `status` shows it".to_owned(),
             (None, None) => "this server has not begun to fetch it".to_owned(),
@@ -116,81 +154,73 @@ impl Images {
         Err(format!("the image {name} is not ready: {cause}"))
     }
 
-    /// Fails with whether it may yet come.
-    pub(super) fn file(&self, hash: &str) -> Result<Arc<VerifiedFile>, bool> {
-        let mut state = lock(&self.state);
-        state.withdraw_if_changed(hash);
-        state
-            .verified
-            .get(hash)
-            .cloned()
-            .ok_or_else(|| state.source.is_none() || state.named().any(|file| file.hash == hash))
+    pub(super) fn file(&self, hash: &str) -> Result<Arc<VerifiedFile>, MissingFile> {
+        let mut inventory = lock(&self.inventory);
+        inventory.withdraw_if_changed(hash);
+        if let Some(file) = inventory.verified.get(hash) {
+            return Ok(file.clone());
+        }
+        let may_come = inventory.source.is_none() || inventory.named().any(|file| file.hash == hash);
+        Err(if may_come { MissingFile::NotReady } else { MissingFile::Unknown })
     }
 
-    /// A machine fetches the last of them a while after its script.
+    /// Keeps the release's files for a while, since a machine fetches the last of them well after its script.
     pub(super) fn keep_for_a_boot(&self, release: &Release) {
-        lock(&self.state).used_at.extend(release.files.all().map(|file| (file.hash.clone(), Instant::now())));
+        lock(&self.inventory).used_at.extend(release.files.all().map(|file| (file.hash.clone(), Instant::now())));
     }
 
     pub fn statuses(&self) -> Vec<ImageStatus> {
-        let state = lock(&self.state);
-        let status = |(key, release): (&String, &Release)| {
-            let ((name, architecture), (bytes, total_bytes)) =
-                (key.split_once('/').unwrap_or_default(), state.progress_of(release));
-            let error =
-                state.failure_of(release).map(|(file, failure)| format!("{}: {}", file_name(file), failure.detail));
-            let in_service = state.in_service.get(key).filter(|it| state.is_whole(it));
-            let is_ready = in_service == Some(release);
-            ImageStatus {
-                name: name.to_owned(),
-                architecture: architecture.to_owned(),
-                version: release.version.clone(),
-                state: if is_ready {
-                    "ready"
-                } else if error.is_some() {
-                    "failed"
-                } else {
-                    "fetching"
-                }
-                .to_owned(),
-                in_service: in_service.map(|it| it.version.clone()),
-                bytes,
-                total_bytes,
-                error,
-            }
-        };
-        state.wanted.iter().map(status).collect()
+        let inventory = lock(&self.inventory);
+        inventory.wanted.iter().map(|(key, release)| inventory.status_of(key, release)).collect()
     }
 
     pub async fn follow(self: Arc<Self>, published: Arc<Published>, check: Check) -> Result<()> {
-        let (mut saved, mut kept) = (lock(&self.state).in_service.clone(), None);
+        let mut on_disk = OnDisk { in_service: lock(&self.inventory).in_service.clone(), kept: None };
         loop {
-            let (in_service, needed) = {
-                let mut state = lock(&self.state);
-                state.want(published.catalog().images.clone());
-                for hash in Vec::from_iter(state.verified.keys().cloned()) {
-                    state.withdraw_if_changed(&hash);
-                }
-                state.transfer(&self);
-                (state.put_in_service(), state.forget_unneeded())
-            };
-            // The list is saved first, so that it never names a file that is gone.
-            let tidied = files::create_private_dir(&self.dir).and_then(|()| {
-                if in_service != saved {
-                    files::write(&self.dir.join(IN_SERVICE_FILE), &serde_json::to_vec(&in_service)?, files::SECRET)?;
-                    saved = in_service;
-                }
-                needed.iter().filter(|_| needed != kept).try_for_each(|needed| self.remove_all_but(needed))?;
-                kept = needed;
-                Ok(())
-            });
-            let failed = self
-                .statuses()
-                .into_iter()
-                .find_map(|it| Some(anyhow!("{} for {}: {}", it.name, it.architecture, it.error?)));
-            check.report(failed.map_or(tidied, Err));
+            let (in_service, needed) = self.advance(&published);
+            let tidied = self.tidy(&mut on_disk, in_service, needed);
+            check.report(self.ensure_no_download_fails().and(tidied));
             tokio::time::sleep(ROUND).await;
         }
+    }
+
+    /// Does one round's work on the inventory. Returns what is in service, and the hashes that are needed if they are
+    /// known.
+    fn advance(&self, published: &Published) -> (Releases, Option<HashSet<String>>) {
+        let mut inventory = lock(&self.inventory);
+        inventory.want(published.catalog().images.clone());
+        for hash in Vec::from_iter(inventory.verified.keys().cloned()) {
+            inventory.withdraw_if_changed(&hash);
+        }
+        inventory.transfer(self);
+        let in_service = inventory.put_in_service();
+        let needed = inventory.forget_unneeded();
+        (in_service, needed)
+    }
+
+    /// Saves the list and removes unneeded files, in that order, so that the list never names a file that is gone.
+    fn tidy(&self, on_disk: &mut OnDisk, in_service: Releases, needed: Option<HashSet<String>>) -> Result<()> {
+        files::create_private_dir(&self.dir)?;
+        if in_service != on_disk.in_service {
+            files::write(&self.dir.join(IN_SERVICE_FILE), &serde_json::to_vec(&in_service)?, files::SECRET)?;
+            on_disk.in_service = in_service;
+        }
+        if needed != on_disk.kept
+            && let Some(needed) = &needed
+        {
+            self.remove_all_but(needed)?;
+        }
+        on_disk.kept = needed;
+        Ok(())
+    }
+
+    fn ensure_no_download_fails(&self) -> Result<()> {
+        for status in self.statuses() {
+            if let Some(error) = status.error {
+                bail!("{} for {}: {error}", status.name, status.architecture);
+            }
+        }
+        Ok(())
     }
 
     fn remove_all_but(&self, needed: &HashSet<String>) -> Result<()> {
@@ -204,13 +234,15 @@ impl Images {
     }
 }
 
-/// Without what may be a password or a signature.
+/// Returns the last part of the file's source, without what may be a password or a signature.
 fn file_name(file: &ImageFile) -> &str {
-    file.source.split('?').next().unwrap_or_default().rsplit(['/', '@']).next().unwrap_or_default()
+    let without_query = file.source.split('?').next().unwrap_or_default();
+    without_query.rsplit(['/', '@']).next().unwrap_or_default()
 }
 
-impl State {
-    /// The next round finds it missing. It then verifies what is on the disk, and fetches the file if that is wrong.
+impl Inventory {
+    /// Stops serving a file that has changed. The next round finds it missing, verifies what is on the disk, and
+    /// fetches the file if that is wrong.
     fn withdraw_if_changed(&mut self, hash: &str) {
         if self.verified.get(hash).is_some_and(|file| !file.is_in_place()) {
             warn!("the image file {hash} has changed on disk, and is not served until it is verified or fetched again");
@@ -222,34 +254,83 @@ impl State {
         release.files.all().all(|file| self.verified.contains_key(&file.hash))
     }
 
-    fn failure_of<'a>(&self, release: &'a Release) -> Option<(&'a ImageFile, &Failure)> {
+    fn failure_of<'a>(&self, release: &'a Release) -> Option<(&'a ImageFile, &DownloadError)> {
         release.files.all().find_map(|file| Some((file, self.transfers.get(&file.hash)?.failure.as_ref()?)))
     }
 
-    fn progress_of(&self, release: &Release) -> (u64, u64) {
-        let of = |file: &ImageFile| match (self.verified.get(&file.hash), self.transfers.get(&file.hash)) {
-            (Some(verified), _) => (verified.len, verified.len),
-            (_, Some(Transfer { progress, .. })) => (progress.bytes.load(Relaxed), progress.total.load(Relaxed)),
-            _ => (0, 0),
-        };
-        release
-            .files
-            .all()
-            .map(of)
-            .fold((0, 0), |sum, (bytes, total)| (sum.0 + bytes, sum.1.saturating_add(total.max(bytes))))
+    /// Returns the release that is in service, unless one of its files has been withdrawn.
+    fn servable(&self, key: &str) -> Option<&Release> {
+        self.in_service.get(key).filter(|release| self.is_whole(release))
     }
 
-    /// In the order in which they are needed. Of two with one hash, the wanted one has today's source.
+    /// Returns the bytes that are here, and the total as far as it is known.
+    fn progress_of(&self, release: &Release) -> (u64, u64) {
+        let mut bytes = 0;
+        let mut total: u64 = 0;
+        for file in release.files.all() {
+            if let Some(verified) = self.verified.get(&file.hash) {
+                bytes += verified.len;
+                total = total.saturating_add(verified.len);
+            } else if let Some(Transfer { progress, .. }) = self.transfers.get(&file.hash) {
+                let received = progress.bytes.load(Relaxed);
+                bytes += received;
+                total = total.saturating_add(progress.total.load(Relaxed).max(received));
+            }
+        }
+        (bytes, total)
+    }
+
+    /// Says, for a machine's console, why a wanted release is not in service.
+    fn describe_delay(&self, release: &Release) -> String {
+        if let Some((_, failure)) = self.failure_of(release) {
+            return format!("{}; `images` says more", failure.summary);
+        }
+        let (bytes, total) = self.progress_of(release);
+        let quarters = bytes * 4 / total.max(1);
+        format!("the server is fetching it, {}%", quarters * 25)
+    }
+
+    fn status_of(&self, key: &str, release: &Release) -> ImageStatus {
+        let (name, architecture) = key.split_once('/').unwrap_or_default();
+        let (bytes, total_bytes) = self.progress_of(release);
+        let error = self.failure_of(release).map(|(file, failure)| format!("{}: {}", file_name(file), failure.detail));
+        let in_service = self.servable(key);
+        let state = if in_service == Some(release) {
+            "ready"
+        } else if error.is_some() {
+            "failed"
+        } else {
+            "fetching"
+        };
+        ImageStatus {
+            name: name.to_owned(),
+            architecture: architecture.to_owned(),
+            version: release.version.clone(),
+            state: state.to_owned(),
+            in_service: in_service.map(|served| served.version.clone()),
+            bytes,
+            total_bytes,
+            error,
+        }
+    }
+
+    /// Lists the files in the order in which they are needed. Of two with one hash, the wanted one comes first, as it
+    /// has today's source.
     fn named(&self) -> impl Iterator<Item = &ImageFile> {
-        let for_architecture = |name| self.wanted.iter().filter(move |(key, _)| key.ends_with(name)).map(|(_, it)| it);
+        let for_architecture =
+            |name| self.wanted.iter().filter(move |(key, _)| key.ends_with(name)).map(|(_, release)| release);
         let releases = ARCHITECTURES.into_iter().flat_map(for_architecture).chain(self.in_service.values());
         releases.flat_map(|release| release.files.all())
     }
 
     fn want(&mut self, source: Option<Arc<BootImages>>) {
-        let Some(source) = source.filter(|source| Some(source) != self.source.as_ref()) else { return };
+        let Some(source) = source else { return };
+        if self.source.as_ref() == Some(&source) {
+            return;
+        }
         self.wanted.clear();
-        for (name, spec) in source.by_name.iter().filter_map(|(name, spec)| Some((name, spec.as_ref().ok()?))) {
+        for (name, spec) in &source.by_name {
+            let Ok(spec) = spec else { continue };
             for (architecture, files) in &spec.architectures {
                 let release = Release { os: spec.os, version: spec.version.clone(), files: files.clone() };
                 self.wanted.insert(format!("{name}/{architecture}"), release);
@@ -261,48 +342,45 @@ impl State {
         self.source = Some(source);
     }
 
+    /// Lists the named files that are not verified, each hash once.
+    fn missing(&self) -> Vec<ImageFile> {
+        let mut seen = HashSet::new();
+        let mut missing = Vec::new();
+        for file in self.named() {
+            if !self.verified.contains_key(&file.hash) && seen.insert(&file.hash) {
+                missing.push(file.clone());
+            }
+        }
+        missing
+    }
+
+    /// Collects the downloads that have ended, starts those that are due, and aborts those that are no longer needed.
     fn transfer(&mut self, images: &Images) {
-        let (mut old, mut seen) = (std::mem::take(&mut self.transfers), HashSet::new());
-        let missing = Vec::from_iter(
-            self.named().filter(|it| !self.verified.contains_key(&it.hash) && seen.insert(&it.hash)).cloned(),
-        );
-        let mut running = old.values().filter(|transfer| transfer.task.is_some()).count();
-        for file in missing {
-            let mut transfer =
-                old.remove(&file.hash).filter(|it| it.source == file.source).unwrap_or_else(|| Transfer {
-                    source: file.source.clone(),
-                    progress: Arc::default(),
-                    task: None,
-                    failure: None,
-                    retry_at: Instant::now(),
-                    pause: FIRST_RETRY,
-                });
+        let mut earlier = std::mem::take(&mut self.transfers);
+        let mut running = earlier.values().filter(|transfer| transfer.task.is_some()).count();
+        for file in self.missing() {
+            let same_source = earlier.remove(&file.hash).filter(|transfer| transfer.source == file.source);
+            let mut transfer = same_source.unwrap_or_else(|| Transfer::new(&file));
             match transfer.task.take_if(|task| task.is_finished()).and_then(FutureExt::now_or_never) {
                 Some(Ok(Ok(verified))) => {
                     self.verified.insert(file.hash, verified.into());
                     continue;
                 }
-                Some(Ok(Err(failure))) => {
-                    (transfer.failure, transfer.retry_at) = (Some(failure), Instant::now() + transfer.pause);
-                    // Someone may be copying a local one in.
-                    transfer.pause =
-                        (transfer.pause * 2).min(if file.is_local() { LONGEST_RETRY / 20 } else { LONGEST_RETRY });
-                }
+                Some(Ok(Err(failure))) => transfer.back_off(&file, failure),
                 _ => {}
             }
             let path = images.dir.join(&file.hash);
-            if transfer.task.is_none()
-                && transfer.retry_at <= Instant::now()
-                && images.dir.exists()
-                && (running < DOWNLOADS_AT_ONCE || path.exists())
-            {
+            let is_due = transfer.task.is_none() && transfer.retry_at <= Instant::now();
+            // A file that is on the disk already need only be verified, so it does not wait for its turn.
+            if is_due && images.dir.exists() && (running < DOWNLOADS_AT_ONCE || path.exists()) {
                 let download = Download {
                     file: file.clone(),
                     path,
                     files_dir: images.files_dir.clone(),
                     progress: transfer.progress.clone(),
                 };
-                (transfer.task, running) = (Some(AbortOnDropHandle::new(tokio::spawn(download.run()))), running + 1);
+                transfer.task = Some(AbortOnDropHandle::new(tokio::spawn(download.run())));
+                running += 1;
             }
             self.transfers.insert(file.hash, transfer);
         }

@@ -29,8 +29,11 @@ impl Installer<'_> {
         let (arguments, unwanted) = (&self.settings.arguments, &self.settings.unwanted_arguments);
         let consoles = Vec::from_iter(arguments.iter().filter_map(|argument| argument.strip_prefix("console=")));
         // It sets GRUB's console too, but respells any other, which Ignition would then add again with a reboot.
-        let consoles = if consoles.iter().all(|it| is_as_the_installer_spells_it(it)) { consoles } else { Vec::new() };
-        let appended = Vec::from_iter(arguments.iter().filter(|it| consoles.is_empty() || !it.starts_with("console=")));
+        let consoles =
+            if consoles.iter().all(|console| is_as_the_installer_spells_it(console)) { consoles } else { Vec::new() };
+        let appended = Vec::from_iter(
+            arguments.iter().filter(|argument| consoles.is_empty() || !argument.starts_with("console=")),
+        );
         let mut options = json!({"dest-device": self.disk, "ignition-file": "/etc/coreos/dest.ign", "offline": true});
         for (name, list) in
             [("append-karg", json!(appended)), ("delete-karg", json!(unwanted)), ("console", json!(consoles))]

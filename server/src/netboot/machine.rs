@@ -28,17 +28,17 @@ pub struct Machine {
     pub mac: Option<String>,
     pub uuid: Option<String>,
     pub serial: Option<String>,
-    /// As a BootImage names it.
+    /// The architecture is spelled as in a BootImage.
     pub arch: &'static str,
 }
 
 pub enum Match<'a> {
-    /// Those Hosts have its UUID or serial, and not its MAC.
+    /// The Hosts in `like` have the machine's UUID or serial, and not its MAC.
     Unknown {
         like: Vec<&'a Host>,
     },
     One(&'a Host),
-    /// It may be any of these, for that reason.
+    /// The machine may be any of these Hosts, for this reason.
     Doubtful(Vec<&'a Host>, String),
 }
 
@@ -46,8 +46,10 @@ impl Machine {
     pub fn from_query(query: &HashMap<String, String>) -> Self {
         let field = |name: &str| query.get(name).map_or("", |value| value.trim());
         // No escaping of iPXE's is safe in a query, so our own script sends it in hex.
-        let decoded = hex::decode(field("serial")).ok().filter(|_| field("encoding") == "hex");
-        let serial = String::from_utf8_lossy(decoded.as_deref().unwrap_or(field("serial").as_bytes()));
+        let serial = match hex::decode(field("serial")) {
+            Ok(decoded) if field("encoding") == "hex" => String::from_utf8_lossy(&decoded).into_owned(),
+            _ => field("serial").to_owned(),
+        };
         let serial = String::from_iter(printable(serial.trim_matches([' ', '\0'])).chars().take(LONGEST_SERIAL_CHARS));
         Self {
             mac: parse_mac(field("mac")).ok(),
@@ -62,52 +64,74 @@ impl Machine {
         }
     }
 
-    /// What `fleet` lists it as while it is unknown.
+    /// Returns the name that `fleet` lists the machine by while it is unknown.
     pub fn name(&self) -> Option<String> {
-        self.mac.clone().or_else(|| self.uuid.clone()).or_else(|| Some(format!("serial:{}", self.serial.as_ref()?)))
+        if let Some(id) = self.mac.as_ref().or(self.uuid.as_ref()) {
+            return Some(id.clone());
+        }
+        self.serial.as_ref().map(|serial| format!("serial:{serial}"))
     }
 
     pub fn find<'a>(&self, hosts: &'a [Arc<Host>]) -> Match<'a> {
         let uuids = self.uuid.as_ref().map(|uuid| [uuid.clone(), in_other_byte_order(uuid)]);
-        // Each is `None` unless both have one.
-        let agrees = |host: &Host| {
-            let uuid =
-                uuids.as_ref().filter(|_| !host.spec.uuid.is_empty()).map(|uuids| uuids.contains(&host.spec.uuid));
-            let serial = self.serial.as_ref().filter(|_| !host.spec.serial.is_empty());
-            [("UUID", uuid), ("serial", serial.map(|serial| serial.eq_ignore_ascii_case(&host.spec.serial)))]
-        };
         let is_like = |host: &&Host| {
-            self.mac.as_ref().is_some_and(|mac| host.spec.macs.contains(mac))
-                || agrees(host).iter().any(|(_, it)| *it == Some(true))
+            self.mac_agrees(host) == Some(true)
+                || uuid_agrees(uuids.as_ref(), host) == Some(true)
+                || self.serial_agrees(host) == Some(true)
         };
-        let found = Vec::from_iter(hosts.iter().map(Arc::as_ref).filter(is_like));
+        let found: Vec<&Host> = hosts.iter().map(Arc::as_ref).filter(is_like).collect();
         // The blades of a chassis share a serial, and cheap boards a UUID, so neither outweighs a row's MACs.
-        let has_other_mac = |host: &Host| {
-            !host.spec.macs.is_empty() && self.mac.as_ref().is_some_and(|mac| !host.spec.macs.contains(mac))
+        if found.iter().all(|host| self.mac_agrees(host) == Some(false)) {
+            return Match::Unknown { like: found };
+        }
+        let [host] = found[..] else {
+            let names = listed(found.iter().map(|host| &*host.name));
+            let reason = format!("one machine matches {names}, so it is never installed; correct the rows");
+            return Match::Doubtful(found, reason);
         };
-        let reason = match found[..] {
-            _ if found.iter().all(|host| has_other_mac(host)) => return Match::Unknown { like: found },
-            // A network card may have moved to another machine.
-            [host] => match agrees(host).iter().find(|(_, agrees)| *agrees == Some(false)) {
-                None => return Match::One(host),
-                Some((noun, _)) => {
-                    format!("a machine is like it but has another {noun}, so it is never installed; correct the row")
-                }
-            },
-            _ => format!(
-                "one machine matches {}, so it is never installed; correct the rows",
-                listed(found.iter().map(|it| &*it.name))
-            ),
+        // A network card may have moved to another machine.
+        let differing = if uuid_agrees(uuids.as_ref(), host) == Some(false) {
+            "UUID"
+        } else if self.serial_agrees(host) == Some(false) {
+            "serial"
+        } else {
+            return Match::One(host);
         };
+        let reason =
+            format!("a machine is like it but has another {differing}, so it is never installed; correct the row");
         Match::Doubtful(found, reason)
     }
+
+    /// Returns `None` unless both the machine and the host have a MAC.
+    fn mac_agrees(&self, host: &Host) -> Option<bool> {
+        if host.spec.macs.is_empty() {
+            return None;
+        }
+        Some(host.spec.macs.contains(self.mac.as_ref()?))
+    }
+
+    /// Returns `None` unless both the machine and the host have a serial.
+    fn serial_agrees(&self, host: &Host) -> Option<bool> {
+        if host.spec.serial.is_empty() {
+            return None;
+        }
+        Some(self.serial.as_ref()?.eq_ignore_ascii_case(&host.spec.serial))
+    }
+}
+
+/// Returns `None` unless both the machine and the host have a UUID. The machine's comes in both byte orders.
+fn uuid_agrees(spellings: Option<&[String; 2]>, host: &Host) -> Option<bool> {
+    if host.spec.uuid.is_empty() {
+        return None;
+    }
+    Some(spellings?.contains(&host.spec.uuid))
 }
 
 fn is_placeholder_serial(serial: &str) -> bool {
     PLACEHOLDER_SERIALS.contains(&&*serial.to_ascii_lowercase())
 }
 
-/// Whether the row has anything that tells its machine from others.
+/// Tells whether the row has anything that tells its machine from others.
 pub fn is_identifiable(host: &Host) -> bool {
     let has_uuid = !host.spec.uuid.is_empty() && !is_placeholder_uuid(&host.spec.uuid);
     let has_serial = !host.spec.serial.is_empty() && !is_placeholder_serial(&host.spec.serial);

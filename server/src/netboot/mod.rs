@@ -35,6 +35,6 @@ pub struct NetBoot {
     pub revocations: Arc<Revocations>,
     pub fleet: Arc<Fleet>,
     pub images: Arc<Images>,
-    /// By decision.
+    /// This counts the scripts that were sent, by decision.
     pub scripts: IntCounterVec,
 }

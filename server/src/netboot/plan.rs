@@ -5,10 +5,10 @@ use mcs_config::{BootImages, BootSettings, Host, Overlay, Rendered, Target, Wipe
 use crate::publish::{Catalog, Render};
 use crate::record::Terms;
 
-/// What its plan is made from.
+/// What a Host's plan is made from.
 pub struct BootInputs<'a> {
     pub pool: Option<&'a Rendered>,
-    /// None while errors hold it, as its row may then lack its disk.
+    /// There is no overlay while errors hold the host, as its row may then lack its disk.
     pub overlay: Option<&'a Overlay>,
     pub has_daemon: bool,
     pub images: Option<&'a BootImages>,
@@ -24,15 +24,20 @@ impl<'a> BootInputs<'a> {
     pub fn in_catalog(catalog: &'a Catalog, host: &Host) -> Self {
         let pool = catalog.entries.get(&Target::Pool(host.spec.pool.clone())).map(|entry| &entry.candidate);
         let is_held = catalog.all_held || catalog.held.contains_key(&Target::Host(host.name.clone()));
+        let rendered = match pool.map(|pool| &pool.render) {
+            Some(Render::Pool(rendered)) => Some(rendered),
+            _ => None,
+        };
         Self {
-            pool: pool.and_then(|pool| if let Render::Pool(rendered) = &pool.render { Some(rendered) } else { None }),
-            overlay: catalog.overlay(&host.name).filter(|_| !is_held),
+            pool: rendered,
+            overlay: if is_held { None } else { catalog.overlay(&host.name) },
             has_daemon: pool.is_some_and(|pool| pool.additions.daemon),
             images: catalog.images.as_deref(),
         }
     }
 
-    /// No reason quotes a config, as the machine's console shows it.
+    /// Fails with the reason why the host cannot be booted. No reason quotes a config, as the machine's console shows
+    /// it.
     pub fn plan(&self, host: &Host) -> Result<BootPlan, String> {
         let overlay = self.overlay.and_then(|overlay| overlay.rendered().ok());
         let (overlay, images) = overlay.zip(self.images).ok_or("errors hold its config; `status` shows them")?;

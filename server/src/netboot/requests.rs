@@ -1,4 +1,4 @@
-//! What the boot port answers.
+//! Answers the requests on the boot port.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use hyper::StatusCode;
 
 use super::decision::{BootClient, Decision};
+use super::images::MissingFile;
 use super::machine::Machine;
 use super::script::Loader;
 use super::{NetBoot, VerifiedFile, archive};
@@ -18,7 +19,7 @@ const NO_SUCH_PATH: &str = "no such path; iPXE starts at /boot.ipxe, and GRUB at
 
 pub enum Answer {
     Text(StatusCode, String),
-    /// The file, and then those bytes.
+    /// The body is the file, followed by these bytes.
     File(Arc<VerifiedFile>, Vec<u8>),
 }
 
@@ -40,13 +41,23 @@ impl NetBoot {
             ("", "ipxe" | "grub" | "grub.cfg") if is_head => return script(String::new()),
             ("", "ipxe") => Loader::Ipxe,
             ("", "grub" | "grub.cfg") => Loader::Grub,
-            ("/images", hash) => return self.file(hash).map_or_else(|it| it, |file| Answer::File(file, Vec::new())),
+            ("/images", hash) => {
+                return match self.file(hash) {
+                    Ok(file) => Answer::File(file, Vec::new()),
+                    Err(answer) => answer,
+                };
+            }
             ("/initrd", hash) => return self.initrd(hash, query.get("ticket")).unwrap_or_else(|answer| answer),
             _ => return Answer::Text(StatusCode::NOT_FOUND, format!("{NO_SUCH_PATH}\n")),
         };
-        let probed = match query.get("probe").map(|token| self.verify(Some(token))).transpose() {
-            Ok(claims) => claims.map(|claims| claims.host.filter(|_| claims.arming.is_none()).unwrap_or_default()),
-            Err(refusal) => return refusal.into(),
+        let probed = match query.get("probe") {
+            None => None,
+            Some(token) => match self.verify(Some(token)) {
+                Ok(Claims { host: Some(host), arming: None, .. }) => Some(host),
+                // Any other ticket is still that of a probe, but for a name that no host has.
+                Ok(_) => Some(String::new()),
+                Err(refusal) => return refusal.into(),
+            },
         };
         let decision = self.decide(&BootClient { machine: Machine::from_query(&query), address, origin, probed }).await;
         let name = match decision {
@@ -59,33 +70,43 @@ impl NetBoot {
     }
 
     fn file(&self, hash: &str) -> Result<Arc<VerifiedFile>, Answer> {
-        self.images.file(hash).map_err(|may_come| match may_come {
-            true => {
+        self.images.file(hash).map_err(|missing| match missing {
+            MissingFile::NotReady => {
                 Answer::Text(StatusCode::SERVICE_UNAVAILABLE, "that file is not ready here; `images` says why\n".into())
             }
-            false => Answer::Text(StatusCode::NOT_FOUND, "no BootImage has that file\n".into()),
+            MissingFile::Unknown => Answer::Text(StatusCode::NOT_FOUND, "no BootImage has that file\n".into()),
         })
     }
 
     fn verify(&self, token: Option<&String>) -> Result<Claims, Refusal> {
-        let (credentials, now) = (self.keys.current(), clock::now());
+        let credentials = self.keys.current();
+        let now = clock::now();
         let keys = credentials.keys.tokens.as_ref().ok_or(Refusal::NoKeys)?;
         let token = Token::verify(keys, token.ok_or(Refusal::NoToken)?, now).ok_or(Refusal::ForeignToken)?;
         token.check(&self.revocations.all(), now)?;
-        Some(token.claims).filter(|claims| claims.ticket.is_some()).ok_or(Refusal::WrongUse)
+        if token.claims.ticket.is_none() {
+            return Err(Refusal::WrongUse);
+        }
+        Ok(token.claims)
     }
 
-    /// Every replica makes the same bytes of the same ticket.
+    /// Answers with the initramfs, followed by a pointer that holds the ticket. Every replica makes the same bytes of
+    /// the same ticket.
     fn initrd(&self, hash: &str, token: Option<&String>) -> Result<Answer, Answer> {
-        let (claims, file, credentials) = (self.verify(token)?, self.file(hash)?, self.keys.current());
-        let (host, ticket) = claims.host.zip(claims.ticket).ok_or(Refusal::WrongUse)?;
+        let claims = self.verify(token)?;
+        let file = self.file(hash)?;
+        let credentials = self.keys.current();
+        let Claims { host: Some(host), ticket: Some(ticket), .. } = claims else {
+            return Err(Refusal::WrongUse.into());
+        };
         let routes = if ticket.installs { vec![Route::Install(host)] } else { Route::of_host(&host).to_vec() };
-        let make = || {
+        let token = token.ok_or(Refusal::NoToken)?;
+        let make_archive = || {
             let keys = &credentials.keys;
-            let text = pointer::build(keys, &keys.pointer_address()?, &routes, token.map_or("", |token| token))?;
+            let text = pointer::build(keys, &keys.pointer_address()?, &routes, token)?;
             anyhow::Ok(archive::following(file.len, ticket.os, &text)?)
         };
-        let appended = make().map_err(|_| Refusal::NoKeys)?;
+        let appended = make_archive().map_err(|_| Refusal::NoKeys)?;
         Ok(Answer::File(file, appended))
     }
 }

@@ -1,4 +1,4 @@
-//! Decisions as iPXE and GRUB read them.
+//! Writes decisions as scripts for iPXE and GRUB.
 
 use super::decision::{Boot, Decision};
 
@@ -30,7 +30,8 @@ fn ipxe_question(origin: &str) -> String {
 }
 
 impl Loader {
-    /// Asks with the machine's identity. Whatever fails leads to the disk, and then to asking again.
+    /// Returns the script that asks with the machine's identity. Whatever fails in it leads to the disk, and then to
+    /// asking again.
     pub fn first_script(self, origin: &str) -> String {
         match self {
             Self::Ipxe => {
@@ -50,12 +51,12 @@ impl Loader {
 
     pub fn script(self, decision: &Decision, origin: &str) -> String {
         let (Decision::Disk(text) | Decision::Wait(text) | Decision::Boot(Boot { purpose: text, .. })) = decision;
-        let waits = if matches!(decision, Decision::Wait(_)) { "waiting: " } else { "" };
-        let said = format!("machine-config-server: {waits}{}", plain(text));
-        let again = || format!("sleep {PAUSE_SECS}\nchain --replace --autofree {}", ipxe_question(origin));
+        let prefix = if matches!(decision, Decision::Wait(_)) { "waiting: " } else { "" };
+        let message = format!("machine-config-server: {prefix}{}", plain(text));
+        let ask_again = || format!("sleep {PAUSE_SECS}\nchain --replace --autofree {}", ipxe_question(origin));
         let commands = match (self, decision) {
-            (Self::Ipxe, Decision::Disk(_)) => format!("{IPXE_FROM_DISK}\n{}", again()),
-            (Self::Ipxe, Decision::Wait(_)) => again(),
+            (Self::Ipxe, Decision::Disk(_)) => format!("{IPXE_FROM_DISK}\n{}", ask_again()),
+            (Self::Ipxe, Decision::Wait(_)) => ask_again(),
             (Self::Ipxe, Decision::Boot(Boot { kernel, initrd, arguments, .. })) => format!(
                 "imgfree\nkernel http://{origin}{kernel} initrd=main {}\ninitrd --name main http://{origin}{initrd}\nboot",
                 arguments.join(" ")
@@ -69,13 +70,13 @@ impl Loader {
             ),
         };
         match self {
-            Self::Ipxe => format!("#!ipxe\necho {said}\n{commands}\n"),
-            Self::Grub => format!("echo '{said}'\n{commands}\n"),
+            Self::Ipxe => format!("#!ipxe\necho {message}\n{commands}\n"),
+            Self::Grub => format!("echo '{message}'\n{commands}\n"),
         }
     }
 }
 
-/// No argument has a quote.
+/// Quotes an argument if GRUB would interpret it. No argument contains a quote itself.
 fn grub_word(argument: &str) -> String {
     if plain(argument) == argument { argument.to_owned() } else { format!("'{argument}'") }
 }

@@ -16,10 +16,10 @@ use crate::publish::Catalog;
 use crate::record::{Answer, Change, INSTALL_LIFE};
 
 impl NetBoot {
-    /// Before a config from that catalog is sent. A ticket becomes that address's, and an installed pointer's first use
-    /// disarms. Neither opens a config that wipes more than `fleet arm` showed.
+    /// Decides whether a config from that catalog may be sent. A ticket becomes that address's, and an installed
+    /// pointer's first use disarms. Neither opens a config that wipes more than `fleet arm` showed.
     pub async fn admit(&self, claims: &Claims, address: IpAddr, catalog: &Catalog) -> Result<(), Refusal> {
-        let (Some(name), Some(arming)) = (&claims.host, &claims.arming) else { return Ok(()) };
+        let Claims { host: Some(name), arming: Some(arming), .. } = claims else { return Ok(()) };
         if claims.ticket.is_none() {
             self.finish_install(name, claims).await?;
             let wipes = catalog.wipes_of(name).ok_or(Refusal::NotRendered)?;
@@ -30,19 +30,25 @@ impl NetBoot {
         let host = catalog.host(name).ok_or(Refusal::UnknownHost)?;
         // Errors and a removal that waits may each hide an edit that voids the arming.
         let plan = BootInputs::in_catalog(catalog, host).plan(host).ok();
-        let terms = plan.filter(|_| !self.published.is_removal_pending()).map(|plan| plan.terms);
+        let terms = match plan {
+            Some(plan) if !self.published.is_removal_pending() => Some(plan.terms),
+            _ => None,
+        };
         self.change(name, Change::Redeem { arming: arming.clone(), ticket: claims.id.clone(), address, terms }).await
     }
 
-    /// Once that is known, the first boot needs neither the disk nor the API server.
+    /// Records that an install has finished. Once that is known, the first boot needs neither the disk nor the API
+    /// server.
     pub async fn finish_install(&self, name: &str, claims: &Claims) -> Result<(), Refusal> {
         if !self.fleet.record(name).has_finished(&claims.id) {
             self.change(name, Change::Installed { install: claims.id.clone() }).await?;
         }
         let mut ledger = self.fleet.ledger();
-        if let Some(mut note) =
-            ledger.tokens.get(&claims.id).filter(|note| note.claims.once && !note.claims.opens_keys).cloned()
+        if let Some(note) = ledger.tokens.get(&claims.id)
+            && note.claims.once
+            && !note.claims.opens_keys
         {
+            let mut note = note.clone();
             note.claims.expires = None;
             ledger.merge_token(&note);
         }
@@ -67,7 +73,8 @@ impl NetBoot {
         }
     }
 
-    /// The config of the live system for a host with a disk, and the claims of the pointer in it. `address` is where that host found us.
+    /// Returns the config of the live system for a host with a disk, and the claims of the pointer in it. `address` is
+    /// where that host found us.
     pub fn installer(
         &self,
         claims: &Claims,
@@ -75,22 +82,27 @@ impl NetBoot {
         address: &Address,
     ) -> Result<(String, Claims), (Refusal, String)> {
         let refuse = |refusal: Refusal| (refusal, refusal.reason().to_owned());
-        let (name, ticket) = claims.host.as_ref().zip(claims.ticket.as_ref()).ok_or(refuse(Refusal::WrongUse))?;
+        let Claims { host: Some(name), ticket: Some(ticket), .. } = claims else {
+            return Err(refuse(Refusal::WrongUse));
+        };
         let host = catalog.host(name).ok_or(refuse(Refusal::UnknownHost))?;
         let plan = BootInputs::in_catalog(catalog, host).plan(host).map_err(|why| (Refusal::NotRendered, why))?;
-        let flatcar =
-            (ticket.os == mcs_config::ImageOs::Flatcar).then(|| self.images.release(&plan.image, &ticket.arch));
-        let flatcar = flatcar.transpose().map_err(|why| (Refusal::NotRendered, why))?;
+        let flatcar = if ticket.os == mcs_config::ImageOs::Flatcar {
+            Some(self.images.release(&plan.image, &ticket.arch).map_err(|why| (Refusal::NotRendered, why))?)
+        } else {
+            None
+        };
         let disk_image = flatcar.as_ref().and_then(|release| release.files.disk.as_ref());
         let make = |keys: &Keys| {
             let wipes = catalog.wipes_of(name).map(|wipes| wipes.digest());
-            let own = Claims { wipes, ..self.own_claims(claims, host, keys)? };
+            let installed = Claims { wipes, ..self.pointer_claims(claims, host, keys)? };
+            let token = keys.token_keys()?.sign(&installed)?;
             let installer = Installer {
                 disk: &host.spec.disk,
                 settings: &plan.settings,
-                pointer: pointer::build(keys, address, &Route::of_host(name), &keys.token_keys()?.sign(&own)?)?,
+                pointer: pointer::build(keys, address, &Route::of_host(name), &token)?,
                 report_url: format!("https://{address}{}", Route::Installed(name.clone()).path()),
-                claims: &own,
+                claims: &installed,
                 keys,
             };
             let source =
@@ -99,23 +111,24 @@ impl NetBoot {
                 Some(release) => installer.for_flatcar(&release.version, source)?,
                 None => installer.for_coreos()?,
             };
-            anyhow::Ok((config, own.clone()))
+            anyhow::Ok((config, installed))
         };
         make(&self.keys.current().keys).map_err(|_| refuse(Refusal::NoKeys))
     }
 
-    /// The installed pointer has its ticket's id, by which the record knows the install. `probe` gets one that is long dead.
-    fn own_claims(&self, ticket: &Claims, host: &Host, keys: &Keys) -> anyhow::Result<Claims> {
+    /// The installed pointer has its ticket's id, by which the record knows the install. `probe` gets a pointer
+    /// that has long expired.
+    fn pointer_claims(&self, ticket: &Claims, host: &Host, keys: &Keys) -> anyhow::Result<Claims> {
         if ticket.arming.is_none() {
             return Ok(Claims { expires: Some(0), ..Claims::default() });
         }
-        let own = Claims::new(keys, &host.spec.pool, Some(&host.name), Some(INSTALL_LIFE.unsigned_abs()))?;
-        let own = own.for_host(Some(&host.into()), &self.revocations.all());
+        let installed = Claims::new(keys, &host.spec.pool, Some(&host.name), Some(INSTALL_LIFE.unsigned_abs()))?;
+        let installed = installed.for_host(Some(&host.into()), &self.revocations.all());
         let once = host.spec.check_in != Some(false);
-        Ok(Claims { id: ticket.id.clone(), arming: ticket.arming.clone(), once, ..own })
+        Ok(Claims { id: ticket.id.clone(), arming: ticket.arming.clone(), once, ..installed })
     }
 
-    /// So that `token list` has it.
+    /// Notes an installed pointer's token, so that `token list` has it.
     pub fn note_pointer(&self, claims: &Claims) {
         if let Ok(issued) = Issued::now(&self.keys.current().keys, claims) {
             self.fleet.ledger().merge_token(&issued.into());

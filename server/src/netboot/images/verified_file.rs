@@ -16,18 +16,18 @@ pub struct VerifiedFile {
     pub file: File,
     pub len: u64,
     path: PathBuf,
-    /// From before the first byte was hashed.
-    stamp: Stamp,
+    /// The state was taken before the first byte was hashed.
+    state: FileState,
 }
 
-pub enum Verdict {
+pub enum Verification {
     Good(VerifiedFile),
-    /// With the hash that it has.
+    /// The file has this hash instead.
     WrongHash(String),
 }
 
 #[derive(PartialEq)]
-struct Stamp {
+struct FileState {
     device: u64,
     inode: u64,
     len: u64,
@@ -36,7 +36,7 @@ struct Stamp {
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileState {
     fn of(metadata: &Metadata) -> Self {
         Self {
             device: metadata.dev(),
@@ -55,47 +55,47 @@ impl Stamp {
 
 impl VerifiedFile {
     /// Reads the whole file. `wanted` is a hash as a BootImage writes it.
-    pub(in crate::netboot) fn verify(path: &Path, wanted: &str) -> io::Result<Verdict> {
+    pub(in crate::netboot) fn verify(path: &Path, wanted: &str) -> io::Result<Verification> {
         // Opening a named pipe would wait for ever.
         if !fs::metadata(path)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         let mut file = File::open(path)?;
         backdate(&file)?;
-        let stamp = Stamp::of(&file.metadata()?);
+        let state = FileState::of(&file.metadata()?);
         let hash = hash_like(wanted, &mut file)?;
         if hash != wanted {
-            return Ok(Verdict::WrongHash(hash));
+            return Ok(Verification::WrongHash(hash));
         }
-        let verified = Self { file, len: stamp.len, path: path.to_owned(), stamp };
+        let verified = Self { file, len: state.len, path: path.to_owned(), state };
         verified.check_contents()?;
-        Ok(Verdict::Good(verified))
+        Ok(Verification::Good(verified))
     }
 
     pub(in crate::netboot) fn rename(mut self, path: &Path) -> io::Result<Self> {
         self.check_contents()?;
         fs::rename(&self.path, path)?;
-        let renamed = Stamp::of(&self.file.metadata()?);
-        if !renamed.has_same_contents(&self.stamp) {
+        let renamed = FileState::of(&self.file.metadata()?);
+        if !renamed.has_same_contents(&self.state) {
             return Err(has_changed());
         }
         self.path = path.to_owned();
-        self.stamp = renamed;
+        self.state = renamed;
         Ok(self)
     }
 
-    /// Whether its path still leads to it, and nothing has touched it.
+    /// Tells whether the path still leads to this file, and nothing has touched it.
     pub(super) fn is_in_place(&self) -> bool {
-        fs::metadata(&self.path).is_ok_and(|metadata| Stamp::of(&metadata) == self.stamp)
+        fs::metadata(&self.path).is_ok_and(|metadata| FileState::of(&metadata) == self.state)
     }
 
     /// Fails if what was read from the open file up to now may differ from what was verified.
     pub fn check_contents(&self) -> io::Result<()> {
         let metadata = self.file.metadata()?;
-        let stamp = Stamp::of(&metadata);
+        let state = FileState::of(&metadata);
         // A machine may finish a file that was removed meanwhile, as that of an earlier release is.
-        let was_only_removed = metadata.nlink() == 0 && stamp.has_same_contents(&self.stamp);
-        if stamp == self.stamp || was_only_removed { Ok(()) } else { Err(has_changed()) }
+        let was_only_removed = metadata.nlink() == 0 && state.has_same_contents(&self.state);
+        if state == self.state || was_only_removed { Ok(()) } else { Err(has_changed()) }
     }
 }
 
@@ -109,7 +109,7 @@ fn backdate(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// The file's hash, by the function that `wanted` names.
+/// Returns the file's hash, by the function that `wanted` names.
 fn hash_like(wanted: &str, file: &mut File) -> io::Result<String> {
     let (name, function) =
         if wanted.starts_with("sha512") { ("sha512", &digest::SHA512) } else { ("sha256", &digest::SHA256) };
