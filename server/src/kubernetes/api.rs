@@ -32,9 +32,9 @@ struct ApiError {
 pub(super) fn describe(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => ApiError { code: status.code, message: status.message.trim().to_owned() }.into(),
-        // It may quote the object, which may hold secrets.
+        // The parser's error may quote the object, which may hold secrets.
         kube::Error::SerdeError(_) => anyhow!("the API server's answer is malformed"),
-        other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
+        error => anyhow!("{}", anyhow::Error::from(error).root_cause()),
     }
 }
 
@@ -46,16 +46,19 @@ pub fn is_forbidden(error: &anyhow::Error) -> bool {
     has_code(error, FORBIDDEN)
 }
 
-/// For a kind that a cluster may lack, and so may grant nobody the right to.
+/// Treats a refusal as no objects. A cluster may lack a kind, and so may grant nobody the right to read it.
 pub fn unless_forbidden<T: Default>(found: Result<T>) -> Result<T> {
-    found.or_else(|error| if is_forbidden(&error) { Ok(T::default()) } else { Err(error) })
+    match found {
+        Err(error) if is_forbidden(&error) => Ok(T::default()),
+        found => found,
+    }
 }
 
 pub(super) fn is_denied(error: &anyhow::Error) -> bool {
     is_forbidden(error) || has_code(error, UNAUTHORIZED)
 }
 
-/// Whether the API server turned the request down, so that it has had no effect.
+/// Tells whether the API server turned the request down, so that it has had no effect.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ApiError>().is_some_and(|error| (400..500).contains(&error.code))
 }
@@ -91,7 +94,7 @@ impl Cluster {
         self.objects_at(Api::all(self.client.clone()), &K::kind(&()))
     }
 
-    /// In the servers' namespace.
+    /// Returns the objects of a kind in the servers' namespace.
     pub fn own<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Objects<K> {
         self.objects_in(&self.namespace)
     }
@@ -122,7 +125,7 @@ impl<K: Kind> Objects<K> {
         PatchParams { field_manager: Some(self.field_manager.to_owned()), ..PatchParams::default() }
     }
 
-    /// `None` if the answer has one of the codes that the caller is ready for.
+    /// Makes a call. Returns `None` if the answer has one of the codes that the caller is ready for.
     pub(super) async fn call<T>(
         &self,
         verb: &str,
@@ -132,10 +135,8 @@ impl<K: Kind> Objects<K> {
     ) -> Result<Option<T>> {
         match with_timeout(call).await {
             Err(error) if expected.iter().any(|code| has_code(&error, *code)) => Ok(None),
-            other => other
-                .map(Some)
-                .map_err(|error| self.cluster.locate(error))
-                .with_context(|| format!("cannot {verb} {} {name}", self.kind)),
+            Err(error) => Err(self.cluster.locate(error).context(format!("cannot {verb} {} {name}", self.kind))),
+            Ok(answer) => Ok(Some(answer)),
         }
     }
 
@@ -143,7 +144,7 @@ impl<K: Kind> Objects<K> {
         self.call("get", name, &[NOT_FOUND], self.api.get(name)).await
     }
 
-    /// As [`Self::get`], with only the right to list.
+    /// Does what [`Self::get`] does, and needs only the right to list.
     pub async fn find(&self, name: &str) -> Result<Option<K>> {
         let options = ListParams::default().fields(&format!("metadata.name={name}"));
         let found = self.call("get", name, &[NOT_FOUND], self.api.list(&options)).await?;
@@ -161,22 +162,22 @@ impl<K: Kind> Objects<K> {
         Ok(found.map(|list| list.items).unwrap_or_default())
     }
 
-    /// Returns false if it was there already.
+    /// Returns false if the object was there already.
     pub async fn create(&self, object: &K) -> Result<bool> {
-        Ok(self
-            .call("create", &object.name_any(), &[CONFLICT], self.api.create(&self.post_options(), object))
-            .await?
-            .is_some())
+        let options = self.post_options();
+        let created = self.call("create", &object.name_any(), &[CONFLICT], self.api.create(&options, object)).await?;
+        Ok(created.is_some())
     }
 
-    /// Returns false if it has changed since the resource version in `object`.
+    /// Returns false if the object has changed since the resource version in `object`.
     pub async fn replace(&self, object: &K) -> Result<bool> {
         Ok(self.replaced(object).await?.is_some())
     }
 
-    /// The same, with the result.
+    /// Does what [`Self::replace`] does, and returns the object as it was stored.
     pub async fn replaced(&self, object: &K) -> Result<Option<K>> {
-        let (name, options) = (object.name_any(), self.post_options());
+        let name = object.name_any();
+        let options = self.post_options();
         self.call("update", &name, &[CONFLICT], self.api.replace(&name, &options, object)).await
     }
 
@@ -187,15 +188,18 @@ impl<K: Kind> Objects<K> {
             .await
     }
 
-    /// `None` removes it.
+    /// Sets an annotation, or removes it if `value` is `None`.
     pub async fn annotate(&self, name: &str, annotation: &str, value: Option<&str>) -> Result<()> {
         let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {annotation: value}}}));
-        self.call("patch", name, &[], self.api.patch(name, &self.patch_options(), &patch)).await.map(drop)
+        self.call("patch", name, &[], self.api.patch(name, &self.patch_options(), &patch)).await?;
+        Ok(())
     }
 
-    /// As [`Self::patch`], for a subresource, such as `status`. Returns whether it was written.
+    /// Does what [`Self::patch`] does, for a subresource, such as `status`. Returns whether it was written.
     pub async fn patch_subresource(&self, subresource: &str, fields: &K) -> Result<bool> {
-        let (name, options, patch) = (fields.name_any(), self.patch_options(), Patch::Merge(fields));
+        let name = fields.name_any();
+        let options = self.patch_options();
+        let patch = Patch::Merge(fields);
         let patching = self.api.patch_subresource(subresource, &name, &options, &patch);
         Ok(self.call(&format!("set the {subresource} of"), &name, &[CONFLICT, NOT_FOUND], patching).await?.is_some())
     }
@@ -213,11 +217,13 @@ impl<K: Kind> Objects<K> {
         Ok(())
     }
 
-    /// Does nothing if it has changed since it was read.
+    /// Does nothing if the object has changed since it was read.
     pub async fn delete(&self, object: &K) -> Result<()> {
         let preconditions = Preconditions { uid: object.uid(), resource_version: object.resource_version() };
-        let (name, options) = (object.name_any(), DeleteParams::default().preconditions(preconditions));
-        self.call("delete", &name, &[NOT_FOUND, CONFLICT], self.api.delete(&name, &options)).await.map(drop)
+        let name = object.name_any();
+        let options = DeleteParams::default().preconditions(preconditions);
+        self.call("delete", &name, &[NOT_FOUND, CONFLICT], self.api.delete(&name, &options)).await?;
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Creating what a cluster lacks of a folder of manifests, so that a later `kubectl apply` can change all of it.
+//! Creates what a cluster lacks of a folder of manifests, so that a later `kubectl apply` can change all of it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -15,7 +15,34 @@ use super::Cluster;
 use super::api::{Objects, is_forbidden, is_not_found, with_timeout};
 use super::ownership::{KUBECTL_MANAGER, given_to_kubectl, mark_as_applied};
 
+/// The kinds that have been looked up, by API version and kind.
 type Discovered = HashMap<(String, String), (ApiResource, Scope)>;
+
+/// The objects that could not be created for one cause.
+struct FailedObjects<'a> {
+    first_file: &'a str,
+    first_error: anyhow::Error,
+    count: usize,
+}
+
+impl FailedObjects<'_> {
+    fn describe(self) -> String {
+        let Self { first_file, first_error, count } = self;
+        match count {
+            1 => format!("{first_file}: {first_error:#}"),
+            _ => format!("{first_file} and {} more: {first_error:#}", count - 1),
+        }
+    }
+}
+
+/// Orders objects so that what others depend on is created first.
+fn creation_rank(object: &Value) -> u8 {
+    match object["kind"].as_str() {
+        Some("CustomResourceDefinition") => 0,
+        Some("Namespace") => 1,
+        _ => 2,
+    }
+}
 
 impl Cluster {
     /// Returns what failed. A kind whose CRD is not established yet fails, and succeeds on a later call.
@@ -25,45 +52,28 @@ impl Cluster {
         }
         let hosts = Vec::from_iter(manifests.hosts().map(|host| (&*host.file, host.to_manifest())));
         // A Host is served as soon as it is there, so it comes after its overlay.
-        let all = manifests.objects().map(|object| (&*object.file, &object.value));
-        let mut objects = Vec::from_iter(all.chain(hosts.iter().map(|(file, host)| (*file, host))));
+        let before_hosts = manifests.objects().map(|object| (&*object.file, &object.value));
+        let mut objects = Vec::from_iter(before_hosts.chain(hosts.iter().map(|(file, host)| (*file, host))));
         if objects.is_empty() {
             return vec![format!("{} holds no manifests", dir.display())];
         }
-        let rank = |kind: &Value| ["Namespace", "CustomResourceDefinition"].iter().position(|first| kind == first);
-        objects.sort_by_key(|(_, object)| std::cmp::Reverse(rank(&object["kind"])));
-        let (mut failures, mut discovered) = (BTreeMap::<_, (&str, _, usize)>::new(), Discovered::new());
+        objects.sort_by_key(|(_, object)| creation_rank(object));
+        let mut failures = BTreeMap::new();
+        let mut discovered = Discovered::new();
         for (file, object) in objects {
             if let Err(error) = self.create_if_missing(object, &mut discovered).await {
                 // A new cluster refuses every object until its roles are bound, and lacks a kind for all of that kind.
-                let cause = if is_forbidden(&error) { String::new() } else { format!("{error:#}") };
-                failures.entry(cause).or_insert((file, error, 0)).2 += 1;
+                let cause = if is_forbidden(&error) { None } else { Some(format!("{error:#}")) };
+                let failed =
+                    failures.entry(cause).or_insert(FailedObjects { first_file: file, first_error: error, count: 0 });
+                failed.count += 1;
             }
         }
-        let describe = |(first, error, count): (&str, _, _)| match count {
-            1 => format!("{first}: {error:#}"),
-            _ => format!("{first} and {} more: {error:#}", count - 1),
-        };
-        failures.into_values().map(describe).collect()
+        failures.into_values().map(FailedObjects::describe).collect()
     }
 
     async fn create_if_missing(&self, object: &Value, discovered: &mut Discovered) -> Result<()> {
-        let [version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default().to_owned());
-        let key = (version, kind);
-        let (resource, scope) = match discovered.get(&key) {
-            Some(known) => known.clone(),
-            None => {
-                let wanted = key.0.parse::<GroupVersion>()?.with_kind(&key.1);
-                let found = with_timeout(discovery::pinned_kind(&self.client, &wanted)).await;
-                // `assets` reads it for the topology, on clusters that have no such kind too.
-                if key.1 == "Infrastructure" && found.as_ref().is_err_and(is_not_found) {
-                    return Ok(());
-                }
-                let (resource, abilities) =
-                    found.with_context(|| format!("the cluster does not serve {} {}", key.0, key.1))?;
-                discovered.entry(key).or_insert((resource, abilities.scope)).clone()
-            }
-        };
+        let Some((resource, scope)) = self.discover(object, discovered).await? else { return Ok(()) };
         let mut object: DynamicObject =
             serde_json::from_value(object.clone()).ok().context("its metadata is malformed")?;
         let api = match scope {
@@ -74,7 +84,7 @@ impl Cluster {
             Scope::Cluster => Api::all_with(self.client.clone(), &resource),
         };
         let objects = self.as_kubectl(api, &resource);
-        // Asking first, because admission and quotas check a create before its name is.
+        // We ask first, because admission and quotas check a create before its name is.
         if objects.get_metadata(&object.name_any()).await?.is_none() {
             mark_as_applied(&mut object);
             objects.create(&object).await?;
@@ -82,7 +92,25 @@ impl Cluster {
         Ok(())
     }
 
-    /// For an object that was created in another way. Returns false if there was nothing to do.
+    /// Looks up the object's kind. Returns `None` for a kind that the cluster lacks and need not have.
+    async fn discover(&self, object: &Value, discovered: &mut Discovered) -> Result<Option<(ApiResource, Scope)>> {
+        let version = object["apiVersion"].as_str().unwrap_or_default();
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let key = (version.to_owned(), kind.to_owned());
+        if let Some(known) = discovered.get(&key) {
+            return Ok(Some(known.clone()));
+        }
+        let wanted = version.parse::<GroupVersion>()?.with_kind(kind);
+        let found = with_timeout(discovery::pinned_kind(&self.client, &wanted)).await;
+        // `assets` reads an Infrastructure for the topology, on clusters that have no such kind too.
+        if kind == "Infrastructure" && found.as_ref().is_err_and(is_not_found) {
+            return Ok(None);
+        }
+        let (resource, abilities) = found.with_context(|| format!("the cluster does not serve {version} {kind}"))?;
+        Ok(Some(discovered.entry(key).or_insert((resource, abilities.scope)).clone()))
+    }
+
+    /// Hands kubectl an object that was created in another way. Returns false if there was nothing to do.
     pub async fn give_to_kubectl<K: Resource<DynamicType = ()>>(&self, name: &str) -> Result<bool> {
         const ATTEMPTS: usize = 5;
         let resource = ApiResource::erase::<K>(&());

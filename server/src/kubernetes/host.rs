@@ -12,14 +12,14 @@ use crate::record::{Arming, Record};
 
 pub struct ClusterHost {
     pub declared: Arc<mcs_config::Host>,
-    /// It is there only if no apply can remove what the creator wrote.
+    /// This is set only if no apply can remove what the creator wrote.
     pub creation: Option<Creation>,
     pub has_set_label: bool,
-    /// Its resource version.
+    /// The object's resource version.
     pub version: Option<Box<str>>,
-    /// It counts the edits of the spec.
+    /// The generation counts the edits of the spec.
     pub generation: i64,
-    /// These five are from its status.
+    /// This field and the next four are from the object's status.
     pub observed_generation: i64,
     pub state: Box<str>,
     pub record: Option<Box<str>>,
@@ -30,17 +30,18 @@ pub struct ClusterHost {
 }
 
 impl ClusterHost {
-    pub fn new(
-        Host { metadata, spec, status: HostStatus { observed_generation, state, record, events, arming, .. } }: Host,
-    ) -> Self {
+    pub fn new(host: Host) -> Self {
+        let Host { metadata, spec, status } = host;
+        let HostStatus { observed_generation, state, record, events, arming, .. } = status;
         let creation = Creation::of(&metadata);
         let labels = metadata.labels.unwrap_or_default();
         let mut annotations = metadata.annotations.unwrap_or_default();
         annotations.remove(LAST_APPLIED);
-        let read = json!({"name": metadata.name, "uid": metadata.uid, "labels": labels, "annotations": annotations});
+        let declared_metadata =
+            json!({"name": metadata.name, "uid": metadata.uid, "labels": labels, "annotations": annotations});
         let version = metadata.resource_version.map(Into::into);
         Self {
-            declared: mcs_config::Host::of_cluster(read, spec).into(),
+            declared: mcs_config::Host::of_cluster(declared_metadata, spec).into(),
             creation,
             has_set_label: labels.contains_key(SET_LABEL),
             version,
@@ -65,7 +66,7 @@ impl ClusterHost {
 }
 
 impl Kept<Host> for ClusterHost {
-    /// The status changes with every boot, and the rest is then still what is served from.
+    /// The status changes with every boot. If nothing else has, the new value shares the `declared` that is in service.
     fn keep(object: Host, earlier: Option<&Self>) -> Self {
         let last_seen = object.status.observed_generation.max(earlier.map_or(0, |earlier| earlier.generation));
         let mut new = Self::new(object);
@@ -82,7 +83,8 @@ impl Kept<Host> for ClusterHost {
             && let Some(arming) = new.open_arming()
         {
             // A host that runs from memory may be armed for years, and so gets the benefit of the doubt.
-            if !arming.terms.are_for(&new.declared) || (has_missed_an_edit && arming.terms.disk.is_some()) {
+            let may_be_broken = has_missed_an_edit && arming.terms.disk.is_some();
+            if !arming.terms.are_for(&new.declared) || may_be_broken {
                 new.broken_arming = Some(arming.id.into());
             }
         }

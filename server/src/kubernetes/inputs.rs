@@ -20,7 +20,7 @@ use crate::platform::tasks::Tasks;
 /// An object, and what `config/` makes of it once that is needed.
 pub struct Manifest<K> {
     pub object: K,
-    /// It is there only if no apply can remove what the creator wrote.
+    /// This is set only if no apply can remove what the creator wrote.
     pub creation: Option<Creation>,
     pub has_set_label: bool,
     parsed: OnceLock<Box<Snapshot>>,
@@ -38,7 +38,7 @@ impl<K: kube::Resource> Manifest<K> {
 
 /// A kind that configs are made from.
 pub trait InputKind: Kind<DynamicType = ()> + Default {
-    /// Whether nothing is read of it but its name and its parsed form.
+    /// Tells whether nothing is read of the object but its name and its parsed form.
     fn is_only_parsed(&self) -> bool {
         false
     }
@@ -49,7 +49,7 @@ impl InputKind for ControllerConfig {}
 impl InputKind for MachineConfigPool {}
 
 impl InputKind for MachineConfig {
-    /// An overlay, of which there may be thousands.
+    /// That is true of overlays, of which there may be thousands.
     fn is_only_parsed(&self) -> bool {
         self.labels().contains_key(HOST_LABEL) && !self.name_any().starts_with(RENDER_PREFIX)
     }
@@ -57,9 +57,7 @@ impl InputKind for MachineConfig {
 
 impl<K: InputKind> Kept<K> for Manifest<K> {
     fn keep(mut object: K, _: Option<&Self>) -> Self {
-        let annotations = &mut object.meta_mut().annotations;
-        annotations.iter_mut().for_each(|annotations| drop(annotations.remove(LAST_APPLIED)));
-        annotations.take_if(|annotations| annotations.is_empty());
+        remove_annotations(object.meta_mut(), &[LAST_APPLIED]);
         let mut manifest = Self { is_watched: true, ..Self::new(object) };
         if manifest.object.is_only_parsed() {
             manifest.parsed();
@@ -72,23 +70,20 @@ impl<K: InputKind> Kept<K> for Manifest<K> {
 }
 
 impl<K: Kind<DynamicType = ()>> Manifest<K> {
-    /// What findings call it, in place of a file.
+    /// Returns what findings call the object, in place of a file.
     pub fn place(&self) -> String {
         format!("{}/{}", K::kind(&()).to_lowercase(), self.object.name_any())
     }
 
-    /// Without what the API server and we add, so that every replica gives a host the same bytes.
+    /// Parses the object without what the API server and we add, so that every replica gives a host the same bytes.
     pub fn parsed(&self) -> &Snapshot {
         self.parsed.get_or_init(|| {
             let mut object = self.object.clone();
             let metadata = without_server_fields(object.meta().clone());
-            // A render names its pool as its owner.
-            let uid = object.uid().filter(|_| K::kind(&()) == "MachineConfigPool");
+            // A pool keeps its uid, as a render names its pool as its owner.
+            let uid = if K::kind(&()) == "MachineConfigPool" { object.uid() } else { None };
             *object.meta_mut() = ObjectMeta { uid, ..metadata };
-            object.meta_mut().annotations.iter_mut().for_each(|annotations| {
-                annotations.retain(|key, _| ![FETCHED_ANNOTATION, PUBLISHED_ANNOTATION, LAST_APPLIED].contains(&&**key))
-            });
-            object.meta_mut().annotations.take_if(|annotations| annotations.is_empty());
+            remove_annotations(object.meta_mut(), &[FETCHED_ANNOTATION, PUBLISHED_ANNOTATION, LAST_APPLIED]);
             let mut snapshot = Snapshot::default();
             snapshot.add_object(&self.place(), json!(object));
             if self.is_watched {
@@ -100,15 +95,35 @@ impl<K: Kind<DynamicType = ()>> Manifest<K> {
 }
 
 pub(super) fn without_server_fields(metadata: ObjectMeta) -> ObjectMeta {
-    let (creation_timestamp, generation, managed_fields, resource_version, self_link, uid) = Default::default();
-    ObjectMeta { creation_timestamp, generation, managed_fields, resource_version, self_link, uid, ..metadata }
+    ObjectMeta {
+        creation_timestamp: None,
+        generation: None,
+        managed_fields: None,
+        resource_version: None,
+        self_link: None,
+        uid: None,
+        ..metadata
+    }
+}
+
+/// Removes these annotations, and the map itself if it is then empty.
+fn remove_annotations(metadata: &mut ObjectMeta, keys: &[&str]) {
+    let Some(annotations) = &mut metadata.annotations else { return };
+    for key in keys {
+        annotations.remove(*key);
+    }
+    if annotations.is_empty() {
+        metadata.annotations = None;
+    }
 }
 
 impl MachineConfig {
     pub fn is_rendered(&self) -> bool {
-        let metadata = || json!({"name": self.metadata.name, "ownerReferences": self.metadata.owner_references});
-        self.metadata.name.as_deref().and_then(mcs_config::pool_of_render).is_some()
-            && mcs_config::is_rendered(&json!({"kind": "MachineConfig", "metadata": metadata()}))
+        if self.metadata.name.as_deref().and_then(mcs_config::pool_of_render).is_none() {
+            return false;
+        }
+        let metadata = json!({"name": self.metadata.name, "ownerReferences": self.metadata.owner_references});
+        mcs_config::is_rendered(&json!({"kind": "MachineConfig", "metadata": metadata}))
     }
 
     pub fn overlay_host(&self) -> Option<&str> {
@@ -122,7 +137,7 @@ impl MachineConfig {
 }
 
 impl Manifest<MachineConfig> {
-    /// It parses nothing, and a watched overlay has only its parsed form.
+    /// Reads whichever form is at hand, and parses nothing. A watched overlay has only its parsed form.
     pub fn overlay_host(&self) -> Option<&str> {
         match self.parsed.get() {
             Some(parsed) => parsed.only_object()?.overlay_host(),
@@ -151,12 +166,12 @@ pub struct Inputs {
     pub controllers: Arc<Watched<Manifest<ControllerConfig>>>,
     pub images: Arc<Watched<Manifest<BootImage>>>,
     pub hosts: Arc<Watched<ClusterHost>>,
-    /// Whether there are none only because their kind is missing or forbidden.
+    /// Whether there are no Hosts only because their kind is missing or forbidden.
     pub hides_hosts: bool,
 }
 
 impl Inputs {
-    /// The renders that pools name or are pinned to.
+    /// Returns the renders that pools name or are pinned to.
     pub fn renders_in_use(&self) -> HashSet<&str> {
         let pools = self.pools.values().filter_map(|pool| pool.pool());
         pools
@@ -165,18 +180,20 @@ impl Inputs {
             .collect()
     }
 
-    /// All but the overlays of undeclared hosts.
+    /// Returns a snapshot of all but the overlays of undeclared hosts.
     pub fn snapshot_of_declared(&self) -> Snapshot {
         self.snapshot(|config| config.overlay_host().is_none_or(|host| self.hosts.contains_key(host)), |_| true)
     }
 
-    /// The pools, the ControllerConfigs, the BootImages, the renders in use, and the other MachineConfigs and the Hosts that are wanted.
+    /// Returns a snapshot of the pools, the ControllerConfigs, the BootImages and the renders in use, with the other
+    /// MachineConfigs and the Hosts that are wanted.
     pub fn snapshot(
         &self,
         is_wanted: impl Fn(&Manifest<MachineConfig>) -> bool,
         mut is_host_wanted: impl FnMut(&mcs_config::Host) -> bool,
     ) -> Snapshot {
-        let (in_use, mut snapshot) = (self.renders_in_use(), Snapshot::default());
+        let in_use = self.renders_in_use();
+        let mut snapshot = Snapshot::default();
         for (name, config) in self.configs.iter() {
             if in_use.contains(name.as_str()) || (!config.object.is_rendered() && is_wanted(config)) {
                 snapshot.extend(config.parsed());
@@ -184,9 +201,15 @@ impl Inputs {
                 snapshot.count_left_out(set);
             }
         }
-        self.pools.values().for_each(|pool| snapshot.extend(pool.parsed()));
-        self.controllers.values().for_each(|controller| snapshot.extend(controller.parsed()));
-        self.images.values().for_each(|image| snapshot.extend(image.parsed()));
+        for pool in self.pools.values() {
+            snapshot.extend(pool.parsed());
+        }
+        for controller in self.controllers.values() {
+            snapshot.extend(controller.parsed());
+        }
+        for image in self.images.values() {
+            snapshot.extend(image.parsed());
+        }
         snapshot.add_hosts(self.hosts.values().map(|host| &host.declared).filter(|host| is_host_wanted(host)).cloned());
         snapshot
     }
@@ -202,10 +225,14 @@ pub struct InputWatches {
 }
 
 impl InputWatches {
-    /// `None` unless all are being followed now.
+    /// Returns `None` unless all kinds are being followed now.
     pub fn current(&mut self) -> Option<Inputs> {
-        let (configs, pools, controllers) = (self.configs.current(), self.pools.current(), self.controllers.current());
-        let (images, (hosts, hides_hosts)) = (self.images.current(), self.hosts.current_or_absent()?);
+        // Every watch is read before any is found wanting, because reading marks its news as seen.
+        let configs = self.configs.current();
+        let pools = self.pools.current();
+        let controllers = self.controllers.current();
+        let images = self.images.current();
+        let (hosts, hides_hosts) = self.hosts.current_or_absent()?;
         Some(Inputs {
             configs: configs?,
             pools: pools?,
@@ -228,15 +255,16 @@ impl Cluster {
         }
     }
 
-    /// The freshness is of the two kinds that a fleet has thousands of.
+    /// Lists every input. `freshness` applies to the two kinds that a fleet has thousands of.
     pub async fn list_inputs(&self, freshness: Freshness) -> Result<Inputs> {
-        let (configs, hosts) = (self.objects::<MachineConfig>(), self.objects::<Host>());
+        let configs = self.objects::<MachineConfig>();
+        let hosts = self.objects::<Host>();
         let (configs, hosts) = tokio::join!(configs.list_large(freshness), hosts.list_large(freshness));
         self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    /// With no other Hosts than the latest of those names, and any in the cache that clash with them. The freshness is of the
-    /// MachineConfigs, all of which the API server would read for a label too.
+    /// Lists the inputs with only some Hosts: the latest of those names, and any in the cache that clash with them.
+    /// `freshness` applies to the MachineConfigs, all of which the API server would read even to select by a label.
     pub async fn list_inputs_for(&self, names: &[String], freshness: Freshness) -> Result<Inputs> {
         let configs = self.objects::<MachineConfig>();
         let (configs, hosts) = tokio::join!(configs.list_large(freshness), self.hosts_around(names));
@@ -244,15 +272,16 @@ impl Cluster {
     }
 
     async fn hosts_around(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
-        let (objects, valid) = (self.objects::<Host>(), names.iter().filter(|name| mcs_config::is_valid_name(name)));
+        let objects = self.objects::<Host>();
+        let valid = names.iter().filter(|name| mcs_config::is_valid_name(name));
         let found = try_join_all(Vec::from_iter(valid.map(|name| objects.get(name)))).await?;
         let mut named = Watched::<ClusterHost>::from_iter(found.into_iter().flatten().map(|host| entry(host, None)));
         if named.values().any(|host| host.declared.identities().next().is_some()) {
-            let mut others = objects.list_large::<ClusterHost>(Freshness::Cached).await?;
-            others.retain(|name, other| {
-                !names.contains(name) && named.values().any(|host| host.declared.is_related_to(&other.declared))
+            let mut related = objects.list_large::<ClusterHost>(Freshness::Cached).await?;
+            related.retain(|name, cached| {
+                !names.contains(name) && named.values().any(|host| host.declared.is_related_to(&cached.declared))
             });
-            named.append(&mut others);
+            named.append(&mut related);
         }
         Ok(named)
     }

@@ -31,12 +31,16 @@ pub fn keys_in(secret: &Secret) -> Result<Keys> {
 }
 
 pub fn revoked_in(list: Option<&ConfigMap>) -> BTreeSet<String> {
-    list.into_iter().flat_map(|list| &list.data).flat_map(BTreeMap::keys).cloned().collect()
+    match list {
+        Some(ConfigMap { data: Some(data), .. }) => data.keys().cloned().collect(),
+        _ => BTreeSet::new(),
+    }
 }
 
 impl Cluster {
     pub async fn keys(&self) -> Result<Option<Keys>> {
-        self.own::<Secret>().get(PKI_SECRET).await?.as_ref().map(keys_in).transpose()
+        let Some(secret) = self.own::<Secret>().get(PKI_SECRET).await? else { return Ok(None) };
+        Ok(Some(keys_in(&secret)?))
     }
 
     /// Saves what `change` does to the Secret, unless it fails. It may run again if another writer was quicker.
@@ -47,7 +51,8 @@ impl Cluster {
             let old = keys_in(&secret)?;
             let mut new = old.clone();
             let result = change(&mut new)?;
-            let (data, old_files) = (secret.data.get_or_insert_default(), old.to_files());
+            let old_files = old.to_files();
+            let data = secret.data.get_or_insert_default();
             data.retain(|name, _| !old_files.has(name));
             data.extend(data_of(&new));
             if new == old || secrets.replace(&secret).await? {
@@ -62,13 +67,10 @@ impl Cluster {
         let workload = self.own::<DaemonSet>().get(APP).await.ok().flatten();
         let is_starting =
             workload.is_some_and(|workload| workload.status.is_none_or(|status| status.number_ready == 0));
-        let remedy = match is_starting {
-            true => {
-                format!("no server pod is ready yet; wait with `kubectl -n {namespace} rollout status daemonset/{APP}`")
-            }
-            false => {
-                "check --namespace; keys that come from --pki-dir or as host files are not in the cluster".to_owned()
-            }
+        let remedy = if is_starting {
+            format!("no server pod is ready yet; wait with `kubectl -n {namespace} rollout status daemonset/{APP}`")
+        } else {
+            "check --namespace; keys that come from --pki-dir or as host files are not in the cluster".to_owned()
         };
         format!("there is no Secret {namespace}/{PKI_SECRET}: {remedy}")
     }
@@ -77,7 +79,8 @@ impl Cluster {
         Ok(revoked_in(self.own().get(REVOKED_CONFIG_MAP).await?.as_ref()))
     }
 
-    /// Unless another namespace was named, it writes to the default one of each mode, so that no replica misses it.
+    /// Adds the ids to the list. Unless another namespace was named, it writes to the default one of each mode, so that
+    /// no replica misses them.
     pub async fn revoke(&self, ids: &BTreeSet<String>) -> Result<()> {
         if ids.is_empty() {
             return Ok(());
@@ -86,7 +89,8 @@ impl Cluster {
         if self.namespace != NAMESPACE {
             return ours;
         }
-        match (ours, add_revoked(self.objects_in(OPENSHIFT_NAMESPACE), ids).await) {
+        let openshifts = add_revoked(self.objects_in(OPENSHIFT_NAMESPACE), ids).await;
+        match (ours, openshifts) {
             (Err(error), Ok(())) if is_not_found(&error) => Ok(()),
             (ours, Err(error)) if is_not_found(&error) || is_forbidden(&error) => ours,
             (ours, openshifts) => ours.and(openshifts),
@@ -95,7 +99,8 @@ impl Cluster {
 }
 
 async fn add_revoked(maps: Objects<ConfigMap>, ids: &BTreeSet<String>) -> Result<()> {
-    let (listed, now) = (revoked_in(maps.get(REVOKED_CONFIG_MAP).await?.as_ref()), clock::show(clock::now()));
+    let listed = revoked_in(maps.get(REVOKED_CONFIG_MAP).await?.as_ref());
+    let now = clock::show(clock::now());
     if ids.is_subset(&listed) {
         return Ok(());
     }

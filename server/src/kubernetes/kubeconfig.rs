@@ -1,4 +1,4 @@
-//! From a kubeconfig to a client's settings.
+//! Turns a kubeconfig into a client's settings.
 //!
 //! kube's own loader proxies loopback, and fails on a `NO_PROXY` that kubectl takes, such as one with an empty item.
 
@@ -45,26 +45,45 @@ fn current_context(kubeconfig: Kubeconfig) -> Result<Config> {
     let url = Url::parse(server).context("its server is not a URL")?;
     let mut config = Config::new(server.parse()?);
     config.auth_info = user.and_then(|named| named.auth_info).unwrap_or_default();
-    if let Some(plugin) = config.auth_info.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
+    if let Some(plugin) = &mut config.auth_info.exec
+        && plugin.provide_cluster_info
+    {
         plugin.cluster = Some((&cluster).try_into()?);
     }
-    let embedded = cluster.certificate_authority_data.as_ref().map(|data| Ok(BASE64_STANDARD.decode(data.trim())?));
-    let pem = embedded.or_else(|| cluster.certificate_authority.as_ref().map(|file| files::read(file.as_ref())));
-    let authorities = pem.map(|pem| parse_certificates(&pem?)).transpose().context("its CA is unusable")?;
-    config.root_cert = authorities.map(|all| all.iter().map(|der| der.to_vec()).collect());
+    config.root_cert = authorities_of(&cluster).context("its CA is unusable")?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
     config.tls_server_name = cluster.tls_server_name;
-    let proxy = match cluster.proxy_url.filter(|proxy| !proxy.is_empty()) {
-        None => {
-            proxy_for(&url, &variable(&format!("{}_PROXY", url.scheme())), &variable("NO_PROXY"))?.map(String::from)
+    let proxy = match cluster.proxy_url {
+        Some(stated) if !stated.is_empty() => Some(stated),
+        _ => {
+            let proxy = variable(&format!("{}_PROXY", url.scheme()));
+            proxy_for(&url, &proxy, &variable("NO_PROXY"))?.map(String::from)
         }
-        stated => stated,
     };
     config.proxy_url = proxy.map(|proxy| proxy.parse()).transpose().context("the proxy is not a URL")?;
     Ok(config)
 }
 
+/// Returns the DER of the cluster's CAs, if the kubeconfig embeds any or names a file of them.
+fn authorities_of(cluster: &kube::config::Cluster) -> Result<Option<Vec<Vec<u8>>>> {
+    let pem = if let Some(data) = &cluster.certificate_authority_data {
+        BASE64_STANDARD.decode(data.trim())?
+    } else if let Some(file) = &cluster.certificate_authority {
+        files::read(file.as_ref())?
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(parse_certificates(&pem)?.iter().map(|der| der.to_vec()).collect()))
+}
+
+/// Reads an environment variable by its upper-case name, or else its lower-case one. Unset and empty mean the same.
 fn variable(name: &str) -> String {
-    let values = [name.to_uppercase(), name.to_lowercase()].into_iter().filter_map(|name| std::env::var(name).ok());
-    values.into_iter().find(|value| !value.is_empty()).unwrap_or_default()
+    for spelling in [name.to_uppercase(), name.to_lowercase()] {
+        if let Ok(value) = std::env::var(spelling)
+            && !value.is_empty()
+        {
+            return value;
+        }
+    }
+    String::new()
 }

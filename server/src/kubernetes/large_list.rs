@@ -18,7 +18,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
     Latest,
-    /// For showing. It may lag, and is several times as quick where the API server would otherwise ask etcd for it all.
+    /// A cached list is for showing. It may lag, and is several times as quick where the API server would otherwise ask
+    /// etcd for it all.
     Cached,
 }
 
@@ -27,11 +28,16 @@ struct List<Item> {
     items: Option<Vec<Item>>,
 }
 
-struct Item<K, T>((String, Arc<T>), PhantomData<K>);
+/// An object of the kind `K`, which is reduced to a `T` as soon as it has been read.
+struct ListItem<K, T> {
+    entry: (String, Arc<T>),
+    kind: PhantomData<K>,
+}
 
-impl<'de, K: Kind, T: Kept<K>> Deserialize<'de> for Item<K, T> {
+impl<'de, K: Kind, T: Kept<K>> Deserialize<'de> for ListItem<K, T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        K::deserialize(deserializer).map(|object| Self(entry(object, None), PhantomData))
+        let object = K::deserialize(deserializer)?;
+        Ok(Self { entry: entry(object, None), kind: PhantomData })
     }
 }
 
@@ -43,7 +49,8 @@ impl<K: Kind> Objects<K> {
         let listing = async {
             let request = Request::new(self.api.resource_url()).list(&options).map_err(kube::Error::BuildRequest)?;
             let body = SyncIoBridge::new(Box::pin(self.cluster.client.request_stream(request).await?.compat()));
-            let read = || serde_json::from_reader::<_, List<Item<K, T>>>(BufReader::with_capacity(BUFFER_BYTES, body));
+            let read =
+                || serde_json::from_reader::<_, List<ListItem<K, T>>>(BufReader::with_capacity(BUFFER_BYTES, body));
             match tokio::task::spawn_blocking(read).await {
                 Ok(Err(error)) if error.is_io() => Err(kube::Error::ReadEvents(error.into())),
                 Ok(list) => list.map_err(kube::Error::SerdeError),
@@ -51,6 +58,7 @@ impl<K: Kind> Objects<K> {
             }
         };
         let list = self.call("list", "objects", &[NOT_FOUND], listing).await?;
-        Ok(list.and_then(|list| list.items).into_iter().flatten().map(|Item(entry, _)| entry).collect())
+        let items = list.and_then(|list| list.items).unwrap_or_default();
+        Ok(items.into_iter().map(|item| item.entry).collect())
     }
 }

@@ -52,16 +52,24 @@ pub enum IdSource {
 }
 
 impl Cluster {
-    /// Sends nothing yet. Without a kubeconfig it uses the pod's service account, at `pod_url` or else the Service.
+    /// Makes a client, and sends nothing yet. Without a kubeconfig it uses the pod's service account, at `pod_url`
+    /// or else the Service.
     pub fn new(kubeconfig: Option<&Path>, pod_url: Option<&str>, namespace: &str) -> Result<Self> {
-        Self::with_config(kubeconfig.map_or_else(|| kubeconfig::of_pod(pod_url), kubeconfig::read)?, namespace)
+        let config = match kubeconfig {
+            Some(path) => kubeconfig::read(path)?,
+            None => kubeconfig::of_pod(pod_url)?,
+        };
+        Self::with_config(config, namespace)
     }
 
     /// Waits for the API server to answer once.
     pub async fn connect(kubeconfig: &Path, namespace: &str) -> Result<Self> {
         let config = kubeconfig::read(kubeconfig)?;
         let proxy = config.proxy_url.as_ref().and_then(|proxy| proxy.host());
-        let route = proxy.map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
+        let route = match proxy {
+            Some(proxy) => format!(" through the proxy {proxy}"),
+            None => String::new(),
+        };
         let cluster = Self::with_config(config, namespace)?;
         let answered = api::with_timeout(cluster.client.apiserver_version()).await;
         let verdict = if answered.as_ref().is_err_and(api::is_denied) {
@@ -87,7 +95,7 @@ impl Cluster {
         &self.url
     }
 
-    /// As [`Self::check_id`] last found it.
+    /// Returns the cluster's id, as [`Self::check_id`] last found it.
     pub fn id(&self) -> Option<String> {
         self.id.borrow().clone()
     }
@@ -96,7 +104,7 @@ impl Cluster {
         self.id.subscribe()
     }
 
-    /// If another cluster answers now, every watch starts again.
+    /// Reads the cluster's id. If another cluster answers now, every watch starts again.
     pub async fn check_id(&self, source: IdSource) -> Result<()> {
         const KUBE_SYSTEM: &str = "kube-system";
         let metadata = match source {
@@ -106,7 +114,11 @@ impl Cluster {
             }
         };
         let id = Some(metadata.and_then(|metadata| metadata.uid).context("the API server is still starting")?);
-        self.id.send_if_modified(|known| std::mem::replace(known, id.clone()) != id);
+        self.id.send_if_modified(|known| {
+            let has_changed = *known != id;
+            *known = id;
+            has_changed
+        });
         Ok(())
     }
 }

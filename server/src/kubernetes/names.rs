@@ -1,6 +1,6 @@
 //! The names of our objects in a cluster, which the manifests and the running code must agree on.
 
-/// The workload, its ServiceAccount and roles, the Lease and the webhook configuration.
+/// The name of the workload, its ServiceAccount and roles, the Lease and the webhook configuration.
 pub const APP: &str = "machine-config-server";
 pub const NAMESPACE: &str = APP;
 pub const OPENSHIFT_NAMESPACE: &str = "openshift-machine-config-operator";
@@ -9,15 +9,15 @@ pub const OPENSHIFT_DEPLOYMENTS: [&str; 2] = ["machine-config-operator", "machin
 pub const OPENSHIFT_LEASES: [&str; 2] = ["machine-config", "machine-config-controller"];
 pub const APP_LABEL: &str = "app.kubernetes.io/name";
 pub const PKI_SECRET: &str = "machine-config-server-pki";
-/// Holds the CA's certificate, and shows that there was a CA when the Secret is gone.
+/// This ConfigMap holds the CA's certificate, and shows that there was a CA when the Secret is gone.
 pub const CA_CONFIG_MAP: &str = "machine-config-server-ca";
-/// Has a key for each revoked token id.
+/// This ConfigMap has a key for each revoked token id.
 pub const REVOKED_CONFIG_MAP: &str = "machine-config-server-revoked";
 pub const WEBHOOK_SERVICE: &str = "machine-config-server-webhook";
 /// The name of the config port in a pod and a Service.
 pub const HTTPS_PORT_NAME: &str = "https";
 pub const STANDBY_PORT_NAME: &str = "standby";
-/// With the value `true`, on the nodes that received the keys as host files. `label-node.sh` sets it.
+/// This label is `true` on the nodes that received the keys as host files. `label-node.sh` sets it.
 pub const HOST_FILES_NODE_LABEL: &str = "machine-config-server/pki";
 /// The signer of a kubelet's client certificate.
 pub const KUBELET_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
@@ -26,11 +26,12 @@ pub fn webhook_host(namespace: &str) -> String {
     format!("{WEBHOOK_SERVICE}.{namespace}.svc")
 }
 
-/// Says whether a bootstrap server has claimed the hosts' records.
+/// This ConfigMap says whether a bootstrap server has claimed the hosts' records.
 pub const CUSTODY_CONFIG_MAP: &str = "machine-config-server-fleet-custody";
-/// On that ConfigMap, and on those that hold what is known of tokens and of machines that have no Host.
+/// This label is on the custody ConfigMap, and on those that hold what is known of tokens and of machines that have
+/// no Host.
 pub const FLEET_LABEL: &str = "machine-config-server/fleet";
-/// Each holds at most 1 MiB.
+/// The notes are spread over this many ConfigMaps, as each holds at most 1 MiB.
 pub const FLEET_MAPS: usize = 32;
 
 pub fn fleet_map(number: usize) -> String {

@@ -60,17 +60,19 @@ pub(super) fn mark_as_applied(object: &mut DynamicObject) {
     add_copy(&mut object.metadata, manifest);
 }
 
-/// The metadata that gives kubectl what the object's creator still owns. `None` if there is no such creator.
+/// Returns the metadata that gives kubectl what the object's creator still owns, or `None` if there is no such creator.
 pub(super) fn given_to_kubectl(object: &DynamicObject) -> Option<ObjectMeta> {
     let mut metadata = object.metadata.clone();
     let mut entries = metadata.managed_fields.take()?;
-    let mut entry = entries.remove(entries.iter().position(|entry| creator_in(entry).is_some())?);
+    let position = entries.iter().position(|entry| creator_in(entry).is_some())?;
+    let mut entry = entries.remove(position);
     let mut fields = entry.fields_v1.take()?.0;
     leave_out_servers_fields(&mut fields);
 
     // An earlier apply may have left behind fields that were removed. With them in the copy, the next one removes them.
     let whole = json!(object);
     let mut manifest = match object.annotations().get(LAST_APPLIED) {
+        // A copy that does not parse is as good as none, and is built anew below.
         Some(copy) => serde_json::from_str(copy).unwrap_or(Value::Null),
         None => Value::Null,
     };
@@ -127,7 +129,8 @@ fn without_values(value: &Value) -> Value {
 
 /// `fields` is a field manager's set, in which `f:NAME` stands for a member and an empty set for a whole value.
 fn owned_part(value: &Value, fields: &Value) -> Value {
-    let (Value::Object(members), Value::Object(owned)) = (value, fields) else { return value.clone() };
+    let Value::Object(members) = value else { return value.clone() };
+    let Value::Object(owned) = fields else { return value.clone() };
     if owned.is_empty() {
         return value.clone();
     }
@@ -142,9 +145,9 @@ fn owned_part(value: &Value, fields: &Value) -> Value {
 
 fn add_missing(target: &mut Value, source: Value) {
     match (target, source) {
-        (Value::Object(members), Value::Object(others)) => {
-            for (key, other) in others {
-                add_missing(members.entry(key).or_insert(Value::Null), other);
+        (Value::Object(members), Value::Object(additions)) => {
+            for (key, addition) in additions {
+                add_missing(members.entry(key).or_insert(Value::Null), addition);
             }
         }
         (absent @ Value::Null, source) => *absent = source,
@@ -152,8 +155,8 @@ fn add_missing(target: &mut Value, source: Value) {
     }
 }
 
-/// Whether client-side kubectl owns some of the object. A server-side apply then writes twice, and removes fields only
-/// the second time.
+/// Tells whether client-side kubectl owns some of the object. A server-side apply then writes twice, and removes fields
+/// only the second time.
 pub fn is_applied_client_side(metadata: &ObjectMeta) -> bool {
     metadata.managed_fields.iter().flatten().any(|entry| entry.manager.as_deref() == Some(KUBECTL_MANAGER))
 }

@@ -10,11 +10,13 @@ use super::resources::MachineConfig;
 use super::{Cluster, Manifest, named};
 use crate::platform::clock;
 
-/// When a host last fetched it, or `never`. Only the configs that we created have it, and only those are pruned.
+/// This says when a host last fetched the render, or `never`. Only the configs that we created have it, and only those
+/// are pruned.
 pub(super) const FETCHED_ANNOTATION: &str = "machine-config-server/fetched";
-/// When a pool last moved on to it. Its creation is exact only to the second, and a pool may come back to it.
+/// This says when a pool last moved on to the render. The time of creation will not do, as it is exact only to the
+/// second, and a pool may come back to a render.
 pub(super) const PUBLISHED_ANNOTATION: &str = "machine-config-server/published";
-/// A fetch is noted this exact, so that many boots are few writes.
+/// A fetch is noted only this precisely, so that many boots are few writes.
 const FETCH_PRECISION_SECS: i64 = 3600;
 
 /// What a render's annotation says.
@@ -29,7 +31,10 @@ impl FetchRecord {
     pub fn of(metadata: &ObjectMeta) -> Self {
         match metadata.annotations.as_ref().and_then(|annotations| annotations.get(FETCHED_ANNOTATION)) {
             None => Self::NotOurs,
-            Some(text) => text.parse::<jiff::Timestamp>().map_or(Self::Never, |time| Self::At(time.as_second())),
+            Some(text) => match text.parse::<jiff::Timestamp>() {
+                Ok(time) => Self::At(time.as_second()),
+                Err(_) => Self::Never,
+            },
         }
     }
 
@@ -38,7 +43,11 @@ impl FetchRecord {
     }
 
     pub fn is_outdated_by(self, fetched: i64) -> bool {
-        self == Self::Never || self.time().is_some_and(|noted| fetched.saturating_sub(noted) > FETCH_PRECISION_SECS)
+        match self {
+            Self::NotOurs => false,
+            Self::Never => true,
+            Self::At(noted) => fetched.saturating_sub(noted) > FETCH_PRECISION_SECS,
+        }
     }
 }
 
@@ -52,7 +61,11 @@ pub fn to_machine_config(rendered: &Rendered, fetched: Option<i64>) -> MachineCo
 }
 
 fn with_fetch(mut config: MachineConfig, fetched: Option<i64>) -> MachineConfig {
-    config.annotations_mut().insert(FETCHED_ANNOTATION.to_owned(), fetched.map_or("never".to_owned(), clock::show));
+    let value = match fetched {
+        Some(time) => clock::show(time),
+        None => "never".to_owned(),
+    };
+    config.annotations_mut().insert(FETCHED_ANNOTATION.to_owned(), value);
     config
 }
 
@@ -63,9 +76,8 @@ pub fn published_at(config: &MachineConfig) -> Option<jiff::Timestamp> {
 
 impl Cluster {
     pub async fn note_publication(&self, name: &str) -> Result<()> {
-        self.objects::<MachineConfig>()
-            .annotate(name, PUBLISHED_ANNOTATION, Some(&jiff::Timestamp::now().to_string()))
-            .await
+        let now = jiff::Timestamp::now().to_string();
+        self.objects::<MachineConfig>().annotate(name, PUBLISHED_ANNOTATION, Some(&now)).await
     }
 
     /// Returns whether the cluster has the config.
@@ -73,15 +85,14 @@ impl Cluster {
         let configs = self.objects::<MachineConfig>();
         let Some(metadata) = configs.get_metadata(name).await? else { return Ok(false) };
         if FetchRecord::of(&metadata).is_outdated_by(time) {
-            configs
-                .patch(&with_fetch(MachineConfig { metadata: named(name), ..MachineConfig::default() }, Some(time)))
-                .await?;
+            let only_name = MachineConfig { metadata: named(name), ..MachineConfig::default() };
+            configs.patch(&with_fetch(only_name, Some(time))).await?;
         }
         Ok(true)
     }
 
     pub async fn rendered(&self, name: &str) -> Result<Option<Rendered>> {
-        let found = self.objects::<MachineConfig>().get(name).await?.map(Manifest::new);
-        Ok(found.and_then(|config| config.parsed().rendered(name)).transpose().map_err(Findings)?)
+        let Some(config) = self.objects::<MachineConfig>().get(name).await? else { return Ok(None) };
+        Ok(Manifest::new(config).parsed().rendered(name).transpose().map_err(Findings)?)
     }
 }

@@ -39,7 +39,8 @@ macro_rules! custom_resource {
         impl Serialize for $kind {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 let Self { metadata, spec, status } = self;
-                let (spec, status) = (unless_default(spec), unless_default(status));
+                let spec = unless_default(spec);
+                let status = unless_default(status);
                 Envelope { api_version: $version, kind: Self::KIND, metadata, spec, status }.serialize(serializer)
             }
         }
@@ -113,11 +114,15 @@ struct Envelope<'a, Spec, Status> {
 }
 
 fn unless_default<T: Default + PartialEq>(part: &T) -> Option<&T> {
-    (*part != T::default()).then_some(part)
+    if *part == T::default() { None } else { Some(part) }
 }
 
 fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
-    Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or_default())
+    match serde_json::from_value(Value::deserialize(deserializer)?) {
+        Ok(part) => Ok(part),
+        // A part of the wrong type counts as missing, so that one bad object does not fail a whole list.
+        Err(_) => Ok(T::default()),
+    }
 }
 
 /// Any value, as text with sorted keys. A replica has thousands, and a tree takes ten times the memory.
@@ -126,6 +131,7 @@ fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserial
 pub struct Json(Option<Arc<str>>);
 
 impl Json {
+    /// Returns the default if there is no value or it has another type, as with any part of an object.
     pub fn parse<T: DeserializeOwned + Default>(&self) -> T {
         self.0.as_ref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
@@ -133,7 +139,7 @@ impl Json {
 
 impl From<Value> for Json {
     fn from(value: Value) -> Self {
-        Self((!value.is_null()).then(|| value.to_string().into()))
+        if value.is_null() { Self(None) } else { Self(Some(value.to_string().into())) }
     }
 }
 
@@ -143,12 +149,14 @@ impl From<Json> for Value {
     }
 }
 
+/// A part of an object that the server has no use for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Unread;
 
 impl<'de> Deserialize<'de> for Unread {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        IgnoredAny::deserialize(deserializer).map(|_| Self)
+        IgnoredAny::deserialize(deserializer)?;
+        Ok(Self)
     }
 }
 
@@ -174,18 +182,19 @@ pub struct PoolStatus {
     pub updated_machine_count: Option<u64>,
 }
 
-/// The other fields follow from the record. An empty one is written too, as a patch would otherwise keep the old.
+/// A Host's record, and fields that follow from it. An empty field is written too, as a patch would otherwise keep the
+/// old value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HostStatus {
-    /// That of the Host when the record was written.
+    /// The generation that the Host had when the record was written.
     pub observed_generation: i64,
     pub state: String,
     pub since: String,
     pub address: String,
     pub rendered: String,
     pub reason: String,
-    /// JSON as text, so that a patch replaces it whole.
+    /// The record is JSON as text, so that a patch replaces it whole.
     pub record: Option<String>,
     /// 0.3.0 wrote these two in place of the record. Each write removes them.
     pub events: Json,
@@ -221,7 +230,7 @@ impl Condition {
     }
 }
 
-/// Of a MachineOSConfig or a MachineOSBuild, each of which has its own of these fields.
+/// The spec of a MachineOSConfig or a MachineOSBuild. Each kind has only some of these fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OsSpec {

@@ -1,4 +1,4 @@
-//! Finding the cluster's own servers, or why there are none.
+//! Finds the cluster's own servers, or says why there are none.
 
 use std::net::Ipv4Addr;
 
@@ -13,24 +13,24 @@ use crate::pki::Address;
 use crate::protocol::SECURE_PORT;
 
 pub struct Servers {
-    /// As they are reached from outside the cluster.
+    /// The ready servers, as they are reached from outside the cluster.
     pub ready: Vec<Address>,
-    /// One on this host, which waits for our config port.
+    /// A server on this host, which waits for our config port.
     pub standby: Option<Address>,
 }
 
 impl Cluster {
-    /// Ours and OpenShift's. It fails rather than find none.
+    /// Finds our servers and OpenShift's. It fails if there are none.
     pub async fn servers(&self, own_port: u16) -> Result<Servers> {
-        let is_balanced =
-            |service: &Service| service.spec.as_ref().and_then(|spec| spec.type_.as_deref()) == Some("LoadBalancer");
-        match self.own::<Service>().get(APP).await?.filter(is_balanced) {
-            // Its pods are not on the host network, so their addresses work only inside the cluster.
-            Some(service) if self.own::<DaemonSet>().get_metadata(APP).await?.is_none() => {
-                Ok(Servers { ready: balancer_addresses(service)?, standby: None })
-            }
-            _ => self.pods(own_port).await,
+        let service = self.own::<Service>().get(APP).await?;
+        // Without a DaemonSet the pods are not on the host network, so their addresses work only inside the cluster.
+        if let Some(service) = service
+            && is_load_balancer(&service)
+            && self.own::<DaemonSet>().get_metadata(APP).await?.is_none()
+        {
+            return Ok(Servers { ready: balancer_addresses(service)?, standby: None });
         }
+        self.pods(own_port).await
     }
 
     async fn pods(&self, own_port: u16) -> Result<Servers> {
@@ -51,19 +51,24 @@ impl Cluster {
             bail!("there is no server pod in the namespaces {} and {OPENSHIFT_NAMESPACE}", self.namespace);
         }
         pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
-        let (ready, standby) =
-            (Vec::from_iter(pods.iter().filter_map(address_if_ready)), standby(&pods, own_port).await);
-        ensure!(
-            !ready.is_empty() || standby.is_some(),
-            "none of the cluster's {} server pods is ready{}",
-            pods.len(),
-            pods.iter().find_map(why_not_ready).map(|why| format!("; {why}")).unwrap_or_default()
-        );
+        let ready: Vec<Address> = pods.iter().filter_map(address_if_ready).collect();
+        let standby = standby(&pods, own_port).await;
+        if ready.is_empty() && standby.is_none() {
+            let cause = match pods.iter().find_map(why_not_ready) {
+                Some(why) => format!("; {why}"),
+                None => String::new(),
+            };
+            bail!("none of the cluster's {} server pods is ready{cause}", pods.len());
+        }
         Ok(Servers { ready, standby })
     }
 }
 
-/// It listens on loopback, and only while it waits, so one that accepts a connection is on this host.
+fn is_load_balancer(service: &Service) -> bool {
+    service.spec.as_ref().and_then(|spec| spec.type_.as_deref()) == Some("LoadBalancer")
+}
+
+/// A standby listens on loopback, and only while it waits, so one that accepts a connection is on this host.
 async fn standby(pods: &[Pod], own_port: u16) -> Option<Address> {
     let mut waiting =
         pods.iter().filter(|pod| address_if_ready(pod).is_none() && port_named(pod, HTTPS_PORT_NAME) == Some(own_port));
@@ -73,7 +78,8 @@ async fn standby(pods: &[Pod], own_port: u16) -> Option<Address> {
 }
 
 fn why_not_ready(pod: &Pod) -> Option<String> {
-    let (name, status) = (pod.metadata.name.as_ref()?, pod.status.as_ref()?);
+    let name = pod.metadata.name.as_ref()?;
+    let status = pod.status.as_ref()?;
     let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let waiting = containers.find_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_ref());
     Some(match waiting.or(status.phase.as_ref())?.as_str() {
@@ -100,7 +106,11 @@ fn balancer_addresses(service: Service) -> Result<Vec<Address>> {
 
 fn address_if_ready(pod: &Pod) -> Option<Address> {
     let status = pod.status.as_ref()?;
-    status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
+    let is_ready =
+        status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    if !is_ready {
+        return None;
+    }
     let port = port_named(pod, HTTPS_PORT_NAME).unwrap_or(SECURE_PORT);
     Some(Address { host: status.pod_ip.clone()?, port: Some(port) })
 }

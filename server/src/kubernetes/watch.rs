@@ -25,7 +25,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 const WATCH_SECS: u32 = 60;
 const PAGE_SIZE: u32 = 100;
 
-/// By name.
+/// Objects by their names.
 pub type Watched<T> = BTreeMap<String, Arc<T>>;
 
 /// What a watch or a large list holds of an object.
@@ -40,7 +40,7 @@ impl<K: Kind> Kept<K> for K {
     }
 }
 
-/// With its name. `earlier` is what was held before.
+/// Returns the object's name, and what is kept of it. `earlier` is what was held before.
 pub(super) fn entry<K: Kind, T: Kept<K>>(object: K, earlier: Option<&Watched<T>>) -> (String, Arc<T>) {
     let name = object.name_any();
     let kept = T::keep(object, earlier.and_then(|objects| objects.get(&name)).map(Arc::as_ref));
@@ -49,18 +49,18 @@ pub(super) fn entry<K: Kind, T: Kept<K>>(object: K, earlier: Option<&Watched<T>>
 
 /// Which objects to watch.
 #[derive(Clone, Copy, PartialEq)]
-enum Selection<'a> {
+enum WatchScope<'a> {
     All,
     /// The cluster may lack the kind.
     IfInstalled,
-    /// The same, where a release without the kind does not grant the right to ask either.
-    /// It has a label selector, which may be empty.
+    /// The cluster may lack the kind, and a release without the kind does not grant the right to ask either.
+    /// The text is a label selector, which may be empty.
     IfAllowed(&'a str),
     Fields(&'a str),
 }
 
-struct State<T> {
-    /// `None` until a list has been read.
+struct WatchState<T> {
+    /// This is `None` until a list has been read.
     objects: Option<Arc<Watched<T>>>,
     error: Option<String>,
     /// Whether there are no objects only because the kind is missing or forbidden.
@@ -70,8 +70,40 @@ struct State<T> {
     lists: u64,
 }
 
+impl<T> WatchState<T> {
+    /// Notes that the kind is missing or forbidden in that cluster. Returns whether that is news.
+    fn set_absent(&mut self, cluster_id: Option<String>) -> bool {
+        if self.is_absent && self.error.is_none() && self.cluster_id == cluster_id {
+            return false;
+        }
+        self.objects = Some(Arc::default());
+        self.error = None;
+        self.cluster_id = cluster_id;
+        self.is_absent = true;
+        true
+    }
+
+    fn set_listed(&mut self, objects: Watched<T>, cluster_id: Option<String>) {
+        *self =
+            Self { objects: Some(objects.into()), error: None, is_absent: false, cluster_id, lists: self.lists + 1 };
+    }
+
+    /// A reader that holds the objects keeps its copy, here and in [`Self::remove`].
+    fn insert(&mut self, name: String, object: Arc<T>) {
+        if let Some(objects) = &mut self.objects {
+            Arc::make_mut(objects).insert(name, object);
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        if let Some(objects) = &mut self.objects {
+            Arc::make_mut(objects).remove(name);
+        }
+    }
+}
+
 pub struct Watch<T> {
-    state: Receiver<State<T>>,
+    state: Receiver<WatchState<T>>,
     cluster_id: Receiver<Option<String>>,
 }
 
@@ -82,29 +114,35 @@ impl<T> Clone for Watch<T> {
 }
 
 impl<T> Watch<T> {
-    /// `None` unless the objects are being followed now.
+    /// Returns `None` unless the objects are being followed now.
     pub fn current(&mut self) -> Option<Arc<Watched<T>>> {
         self.current_or_absent().map(|(objects, _)| objects)
     }
 
-    /// The same, with whether the kind is missing or forbidden, as of one moment.
+    /// Returns what [`Self::current`] does, and whether the kind is missing or forbidden, as of one moment.
     pub fn current_or_absent(&mut self) -> Option<(Arc<Watched<T>>, bool)> {
         let state = self.state.borrow_and_update();
         let is_current = state.error.is_none() && state.cluster_id == *self.cluster_id.borrow();
-        Some((state.objects.clone().filter(|_| is_current)?, state.is_absent))
+        if !is_current {
+            return None;
+        }
+        Some((state.objects.clone()?, state.is_absent))
     }
 
     fn last_known(&mut self) -> Option<Arc<Watched<T>>> {
         let state = self.state.borrow_and_update();
-        state.objects.clone().filter(|_| state.cluster_id == *self.cluster_id.borrow())
+        if state.cluster_id != *self.cluster_id.borrow() {
+            return None;
+        }
+        state.objects.clone()
     }
 
-    /// The same for a watch of one object, which may be absent.
+    /// Returns what [`Self::current`] does, for a watch of one object. The inner `None` means that it does not exist.
     pub fn current_one(&mut self) -> Option<Option<Arc<T>>> {
         self.current().map(|objects| objects.values().next().cloned())
     }
 
-    /// As it was when the watch last worked.
+    /// Returns the one object as it was when the watch last worked.
     pub fn last_known_one(&mut self) -> Option<Option<Arc<T>>> {
         self.last_known().map(|objects| objects.values().next().cloned())
     }
@@ -118,10 +156,13 @@ impl<T> Watch<T> {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.error().map_or(Ok(()), |error| Err(anyhow!(error)))
+        match self.error() {
+            Some(error) => Err(anyhow!(error)),
+            None => Ok(()),
+        }
     }
 
-    /// How often the objects have been listed.
+    /// Returns how often the objects have been listed.
     pub fn lists(&self) -> u64 {
         self.state.borrow().lists
     }
@@ -129,26 +170,26 @@ impl<T> Watch<T> {
     /// Returns once there is news since [`Self::current`].
     pub async fn changed(&mut self) {
         if self.state.changed().await.is_err() {
-            std::future::pending().await
+            std::future::pending::<()>().await;
         }
     }
 }
 
 impl<K: Kind<DynamicType = ()>> Objects<K> {
     pub fn watch_all<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
-        self.watch(Selection::All, tasks)
+        self.watch(WatchScope::All, tasks)
     }
 
     pub fn watch_if_installed<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
-        self.watch(Selection::IfInstalled, tasks)
+        self.watch(WatchScope::IfInstalled, tasks)
     }
 
     pub fn watch_if_allowed<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
-        self.watch(Selection::IfAllowed(""), tasks)
+        self.watch(WatchScope::IfAllowed(""), tasks)
     }
 
     pub fn watch_labelled_if_allowed(self, labels: &str, tasks: &Tasks) -> Watch<K> {
-        self.watch(Selection::IfAllowed(labels), tasks)
+        self.watch(WatchScope::IfAllowed(labels), tasks)
     }
 
     pub fn watch_one(self, name: &str, tasks: &Tasks) -> Watch<K> {
@@ -156,21 +197,22 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
     }
 
     pub fn watch_where(self, fields: &str, tasks: &Tasks) -> Watch<K> {
-        self.watch(Selection::Fields(fields), tasks)
+        self.watch(WatchScope::Fields(fields), tasks)
     }
 
-    fn watch<T: Kept<K> + Send + Sync + 'static>(self, selection: Selection, tasks: &Tasks) -> Watch<T> {
+    fn watch<T: Kept<K> + Send + Sync + 'static>(self, scope: WatchScope, tasks: &Tasks) -> Watch<T> {
         let mut config = watcher::Config::default().timeout(WATCH_SECS).page_size(PAGE_SIZE);
-        match selection {
-            Selection::Fields(fields) => config = config.fields(fields),
-            Selection::IfAllowed(labels) if !labels.is_empty() => config = config.labels(labels),
+        match scope {
+            WatchScope::Fields(fields) => config = config.fields(fields),
+            WatchScope::IfAllowed(labels) if !labels.is_empty() => config = config.labels(labels),
             _ => {}
         }
-        let may_be_forbidden = matches!(selection, Selection::IfAllowed(_));
-        let may_be_missing = may_be_forbidden || selection == Selection::IfInstalled;
+        let may_be_forbidden = matches!(scope, WatchScope::IfAllowed(_));
+        let may_be_missing = may_be_forbidden || scope == WatchScope::IfInstalled;
         let is_absent =
             move |error: &_| (may_be_missing && is_not_found(error)) || (may_be_forbidden && is_forbidden(error));
-        let state = Sender::new(State { objects: None, error: None, is_absent: false, cluster_id: None, lists: 0 });
+        let state =
+            Sender::new(WatchState { objects: None, error: None, is_absent: false, cluster_id: None, lists: 0 });
         let watch = Watch { state: state.subscribe(), cluster_id: self.cluster.id_changes() };
         tasks.spawn("watch", self.follow(config, is_absent, state));
         watch
@@ -180,25 +222,20 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         self,
         config: watcher::Config,
         is_absent: impl Fn(&anyhow::Error) -> bool,
-        state: Sender<State<T>>,
+        state: Sender<WatchState<T>>,
     ) -> Result<()> {
         let delays = ExponentialBuilder::new().with_min_delay(FIRST_RETRY).with_max_delay(LONGEST_RETRY).with_jitter();
-        let (mut backoff, mut ids) = (delays.without_max_times().build(), self.cluster.id_changes());
+        let mut backoff = delays.without_max_times().build();
+        let mut ids = self.cluster.id_changes();
         loop {
-            let (started, cluster_id) = (Instant::now(), ids.borrow_and_update().clone());
+            let started = Instant::now();
+            let cluster_id = ids.borrow_and_update().clone();
             let error = tokio::select! {
                 Err(error) = self.stream(config.clone(), &cluster_id, &state) => error,
                 Ok(()) = ids.changed() => continue,
             };
             if is_absent(&error) {
-                state.send_if_modified(|state| {
-                    if state.is_absent && state.error.is_none() && state.cluster_id == cluster_id {
-                        return false;
-                    }
-                    (state.objects, state.error, state.cluster_id) = (Some(Arc::default()), None, cluster_id);
-                    state.is_absent = true;
-                    true
-                });
+                state.send_if_modified(|state| state.set_absent(cluster_id));
             } else {
                 let hint = if is_not_found(&error) { "; is its CRD installed?" } else { "" };
                 let error = format!("cannot watch {} objects: {:#}{hint}", self.kind, self.cluster.locate(error));
@@ -217,32 +254,27 @@ impl<K: Kind<DynamicType = ()>> Objects<K> {
         &self,
         config: watcher::Config,
         cluster_id: &Option<String>,
-        state: &Sender<State<T>>,
+        state: &Sender<WatchState<T>>,
     ) -> Result<Infallible> {
-        let (mut events, mut listed) = (pin!(watcher(self.api.clone(), config)), Watched::new());
+        let mut events = pin!(watcher(self.api.clone(), config));
+        let mut listed = Watched::new();
         let entry = |object: K| entry(object, state.borrow().objects.as_deref());
-        let edit = |change: &mut dyn FnMut(&mut Watched<T>)| {
-            state.send_modify(|state| state.objects.iter_mut().for_each(|objects| change(Arc::make_mut(objects))));
-        };
         loop {
             match events.next().await.context("the watch ended")?.map_err(cause)? {
                 Event::Init => listed.clear(),
-                Event::InitApply(object) => listed.extend([entry(object)]),
-                Event::InitDone => state.send_modify(|state| {
-                    let objects = Some(std::mem::take(&mut listed).into());
-                    *state = State {
-                        objects,
-                        error: None,
-                        is_absent: false,
-                        cluster_id: cluster_id.clone(),
-                        lists: state.lists + 1,
-                    };
-                }),
-                Event::Apply(object) => {
-                    let mut new = Some(entry(object));
-                    edit(&mut |objects| objects.extend(new.take()));
+                Event::InitApply(object) => {
+                    let (name, kept) = entry(object);
+                    listed.insert(name, kept);
                 }
-                Event::Delete(object) => edit(&mut |objects| drop(objects.remove(&object.name_any()))),
+                Event::InitDone => {
+                    let objects = std::mem::take(&mut listed);
+                    state.send_modify(|state| state.set_listed(objects, cluster_id.clone()));
+                }
+                Event::Apply(object) => {
+                    let (name, kept) = entry(object);
+                    state.send_modify(|state| state.insert(name, kept));
+                }
+                Event::Delete(object) => state.send_modify(|state| state.remove(&object.name_any())),
             }
         }
     }
@@ -253,6 +285,6 @@ fn cause(error: watcher::Error) -> anyhow::Error {
     match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => describe(error),
         WatchError(status) => describe(kube::Error::Api(status)),
-        other => anyhow!("{other}"),
+        error => anyhow!("{error}"),
     }
 }
