@@ -16,6 +16,7 @@ pub const NOT_ADOPTED: &str = "an apply cannot yet remove fields or rows from wh
 /// A hand-off creates its objects in one go, which takes minutes for the largest fleet.
 const ONE_INSTALL: SignedDuration = SignedDuration::from_hours(1);
 
+/// An object that was created in a way that no apply takes over from.
 #[derive(Clone, Copy)]
 struct Orphan {
     creation: Creation,
@@ -58,7 +59,7 @@ pub async fn adopt_orphans(
     }
 }
 
-/// Whether the leader has yet to finish with some install's objects.
+/// Tells whether the leader has yet to finish with some install's objects.
 pub fn has_orphans(inputs: &Inputs) -> bool {
     !installed_pools(inputs).is_empty()
 }
@@ -68,7 +69,8 @@ async fn adopt_all(cluster: &Cluster, inputs: &Inputs) -> Result<()> {
     let mut hosts = Vec::new();
     for (name, host) in inputs.hosts.iter() {
         let Some(creation) = host.creation else { continue };
-        if (Orphan { creation, has_set_label: host.has_set_label, is_host: true }).is_to_be_adopted(pools) {
+        let orphan = Orphan { creation, has_set_label: host.has_set_label, is_host: true };
+        if orphan.is_to_be_adopted(pools) {
             hosts.push(name.as_str());
         }
     }
@@ -109,9 +111,11 @@ fn names_to_adopt<'a, K: InputKind>(objects: &'a Watched<Manifest<K>>, pools: &[
 }
 
 async fn adopt<K: kube::Resource<DynamicType = ()>>(cluster: &Cluster, names: Vec<&str>) -> Result<()> {
-    let mut count = 0;
+    let mut count: usize = 0;
     for name in names {
-        count += usize::from(cluster.give_to_kubectl::<K>(name).await?);
+        if cluster.give_to_kubectl::<K>(name).await? {
+            count += 1;
+        }
     }
     if count > 0 {
         info!(count, "made {} objects ready for `kubectl apply`", K::kind(&()));

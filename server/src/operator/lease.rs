@@ -26,12 +26,14 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Election {
     leases: Objects<Lease>,
-    /// Not the host name alone: replicas may share one.
+    /// The host name alone would not do, as replicas may share one.
     identity: String,
     is_leader: Sender<bool>,
-    /// The Lease's spec, and since when it has been so.
-    last_seen: (LeaseSpec, Instant),
-    /// As our last renewal left it. Its resource version fails the next one if anyone else has written since.
+    last_seen: LeaseSpec,
+    /// When the Lease's spec was first seen to be `last_seen`.
+    unchanged_since: Instant,
+    /// The Lease as our last renewal left it. Its resource version fails the next renewal if anyone else has written
+    /// since.
     held: Option<Lease>,
 }
 
@@ -42,7 +44,8 @@ impl Election {
             leases: cluster.own(),
             identity,
             is_leader: Sender::new(false),
-            last_seen: (LeaseSpec::default(), Instant::now()),
+            last_seen: LeaseSpec::default(),
+            unchanged_since: Instant::now(),
             held: None,
         })
     }
@@ -51,7 +54,7 @@ impl Election {
         Leadership(self.is_leader.subscribe())
     }
 
-    /// At the stop it releases the Lease, so that another replica leads at once.
+    /// Campaigns until the stop, and then releases the Lease, so that another replica leads at once.
     pub async fn run(mut self, stop: CancellationToken, check: Check) -> Result<()> {
         stop.run_until_cancelled(self.campaign(&check)).await;
         if self.is_leader.send_replace(false) {
@@ -65,8 +68,11 @@ impl Election {
         loop {
             let began = Instant::now();
             let held = timeout(CALL_TIMEOUT, self.try_to_hold()).await.unwrap_or_else(|late| Err(late.into()));
-            if let Some(held) = check.report(held) {
-                renewed = held.then_some(began);
+            match check.report(held) {
+                Some(true) => renewed = Some(began),
+                Some(false) => renewed = None,
+                // After a failed call, the last renewal counts until its deadline.
+                None => {}
             }
             let is_leader = renewed.is_some_and(|time| time.elapsed() < RENEW_DEADLINE);
             if self.is_leader.send_replace(is_leader) != is_leader {
@@ -87,6 +93,7 @@ impl Election {
         };
         if let Some(Lease { metadata, spec }) = self.held.take() {
             let spec = Some(LeaseSpec { acquire_time: spec.and_then(|spec| spec.acquire_time), ..ours.clone() });
+            // If this fails for any reason, the Lease is read afresh below.
             self.held = self.leases.replaced(&Lease { metadata, spec }).await.ok().flatten();
             if self.held.is_some() {
                 return Ok(true);
@@ -96,12 +103,13 @@ impl Election {
             return self.leases.create(&Lease { metadata: named(APP), spec: Some(ours) }).await;
         };
         let present = spec.unwrap_or_default();
-        if present != self.last_seen.0 {
-            self.last_seen = (present.clone(), Instant::now());
+        if present != self.last_seen {
+            self.last_seen = present.clone();
+            self.unchanged_since = Instant::now();
         }
         match present.holder_identity.as_deref().unwrap_or_default() {
             holder if holder == self.identity => ours.acquire_time = present.acquire_time,
-            holder if !holder.is_empty() && self.last_seen.1.elapsed() < DURATION => return Ok(false),
+            holder if !holder.is_empty() && self.unchanged_since.elapsed() < DURATION => return Ok(false),
             _ => {}
         }
         self.held = self.leases.replaced(&Lease { metadata, spec: Some(ours) }).await?;
@@ -110,7 +118,9 @@ impl Election {
 
     async fn release(&self) -> Result<()> {
         let mut lease = self.leases.get(APP).await?.unwrap_or_default();
-        if lease.spec.get_or_insert_default().holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref() == Some(&self.identity) {
+            spec.holder_identity = None;
             self.leases.replace(&lease).await?;
         }
         Ok(())

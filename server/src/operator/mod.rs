@@ -1,4 +1,5 @@
-//! The operator's part, on a cluster that has none: leading, rendering, keeping the keys, admitting nodes, and the webhook.
+//! Plays the operator's part on a cluster that has none: it leads, renders, keeps the keys, admits nodes and answers
+//! the webhook.
 
 mod admission;
 mod adoption;
@@ -36,7 +37,7 @@ use crate::publish::Desired;
 
 /// Every loop looks again this often, so that a failed write is retried.
 const RETRY: Duration = Duration::from_secs(1);
-/// At a goal that was reached, since renders become old without any change.
+/// A goal that was reached is looked at again this often, since renders become old without any change.
 const LOOK_AGAIN: Duration = Duration::from_secs(15);
 
 /// Settled objects, and what they ask for.
@@ -64,7 +65,7 @@ impl Leadership {
             check.report(Ok(()));
             if self.0.wait_for(|is_leader| *is_leader).await.is_err() {
                 // The election has ended, as the server is stopping.
-                std::future::pending().await
+                std::future::pending::<()>().await;
             }
         }
     }
@@ -77,7 +78,8 @@ pub async fn reconcile(
     mut leadership: Leadership,
     check: Check,
 ) -> Result<()> {
-    let (mut reached, mut reached_at) = (Weak::new(), Instant::now());
+    let mut reached = Weak::new();
+    let mut reached_at = Instant::now();
     loop {
         leadership.next_turn(goals.changed(), &check).await;
         let Some(goal) = goals.borrow_and_update().clone() else { continue };
@@ -85,9 +87,11 @@ pub async fn reconcile(
         if reached.ptr_eq(&Arc::downgrade(&goal)) && reached_at.elapsed() < LOOK_AGAIN {
             continue;
         }
-        let written = pools::reconcile(&cluster, &goal).await.and(prune::old_renders(&cluster, &goal.inputs).await);
-        (reached, reached_at) =
-            (check.report(written).map_or_else(Weak::new, |()| Arc::downgrade(&goal)), Instant::now());
+        let written = pools::reconcile(&cluster, &goal).await;
+        let pruned = prune::old_renders(&cluster, &goal.inputs).await;
+        let is_reached = check.report(written.and(pruned)).is_some();
+        reached = if is_reached { Arc::downgrade(&goal) } else { Weak::new() };
+        reached_at = Instant::now();
     }
 }
 

@@ -18,7 +18,7 @@ use crate::platform::health::Check;
 
 const USAGES: [&str; 3] = ["client auth", "digital signature", "key encipherment"];
 
-/// `requests` has those for a kubelet's client certificate.
+/// `requests` watches the requests for a kubelet's client certificate.
 pub async fn approve_new_nodes(
     cluster: Cluster,
     account: String,
@@ -35,14 +35,17 @@ pub async fn approve_new_nodes(
         // With a ControllerConfig, OpenShift approves by its own checks, which this would bypass.
         if controllers.current().is_some_and(|controllers| controllers.is_empty()) {
             decided = requests.check();
-            let is_undecided =
-                |request: &Request| request.status.iter().flat_map(|status| &status.conditions).all(Vec::is_empty);
             for request in current.values().filter(|request| request.spec.username == user && is_undecided(request)) {
                 decided = decided.and(decide(&cluster, request).await);
             }
         }
         check.report(decided);
     }
+}
+
+fn is_undecided(request: &Request) -> bool {
+    let conditions = request.status.as_ref().and_then(|status| status.conditions.as_ref());
+    conditions.is_none_or(Vec::is_empty)
 }
 
 async fn decide(cluster: &Cluster, request: &Request) -> Result<()> {
@@ -60,7 +63,7 @@ async fn decide(cluster: &Cluster, request: &Request) -> Result<()> {
         message: Some(message.clone()),
         ..Default::default()
     };
-    // It keeps its resource version, so another request of the same name is not approved in its place.
+    // The copy keeps the resource version, so another request of the same name is not approved in its place.
     let mut decided = request.clone();
     decided.status.get_or_insert_default().conditions = Some(vec![condition]);
     if cluster.objects().patch_subresource("approval", &decided).await? {
@@ -69,17 +72,16 @@ async fn decide(cluster: &Cluster, request: &Request) -> Result<()> {
     Ok(())
 }
 
-/// `None` if it asks for anything but one node's identity.
+/// Returns the node's name, or `None` if the request asks for anything but one node's identity.
 fn requested_node(spec: &CertificateSigningRequestSpec) -> Option<String> {
     let pem = pem::parse(&spec.request.0).ok()?;
     let (_, request) = X509CertificationRequest::from_der(pem.contents()).ok()?;
     let subject = &request.certification_request_info.subject;
     let groups = Vec::from_iter(subject.iter_organization().map(|group| group.as_str().ok()));
-    let [Some(user)] = Vec::from_iter(subject.iter_common_name().map(|name| name.as_str().ok()))[..] else {
-        return None;
-    };
+    let users = Vec::from_iter(subject.iter_common_name().map(|name| name.as_str().ok()));
+    let [Some(user)] = users[..] else { return None };
     let is_only_a_client = request.requested_extensions().is_none_or(|mut extensions| extensions.next().is_none())
         && spec.usages.iter().flatten().all(|usage| USAGES.contains(&usage.as_str()));
     let node = user.strip_prefix("system:node:").filter(|name| mcs_config::is_valid_name(name))?;
-    (groups == [Some("system:nodes")] && is_only_a_client).then(|| node.to_owned())
+    if groups == [Some("system:nodes")] && is_only_a_client { Some(node.to_owned()) } else { None }
 }

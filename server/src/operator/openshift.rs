@@ -33,6 +33,7 @@ pub async fn watch_for_operator(cluster: &Cluster, check: &Check) -> Result<()> 
     }
 }
 
+/// Names an object that shows the operator to be there, if there is one.
 async fn find_sign(cluster: &Cluster) -> Result<Option<String>> {
     for name in OPENSHIFT_DEPLOYMENTS {
         if cluster.objects_in::<Deployment>(OPENSHIFT_NAMESPACE).get_metadata(name).await?.is_some() {

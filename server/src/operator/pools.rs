@@ -19,13 +19,14 @@ const ERRORS_SHOWN: usize = 10;
 
 /// Every write names the resource version that it was decided on, so a leader that lags changes nothing.
 pub async fn reconcile(cluster: &Cluster, Goal { inputs, desired }: &Goal) -> Result<()> {
-    let mut all = Ok(());
+    let mut outcome = Ok(());
     for (name, manifest) in inputs.pools.iter() {
         let pool = &manifest.object;
         let written = match desired.get(name) {
             Some(Ok(rendered)) => {
                 let is_pinned = manifest.pool().is_some_and(|pool| pool.pin().is_some());
-                match if is_pinned { Ok(()) } else { publish(cluster, inputs, pool, rendered).await } {
+                let published = if is_pinned { Ok(()) } else { publish(cluster, inputs, pool, rendered).await };
+                match published {
                     Ok(()) => point_at(cluster, pool, rendered, !inputs.controllers.is_empty()).await,
                     Err(error) => degrade(cluster, pool, format!("{error:#}")).await,
                 }
@@ -33,36 +34,46 @@ pub async fn reconcile(cluster: &Cluster, Goal { inputs, desired }: &Goal) -> Re
             Some(Err(findings)) => degrade(cluster, pool, describe(findings)).await,
             None => degrade(cluster, pool, describe(&manifest.parsed().findings())).await,
         };
-        all = all.and(written);
+        outcome = outcome.and(written);
     }
-    all
+    outcome
 }
 
+/// Lists the first errors among the findings, one a line.
 pub fn describe(findings: &[Finding]) -> String {
-    let errors: Vec<_> = findings.iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
-    let more = errors.len().checked_sub(ERRORS_SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    Vec::from_iter(errors.into_iter().take(ERRORS_SHOWN).chain(more)).join("\n")
+    let mut lines: Vec<_> = findings.iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
+    if lines.len() > ERRORS_SHOWN {
+        let more = lines.len() - ERRORS_SHOWN;
+        lines.truncate(ERRORS_SHOWN);
+        lines.push(format!("and {more} more"));
+    }
+    lines.join("\n")
 }
 
 async fn publish(cluster: &Cluster, inputs: &Inputs, pool: &MachineConfigPool, rendered: &Rendered) -> Result<()> {
     ensure_rendered(cluster, inputs, rendered).await?;
     let is_named = pool.spec.configuration.as_ref().is_some_and(|named| named.name == rendered.name());
-    if is_named { Ok(()) } else { cluster.note_publication(rendered.name()).await }
+    if !is_named {
+        cluster.note_publication(rendered.name()).await?;
+    }
+    Ok(())
 }
 
+/// Creates the rendered MachineConfig, or restores it if someone has edited its config.
 async fn ensure_rendered(cluster: &Cluster, inputs: &Inputs, ours: &Rendered) -> Result<()> {
     let configs = cluster.objects::<MachineConfig>();
-    match inputs.configs.get(ours.name()).map(|present| &present.object) {
-        None => configs.create(&to_machine_config(ours, None)).await.map(drop),
-        Some(present) if present.spec.parse::<Value>()["config"] == ours.unpacked().object()["spec"]["config"] => {
-            Ok(())
-        }
-        Some(edited) => {
-            let mut restored = to_machine_config(ours, FetchRecord::of(&edited.metadata).time());
-            restored.metadata.resource_version = edited.resource_version();
-            configs.replace(&restored).await.map(drop)
-        }
+    let Some(manifest) = inputs.configs.get(ours.name()) else {
+        configs.create(&to_machine_config(ours, None)).await?;
+        return Ok(());
+    };
+    let present = &manifest.object;
+    let is_intact = present.spec.parse::<Value>()["config"] == ours.unpacked().object()["spec"]["config"];
+    if !is_intact {
+        let mut restored = to_machine_config(ours, FetchRecord::of(&present.metadata).time());
+        restored.metadata.resource_version = present.resource_version();
+        configs.replace(&restored).await?;
     }
+    Ok(())
 }
 
 async fn point_at(
@@ -81,17 +92,18 @@ async fn point_at(
     let configuration = Some(Configuration { name: rendered.name().to_owned(), source });
     let lacks_annotation = has_controller && !pool.annotations().contains_key(NEEDS_CONTROLLER_ANNOTATION);
     if !lacks_annotation && pool.spec.configuration == configuration {
-        return set_status(cluster, pool, configuration, None).await.map(drop);
+        set_status(cluster, pool, configuration, None).await?;
+        return Ok(());
     }
     let mut patch = empty_patch(pool);
     patch.spec.configuration.clone_from(&configuration);
     if lacks_annotation {
         patch.annotations_mut().insert(NEEDS_CONTROLLER_ANNOTATION.to_owned(), "true".to_owned());
     }
-    match cluster.objects().patch(&patch).await? {
-        Some(patched) => set_status(cluster, &patched, configuration, None).await.map(drop),
-        None => Ok(()),
+    if let Some(patched) = cluster.objects().patch(&patch).await? {
+        set_status(cluster, &patched, configuration, None).await?;
     }
+    Ok(())
 }
 
 fn empty_patch(pool: &MachineConfigPool) -> MachineConfigPool {
@@ -108,9 +120,10 @@ async fn set_status(
 ) -> Result<bool> {
     let old = &pool.status;
     let (ours, mut conditions): (Vec<_>, Vec<_>) =
-        old.conditions.iter().cloned().partition(|old| old.kind == Condition::RENDER_DEGRADED);
+        old.conditions.iter().cloned().partition(|condition| condition.kind == Condition::RENDER_DEGRADED);
     let (status, reason) = if failure.is_some() { ("True", "RenderFailed") } else { ("False", "Rendered") };
-    let since = ours.iter().find(|old| old.status == status).and_then(|old| old.last_transition_time.clone());
+    let since =
+        ours.iter().find(|earlier| earlier.status == status).and_then(|earlier| earlier.last_transition_time.clone());
     let condition = Condition {
         kind: Condition::RENDER_DEGRADED.to_owned(),
         status: status.to_owned(),
@@ -118,15 +131,17 @@ async fn set_status(
         message: failure.unwrap_or_default(),
         last_transition_time: Some(since.unwrap_or_else(|| clock::show(clock::now()))),
     };
-    let (is_news, observed_generation) = (ours.first() != Some(&condition), pool.metadata.generation);
+    let is_news = ours.first() != Some(&condition);
+    let observed_generation = pool.metadata.generation;
     let configuration = configuration.filter(|new| old.configuration.as_ref() != Some(new));
     if !is_news && configuration.is_none() && old.observed_generation == observed_generation {
         return Ok(false);
     }
     conditions.push(condition);
     let status = PoolStatus { configuration, conditions, observed_generation, updated_machine_count: None };
-    Ok(cluster.objects().patch_subresource("status", &MachineConfigPool { status, ..empty_patch(pool) }).await?
-        && is_news)
+    let patch = MachineConfigPool { status, ..empty_patch(pool) };
+    let is_written = cluster.objects().patch_subresource("status", &patch).await?;
+    Ok(is_written && is_news)
 }
 
 async fn degrade(cluster: &Cluster, pool: &MachineConfigPool, message: String) -> Result<()> {
@@ -144,7 +159,7 @@ async fn degrade(cluster: &Cluster, pool: &MachineConfigPool, message: String) -
             count: Some(1),
             ..Event::default()
         };
-        // Where Kubernetes keeps the events of objects that have no namespace.
+        // Kubernetes keeps the events of objects that have no namespace in the default one.
         cluster.objects_in("default").create(&event).await?;
     }
     Ok(())

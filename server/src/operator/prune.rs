@@ -26,10 +26,8 @@ pub async fn note_fetches(
         let Some(configs) = configs.current() else { continue };
         let noted = async {
             for (name, time) in fetched? {
-                if configs
-                    .get(&name)
-                    .is_some_and(|config| FetchRecord::of(&config.object.metadata).is_outdated_by(time))
-                {
+                let Some(config) = configs.get(&name) else { continue };
+                if FetchRecord::of(&config.object.metadata).is_outdated_by(time) {
                     cluster.note_fetch(&name, time).await?;
                 }
             }
@@ -39,7 +37,8 @@ pub async fn note_fetches(
     }
 }
 
-/// A render whose fetch was noted in the meantime has another resource version, and so is spared.
+/// Deletes the renders that nobody needs. A render whose fetch was noted in the meantime has another resource version,
+/// and so is spared.
 pub async fn old_renders(cluster: &Cluster, inputs: &Inputs) -> Result<()> {
     for render in surplus(inputs, clock::now()) {
         cluster.objects().delete(render).await?;
@@ -53,7 +52,8 @@ fn surplus(inputs: &Inputs, now: i64) -> Vec<&MachineConfig> {
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
     let renders =
         inputs.configs.range(RENDER_PREFIX.to_owned()..).take_while(|(name, _)| name.starts_with(RENDER_PREFIX));
-    for (name, config) in renders.map(|(name, config)| (name, &config.object)) {
+    for (name, manifest) in renders {
+        let config = &manifest.object;
         if FetchRecord::of(&config.metadata) != FetchRecord::NotOurs && config.is_rendered() {
             by_pool.entry(mcs_config::pool_of_render(name)).or_default().push(config);
         }
@@ -92,7 +92,8 @@ mod tests {
 
     #[test]
     fn only_our_old_renders_that_are_not_served_pinned_or_lately_fetched_are_surplus() {
-        let (now, name) = (clock::EARLIEST_PLAUSIBLE, |index: i64| format!("rendered-worker-{index:032x}"));
+        let now = clock::EARLIEST_PLAUSIBLE;
+        let name = |index: i64| format!("rendered-worker-{index:032x}");
         let render = |index| {
             let fetched = match index {
                 2 => clock::show(now - 60),

@@ -34,77 +34,84 @@ struct SecretHistory {
 
 impl KeySecret {
     pub async fn run(self, mut watch: Watch<Secret>, check: Check) -> Result<()> {
-        let mut progress = SecretHistory::default();
+        let mut history = SecretHistory::default();
         loop {
-            let (cluster_id, secret) = (self.cluster.id(), watch.current_one());
-            if progress.cluster_id != cluster_id {
-                progress = SecretHistory { cluster_id, ..SecretHistory::default() };
+            let cluster_id = self.cluster.id();
+            let secret = watch.current_one();
+            if history.cluster_id != cluster_id {
+                history = SecretHistory { cluster_id, ..SecretHistory::default() };
             }
-            check.report(match secret {
-                Some(Some(secret)) => self.adopt(&secret, &mut progress).await,
-                Some(None) => self.provide(&progress).await,
+            let outcome = match secret {
+                Some(Some(secret)) => self.adopt(&secret, &mut history).await,
+                Some(None) => self.provide(&history).await,
                 None => watch.check(),
-            });
+            };
+            check.report(outcome);
             let _ = tokio::time::timeout(super::RETRY, watch.changed()).await;
         }
     }
 
-    async fn adopt(&self, secret: &Secret, progress: &mut SecretHistory) -> Result<()> {
+    async fn adopt(&self, secret: &Secret, history: &mut SecretHistory) -> Result<()> {
         let keys = keys_in(secret)?;
-        if progress.last.as_ref() != Some(&keys) || self.keys.current().keys.tokens.is_none() {
+        if history.last.as_ref() != Some(&keys) || self.keys.current().keys.tokens.is_none() {
             keys.token_keys()
                 .and_then(|_| keys.ca.newest())
                 .with_context(|| format!("the Secret {PKI_SECRET} is unusable"))?;
-            let (manager, adopted) = (self.keys.clone(), keys.clone());
+            let manager = self.keys.clone();
+            let adopted = keys.clone();
             tokio::task::spawn_blocking(move || manager.adopt(adopted)).await?;
-            progress.last = Some(keys.clone());
+            history.last = Some(keys.clone());
         }
-        // Once, so that replicas with different flags do not take turns for ever.
-        if !progress.has_announced {
+        // A replica announces itself once, so that replicas with different flags do not take turns for ever.
+        if !history.has_announced {
             self.cluster
                 .update_keys(|shared| {
                     self.announce(shared);
                     Ok(())
                 })
                 .await?;
-            progress.has_announced = true;
+            history.has_announced = true;
         }
-        if progress.published_ca != keys.ca.certificates {
+        if history.published_ca != keys.ca.certificates {
             let data = keys.ca.certificates.clone().map(|pem| [(CA_CERT.to_owned(), pem)].into());
-            self.cluster
-                .own()
-                .create_or_patch(&ConfigMap { metadata: named(CA_CONFIG_MAP), data, ..ConfigMap::default() })
-                .await?;
-            progress.published_ca = keys.ca.certificates;
+            let config_map = ConfigMap { metadata: named(CA_CONFIG_MAP), data, ..ConfigMap::default() };
+            self.cluster.own().create_or_patch(&config_map).await?;
+            history.published_ca = keys.ca.certificates;
         }
         Ok(())
     }
 
     /// Adds what `pointer --kubeconfig` must know of how this replica serves.
     fn announce(&self, shared: &mut Keys) {
-        let own = &self.keys.current().keys;
+        let replica = &self.keys.current().keys;
         shared.advertise_first(&self.advertise);
-        shared.given_ca.clone_from(&own.given_ca);
+        shared.given_ca.clone_from(&replica.given_ca);
         // Until a name is chosen, pointers go to the machine of the first replica.
-        shared.address = shared.address.take().or(own.address.clone()).filter(|_| shared.advertised.is_empty());
+        if !shared.advertised.is_empty() {
+            shared.address = None;
+        } else if shared.address.is_none() {
+            shared.address.clone_from(&replica.address);
+        }
     }
 
-    /// The watch then brings the Secret that won, whichever replica made it.
-    async fn provide(&self, progress: &SecretHistory) -> Result<()> {
-        let keys = match &progress.last {
+    /// Creates the missing Secret. The watch then brings the Secret that won, whichever replica made it.
+    async fn provide(&self, history: &SecretHistory) -> Result<()> {
+        let keys = match &history.last {
             Some(last) => last.clone(),
             None => self.new_keys().await?,
         };
         // The Secret may be missing because this is a new cluster, which must not get the old one's keys.
-        self.cluster
-            .check_id(IdSource::KubeSystem)
-            .await
-            .or_else(|error| if is_forbidden(&error) { Ok(()) } else { Err(error) })?;
-        let is_same_cluster = self.cluster.id() == progress.cluster_id;
+        if let Err(error) = self.cluster.check_id(IdSource::KubeSystem).await
+            && !is_forbidden(&error)
+        {
+            return Err(error);
+        }
+        let is_same_cluster = self.cluster.id() == history.cluster_id;
         if is_same_cluster && self.cluster.own().create(&secret_of(&keys, &self.cluster.namespace)).await? {
-            match progress.last {
-                Some(_) => warn!("the Secret {PKI_SECRET} was deleted, and has been put back"),
-                None => info!("made a CA and a token key in the Secret {PKI_SECRET}"),
+            if history.last.is_some() {
+                warn!("the Secret {PKI_SECRET} was deleted, and has been put back");
+            } else {
+                info!("made a CA and a token key in the Secret {PKI_SECRET}");
             }
         }
         Ok(())

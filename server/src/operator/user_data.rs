@@ -44,15 +44,18 @@ impl UserData {
         loop {
             leadership.next_turn(pools.changed(), &check).await;
             let credentials = self.keys.current();
-            let Some(pools) = pools.current().filter(|_| credentials.keys.tokens.is_some()) else { continue };
-            let mut all = Ok(());
+            let Some(pools) = pools.current() else { continue };
+            if credentials.keys.tokens.is_none() {
+                continue;
+            }
+            let mut outcome = Ok(());
             for pool in pools.values().filter_map(|manifest| manifest.pool()) {
                 if let Some(settings) = &pool.user_data {
                     let kept = self.keep(&pool.name, settings, &credentials.keys).await;
-                    all = all.and(kept.map_err(|error| explain(error, &pool.name)));
+                    outcome = outcome.and(kept.map_err(|error| explain(error, &pool.name)));
                 }
             }
-            check.report(all);
+            check.report(outcome);
         }
     }
 
@@ -72,10 +75,12 @@ impl UserData {
         }
         let data = secret.data.get_or_insert_default();
         let mut new_claims = None;
-        if data.get("value").and_then(|value| self.is_fresh(&value.0, life, keys)) != Some(true) {
-            let claims = new_claims.insert(Claims::new(keys, pool, None, Some(life))?);
-            data.insert("value".to_owned(), ByteString(pointer_of(claims, keys)?.into()));
+        let is_fresh = data.get("value").is_some_and(|value| self.is_fresh(&value.0, life, keys));
+        if !is_fresh {
+            let claims = Claims::new(keys, pool, None, Some(life))?;
+            data.insert("value".to_owned(), ByteString(pointer_of(&claims, keys)?.into()));
             data.insert("format".to_owned(), ByteString("ignition".into()));
+            new_claims = Some(claims);
         }
 
         let is_written = match &old {
@@ -90,24 +95,31 @@ impl UserData {
         Ok(())
     }
 
-    /// Whether it has half of its life left, and is still what today's keys and address would give.
-    fn is_fresh(&self, text: &[u8], life: Duration, keys: &Keys) -> Option<bool> {
-        let (pointer, now): (Value, _) = (serde_json::from_slice(text).ok()?, clock::now());
-        let header = pointer.pointer("/ignition/config/merge/0/httpHeaders/0/value")?.as_str()?;
-        let token = Token::verify(keys.tokens.as_ref()?, header.strip_prefix("Bearer ")?, now)?;
-        let left = u64::try_from(token.claims.expires? - now).ok()?;
-        let is_same = pointer_of(&token.claims, keys).ok()?.as_bytes() == text;
-        // The last leader's clock may have been a little ahead.
-        Some(
-            is_same
-                && token.check(&self.revocations.all(), now).is_ok()
-                && (life.as_secs() / 2 + 1..life.as_secs() * 3 / 2).contains(&left),
-        )
+    /// Tells whether the pointer has half of its life left, and is still what today's keys and address would give.
+    fn is_fresh(&self, text: &[u8], life: Duration, keys: &Keys) -> bool {
+        let now = clock::now();
+        let Some(token) = token_in(text, keys, now) else { return false };
+        let Some(expires) = token.claims.expires else { return false };
+        let Ok(secs_left) = u64::try_from(expires - now) else { return false };
+        let is_same = pointer_of(&token.claims, keys).is_ok_and(|pointer| pointer.as_bytes() == text);
+        // More than a whole life may be left, as the last leader's clock may have been a little ahead.
+        is_same
+            && token.check(&self.revocations.all(), now).is_ok()
+            && (life.as_secs() / 2 + 1..life.as_secs() * 3 / 2).contains(&secs_left)
     }
 }
 
+/// Returns the token in a pointer, if one of these keys signed it.
+fn token_in(pointer: &[u8], keys: &Keys, now: i64) -> Option<Token> {
+    let pointer: Value = serde_json::from_slice(pointer).ok()?;
+    let header = pointer.pointer("/ignition/config/merge/0/httpHeaders/0/value")?.as_str()?;
+    Token::verify(keys.tokens.as_ref()?, header.strip_prefix("Bearer ")?, now)
+}
+
 fn pointer_of(claims: &Claims, keys: &Keys) -> Result<String> {
-    pointer::build(keys, &keys.pointer_address()?, &[claims.pool_route()], &keys.token_keys()?.sign(claims)?)
+    let address = keys.pointer_address()?;
+    let token = keys.token_keys()?.sign(claims)?;
+    pointer::build(keys, &address, &[claims.pool_route()], &token)
 }
 
 fn life_of(settings: &UserDataSettings) -> Result<Duration> {
@@ -123,7 +135,7 @@ fn secrets_for(cluster: &Cluster, settings: &UserDataSettings) -> Objects<Secret
     cluster.objects_in(settings.namespace.as_ref().unwrap_or(&cluster.namespace))
 }
 
-/// It fails if the Secret of that name is someone else's.
+/// Reads the Secret of that name, and fails if it is someone else's.
 async fn own_secret(secrets: &Objects<Secret>, name: &str) -> Result<Option<Secret>> {
     let Some(secret) = secrets.get(name).await? else { return Ok(None) };
     let is_ours = secret.labels().get(APP_LABEL).is_some_and(|owner| owner == APP);
@@ -136,7 +148,7 @@ fn explain(error: anyhow::Error, pool: &str) -> anyhow::Error {
     error.context(format!("pool {pool}"))
 }
 
-/// Why the leader is not keeping the pool's Secret, as far as a command can tell.
+/// Says why the leader is not keeping the pool's Secret, as far as a command can tell.
 pub async fn trouble_with_user_data(cluster: &Cluster, pool: &Pool) -> Option<String> {
     let settings = pool.user_data.as_ref()?;
     let checking = async {
@@ -145,7 +157,10 @@ pub async fn trouble_with_user_data(cluster: &Cluster, pool: &Pool) -> Option<St
         ensure!(secret.is_some(), "the Secret {} is missing; {NEEDS_ROLE}", settings.secret);
         Ok(())
     };
-    // The command's user may have no right to read Secrets.
-    let error = checking.await.err().filter(|error| !is_forbidden(error))?;
-    Some(format!("pool {}: {error:#}", pool.name))
+    match checking.await {
+        Ok(()) => None,
+        // The command's user may have no right to read Secrets.
+        Err(error) if is_forbidden(&error) => None,
+        Err(error) => Some(format!("pool {}: {error:#}", pool.name)),
+    }
 }

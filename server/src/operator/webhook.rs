@@ -1,4 +1,4 @@
-//! The validating webhook's registration with the API server.
+//! Keeps the validating webhook registered with the API server.
 
 use std::sync::Arc;
 
@@ -21,15 +21,18 @@ use crate::platform::health::Check;
 /// flags say so.
 pub(super) const SECRET_PURPOSE: &str = "webhook path";
 
-/// The name that the API server checks our certificate for.
+/// Returns the name that the API server checks our certificate for.
 pub fn webhook_host(url: Option<&Url>, namespace: &str) -> String {
-    url.map_or_else(|| names::webhook_host(namespace), |url| Address::of_url(url).host)
+    match url {
+        Some(url) => Address::of_url(url).host,
+        None => names::webhook_host(namespace),
+    }
 }
 
 pub struct WebhookRegistration {
     pub cluster: Cluster,
     pub keys: Arc<KeyManager>,
-    /// `None` to be reached through the Service.
+    /// Without a URL, the webhook is reached through the Service.
     pub url: Option<Url>,
 }
 
@@ -50,7 +53,8 @@ impl WebhookRegistration {
     }
 
     async fn repair(&self, present: Option<&ValidatingWebhookConfiguration>) -> Result<()> {
-        let (credentials, host) = (self.keys.current(), webhook_host(self.url.as_ref(), &self.cluster.namespace));
+        let credentials = self.keys.current();
+        let host = webhook_host(self.url.as_ref(), &self.cluster.namespace);
         if !credentials.are_complete() {
             return Ok(());
         }
@@ -58,20 +62,30 @@ impl WebhookRegistration {
             credentials.internal.pair.certificate.covers(&host),
             "the certificate lacks the name {host}, so changes are checked only when rendered"
         );
-        let metadata = present.map_or_else(|| named(APP), |present| present.metadata.clone());
+        let metadata = match present {
+            Some(present) => present.metadata.clone(),
+            None => named(APP),
+        };
         let wanted =
             ValidatingWebhookConfiguration { metadata, webhooks: Some(vec![self.webhook(&credentials.keys)?]) };
+        let configurations = self.cluster.objects();
         match present {
-            None if self.cluster.objects().create(&wanted).await? => info!("registered the webhook"),
-            Some(present) if *present != wanted && self.cluster.objects().replace(&wanted).await? => {
-                info!("repaired the webhook's configuration")
+            None => {
+                if configurations.create(&wanted).await? {
+                    info!("registered the webhook");
+                }
             }
-            _ => {}
+            Some(present) => {
+                if *present != wanted && configurations.replace(&wanted).await? {
+                    info!("repaired the webhook's configuration");
+                }
+            }
         }
         Ok(())
     }
 
-    /// With every field that the API server would default, so that it can be compared with what is there.
+    /// Builds the webhook with every field that the API server would default, so that it can be compared with what is
+    /// there.
     fn webhook(&self, keys: &Keys) -> Result<ValidatingWebhook> {
         let texts = |texts: &[&str]| Vec::from_iter(texts.iter().map(ToString::to_string));
         let ca = keys.ca.certificates.clone().or(keys.trust()?).context("no CA is known; give --ca")?;
@@ -95,7 +109,7 @@ impl WebhookRegistration {
             client_config: WebhookClientConfig {
                 ca_bundle: Some(ByteString(ca.into())),
                 url: self.url.as_ref().map(|url| format!("{}/{secret}", url.as_str().trim_end_matches('/'))),
-                service: self.url.is_none().then_some(service),
+                service: if self.url.is_none() { Some(service) } else { None },
             },
             // With every replica down, the edit that brings them back must still pass. The render checks it all the same.
             failure_policy: Some("Ignore".to_owned()),

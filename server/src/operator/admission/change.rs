@@ -6,6 +6,7 @@ use mcs_config::{Finding, ImageSpec, NEEDS_CONTROLLER_ANNOTATION, Object, Purpos
 use serde::Serialize;
 
 use super::request::{AdmissionRequest, Reviewed};
+use crate::kubernetes::resources::MachineConfig;
 use crate::kubernetes::{ClusterHost, Inputs, Manifest};
 use crate::operator::pools::describe;
 use crate::publish::desired;
@@ -21,7 +22,7 @@ pub(super) struct Verdict {
     pub status: Option<kube::core::Status>,
 }
 
-/// Each is a snapshot of the one object, or of none.
+/// A write to one object. `old` and `new` are each a snapshot of that object, or of none.
 pub(super) struct ObjectChange {
     old: Snapshot,
     new: Snapshot,
@@ -35,31 +36,29 @@ pub(super) struct ObjectChange {
 type Outcomes = BTreeMap<Target, Result<(), Vec<Finding>>>;
 
 impl ObjectChange {
-    /// `None` for one that changes no render.
+    /// Returns `None` for a write that changes no render.
     pub fn of(request: AdmissionRequest) -> Option<Self> {
-        let parse = |reviewed| match reviewed {
-            Some(Reviewed::MachineConfig(config)) => Manifest::new(config).parsed().clone(),
-            Some(Reviewed::MachineConfigPool(pool)) => Manifest::new(pool).parsed().clone(),
-            Some(Reviewed::BootImage(image)) => Manifest::new(image).parsed().clone(),
-            Some(Reviewed::Host(host)) if host.metadata.deletion_timestamp.is_none() => {
-                let mut snapshot = Snapshot::default();
-                snapshot.add_hosts([ClusterHost::new(host).declared]);
-                snapshot
-            }
-            _ => Snapshot::default(),
-        };
         let may_precede_what_it_needs = request.may_precede_what_it_needs();
         let may_take_over = request.may_take_over();
-        let (old, new) = (parse(request.old_object).filter(Object::is_input), parse(request.object));
+        let old = snapshot_of(request.old_object).filter(Object::is_input);
+        let new = snapshot_of(request.object);
         if !new.unordered_hosts().is_empty() {
-            let has_changed = old.unordered_hosts() != new.unordered_hosts();
-            return has_changed.then_some(Self { old, new, pin: None, may_precede_what_it_needs, may_take_over });
+            if old.unordered_hosts() == new.unordered_hosts() {
+                return None;
+            }
+            return Some(Self { old, new, pin: None, may_precede_what_it_needs, may_take_over });
         }
-        let object = new.only_object().filter(|object| object.is_input() && request.sub_resource.is_none())?;
+        let object = new.only_object()?;
+        if !object.is_input() || request.sub_resource.is_some() {
+            return None;
+        }
         let is_same = old.only_object().is_some_and(|old| old.input_digest() == object.input_digest());
         let is_deleted = !object.value["metadata"]["deletionTimestamp"].is_null();
+        if is_same || is_deleted {
+            return None;
+        }
         let pin = new.pools().find_map(|pool| pool.pin()).map(str::to_owned);
-        (!is_same && !is_deleted).then_some(Self { old, new, pin, may_precede_what_it_needs, may_take_over })
+        Some(Self { old, new, pin, may_precede_what_it_needs, may_take_over })
     }
 
     fn joins_another_set(&self) -> bool {
@@ -87,7 +86,9 @@ impl ObjectChange {
 
     fn findings_alone(&self) -> Vec<Finding> {
         let mut findings = self.new.findings();
-        findings.extend(self.new.only_object().and_then(Object::extra_field_error));
+        if let Some(error) = self.new.only_object().and_then(Object::extra_field_error) {
+            findings.push(error);
+        }
         if self.may_take_over && self.joins_another_set() {
             findings.retain(|finding| finding.id != Rule::ExtraField);
         }
@@ -101,66 +102,113 @@ impl ObjectChange {
     }
 
     pub fn judge(&self, inputs: &Inputs) -> Verdict {
-        let (object, old_object) = (self.new.only_object(), self.old.only_object());
-        let host = self.new.unordered_hosts().first();
-        let file = object.map(|object| &*object.file).or(host.map(|host| &*host.file)).unwrap_or_default();
-        // Other hosts cannot bear on it, and there may be thousands. A template is tried on a few of each pool.
-        let names = [object, old_object].map(|it| it.and_then(Object::overlay_host));
-        let names = [names[0], names[1], host.map(|host| host.name.as_str()), None];
-        let mut tried = HashMap::<String, usize>::new();
-        let is_wanted = |other: &mcs_config::Host| match host {
-            Some(host) => other.name != host.name && other.is_related_to(host),
-            None if object.is_some_and(|it| it.is_template() && it.overlay_host().is_none()) => {
-                *tried.entry(other.spec.pool.clone()).and_modify(|count| *count += 1).or_default() < HOSTS_TRIED_A_POOL
-            }
-            None => names.contains(&Some(&other.name)),
-        };
-        let mut others = inputs
-            .snapshot(|config| names.contains(&config.overlay_host()), is_wanted)
-            .filter(|other| other.file != file);
-        let new_pin = self.pin.as_deref().filter(|pin| !inputs.renders_in_use().contains(pin));
-        new_pin
-            .and_then(|pin| inputs.configs.get(pin))
-            .filter(|pin| pin.object.is_rendered())
-            .inspect(|pin| others.extend(pin.parsed()));
+        let file = self.file();
+        let surroundings = self.surroundings(inputs);
         let with = |version: &Snapshot| {
-            let mut objects = others.clone();
+            let mut objects = surroundings.clone();
             objects.extend(version);
             objects
         };
-        let ((before, _), objects) = (render(&with(&self.old)), with(&self.new));
+        let (before, _) = render(&with(&self.old));
+        let objects = with(&self.new);
         let (after, findings) = render(&objects);
 
-        let (mut errors, mut fixes_one) = (Vec::new(), false);
+        let mut errors = Vec::new();
+        let mut fixes_one = false;
         for (target, outcome) in &after {
             match (before.get(target), outcome) {
                 (Some(Err(_)), Ok(())) => fixes_one = true,
                 (Some(Ok(())) | None, Err(findings)) if !is_waiting(&objects, target, findings) => {
-                    errors.extend_from_slice(findings)
+                    errors.extend_from_slice(findings);
                 }
                 _ => {}
             }
         }
-        let own = Vec::from_iter(findings.into_iter().filter(|it| it.file == file && it.id != Rule::PartialSet));
+        let on_object: Vec<Finding> =
+            findings.into_iter().filter(|finding| finding.file == file && finding.id != Rule::PartialSet).collect();
         // A pool's findings may be about its MachineConfigs, and were judged above.
         if errors.is_empty() && !fixes_one {
-            errors = if self.new.pools().next().is_none() { own.clone() } else { self.new.findings() };
+            errors = if self.new.pools().next().is_none() { on_object.clone() } else { self.new.findings() };
         }
         if self.may_precede_what_it_needs && !self.findings_alone().iter().any(Finding::is_error) {
-            return Verdict::of(&[], &mcs_config::distinct(errors.iter().chain(&own)));
+            return Verdict::of(&[], &mcs_config::distinct(errors.iter().chain(&on_object)));
         }
-        Verdict::of(&errors, &own)
+        Verdict::of(&errors, &on_object)
+    }
+
+    /// Returns what findings call the reviewed object.
+    fn file(&self) -> &str {
+        match self.new.only_object() {
+            Some(object) => &object.file,
+            None => self.new.unordered_hosts().first().map_or("", |host| &host.file),
+        }
+    }
+
+    /// Returns the cluster's other objects that bear on the change. Most hosts cannot, and there may be thousands.
+    fn surroundings(&self, inputs: &Inputs) -> Snapshot {
+        let object = self.new.only_object();
+        let host = self.new.unordered_hosts().first();
+        let affected_hosts = [
+            object.and_then(Object::overlay_host),
+            self.old.only_object().and_then(Object::overlay_host),
+            host.map(|host| host.name.as_str()),
+        ];
+        let is_config_wanted = |config: &Manifest<MachineConfig>| {
+            config.overlay_host().is_none_or(|name| affected_hosts.contains(&Some(name)))
+        };
+
+        let is_shared_template = object.is_some_and(|object| object.is_template() && object.overlay_host().is_none());
+        let mut seen_by_pool = HashMap::<String, usize>::new();
+        let is_host_wanted = |declared: &mcs_config::Host| {
+            if let Some(host) = host {
+                declared.name != host.name && declared.is_related_to(host)
+            } else if is_shared_template {
+                // A template is tried on a few hosts of each pool.
+                let seen = seen_by_pool.entry(declared.spec.pool.clone()).or_default();
+                *seen += 1;
+                *seen <= HOSTS_TRIED_A_POOL
+            } else {
+                affected_hosts.contains(&Some(&declared.name))
+            }
+        };
+
+        let file = self.file();
+        let mut snapshot = inputs.snapshot(is_config_wanted, is_host_wanted).filter(|object| object.file != file);
+        if let Some(pin) = self.pin.as_deref()
+            && !inputs.renders_in_use().contains(pin)
+            && let Some(pinned) = inputs.configs.get(pin)
+            && pinned.object.is_rendered()
+        {
+            snapshot.extend(pinned.parsed());
+        }
+        snapshot
     }
 }
 
 impl Verdict {
-    /// `own` are the findings on the reviewed object.
-    fn of(errors: &[Finding], own: &[Finding]) -> Self {
-        let refusal = Some(describe(&mcs_config::distinct(errors))).filter(|text| !text.is_empty());
-        let warnings =
-            own.iter().filter(|finding| !finding.is_error() || refusal.is_none()).map(Finding::to_string).collect();
-        let status = refusal.map(|message| kube::core::Status::failure(&message, "BadRequest").with_code(400));
-        Self { warnings, status, ..Self::default() }
+    /// `on_object` are the findings on the reviewed object. Its errors become warnings if nothing is refused.
+    fn of(errors: &[Finding], on_object: &[Finding]) -> Self {
+        let refusal = describe(&mcs_config::distinct(errors));
+        if refusal.is_empty() {
+            return Self { warnings: on_object.iter().map(Finding::to_string).collect(), ..Self::default() };
+        }
+        let warnings = on_object.iter().filter(|finding| !finding.is_error()).map(Finding::to_string).collect();
+        let status = kube::core::Status::failure(&refusal, "BadRequest").with_code(400);
+        Self { warnings, status: Some(status), ..Self::default() }
+    }
+}
+
+fn snapshot_of(reviewed: Option<Reviewed>) -> Snapshot {
+    match reviewed {
+        Some(Reviewed::MachineConfig(config)) => Manifest::new(config).parsed().clone(),
+        Some(Reviewed::MachineConfigPool(pool)) => Manifest::new(pool).parsed().clone(),
+        Some(Reviewed::BootImage(image)) => Manifest::new(image).parsed().clone(),
+        Some(Reviewed::Host(host)) if host.metadata.deletion_timestamp.is_none() => {
+            let mut snapshot = Snapshot::default();
+            snapshot.add_hosts([ClusterHost::new(host).declared]);
+            snapshot
+        }
+        _ => Snapshot::default(),
     }
 }
 
@@ -179,10 +227,11 @@ fn render(objects: &Snapshot) -> (Outcomes, Vec<Finding>) {
 
 /// A pool that is still waiting for the rest of its folder is not broken.
 fn is_waiting(objects: &Snapshot, target: &Target, errors: &[Finding]) -> bool {
-    errors.iter().any(|error| matches!(error.id, Rule::PartialSet | Rule::ExtraField))
-        || target.pool().and_then(|name| objects.pool(name)).is_some_and(|pool| {
-            let lacks_controller =
-                pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION) && objects.controller_config().is_none();
-            lacks_controller || objects.awaited_by(pool).next().is_some()
-        })
+    if errors.iter().any(|error| matches!(error.id, Rule::PartialSet | Rule::ExtraField)) {
+        return true;
+    }
+    let Some(pool) = target.pool().and_then(|name| objects.pool(name)) else { return false };
+    let lacks_controller =
+        pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION) && objects.controller_config().is_none();
+    lacks_controller || objects.awaited_by(pool).next().is_some()
 }

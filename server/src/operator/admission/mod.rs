@@ -28,18 +28,15 @@ pub struct Reviewer {
 }
 
 impl Reviewer {
-    /// Whether the path ends in the secret of our registration, which only the API server has.
+    /// Tells whether the path ends in the secret of our registration, which only the API server has.
     pub fn admits(&self, path: &str) -> bool {
         let secret = path.rsplit('/').next().unwrap_or_default();
-        self.keys
-            .current()
-            .keys
-            .tokens
-            .as_ref()
-            .is_some_and(|keys| keys.is_derived_secret(SECRET_PURPOSE, secret, clock::now()))
+        let credentials = self.keys.current();
+        let Some(keys) = &credentials.keys.tokens else { return false };
+        keys.is_derived_secret(SECRET_PURPOSE, secret, clock::now())
     }
 
-    /// From an AdmissionReview to its answer.
+    /// Answers an AdmissionReview.
     pub async fn review(&self, body: &[u8]) -> Result<String> {
         let Review { request } = serde_json::from_slice(body).ok().context("expected an AdmissionReview")?;
         let uid = request.uid.clone();
@@ -48,8 +45,9 @@ impl Reviewer {
             None => Verdict::default(),
         };
         let response = Verdict { uid, allowed: verdict.status.is_none(), ..verdict };
-        Ok(serde_json::json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
-            .to_string())
+        let review =
+            serde_json::json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+        Ok(review.to_string())
     }
 
     async fn judge(&self, change: Arc<ObjectChange>) -> Result<Verdict> {
@@ -60,18 +58,21 @@ impl Reviewer {
             let change = change.clone();
             spawn_blocking(move || change.judge(&inputs))
         };
-        let watched = match self.inputs.clone().current() {
-            Some(inputs) => Some(judge(inputs).await?),
-            None => None,
-        };
-        Ok(match watched {
-            Some(verdict) if verdict.status.is_none() => verdict,
-            // The watches may lack what the same `kubectl apply` made a moment ago, so a refusal rests on a fresh list.
-            watched => match self.cluster.list_inputs(Freshness::Latest).await {
-                Ok(inputs) => judge(inputs).await?,
-                Err(error) => watched
-                    .unwrap_or(Verdict { warnings: vec![format!("not checked: {error:#}")], ..Verdict::default() }),
-            },
-        })
+        let mut refusal = None;
+        if let Some(inputs) = self.inputs.clone().current() {
+            let verdict = judge(inputs).await?;
+            if verdict.status.is_none() {
+                return Ok(verdict);
+            }
+            refusal = Some(verdict);
+        }
+        // The watches may lack what the same `kubectl apply` made a moment ago, so a refusal rests on a fresh list.
+        match self.cluster.list_inputs(Freshness::Latest).await {
+            Ok(inputs) => Ok(judge(inputs).await?),
+            Err(error) => {
+                let unchecked = Verdict { warnings: vec![format!("not checked: {error:#}")], ..Verdict::default() };
+                Ok(refusal.unwrap_or(unchecked))
+            }
+        }
     }
 }

@@ -32,7 +32,8 @@ impl AdmissionRequest {
         self.dry_run == Some(true) || self.field_manager().is_some_and(|manager| GITOPS_MANAGERS.contains(&manager))
     }
 
-    /// Whether it may be the first write of a server-side apply, whose second removes what client-side kubectl left.
+    /// Tells whether this may be the first write of a server-side apply, whose second removes what client-side kubectl
+    /// left.
     pub(super) fn may_take_over(&self) -> bool {
         let metadata = match &self.old_object {
             Some(Reviewed::MachineConfig(config)) => &config.metadata,
