@@ -7,41 +7,48 @@ use tracing::{error, info, warn};
 
 use super::Catalog;
 
-/// One edit to a template can change thousands.
+/// More overlays than this are only counted, as one edit to a template can change thousands.
 const MOST_OVERLAYS_NAMED: usize = 50;
 
-/// Returns whether it brought a new error.
+/// Logs what has changed, and returns whether the new catalog brought a new error.
 pub fn announce(old: &Catalog, new: &Catalog) -> bool {
-    let known = HashSet::<_>::from_iter(&old.findings);
-    let fresh = Vec::from_iter(new.findings.iter().filter(|finding| !known.contains(finding)));
-    for finding in &fresh {
+    let old_findings = HashSet::<_>::from_iter(&old.findings);
+    let new_findings = Vec::from_iter(new.findings.iter().filter(|finding| !old_findings.contains(finding)));
+    for finding in &new_findings {
         if finding.is_error() { error!("{finding}") } else { warn!("{finding}") }
     }
-    for target in some_of(new.held.keys().filter(|target| !old.held.contains_key(target)), "held") {
-        match new.served(target) {
-            Some(served) => warn!(rendered = %served.name, "{target} keeps its last good config"),
-            None => warn!("{target} has no good config yet"),
+
+    let newly_held = new.held.keys().filter(|target| !old.held.contains_key(target));
+    for target in targets_to_name(newly_held, "held") {
+        if let Some(served) = new.served(target) {
+            warn!(rendered = %served.name, "{target} keeps its last good config");
+        } else {
+            warn!("{target} has no good config yet");
         }
     }
-    let is_news = |target: &&Target| {
-        old.served(target) != new.served(target) || (old.held.contains_key(target) && !new.held.contains_key(target))
-    };
-    for target in some_of(new.entries.keys().filter(is_news), "published") {
-        new.served(target)
-            .inspect(|served| info!(rendered = %served.name, pinned = served.pinned, "published {target}"));
+
+    let is_released = |target: &Target| old.held.contains_key(target) && !new.held.contains_key(target);
+    let published = new.entries.keys().filter(|target| old.served(target) != new.served(target) || is_released(target));
+    for target in targets_to_name(published, "published") {
+        if let Some(served) = new.served(target) {
+            info!(rendered = %served.name, pinned = served.pinned, "published {target}");
+        }
     }
-    for target in some_of(old.entries.keys().filter(|target| !new.entries.contains_key(target)), "withdrew") {
+
+    let withdrawn = old.entries.keys().filter(|target| !new.entries.contains_key(target));
+    for target in targets_to_name(withdrawn, "withdrew") {
         info!("withdrew {target}");
     }
-    fresh.iter().any(|finding| finding.is_error())
+    new_findings.iter().any(|finding| finding.is_error())
 }
 
-/// Every pool, and the overlays unless they are so many that only their number is logged.
-fn some_of<'a>(targets: impl Iterator<Item = &'a Target>, verb: &str) -> Vec<&'a Target> {
-    let (mut pools, overlays): (Vec<_>, Vec<_>) = targets.partition(|target| target.pool().is_some());
-    match overlays.len() {
-        ..=MOST_OVERLAYS_NAMED => pools.extend(overlays),
-        count => info!("{verb} {count} overlays"),
+/// Returns every pool, and the overlays too unless they are many. In that case it logs their number instead.
+fn targets_to_name<'a>(targets: impl Iterator<Item = &'a Target>, verb: &str) -> Vec<&'a Target> {
+    let (mut named, overlays): (Vec<_>, Vec<_>) = targets.partition(|target| target.pool().is_some());
+    if overlays.len() <= MOST_OVERLAYS_NAMED {
+        named.extend(overlays);
+    } else {
+        info!("{verb} {} overlays", overlays.len());
     }
-    pools
+    named
 }

@@ -18,7 +18,7 @@ pub struct Published {
     /// The directory's path or the cluster's URL.
     pub location: String,
     pub filter: PoolFilter,
-    /// Has a directory read now, for a command that waits.
+    /// A command that waits uses this to have a directory read at once.
     pub next_read: Wakeup,
     catalog: ArcSwap<Catalog>,
     stale_since: Mutex<Option<Instant>>,
@@ -30,14 +30,13 @@ pub struct Published {
 impl Published {
     /// The source counts as unreadable until it has been read.
     pub fn new(location: String, filter: PoolFilter) -> std::io::Result<Self> {
-        let (stale_since, current_at) = (Mutex::new(Some(Instant::now())), Mutex::default());
         Ok(Self {
             location,
             filter,
             next_read: Wakeup::new()?,
             catalog: ArcSwap::default(),
-            stale_since,
-            current_at,
+            stale_since: Mutex::new(Some(Instant::now())),
+            current_at: Mutex::default(),
             is_removal_pending: false.into(),
         })
     }
@@ -52,7 +51,11 @@ impl Published {
 
     pub fn set_stale(&self, is_stale: bool) {
         let mut since = lock(&self.stale_since);
-        *since = is_stale.then(|| since.unwrap_or_else(Instant::now));
+        if !is_stale {
+            *since = None;
+        } else if since.is_none() {
+            *since = Some(Instant::now());
+        }
     }
 
     /// How long the source has been unreadable.
@@ -84,7 +87,7 @@ pub struct Catalog {
     pub entries: BTreeMap<Target, CatalogEntry>,
     /// The Hosts of the source, by name, also those that errors hold. There are none until it has been read.
     pub hosts: Arc<[Arc<Host>]>,
-    /// `None` until the source has been understood.
+    /// The source's boot images, which are unknown until it has been understood.
     pub images: Option<Arc<BootImages>>,
     /// The errors that keep a target's newest inputs out of service.
     pub held: BTreeMap<Target, Vec<Finding>>,
@@ -99,6 +102,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn pools(&self) -> impl Iterator<Item = (&str, &CatalogEntry)> {
+        // Pools sort before hosts, so this stops at the first overlay.
         self.entries.iter().map_while(|(target, entry)| Some((target.pool()?, entry)))
     }
 
@@ -106,7 +110,7 @@ impl Catalog {
         self.pools().next().is_some()
     }
 
-    /// Whether the source has it, even if errors hold it.
+    /// Whether the source has the target, even if errors hold it.
     pub fn knows(&self, target: &Target) -> bool {
         self.entries.contains_key(target) || self.held.contains_key(target)
     }
@@ -132,20 +136,23 @@ impl Catalog {
     pub fn wipes_of(&self, host: &str) -> Option<Wipes> {
         let overlay = self.overlay(host)?;
         let pool = self.entries.get(&Target::Pool(overlay.pool()?.to_owned()))?;
-        Some(Wipes::of(&pool.candidate.render.rendered().ok()?, &overlay.rendered().ok()?))
+        let pool_render = pool.candidate.render.rendered().ok()?;
+        let overlay_render = overlay.rendered().ok()?;
+        Some(Wipes::of(&pool_render, &overlay_render))
     }
 
-    /// Each Host that the source has or that is served, with its uid.
+    /// Returns the name and uid of each Host that the source has or that is served.
     pub fn declared_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        let served = self.entries.iter().filter_map(|(target, entry)| {
+        let in_source = self.hosts.iter().map(|host| (host.name.as_str(), host.uid.as_deref()));
+        let only_served = self.entries.iter().filter_map(|(target, entry)| {
             let Declared { uid, .. } = entry.candidate.render.overlay()?.declared()?;
-            let is_listed = self.host(target.name()).is_some_and(|host| host.uid == *uid);
-            (!is_listed).then_some((target.name(), uid.as_deref()))
+            let is_in_source = self.host(target.name()).is_some_and(|host| host.uid == *uid);
+            if is_in_source { None } else { Some((target.name(), uid.as_deref())) }
         });
-        self.hosts.iter().map(|host| (host.name.as_str(), host.uid.as_deref())).chain(served)
+        in_source.chain(only_served)
     }
 
-    /// The error, if a secret that cannot be read is what holds it.
+    /// Returns the error that holds the target, if that is about a secret which cannot be read.
     pub fn awaited_secret(&self, target: &Target) -> Option<&Finding> {
         self.held.get(target)?.iter().find(|finding| secrets::is_missing(finding))
     }
@@ -153,10 +160,14 @@ impl Catalog {
     /// How many overlays are served, and how many errors hold.
     pub fn overlay_counts(&self) -> (usize, usize) {
         let is_overlay = |target: &&Target| target.pool().is_none();
-        (self.entries.keys().filter(is_overlay).count(), self.held.keys().filter(is_overlay).count())
+        let served = self.entries.keys().filter(is_overlay).count();
+        let held = self.held.keys().filter(is_overlay).count();
+        (served, held)
     }
 }
 
+/// Looks a Host up in a list that is sorted by name.
 pub(super) fn host_named<'a>(by_name: &'a [Arc<Host>], name: &str) -> Option<&'a Arc<Host>> {
-    by_name.get(by_name.binary_search_by_key(&name, |host| &host.name).ok()?)
+    let position = by_name.binary_search_by_key(&name, |host| &host.name).ok()?;
+    by_name.get(position)
 }

@@ -1,4 +1,4 @@
-//! Which render a pool should have, and which one it serves.
+//! Chooses which render a pool should have, and which one it serves.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +25,10 @@ impl Render {
     }
 
     pub fn overlay(&self) -> Option<&Overlay> {
-        if let Self::Overlay(overlay) = self { Some(overlay) } else { None }
+        match self {
+            Self::Pool(_) => None,
+            Self::Overlay(overlay) => Some(overlay),
+        }
     }
 
     pub fn rendered(&self) -> Result<Rendered, Unreadable> {
@@ -51,52 +54,76 @@ pub struct Candidate {
     pub pinned: bool,
 }
 
-/// What each pool's manifests ask for, or the errors that keep it at its last good config. By pool.
+/// Maps each pool to the render that its manifests ask for, or to the errors that keep it at its last good config.
 pub type Desired = BTreeMap<String, Result<Rendered, Vec<Finding>>>;
 
-/// Each pool's render, or the one that it is pinned to. `find_render` looks an earlier render up by name.
+/// Returns each pool's render, or the one that it is pinned to. `find_render` looks an earlier render up by name.
 pub fn desired(objects: &Snapshot, renders: &Renders, find_render: impl Fn(&str) -> Option<Rendered>) -> Desired {
-    let of_pool = |pool: &Pool| {
-        let render = renders.pools.get(&pool.name)?;
-        let Some(pin) = pool.pin().filter(|_| !objects.is_incomplete()) else { return Some(render.clone()) };
-        let (name, is_its_own) = (&pool.name, mcs_config::pool_of_render(pin) == Some(&pool.name));
-        let unknown =
-            format!("pool {name} is pinned to {pin:?}, which is not one of its renders; `history {name}` lists them");
-        Some(is_its_own.then(|| find_render(pin)).flatten().ok_or_else(|| vec![pool.error(unknown)]))
-    };
-    objects.pools().filter_map(|pool| Some((pool.name.clone(), of_pool(pool)?))).collect()
+    let mut desired = Desired::new();
+    for pool in objects.pools() {
+        let Some(newest) = renders.pools.get(&pool.name) else { continue };
+        let render = match pool.pin() {
+            Some(pin) if !objects.is_incomplete() => pinned_render(pool, pin, &find_render),
+            _ => newest.clone(),
+        };
+        desired.insert(pool.name.clone(), render);
+    }
+    desired
 }
 
-/// The render that the pool object names. Our own of that name is the same, and also knows which MachineConfig set what.
+fn pinned_render(
+    pool: &Pool,
+    pin: &str,
+    find_render: impl Fn(&str) -> Option<Rendered>,
+) -> Result<Rendered, Vec<Finding>> {
+    let name = &pool.name;
+    let is_of_this_pool = mcs_config::pool_of_render(pin) == Some(name);
+    if is_of_this_pool && let Some(rendered) = find_render(pin) {
+        return Ok(rendered);
+    }
+    let cause =
+        format!("pool {name} is pinned to {pin:?}, which is not one of its renders; `history {name}` lists them");
+    Err(vec![pool.error(cause)])
+}
+
+/// Returns the render that the pool object names.
+///
+/// If `our_render` has that name it is preferred: it is the same, and also knows which MachineConfig set what.
 pub(super) fn named(
     kind: SourceKind,
     objects: &Snapshot,
     pool: &Pool,
-    own: Option<&Rendered>,
+    our_render: Option<&Rendered>,
 ) -> Result<Rendered, Vec<Finding>> {
     let name = if kind.is_cluster() { pool.named_render() } else { pool.status_configuration.as_deref() };
-    if let Some(own) = own.filter(|own| Some(own.name()) == name) {
-        return Ok(own.clone());
+    if let Some(our_render) = our_render
+        && Some(our_render.name()) == name
+    {
+        return Ok(our_render.clone());
     }
     // In a cluster every change passes through a state where the pool names none, or one that has yet to arrive.
     let severity = if kind.is_cluster() { Severity::Warning } else { Severity::Error };
-    objects.render_named_by(pool, name).map_err(|missing| vec![Finding { severity, ..missing }]).flatten()
+    match objects.render_named_by(pool, name) {
+        Ok(render) => render,
+        Err(missing) => Err(vec![Finding { severity, ..missing }]),
+    }
 }
 
 /// Fails if hosts run OpenShift's daemon and there is no ControllerConfig, as they would boot without its files.
 ///
-/// A directory's server remembers that it had one. A cluster's leader notes that on the pools, for every replica to see.
+/// A directory's server remembers that it had one. A cluster's leader notes that on the pools, for every replica to
+/// see.
 pub(super) fn check_controller(
     kind: SourceKind,
     objects: &Snapshot,
-    had_one: bool,
+    had_controller: bool,
     source: &str,
 ) -> Result<(), Finding> {
     if objects.controller_config().is_some() {
         return Ok(());
     }
-    let marked = objects.pools().find(|pool| pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION));
-    let cause = match (kind, marked) {
+    let marked_pool = objects.pools().find(|pool| pool.annotations.contains_key(NEEDS_CONTROLLER_ANNOTATION));
+    let cause = match (kind, marked_pool) {
         (SourceKind::BaseDir, _) => "controller-config/ has no ControllerConfig, which --server-basedir requires",
         (SourceKind::ReadOnly, _) => "there is no usable ControllerConfig, which `start` requires without --standalone",
         (_, Some(pool)) => {
@@ -106,7 +133,7 @@ pub(super) fn check_controller(
                 pool.name
             )));
         }
-        (SourceKind::Manifests, None) if had_one => {
+        (SourceKind::Manifests, None) if had_controller => {
             "the ControllerConfig is gone, and hosts would boot without the daemon's files; put it back, or use a new \
              --state-dir for hosts that run no daemon"
         }

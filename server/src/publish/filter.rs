@@ -1,4 +1,4 @@
-//! Which pools a server serves.
+//! Says which pools a server serves.
 
 use std::collections::BTreeSet;
 
@@ -24,12 +24,14 @@ impl std::str::FromStr for PoolFilter {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim() == "all" {
+            return Ok(Self::All);
+        }
         let pools: BTreeSet<_> =
             text.split(',').map(str::trim).filter(|pool| !pool.is_empty()).map(str::to_owned).collect();
-        match text.trim() {
-            "all" => Ok(Self::All),
-            _ if pools.is_empty() => Err("expected pool names separated by commas, or all"),
-            _ => Ok(Self::Only(pools)),
+        if pools.is_empty() {
+            return Err("expected pool names separated by commas, or all");
         }
+        Ok(Self::Only(pools))
     }
 }

@@ -16,22 +16,23 @@ const UNIT_NAME: &str = "machine-config-server-label.service";
 pub struct HostFiles(KeyFiles);
 
 impl HostFiles {
-    /// Never the CA's key.
+    /// Returns the files, if hosts are to get any. The CA's key is never among them.
     pub fn of(keys: &Keys) -> Option<Self> {
-        keys.host_files.then(|| {
-            let mut given = Keys {
-                serving: keys.serving.clone(),
-                tokens: keys.tokens.clone(),
-                advertised: keys.advertised.clone(),
-                host_files: true,
-                ..Keys::default()
-            };
-            given.ca.certificates.clone_from(&keys.ca.certificates);
-            Self(given.to_files())
-        })
+        if !keys.host_files {
+            return None;
+        }
+        let mut given = Keys {
+            serving: keys.serving.clone(),
+            tokens: keys.tokens.clone(),
+            advertised: keys.advertised.clone(),
+            host_files: true,
+            ..Keys::default()
+        };
+        given.ca.certificates.clone_from(&keys.ca.certificates);
+        Some(Self(given.to_files()))
     }
 
-    /// The config that they are added to.
+    /// Returns the config that the files are added to.
     pub fn target() -> Target {
         Target::Pool(CONTROL_PLANE_POOL.to_owned())
     }

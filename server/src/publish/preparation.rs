@@ -17,16 +17,22 @@ use super::{Candidate, Catalog, CatalogEntry, PoolFilter, Render};
 pub struct Preparation<'a> {
     secrets: &'a Secrets,
     host_files: Option<HostFiles>,
-    /// By pool.
+    /// The render that each pool is rolled back to.
     rollbacks: BTreeMap<String, Rendered>,
     with_secrets: SharedAdditions,
+    /// The additions of the entry that was prepared last, and their digest.
     last_additions: Option<(Arc<Additions>, Digest)>,
 }
 
 impl<'a> Preparation<'a> {
     pub fn new(secrets: &'a Secrets, host_files: Option<HostFiles>) -> Self {
-        let (rollbacks, with_secrets, last_additions) = Default::default();
-        Self { secrets, host_files, rollbacks, with_secrets, last_additions }
+        Self {
+            secrets,
+            host_files,
+            rollbacks: BTreeMap::new(),
+            with_secrets: SharedAdditions::new(),
+            last_additions: None,
+        }
     }
 
     pub fn with_rollbacks(self, rollbacks: BTreeMap<String, Rendered>) -> Self {
@@ -34,22 +40,29 @@ impl<'a> Preparation<'a> {
     }
 
     pub fn carry_out(mut self, plan: &Plan, old: &Catalog) -> Catalog {
-        let mut catalog =
-            Catalog { hosts: plan.hosts.clone(), held: plan.held.clone(), is_synced: true, ..Catalog::default() };
-        catalog.images = Some(plan.images.clone());
-        catalog.rolled_back.clone_from(&plan.rolled_back);
+        let mut catalog = Catalog {
+            hosts: plan.hosts.clone(),
+            images: Some(plan.images.clone()),
+            held: plan.held.clone(),
+            rolled_back: plan.rolled_back.clone(),
+            is_synced: true,
+            ..Catalog::default()
+        };
         for (pool, rendered) in &plan.desired {
-            let errors = rendered.as_ref().ok().and_then(|rendered| self.secrets.check(rendered).err());
-            catalog.held.extend(errors.map(|errors| (Target::Pool(pool.clone()), errors)));
+            if let Ok(rendered) = rendered
+                && let Err(errors) = self.secrets.check(rendered)
+            {
+                catalog.held.insert(Target::Pool(pool.clone()), errors);
+            }
         }
         for (target, choice) in &plan.targets {
-            // A deleted Host's last config is not one that its successor may keep.
-            let is_a_deleted_hosts = |entry: &CatalogEntry| {
-                let declared = entry.candidate.render.overlay().and_then(|overlay| overlay.declared());
-                declared.is_some_and(|declared| plan.has_deleted(target.name(), declared.uid.as_deref()))
+            let new = match choice {
+                Choice::Serve(candidate) => Some(candidate),
+                Choice::Keep => None,
             };
-            let current = old.entries.get(target).filter(|entry| !is_a_deleted_hosts(entry));
-            self.add(target, if let Choice::Serve(new) = choice { Some(new) } else { None }, current, &mut catalog);
+            // A deleted Host's last config is not one that its successor may keep.
+            let current = old.entries.get(target).filter(|entry| !is_of_deleted_host(plan, target, entry));
+            self.add(target, new, current, &mut catalog);
         }
         if let Some(cause) = &plan.may_lack_hosts {
             for (name, _) in old.declared_hosts().filter(|(name, _)| plan.host(name).is_none()) {
@@ -59,54 +72,79 @@ impl<'a> Preparation<'a> {
                 self.add(&target, None, old.entries.get(&target), &mut catalog);
             }
         }
-        // A tree that was filled in order is half empty.
+        // A tree that was filled in order is half empty, so it is built again to save memory.
         catalog.entries = catalog.entries.into_iter().collect();
         catalog.findings = mcs_config::distinct(plan.findings.iter().chain(catalog.held.values().flatten()));
         catalog
     }
 
-    /// Everything keeps its render.
+    /// Makes a catalog in which every target keeps its render.
     pub fn hold_all(mut self, findings: &[Finding], old: &Catalog) -> Catalog {
         let errors = Vec::from_iter(findings.iter().filter(|finding| finding.is_error()).cloned());
-        let held = old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect();
-        let (hosts, findings) = (old.hosts.clone(), findings.to_vec());
-        let mut catalog = Catalog { hosts, held, findings, all_held: true, is_synced: true, ..Catalog::default() };
-        catalog.images.clone_from(&old.images);
-        old.entries.iter().for_each(|(target, current)| self.add(target, None, Some(current), &mut catalog));
+        let mut catalog = Catalog {
+            hosts: old.hosts.clone(),
+            images: old.images.clone(),
+            held: old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect(),
+            findings: findings.to_vec(),
+            all_held: true,
+            is_synced: true,
+            ..Catalog::default()
+        };
+        for (target, current) in &old.entries {
+            self.add(target, None, Some(current), &mut catalog);
+        }
         catalog
     }
 
-    /// The new candidate; failing that, the current one with today's secrets; failing that, the current one as it is.
+    /// Gives the target the first of these that works: the new candidate, the current one with today's secrets, or the
+    /// current entry as it is.
     fn add(&mut self, target: &Target, new: Option<&Candidate>, current: Option<&CatalogEntry>, catalog: &mut Catalog) {
-        let mut candidates = new.into_iter().chain(current.map(|entry| &entry.candidate)).peekable();
-        let earlier = target.pool().and_then(|pool| self.rollbacks.get(pool)).zip(candidates.peek());
-        let earlier = earlier.map(|(rendered, usual)| Candidate {
-            render: Render::Pool(rendered.clone()),
-            pinned: true,
-            ..(*usual).clone()
-        });
-        // The render that was rolled back from is never the fallback.
-        let mut candidates = earlier.iter().chain(candidates.filter(|_| earlier.is_none()));
-        catalog.rolled_back.extend(earlier.as_ref().map(|_| target.name().to_owned()));
-        let prepared = candidates.find_map(|candidate| {
-            let prepared = self.update(target, candidate, current);
-            prepared.map_err(|errors| catalog.held.entry(target.clone()).or_insert(errors)).ok()
-        });
-        catalog.entries.extend(prepared.or_else(|| current.cloned()).map(|entry| (target.clone(), entry)));
+        let current_candidate = current.map(|entry| &entry.candidate);
+        let rollback = new.or(current_candidate).and_then(|usual| self.rollback_candidate(target, usual));
+        let candidates = if let Some(rollback) = &rollback {
+            catalog.rolled_back.insert(target.name().to_owned());
+            // The render that was rolled back from is never the fallback.
+            [Some(rollback), None]
+        } else {
+            [new, current_candidate]
+        };
+        for candidate in candidates.into_iter().flatten() {
+            match self.update(target, candidate, current) {
+                Ok(entry) => {
+                    catalog.entries.insert(target.clone(), entry);
+                    return;
+                }
+                Err(errors) => {
+                    catalog.held.entry(target.clone()).or_insert(errors);
+                }
+            }
+        }
+        if let Some(current) = current {
+            catalog.entries.insert(target.clone(), current.clone());
+        }
     }
 
+    /// Returns the candidate that takes the place of `usual`, if the target is a pool that is rolled back.
+    fn rollback_candidate(&self, target: &Target, usual: &Candidate) -> Option<Candidate> {
+        let rendered = self.rollbacks.get(target.pool()?)?;
+        Some(Candidate { render: Render::Pool(rendered.clone()), additions: usual.additions.clone(), pinned: true })
+    }
+
+    /// Makes an entry for the candidate with today's secrets. It keeps the current entry's bytes if they are still
+    /// right.
     fn update(
         &mut self,
         target: &Target,
         new: &Candidate,
         current: Option<&CatalogEntry>,
     ) -> Result<CatalogEntry, Vec<Finding>> {
-        match (self.secrets.give_to(new, &mut self.with_secrets)?, current) {
-            (new, Some(current)) if new == current.candidate => {
+        let new = self.secrets.give_to(new, &mut self.with_secrets)?;
+        match current {
+            Some(current) if new == current.candidate => {
                 Ok(CatalogEntry { candidate: new, ready: current.ready.clone() })
             }
-            (new, Some(current)) if only_lacks_origins(&new, &current.candidate) => Ok(current.clone()),
-            (new, _) => self.prepare(target, new),
+            Some(current) if only_lacks_origins(&new, &current.candidate) => Ok(current.clone()),
+            _ => self.prepare(target, new),
         }
     }
 
@@ -115,14 +153,18 @@ impl<'a> Preparation<'a> {
         CatalogEntry::prepare(target, candidate, served, self.host_files.as_ref())
     }
 
-    /// What the store says was in service, with the secrets that it had then.
+    /// Loads what the store says was in service, with the secrets that it had then.
     pub fn load(mut self, store: &Store, filter: &PoolFilter) -> Result<BTreeMap<Target, CatalogEntry>> {
-        let (mut entries, mut additions, mut packer) = (BTreeMap::new(), HashMap::new(), Packer::default());
+        let mut entries = BTreeMap::new();
+        let mut additions = HashMap::new();
+        let mut packer = Packer::default();
         for (path, served) in store.served()? {
             let Some(target) = Target::from_path(&path).filter(|target| filter.admits(target)) else { continue };
             let prepare = |candidate| Ok(self.prepare(&target, candidate).map_err(mcs_config::Findings)?);
             match Candidate::load(store, &target, &served, &mut additions, &mut packer).and_then(prepare) {
-                Ok(entry) => drop(entries.insert(target, entry)),
+                Ok(entry) => {
+                    entries.insert(target, entry);
+                }
                 Err(error) => error!("{target} from the store: {error:#}"),
             }
         }
@@ -130,9 +172,19 @@ impl<'a> Preparation<'a> {
     }
 }
 
+fn is_of_deleted_host(plan: &Plan, target: &Target, entry: &CatalogEntry) -> bool {
+    let declared = entry.candidate.render.overlay().and_then(|overlay| overlay.declared());
+    declared.is_some_and(|declared| plan.has_deleted(target.name(), declared.uid.as_deref()))
+}
+
+/// Whether `new` is the same as `current`, except that it does not know which MachineConfig set what.
+///
 /// Once the inputs have moved on, a replica has only the cluster's copy of the render that it still serves.
 fn only_lacks_origins(new: &Candidate, current: &Candidate) -> bool {
     let (Render::Pool(bare), Render::Pool(full)) = (&new.render, &current.render) else { return false };
-    bare.sources().is_empty()
-        && Candidate { render: Render::Pool(bare.clone().with_origins(full.origins())), ..new.clone() } == *current
+    if !bare.sources().is_empty() {
+        return false;
+    }
+    let render = Render::Pool(bare.clone().with_origins(full.origins()));
+    Candidate { render, ..new.clone() } == *current
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use mcs_config::{Finding, Rendered, Target};
+use mcs_config::{Finding, Rendered, SecretName, Target};
 use mcs_store::{Publication, Source, Store};
 use prometheus::IntCounter;
 use tracing::{info, warn};
 
 use super::announce::announce;
 use super::host_files::HostFiles;
-use super::policy::{Action, Plan, Policy, Step};
+use super::policy::{Action, Plan, Policy, PolicyStep};
 use super::preparation::Preparation;
 use super::secrets::Secrets;
-use super::{Catalog, CatalogEntry, Desired, Published, SecretSource, SourceKind, SourceSnapshot, stored};
+use super::{Catalog, Desired, Published, SecretSource, SourceKind, SourceSnapshot, stored};
 use crate::pki::{HostTokens, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::{Check, Health, Part};
@@ -23,10 +23,10 @@ use crate::platform::memory::with_memory_released;
 use crate::platform::metrics::Metrics;
 
 const STORE_RETRY: Duration = Duration::from_millis(500);
-/// The writes of one `kubectl apply` or `git pull` are closer together.
+/// A change is rendered after this long a pause. The writes of one `kubectl apply` or `git pull` are closer together.
 const RENDER_AHEAD_AFTER: Duration = Duration::from_millis(40);
 
-/// One thread owns it, and its methods block. Others read [`Published`].
+/// One thread owns the publisher, and its methods block. Other threads read [`Published`].
 pub struct Publisher {
     store: Arc<Store>,
     keys: Arc<KeyManager>,
@@ -34,16 +34,16 @@ pub struct Publisher {
     published: Arc<Published>,
     kind: SourceKind,
     secrets: Secrets,
-    /// By pool. A cluster has them on its pools instead.
+    /// The render that each pool is rolled back to. A cluster has its rollbacks on its pools instead.
     rollbacks: BTreeMap<String, Rendered>,
     is_ending_a_rollback: bool,
-    /// It is carried out again when a secret or a rollback changes.
+    /// The last action is carried out again when a secret or a rollback changes.
     last_action: Option<Action>,
     /// The store stands in for this source only.
     source: Source,
     /// The Hosts that were declared when the store was last written, from whichever source, each with its uid.
     stored_hosts: BTreeMap<String, Option<String>>,
-    /// The cluster that those are of.
+    /// The id of the cluster that `stored_hosts` came from.
     stored_cluster: Option<String>,
     policy: Policy,
     unstored: Option<Unstored>,
@@ -69,7 +69,7 @@ impl Publisher {
         metrics: &Metrics,
         health: &Health,
     ) -> Result<Self> {
-        let (mut source, mut catalog, mut inputs) = (store.source()?, Catalog::default(), BTreeSet::new());
+        let mut source = store.source()?;
         let secrets = Secrets::default();
         let stored_cluster = source.id.clone();
         let is_same_source = source.location == published.location;
@@ -77,9 +77,12 @@ impl Publisher {
         let is_same_kind = source.location.starts_with('/') != kind.is_cluster();
         let stored_hosts =
             if is_same_kind { stored::declared_hosts(&store, !is_same_source)? } else { BTreeMap::new() };
+
+        let mut catalog = Catalog::default();
+        let mut inputs = BTreeSet::new();
         if is_same_source {
-            catalog.entries =
-                Preparation::new(&secrets, HostFiles::of(&keys.current().keys)).load(&store, &published.filter)?;
+            let host_files = HostFiles::of(&keys.current().keys);
+            catalog.entries = Preparation::new(&secrets, host_files).load(&store, &published.filter)?;
             inputs = store.inputs()?;
         } else {
             source = Source { location: published.location.clone(), id: None };
@@ -106,7 +109,7 @@ impl Publisher {
         })
     }
 
-    /// For renders that a rebuilt store lacks, by pool.
+    /// Takes the renders that pools are rolled back to, where a rebuilt store lacks them.
     pub fn resume_rollbacks(&mut self, renders: BTreeMap<String, Rendered>) {
         self.rollbacks = renders;
     }
@@ -115,12 +118,13 @@ impl Publisher {
         self.secrets.source = Some(source);
     }
 
-    /// If that is another cluster than the stored one, nothing of the old one stays in service.
+    /// Notes which cluster answers. If that is not the stored one, nothing of the old one stays in service.
     pub fn set_cluster_id(&mut self, id: Option<String>) {
         if id.is_none() || id == self.source.id {
             return;
         }
-        if std::mem::replace(&mut self.source.id, id).is_some() {
+        let old_id = std::mem::replace(&mut self.source.id, id);
+        if old_id.is_some() {
             warn!("another cluster answers at {}, so the old one's configs and keys are dropped", self.source.location);
             self.keys.forget_cluster();
             self.last_action = None;
@@ -132,28 +136,22 @@ impl Publisher {
     }
 
     /// Changes nothing that hosts see until [`Self::apply`] is given the result.
-    pub fn decide(&mut self, snapshot: &SourceSnapshot, now: Instant) -> Step {
+    pub fn decide(&mut self, snapshot: &SourceSnapshot, now: Instant) -> PolicyStep {
         let mut step = self.policy.step(snapshot, now, &|name| stored_render(&self.store, name));
-        if step.settles_at.is_some()
-            && step.action.is_none()
-            && self.policy.missing_count() == 0
-            && !snapshot.is_being_written
-        {
+        let is_settling = step.settles_at.is_some() && step.action.is_none();
+        if is_settling && self.policy.missing_count() == 0 && !snapshot.is_being_written {
             match RENDER_AHEAD_AFTER.checked_sub(snapshot.quiet_for) {
                 Some(wait) => step.settles_at = step.settles_at.min(Some(now + wait)),
                 None if self.policy.has_rendered(snapshot) => {}
                 None => with_memory_released(|| self.policy.render_ahead(snapshot)),
             }
         }
-        if self.follow_rollbacks(step.settles_at.is_none()) {
-            step.action = step.action.or_else(|| self.last_action.clone());
+        let rollbacks_changed = self.follow_rollbacks(step.settles_at.is_none());
+        if rollbacks_changed && step.action.is_none() {
+            step.action.clone_from(&self.last_action);
         }
         if let Some(action) = &step.action {
-            let catalog = self.published.catalog();
-            let in_service =
-                catalog.entries.values().flat_map(|entry| entry.candidate.additions.secrets.keys().cloned());
-            self.secrets.wanted =
-                in_service.chain(action.secrets()).chain(self.rollbacks.values().flat_map(Rendered::secrets)).collect();
+            self.secrets.wanted = self.secrets_needed_for(action);
             self.last_action = Some(action.clone());
         }
         if self.secrets.refresh() {
@@ -162,17 +160,33 @@ impl Publisher {
         step
     }
 
-    /// Returns whether they have changed.
+    /// Returns the secrets of all that is in service, of the action's new renders and of the rollbacks.
+    fn secrets_needed_for(&self, action: &Action) -> BTreeSet<SecretName> {
+        let catalog = self.published.catalog();
+        let in_service = catalog.entries.values().flat_map(|entry| entry.candidate.additions.secrets.keys().cloned());
+        let of_rollbacks = self.rollbacks.values().flat_map(Rendered::secrets);
+        in_service.chain(action.secrets()).chain(of_rollbacks).collect()
+    }
+
+    /// Takes up the rollbacks that the store has now, and returns whether they have changed.
     fn follow_rollbacks(&mut self, has_settled: bool) -> bool {
-        let Some(Ok(named)) = (!self.kind.is_cluster()).then(|| self.store.rollbacks()) else { return false };
-        let render = |(pool, name): (String, String)| {
+        if self.kind.is_cluster() {
+            return false;
+        }
+        let Ok(render_names) = self.store.rollbacks() else { return false };
+        let mut wanted = BTreeMap::new();
+        for (pool, name) in render_names {
             let known = self.rollbacks.get(&pool).filter(|known| known.name() == name).cloned();
-            Some((pool, known.or_else(|| stored_render(&self.store, &name))?))
-        };
-        let mut wanted: BTreeMap<_, _> = named.into_iter().filter_map(render).collect();
-        // One ends only after a later read has settled. An edit just before the undo is the cure for the bad config.
-        let any_ends = self.rollbacks.keys().any(|pool| !wanted.contains_key(pool));
-        if !(std::mem::replace(&mut self.is_ending_a_rollback, any_ends) && has_settled) {
+            if let Some(rendered) = known.or_else(|| stored_render(&self.store, &name)) {
+                wanted.insert(pool, rendered);
+            }
+        }
+
+        // A rollback ends only after a later read has settled. An edit just before the undo is the cure for the bad
+        // config.
+        let may_end = self.is_ending_a_rollback && has_settled;
+        self.is_ending_a_rollback = self.rollbacks.keys().any(|pool| !wanted.contains_key(pool));
+        if !may_end {
             wanted = self.rollbacks.clone().into_iter().chain(wanted).collect();
         }
         let has_changed = wanted.values().map(Rendered::name).ne(self.rollbacks.values().map(Rendered::name));
@@ -180,27 +194,29 @@ impl Publisher {
         has_changed
     }
 
-    /// What a cluster's leader should point each pool at, once the snapshot has settled. No replica could serve a render
-    /// whose secret is missing.
+    /// Returns what a cluster's leader should point each pool at, once the snapshot has settled.
+    ///
+    /// A render whose secret is missing becomes an error, as no replica could serve it.
     pub fn desired(&self, snapshot: &SourceSnapshot) -> Option<Desired> {
-        let with_secrets = |rendered: Rendered| self.secrets.check(&rendered).map(|()| rendered);
-        Some(
-            self.policy
-                .desired(snapshot)?
-                .into_iter()
-                .map(|(pool, render)| (pool, render.and_then(with_secrets)))
-                .collect(),
-        )
+        let mut desired = self.policy.desired(snapshot)?;
+        for render in desired.values_mut() {
+            if let Ok(rendered) = render
+                && let Err(errors) = self.secrets.check(rendered)
+            {
+                *render = Err(errors);
+            }
+        }
+        Some(desired)
     }
 
-    /// Also takes up what an earlier call could not store, and follows the keys that hosts receive.
-    pub fn apply(&mut self, step: Step) {
+    /// Carries out the step. It also takes up what an earlier call could not store, and follows the keys that hosts
+    /// receive.
+    pub fn apply(&mut self, step: PolicyStep) {
         if !step.missing.is_empty() {
             self.published.set_removal_pending(true);
-            let (names, wait) = (mcs_config::listed(step.missing.iter().map(String::as_str)), super::REMOVAL_WAIT);
-            tracing::warn!(
-                "gone from the source: {names}; the whole change is published in {wait:?}, unless that is undone"
-            );
+            let names = mcs_config::listed(step.missing.iter().map(String::as_str));
+            let wait = super::REMOVAL_WAIT;
+            warn!("gone from the source: {names}; the whole change is published in {wait:?}, unless that is undone");
         }
         match step.action {
             Some(Action::HoldAll(findings)) => self.hold_all(&findings),
@@ -227,14 +243,23 @@ impl Publisher {
         let old = self.published.catalog();
         let catalog = self.preparation().hold_all(findings, &old);
         if old.entries.keys().any(|target| old.served(target) != catalog.served(target)) {
-            return self.store_then_serve(catalog, self.store.inputs().unwrap_or_default().into());
+            let inputs = match self.store.inputs() {
+                Ok(inputs) => Arc::new(inputs),
+                // The write below meets a store that cannot be read too, and reports it.
+                Err(_) => Arc::default(),
+            };
+            self.store_then_serve(catalog, inputs);
+            return;
         }
         self.unstored = None;
         self.storing.report(Ok(()));
         self.put_in_service(catalog);
     }
 
-    /// Before the store forgets them, so that no crash can leave their tokens for a later Host of the same name.
+    /// Revokes the tokens of the Hosts that the plan deletes.
+    ///
+    /// This comes before the store forgets them, so that no crash can leave their tokens for a later Host of the same
+    /// name.
     fn end_deleted_hosts(&mut self, plan: &Plan) {
         let old = self.published.catalog();
         let revoked = self.revocations.all();
@@ -242,10 +267,11 @@ impl Publisher {
         let is_known_whole = plan.may_lack_hosts.is_none();
         let stored_hosts = if is_known_whole { std::mem::take(&mut self.stored_hosts) } else { BTreeMap::new() };
         if self.stored_cluster == self.source.id {
-            let is_gone = |name: &str| plan.host(name).is_none() && !old.declares(name);
-            deleted.extend(
-                stored_hosts.iter().filter(|(name, _)| is_gone(name)).map(|(name, uid)| (&**name, uid.as_deref())),
-            );
+            for (name, uid) in &stored_hosts {
+                if plan.host(name).is_none() && !old.declares(name) {
+                    deleted.push((name.as_str(), uid.as_deref()));
+                }
+            }
         }
         let ids = deleted.iter().flat_map(|&(name, uid)| HostTokens { name, uid }.ids_for_deletion(&revoked));
         self.revocations.save_and_add(&ids.collect());
@@ -265,9 +291,11 @@ impl Publisher {
         let Some(error) = error else {
             self.put_in_service(catalog);
             // The next write reports a store that has failed.
-            return drop(self.store.tidy());
+            let _ = self.store.tidy();
+            return;
         };
 
+        // The old entries stay in service, and those that should have changed are held by the store's error.
         let old = self.published.catalog();
         let mut waiting = Catalog { entries: old.entries.clone(), ..catalog.clone() };
         let differs = |target: &&Target| old.served(target) != catalog.served(target);
@@ -288,19 +316,24 @@ impl Publisher {
             source: &self.source,
             inputs,
             served: catalog.entries.iter().map(|(target, entry)| (target.path(), &entry.ready.served)).collect(),
+            // The store asks only about the paths in `served`, and each of those has an entry.
             values: &|path| entry_at(path).map(|entry| entry.candidate.encode()).unwrap_or_default(),
             base: &|path| entry_at(path)?.candidate.render.overlay()?.base(),
         };
-        Ok(self.store.publish(&publication, clock::now()).map(drop)?)
+        self.store.publish(&publication, clock::now())?;
+        Ok(())
     }
 
+    /// Prepares the control plane's entry again if the keys that its hosts receive have changed.
     fn refresh_host_files(&self) {
-        let (old, host_files) = (self.published.catalog(), HostFiles::of(&self.keys.current().keys));
+        let old = self.published.catalog();
+        let host_files = HostFiles::of(&self.keys.current().keys);
         let target = HostFiles::target();
-        let is_outdated = |entry: &&CatalogEntry| entry.ready.host_files() != host_files.as_ref();
-        let Some(entry) = old.entries.get(&target).filter(is_outdated) else { return };
-        if let Ok(entry) = Preparation::new(&self.secrets, host_files.clone()).prepare(&target, entry.candidate.clone())
-        {
+        let Some(entry) = old.entries.get(&target) else { return };
+        if entry.ready.host_files() == host_files.as_ref() {
+            return;
+        }
+        if let Ok(entry) = Preparation::new(&self.secrets, host_files).prepare(&target, entry.candidate.clone()) {
             let mut catalog = Catalog::clone(&old);
             catalog.entries.insert(target, entry);
             self.published.swap(catalog);
@@ -308,12 +341,14 @@ impl Publisher {
     }
 
     fn put_in_service(&self, catalog: Catalog) {
-        if announce(&self.published.swap(catalog), &self.published.catalog()) {
+        let brought_an_error = announce(&self.published.swap(catalog), &self.published.catalog());
+        if brought_an_error {
             self.failures.inc();
         }
     }
 }
 
 fn stored_render(store: &Store, name: &str) -> Option<Rendered> {
-    Rendered::from_stored(&stored::text_by_name(store, name).ok()??).ok()
+    let Ok(Some(text)) = stored::text_by_name(store, name) else { return None };
+    Rendered::from_stored(&text).ok()
 }

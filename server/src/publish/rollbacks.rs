@@ -1,4 +1,5 @@
-//! A copy of the rollbacks outside the store, so that damage to the store cannot put a bad config back in service.
+//! Keeps a copy of the rollbacks outside the store, so that damage to the store cannot put a bad config back in
+//! service.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +12,18 @@ use super::stored;
 use crate::platform::files;
 use crate::platform::state_dir::StateDir;
 
-/// By pool.
+/// Returns the render that the copy has for each pool.
 fn read_copy(state: &StateDir) -> Result<BTreeMap<String, Rendered>> {
     let path = state.rollbacks();
     let Some(bytes) = files::read_if_present(&path)? else { return Ok(BTreeMap::new()) };
     let damaged = || format!("{} is damaged; remove it, and run each `rollback` again", path.display());
+    // serde's own error is left out, as it may quote what it read.
     let texts: BTreeMap<String, String> = serde_json::from_slice(&bytes).ok().with_context(damaged)?;
-    texts.into_iter().map(|(pool, text)| Ok((pool, Rendered::from_stored(&text).with_context(damaged)?))).collect()
+    let mut renders = BTreeMap::new();
+    for (pool, text) in texts {
+        renders.insert(pool, Rendered::from_stored(&text).with_context(damaged)?);
+    }
+    Ok(renders)
 }
 
 /// Makes the copy say what the store does.
@@ -29,7 +35,9 @@ pub fn save_copy(state: &StateDir, store: &Store) -> Result<()> {
             Some(text) => Some(text),
             None => read_copy(state)?.get(&pool).map(Rendered::to_stored),
         };
-        texts.extend(text.map(|text| (pool, text)));
+        if let Some(text) = text {
+            texts.insert(pool, text);
+        }
     }
     if texts.is_empty() {
         return if path.exists() { files::remove(&path) } else { Ok(()) };

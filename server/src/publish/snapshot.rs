@@ -1,4 +1,4 @@
-//! What a source says of itself. It decides nothing.
+//! Holds what a source says of itself. Nothing is decided here.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,12 +19,12 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
-    /// An object in a cluster is always whole, where a file may be half written.
+    /// Whether the source is a cluster. An object there is always whole, where a file may be half written.
     pub fn is_cluster(self) -> bool {
         matches!(self, Self::Standalone | Self::ReadOnly)
     }
 
-    /// Overlays are ours to render in any case.
+    /// Whether the pools are ours to render. Overlays are ours to render in any case.
     pub fn renders_pools(self) -> bool {
         matches!(self, Self::Manifests | Self::Standalone)
     }
@@ -32,9 +32,9 @@ impl SourceKind {
 
 #[derive(Clone)]
 pub struct SourceSnapshot {
-    /// The same allocation for as long as nothing changes.
+    /// This stays the same allocation for as long as nothing changes.
     pub contents: Arc<Contents>,
-    /// Grows when an input of the renders changes. A pool's status, for one, is none.
+    /// This grows when an input of the renders changes. A pool's status, for one, is no input.
     pub revision: u64,
     /// How long no input has changed.
     pub quiet_for: Duration,
@@ -53,29 +53,27 @@ pub struct Contents {
     pub empty_files: Vec<String>,
     /// Other programs' files and Butane's empty ones, which matter only if they were something else a moment ago.
     pub idle_files: Vec<String>,
-    /// Those that Butane takes contents from.
+    /// The files that Butane takes contents from.
     pub local_files: Vec<String>,
     /// Whether a cluster lacks the kind Host, or does not let us list it.
     pub hides_hosts: bool,
     /// The kubeconfig and the registries' CAs that every pool's hosts get.
     pub additions: Result<Additions, Finding>,
-    /// By pool.
+    /// The layered OS image of each pool that has one.
     pub layered_images: BTreeMap<String, String>,
 }
 
 impl From<Snapshot> for Contents {
     fn from(objects: Snapshot) -> Self {
-        let (empty_files, idle_files, local_files, layered_images) = Default::default();
-        let additions = Ok(Additions::default());
         Self {
             objects,
             outage: None,
-            empty_files,
-            idle_files,
-            local_files,
+            empty_files: Vec::new(),
+            idle_files: Vec::new(),
+            local_files: Vec::new(),
             hides_hosts: false,
-            additions,
-            layered_images,
+            additions: Ok(Additions::default()),
+            layered_images: BTreeMap::new(),
         }
     }
 }

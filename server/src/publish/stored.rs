@@ -1,4 +1,4 @@
-//! A render's form in the store.
+//! Turns a render into the form that the store keeps, and back.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use mcs_store::{Digest, Served, Store};
 use super::{Candidate, Render};
 
 impl Candidate {
-    /// The config and the additions.
+    /// Returns the texts of the config and of the additions.
     pub(super) fn encode(&self) -> [String; 2] {
         let config = match &self.render {
             Render::Pool(rendered) => rendered.to_stored(),
@@ -20,11 +20,16 @@ impl Candidate {
     }
 
     fn additions_text(&self) -> String {
-        // It has no map whose keys are not text, which is all that could fail.
-        serde_json::to_string(&self.additions).unwrap_or_default()
+        let Ok(text) = serde_json::to_string(&self.additions) else {
+            // This is never reached: only a map whose keys are not text could fail, and the additions have none.
+            return String::new();
+        };
+        text
     }
 
-    /// `last` is the digest of the additions that came before, which thousands of hosts may share.
+    /// Returns what the store records of the candidate.
+    ///
+    /// `last` keeps the digest of the additions that came before, which thousands of hosts may share.
     pub(super) fn as_served(&self, last: &mut Option<(Arc<Additions>, Digest)>) -> Served {
         last.take_if(|(additions, _)| !Arc::ptr_eq(additions, &self.additions));
         let (_, additions) = last.get_or_insert_with(|| (self.additions.clone(), Digest::of(&self.additions_text())));
@@ -35,7 +40,7 @@ impl Candidate {
         Served { name, config: config.into(), additions: additions.clone(), pinned: self.pinned }
     }
 
-    /// `known` keeps the additions that were loaded for others.
+    /// Reads a candidate back from the store. `known` keeps the additions that were loaded for other targets.
     pub(super) fn load(
         store: &Store,
         target: &Target,
@@ -57,18 +62,17 @@ impl Candidate {
     }
 }
 
-/// The text of any render in the history.
+/// Returns the text of any render in the history.
 pub fn text_by_name(store: &Store, name: &str) -> Result<Option<String>> {
-    let own_path = mcs_config::pool_of_render(name).map(|pool| Target::Pool(pool.to_owned()).path());
-    let history = store.history(|path| own_path.as_ref().is_none_or(|own| own == path))?;
-    Ok(history
-        .iter()
-        .find(|revision| *revision.name == *name)
-        .map(|revision| store.read(&revision.config))
-        .transpose()?)
+    let pool_path = mcs_config::pool_of_render(name).map(|pool| Target::Pool(pool.to_owned()).path());
+    let history = store.history(|path| pool_path.as_ref().is_none_or(|pool_path| pool_path == path))?;
+    let Some(revision) = history.iter().find(|revision| *revision.name == *name) else { return Ok(None) };
+    Ok(Some(store.read(&revision.config)?))
 }
 
-/// The Hosts among the store's inputs, also those that errors kept out of service. Their uids are read only if wanted.
+/// Returns the Hosts among the store's inputs, also those that errors kept out of service.
+///
+/// Their uids are read only if wanted.
 pub(super) fn declared_hosts(store: &Store, wants_uids: bool) -> Result<BTreeMap<String, Option<String>>> {
     let mut hosts = BTreeMap::new();
     let mut packer = Packer::default();

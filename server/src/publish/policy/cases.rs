@@ -164,7 +164,8 @@ struct Run {
 
 impl Run {
     fn contents(&self, words: &str) -> Contents {
-        let (mut objects, renders) = (Snapshot::default(), ["a", "b", "foreign"].map(render_of));
+        let mut objects = Snapshot::default();
+        let renders = ["a", "b", "foreign"].map(render_of);
         let ours = self.named_by_leader.iter().map(|render| render.object().clone());
         for mut object in words.split(' ').filter_map(object).chain(renders).chain(ours) {
             if let Some(render) = self.named_by_leader.as_ref().filter(|_| object["kind"] == "MachineConfigPool") {
@@ -178,7 +179,11 @@ impl Run {
     fn step(&mut self, time: u64, words: &str) {
         let contents = Arc::new(self.contents(words));
         // In a cluster, a pool's status is no input.
-        let digests = contents.objects.objects().filter(|it| it.is_input()).map(|it| hex::encode(it.input_digest()));
+        let digests = contents
+            .objects
+            .objects()
+            .filter(|object| object.is_input())
+            .map(|object| hex::encode(object.input_digest()));
         let inputs = if self.policy.kind.is_cluster() { digests.collect() } else { words.replace(" copying", "") };
         if inputs != self.inputs.0 {
             self.inputs = (inputs, self.inputs.1 + 1, time);
@@ -205,8 +210,9 @@ impl Run {
             }
         }
         let wanted = self.policy.desired(&snapshot).and_then(|mut pools| pools.remove("worker")?.ok());
-        if let Some(wanted) =
-            wanted.filter(|it| self.policy.kind == Standalone && Some(it) != self.named_by_leader.as_ref())
+        if let Some(wanted) = wanted
+            && self.policy.kind == Standalone
+            && Some(&wanted) != self.named_by_leader.as_ref()
         {
             self.named_by_leader = Some(wanted);
             self.step(time, words);
@@ -240,12 +246,16 @@ fn every_case_holds_for_every_kind_of_source() {
         };
         for (time, words, expected) in *steps {
             match words.strip_suffix(", settled") {
-                Some(words) => [0, 6000].into_iter().for_each(|later| run.step(time + later, words)),
+                Some(words) => {
+                    run.step(*time, words);
+                    run.step(time + 6000, words);
+                }
                 None => run.step(*time, words),
             }
             let got = run.what_hosts_get();
-            failures
-                .extend((got != *expected).then(|| format!("{name} ({kind:?}, {time} ms): {got:?} for {expected:?}")));
+            if got != *expected {
+                failures.push(format!("{name} ({kind:?}, {time} ms): {got:?} for {expected:?}"));
+            }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));

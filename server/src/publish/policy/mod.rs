@@ -1,4 +1,4 @@
-//! When a source's changes are served, and what is served meanwhile. It is the same for directories and clusters.
+//! Decides when a source's changes are served, and what is served meanwhile, for directories and clusters alike.
 //!
 //! [`Policy::step`] is a pure function of the old state, a snapshot and the time. A host keeps what it was served for
 //! good, so a change is accepted only once it has settled, and an error keeps the last good config in service.
@@ -28,7 +28,7 @@ pub struct Policy {
     filter: PoolFilter,
     /// The files and objects that were last accepted.
     inputs: Arc<BTreeSet<String>>,
-    /// Whether those are from before this start.
+    /// Whether `inputs` are from before this start.
     inputs_are_stored: bool,
     had_controller: bool,
     cache: RenderCache,
@@ -36,21 +36,28 @@ pub struct Policy {
     pending: Option<Pending>,
     /// The pending change, if it has been rendered while it settles.
     ahead: Option<(Settled, Arc<BTreeSet<String>>)>,
-    /// What the last action was for.
+    /// The contents that the last action was for.
     acted_on: Option<Arc<Contents>>,
 }
 
+/// A source's contents, and what they render to.
 #[derive(Clone)]
 struct Settled {
-    /// `None` for a cluster's first contents, which are served at once but have not settled.
+    /// A cluster's first contents have no revision, as they are served at once but have not settled.
     revision: Option<u64>,
     contents: Arc<Contents>,
-    /// Or the errors that keep the whole source from being understood.
+    /// The renders, or the errors that keep the whole source from being understood.
     renders: Result<Renders, Vec<Finding>>,
 }
 
+impl Settled {
+    fn is_of(&self, snapshot: &SourceSnapshot) -> bool {
+        self.revision == Some(snapshot.revision)
+    }
+}
+
 #[derive(Default)]
-pub struct Step {
+pub struct PolicyStep {
     pub action: Option<Action>,
     /// When to look again, while a change is settling.
     pub settles_at: Option<Instant>,
@@ -66,10 +73,13 @@ pub enum Action {
 }
 
 impl Action {
-    /// Those that its new renders use.
+    /// Returns the secrets that the action's new renders use.
     pub fn secrets(&self) -> impl Iterator<Item = SecretName> {
-        let plan = if let Self::Publish(plan) = self { Some(plan) } else { None };
-        plan.into_iter().flat_map(|plan| plan.secrets.iter().cloned())
+        let secrets = match self {
+            Self::HoldAll(_) => None,
+            Self::Publish(plan) => Some(&plan.secrets),
+        };
+        secrets.into_iter().flatten().cloned()
     }
 }
 
@@ -97,15 +107,16 @@ impl Policy {
         }
     }
 
-    /// Makes this the next state. `history` looks a stored render up by name, for a directory's pins.
+    /// Moves the policy to its next state. `history` looks a stored render up by name, for a directory's pins.
     pub fn step(
         &mut self,
         snapshot: &SourceSnapshot,
         now: Instant,
         history: &dyn Fn(&str) -> Option<Rendered>,
-    ) -> Step {
-        let mut step = Step::default();
-        if self.accepted.as_ref().is_none_or(|accepted| accepted.revision != Some(snapshot.revision)) {
+    ) -> PolicyStep {
+        let mut step = PolicyStep::default();
+        let is_accepted = self.accepted.as_ref().is_some_and(|accepted| accepted.is_of(snapshot));
+        if !is_accepted {
             let missing_before = self.missing_count();
             step.settles_at = self.settles_at(snapshot, now);
             if self.missing_count() > missing_before && step.settles_at.is_some() {
@@ -116,56 +127,69 @@ impl Policy {
                 // What a cluster's pools name is whole at any moment, so it is served while the inputs settle.
                 Some(_) if self.kind.is_cluster() && self.accepted.is_some() => {}
                 Some(_) if self.kind.is_cluster() => self.accept(snapshot, None),
-                Some(_) => return Step { action: self.report_endless_changes(snapshot, now), ..step },
+                Some(_) => return PolicyStep { action: self.report_endless_changes(snapshot, now), ..step },
             }
         }
-        if self.acted_on.replace(snapshot.contents.clone()).is_none_or(|last| !Arc::ptr_eq(&last, &snapshot.contents)) {
-            let plan = self.plan(&snapshot.contents, history);
-            self.had_controller |= plan.is_ok() && snapshot.contents.objects.controller_config().is_some();
-            step.action = Some(plan.map_or_else(Action::HoldAll, |plan| Action::Publish(plan.into())));
+        let has_acted = self.acted_on.as_ref().is_some_and(|last| Arc::ptr_eq(last, &snapshot.contents));
+        if !has_acted {
+            self.acted_on = Some(snapshot.contents.clone());
+            let action = match self.plan(&snapshot.contents, history) {
+                Ok(plan) => {
+                    self.had_controller |= snapshot.contents.objects.controller_config().is_some();
+                    Action::Publish(Arc::new(plan))
+                }
+                Err(findings) => Action::HoldAll(findings),
+            };
+            step.action = Some(action);
         }
         step
     }
 
-    /// What a cluster's leader should point each pool at. `None` while a change is settling.
+    /// Returns what a cluster's leader should point each pool at, or `None` while a change is settling.
     pub fn desired(&self, snapshot: &SourceSnapshot) -> Option<Desired> {
-        let accepted = self.accepted.as_ref().filter(|accepted| accepted.revision == Some(snapshot.revision))?;
+        let accepted = self.accepted.as_ref().filter(|accepted| accepted.is_of(snapshot))?;
         let objects = &snapshot.contents.objects;
-        let all_held =
-            |findings: Vec<_>| objects.pools().map(|pool| (pool.name.clone(), Err(findings.clone()))).collect();
-        Some(self.desired_from(accepted, objects, &|_| None).map_or_else(all_held, |(desired, _)| desired))
+        match self.desired_from(accepted, objects, &|_| None) {
+            Ok((desired, _)) => Some(desired),
+            Err(findings) => Some(objects.pools().map(|pool| (pool.name.clone(), Err(findings.clone()))).collect()),
+        }
     }
 
-    /// Uses the wait for further changes, which would otherwise come on top of a large fleet's work.
+    /// Renders during the wait for further changes, which would otherwise come on top of a large fleet's work.
     pub fn render_ahead(&mut self, snapshot: &SourceSnapshot) {
+        // The earlier render is freed before the next one is made.
         self.ahead = None;
         self.ahead = Some(self.render(snapshot));
     }
 
     pub fn has_rendered(&self, snapshot: &SourceSnapshot) -> bool {
-        self.ahead.as_ref().is_some_and(|(ahead, _)| ahead.revision == Some(snapshot.revision))
+        self.ahead.as_ref().is_some_and(|(ahead, _)| ahead.is_of(snapshot))
     }
 
+    /// Renders the snapshot, and also returns its inputs.
     fn render(&mut self, snapshot: &SourceSnapshot) -> (Settled, Arc<BTreeSet<String>>) {
-        let (contents, inputs) = (snapshot.contents.clone(), self.inputs_of(&snapshot.contents));
-        let renders = self.check_readable(&contents, &inputs).map(|()| match self.kind.renders_pools() {
-            true => self.cache.render(&contents.objects),
-            false => self.cache.render_overlays(&contents.objects),
-        });
-        let inputs = if inputs == *self.inputs { self.inputs.clone() } else { inputs.into() };
+        let contents = snapshot.contents.clone();
+        let inputs = self.inputs_of(&contents);
+        let renders = match self.check_readable(&contents, &inputs) {
+            Err(errors) => Err(errors),
+            Ok(()) if self.kind.renders_pools() => Ok(self.cache.render(&contents.objects)),
+            Ok(()) => Ok(self.cache.render_overlays(&contents.objects)),
+        };
+        let inputs = if inputs == *self.inputs { self.inputs.clone() } else { Arc::new(inputs) };
         (Settled { revision: Some(snapshot.revision), contents, renders }, inputs)
     }
 
     fn accept(&mut self, snapshot: &SourceSnapshot, revision: Option<u64>) {
-        let ahead = self.ahead.take().filter(|(ahead, _)| ahead.revision == Some(snapshot.revision));
+        let ahead = self.ahead.take().filter(|(ahead, _)| ahead.is_of(snapshot));
         let (Settled { renders, .. }, inputs) = ahead.unwrap_or_else(|| self.render(snapshot));
         if revision.is_some() {
             self.pending = None;
             if renders.is_ok() {
-                (self.inputs, self.inputs_are_stored) = (inputs, false);
+                self.inputs = inputs;
+                self.inputs_are_stored = false;
             }
         }
-        (self.accepted, self.acted_on) =
-            (Some(Settled { revision, contents: snapshot.contents.clone(), renders }), None);
+        self.accepted = Some(Settled { revision, contents: snapshot.contents.clone(), renders });
+        self.acted_on = None;
     }
 }

@@ -1,9 +1,11 @@
-//! From the accepted renders to what each pool and host is served.
+//! Works out from the accepted renders what each pool and host is served.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use mcs_config::{Additions, BootImages, Finding, Host, Rendered, Renders, SecretName, Severity, Snapshot, Target};
+use mcs_config::{
+    Additions, BootImages, Finding, Host, Pool, Rendered, Renders, SecretName, Severity, Snapshot, Target,
+};
 
 use super::{Policy, Settled};
 use crate::publish::catalog::host_named;
@@ -18,22 +20,22 @@ pub struct Plan {
     /// Every other warning and error.
     pub findings: Vec<Finding>,
     pub inputs: Arc<BTreeSet<String>>,
-    /// By name.
+    /// The source's Hosts, sorted by name.
     pub hosts: Arc<[Arc<Host>]>,
     pub images: Arc<BootImages>,
-    /// Why a Host that is not among those may exist all the same.
+    /// Why a Host that is not in `hosts` may exist all the same.
     pub may_lack_hosts: Option<Finding>,
     /// The pools that have the annotation of `rollback`.
     pub rolled_back: BTreeSet<String>,
     /// What a cluster's leader points each pool at, unless a secret is missing.
     pub desired: Desired,
-    /// Those of every render that is to be served, or that a cluster's pool is to name.
+    /// The secrets of every render that is to be served, or that a cluster's pool is to name.
     pub secrets: BTreeSet<SecretName>,
 }
 
 pub enum Choice {
     Serve(Candidate),
-    /// Its last good config, if it has one.
+    /// The target keeps its last good config, if it has one.
     Keep,
 }
 
@@ -44,20 +46,30 @@ impl Plan {
 
     /// Whether that Host is gone, even if another has its name.
     pub fn has_deleted(&self, name: &str, uid: Option<&str>) -> bool {
-        self.host(name).map_or(self.may_lack_hosts.is_none(), |host| host.uid.as_deref() != uid)
+        match self.host(name) {
+            Some(host) => host.uid.as_deref() != uid,
+            None => self.may_lack_hosts.is_none(),
+        }
     }
 
     fn choose(&mut self, target: Target, candidate: Result<Candidate, Vec<Finding>>) {
-        self.secrets.extend(candidate.iter().flat_map(|candidate| candidate.render.secrets()));
-        let choice = candidate.map(Choice::Serve).unwrap_or_else(|findings| {
-            self.held.entry(target.clone()).or_insert(findings);
-            Choice::Keep
-        });
+        let choice = match candidate {
+            Ok(candidate) => {
+                self.secrets.extend(candidate.render.secrets());
+                Choice::Serve(candidate)
+            }
+            Err(findings) => {
+                self.held.entry(target.clone()).or_insert(findings);
+                Choice::Keep
+            }
+        };
         self.targets.insert(target, choice);
     }
 }
 
 impl Policy {
+    /// Returns what each pool should have, and the accepted renders, or else the errors that hold every pool.
+    ///
     /// `current` is newer than the accepted contents only in a cluster whose inputs are settling.
     pub(super) fn desired_from<'a>(
         &self,
@@ -75,12 +87,14 @@ impl Policy {
         Ok((choice::desired(&accepted.contents.objects, renders, find_render), renders))
     }
 
+    /// Makes the plan, or returns the errors that hold every target.
     pub(super) fn plan(
         &self,
         contents: &Contents,
         history: &dyn Fn(&str) -> Option<Rendered>,
     ) -> Result<Plan, Vec<Finding>> {
-        let (accepted, objects) = (self.accepted.as_ref().ok_or_else(Vec::new)?, &contents.objects);
+        let Some(accepted) = &self.accepted else { return Err(Vec::new()) };
+        let objects = &contents.objects;
         let (desired, renders) = self.desired_from(accepted, objects, history)?;
         let Additions { kubeconfig, kubeconfig_expires, registry_certs, .. } =
             contents.additions.clone().map_err(|error| vec![error])?;
@@ -92,13 +106,12 @@ impl Policy {
         });
 
         // A deleted pool stays in service until its removal has settled.
-        let known = accepted.contents.objects.pools().map(|pool| (Target::Pool(pool.name.clone()), Choice::Keep));
-        let (findings, inputs) = (renders.findings.clone(), self.inputs.clone());
+        let accepted_pools = accepted.contents.objects.pools();
         let mut plan = Plan {
-            targets: known.collect(),
+            targets: accepted_pools.map(|pool| (Target::Pool(pool.name.clone()), Choice::Keep)).collect(),
             held: BTreeMap::new(),
-            findings,
-            inputs,
+            findings: renders.findings.clone(),
+            inputs: self.inputs.clone(),
             hosts: accepted.contents.objects.hosts().cloned().collect(),
             images: accepted.contents.objects.boot_images().clone(),
             may_lack_hosts: self.may_lack_hosts(accepted),
@@ -111,41 +124,59 @@ impl Policy {
             secrets: desired.values().flatten().flat_map(Rendered::secrets).collect(),
         };
         for pool in objects.pools() {
-            let (target, own) = (Target::Pool(pool.name.clone()), desired.get(&pool.name));
-            plan.held.extend(own.and_then(|own| own.as_ref().err()).map(|errors| (target.clone(), errors.clone())));
-            let rendered = match own {
-                Some(own) if self.kind == SourceKind::Manifests => own.clone(),
-                _ => choice::named(self.kind, objects, pool, own.and_then(|own| own.as_ref().ok())),
-            };
-            if self.kind == SourceKind::ReadOnly && pool.pin().is_some() {
-                let ignored =
-                    pool.error(format!("pool {} has a pin, which is ignored beside OpenShift's operator", pool.name));
-                plan.findings.push(Finding { severity: Severity::Warning, ..ignored });
-            }
-            let additions = match contents.layered_images.get(&pool.name).cloned() {
-                None => additions.clone(),
-                layered_image => Arc::new(Additions { layered_image, ..Additions::clone(&additions) }),
-            };
-            let is_pin = |rendered: &Rendered| self.kind.renders_pools() && pool.pin() == Some(rendered.name());
-            plan.choose(
-                target,
-                rendered.map(|rendered| Candidate {
-                    pinned: is_pin(&rendered),
-                    render: Render::Pool(rendered),
-                    additions,
-                }),
-            );
+            self.plan_pool(&mut plan, pool, desired.get(&pool.name), contents, &additions);
         }
         let nothing_added = Arc::<Additions>::default();
         for (host, overlay) in &renders.overlays {
-            let candidate = overlay.as_ref().map_err(Clone::clone).map(|overlay| Candidate {
-                render: Render::Overlay(overlay.clone()),
-                additions: nothing_added.clone(),
-                pinned: false,
-            });
+            let candidate = match overlay {
+                Ok(overlay) => Ok(Candidate {
+                    render: Render::Overlay(overlay.clone()),
+                    additions: nothing_added.clone(),
+                    pinned: false,
+                }),
+                Err(errors) => Err(errors.clone()),
+            };
             plan.choose(Target::Host(host.clone()), candidate);
         }
         self.without_withheld_pools(plan)
+    }
+
+    /// Adds one pool to the plan. `desired` is what its manifests ask for, if we render them.
+    fn plan_pool(
+        &self,
+        plan: &mut Plan,
+        pool: &Pool,
+        desired: Option<&Result<Rendered, Vec<Finding>>>,
+        contents: &Contents,
+        common_additions: &Arc<Additions>,
+    ) {
+        let target = Target::Pool(pool.name.clone());
+        if let Some(Err(errors)) = desired {
+            plan.held.insert(target.clone(), errors.clone());
+        }
+        let rendered = match desired {
+            Some(desired) if self.kind == SourceKind::Manifests => desired.clone(),
+            _ => {
+                let our_render = desired.and_then(|desired| desired.as_ref().ok());
+                choice::named(self.kind, &contents.objects, pool, our_render)
+            }
+        };
+        if self.kind == SourceKind::ReadOnly && pool.pin().is_some() {
+            let ignored =
+                pool.error(format!("pool {} has a pin, which is ignored beside OpenShift's operator", pool.name));
+            plan.findings.push(Finding { severity: Severity::Warning, ..ignored });
+        }
+        let additions = match contents.layered_images.get(&pool.name) {
+            Some(image) => {
+                Arc::new(Additions { layered_image: Some(image.clone()), ..Additions::clone(common_additions) })
+            }
+            None => common_additions.clone(),
+        };
+        let candidate = rendered.map(|rendered| {
+            let pinned = self.kind.renders_pools() && pool.pin() == Some(rendered.name());
+            Candidate { render: Render::Pool(rendered), additions, pinned }
+        });
+        plan.choose(target, candidate);
     }
 
     fn may_lack_hosts(&self, accepted: &Settled) -> Option<Finding> {
@@ -161,12 +192,15 @@ impl Policy {
         Some(Finding::error(&self.source, cause))
     }
 
+    /// Takes the pools that the filter withholds out of the plan.
+    ///
     /// A source with no pool to serve is taken for an outage, not for a wish to serve nothing.
     fn without_withheld_pools(&self, mut plan: Plan) -> Result<Plan, Vec<Finding>> {
         let has_pool = |plan: &Plan| plan.targets.keys().any(|target| target.pool().is_some());
-        let cause = match has_pool(&plan) {
-            true => "all of its pools are withheld; with a bootstrap kubeconfig, --pools defaults to master,arbiter",
-            false => "it has no MachineConfigPool, and no file in pools/POOL/",
+        let cause = if has_pool(&plan) {
+            "all of its pools are withheld; with a bootstrap kubeconfig, --pools defaults to master,arbiter"
+        } else {
+            "it has no MachineConfigPool, and no file in pools/POOL/"
         };
         plan.targets.retain(|target, _| self.filter.admits(target));
         plan.held.retain(|target, _| self.filter.admits(target));
