@@ -1,4 +1,4 @@
-//! The two sources. Each only yields snapshots; `publish` decides what becomes of them.
+//! Reads a directory or a cluster. Each source only yields snapshots; `publish` decides what becomes of them.
 
 pub mod cluster;
 pub mod directory;

@@ -1,14 +1,14 @@
-//! `--secrets-dir`: the file `DIR/NAME/KEY` for each secret. Only those that a config uses are read.
+//! Reads `--secrets-dir`, which has the file `DIR/NAME/KEY` for each secret. Only those that a config uses are read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use mcs_config::{MAX_SECRET_BYTES, SecretName, SecretValue};
 
-use super::stamp::Stamp;
+use super::stamp::ChangeStamp;
 use crate::platform::files::read_input;
 use crate::publish::{SETTLE, SecretReads, SecretSource};
 
@@ -40,19 +40,25 @@ pub struct SecretsDir {
 
 impl SecretsDir {
     pub fn value_of(&self, secret: &SecretName) -> Result<SecretValue, String> {
-        read(&self.locate(secret)?.0)
+        let (path, _) = self.locate(secret)?;
+        read(&path)
     }
 
+    /// Returns the real path and the stamp of the secret's file.
+    ///
     /// Links are followed within the directory, as a mounted Secret is made of them.
-    fn locate(&self, secret: &SecretName) -> Result<(PathBuf, Stamp), String> {
-        let (dir, (name, key)) = (self.dir.as_ref().ok_or("there is no --secrets-dir")?, secret.parts());
+    fn locate(&self, secret: &SecretName) -> Result<(PathBuf, ChangeStamp), String> {
+        let dir = self.dir.as_ref().ok_or("there is no --secrets-dir")?;
+        let (name, key) = secret.parts();
         let path = dir.join(name).join(key);
         let refuse = |cause: &dyn std::fmt::Display| format!("{} {cause}", path.display());
-        let found = path.canonicalize().and_then(|real| Ok((fs::metadata(&real)?, dir.canonicalize()?, real)));
-        let (metadata, top, real) = found.map_err(|error| match error.kind() {
+        let unreadable = |error: io::Error| match error.kind() {
             ErrorKind::NotFound => refuse(&"is missing"),
             _ => refuse(&format_args!("cannot be read: {error}")),
-        })?;
+        };
+        let real = path.canonicalize().map_err(unreadable)?;
+        let metadata = fs::metadata(&real).map_err(unreadable)?;
+        let top = dir.canonicalize().map_err(unreadable)?;
         if !real.starts_with(top) {
             Err(refuse(&"is a link that leads out of --secrets-dir"))
         } else if self.own_keys.iter().flat_map(|keys| keys.canonicalize()).any(|keys| real.starts_with(keys)) {
@@ -62,13 +68,12 @@ impl SecretsDir {
         } else if metadata.len() > MAX_SECRET_BYTES {
             Err(refuse(&format_args!("is larger than the limit of {} MiB", MAX_SECRET_BYTES >> 20)))
         } else {
-            Ok((real, Stamp::of(&metadata)))
+            Ok((real, ChangeStamp::of(&metadata)))
         }
     }
 
     pub fn follow(self) -> Box<dyn SecretSource> {
-        let (now, files) = (Instant::now(), BTreeMap::new());
-        Box::new(Follower { dir: self, files, changed_at: None, next_poll: now })
+        Box::new(Follower { dir: self, files: BTreeMap::new(), changed_at: None, next_poll: Instant::now() })
     }
 }
 
@@ -76,31 +81,42 @@ fn read(path: &Path) -> Result<SecretValue, String> {
     read_input(path).and_then(|bytes| SecretValue::new(&bytes)).map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
+/// Polls the files of the secrets that are wanted.
 struct Follower {
     dir: SecretsDir,
-    /// Each with a stamp if that is old enough to prove that the value has not changed.
-    files: BTreeMap<SecretName, (Option<Stamp>, Result<SecretValue, String>)>,
-    /// While a change has yet to be given out.
+    files: BTreeMap<SecretName, SecretFile>,
+    /// When the newest change was made, while it has yet to be given out.
     changed_at: Option<Instant>,
     next_poll: Instant,
 }
 
+struct SecretFile {
+    /// The stamp is kept only if it is old enough to prove that the value has not changed.
+    stamp: Option<ChangeStamp>,
+    value: Result<SecretValue, String>,
+}
+
 impl Follower {
     fn poll(&mut self, wanted: &BTreeSet<SecretName>) {
-        let (started, mut old) = (Instant::now(), std::mem::take(&mut self.files));
+        let started = Instant::now();
+        let mut old_files = std::mem::take(&mut self.files);
         for name in wanted {
-            let (found, known) = (self.dir.locate(name), old.remove(name));
+            let found = self.dir.locate(name);
+            let known = old_files.remove(name);
             let stamp = found.as_ref().ok().map(|(_, stamp)| *stamp);
             let value = match &known {
-                Some((same, value @ Ok(_))) if same.is_some() && *same == stamp => value.clone(),
+                Some(known) if known.value.is_ok() && stamp.is_some() && known.stamp == stamp => known.value.clone(),
                 _ => found.and_then(|(path, _)| read(&path)),
             };
-            let age = match known {
-                Some((_, before)) => (before != value).then_some(Duration::ZERO),
+            let age_of_change = match known {
+                Some(known) if known.value == value => None,
+                Some(_) => Some(Duration::ZERO),
                 None => Some(stamp.map_or(SETTLE, |stamp| stamp.age().min(SETTLE))),
             };
-            self.changed_at = self.changed_at.max(age.and_then(|age| started.checked_sub(age)));
-            self.files.insert(name.clone(), (stamp.filter(Stamp::is_reliable), value));
+            if let Some(age) = age_of_change {
+                self.changed_at = self.changed_at.max(started.checked_sub(age));
+            }
+            self.files.insert(name.clone(), SecretFile { stamp: stamp.filter(ChangeStamp::is_reliable), value });
         }
         self.next_poll = started + started.elapsed() * PAUSE_PER_POLL;
     }
@@ -116,8 +132,11 @@ impl SecretSource for Follower {
         self.poll(wanted);
         let wait = (self.changed_at? + SETTLE).saturating_duration_since(Instant::now());
         if !wait.is_zero() {
-            // A config that has only now begun to use one would be held, and reported, for want of it.
-            has_new.then(|| std::thread::sleep(wait))?;
+            if !has_new {
+                return None;
+            }
+            // A config that has only now begun to use a secret would be held, and reported, for want of it.
+            std::thread::sleep(wait);
             let seen = self.changed_at;
             self.poll(wanted);
             if self.changed_at != seen {
@@ -125,6 +144,6 @@ impl SecretSource for Follower {
             }
         }
         self.changed_at = None;
-        Some(self.files.iter().map(|(name, (_, value))| (name.clone(), value.clone())).collect())
+        Some(self.files.iter().map(|(name, file)| (name.clone(), file.value.clone())).collect())
     }
 }

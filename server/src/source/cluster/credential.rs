@@ -1,4 +1,4 @@
-//! The kubeconfig that new hosts join with, made from a service account's token.
+//! Makes the kubeconfig that new hosts join with, from a service account's token.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::platform::tasks::Tasks;
 
 /// Every worker's config holds the token, so it should be useless soon after the boot.
 const TOKEN_LIFE_SECS: i64 = 8 * 3600;
-/// It is renewed this early in its life, so that an outage of the API server has hours to end.
+/// The token is renewed this early in its life, so that an outage of the API server has hours to end.
 const RENEWALS_PER_LIFE: i64 = 8;
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -34,25 +34,33 @@ pub enum TokenSource {
 
 pub struct HostCredential {
     apiserver_url: String,
-    token: Supply,
+    token: TokenSupply,
     /// OpenShift's CA bundle, which overrides any other.
     bundle: Option<Watch<ConfigMap>>,
 }
 
-enum Supply {
+enum TokenSupply {
     Files(PathBuf),
-    Requested { latest: Receiver<Latest>, ca: String },
+    Requested { latest: Receiver<LatestToken>, ca: String },
 }
 
-/// `None` until the first answer.
-type Latest = Option<Result<Requested, String>>;
+/// The API server's answer to our request for a token, or `None` until the first one comes.
+type LatestToken = Option<Result<GrantedToken, String>>;
 
 #[derive(Clone)]
-struct Requested {
+struct GrantedToken {
     token: String,
-    /// By our own clock, which a request is checked by.
+    /// Both times are by our own clock, which a request is checked by.
     issued: i64,
     expires: i64,
+}
+
+impl GrantedToken {
+    /// Whether it is too early to renew the token.
+    fn is_fresh(&self) -> bool {
+        let renew_at = self.issued + (self.expires - self.issued) / RENEWALS_PER_LIFE;
+        (self.issued..renew_at).contains(&clock::now())
+    }
 }
 
 impl HostCredential {
@@ -65,25 +73,31 @@ impl HostCredential {
         health: &Health,
     ) -> Self {
         let token = match source {
-            TokenSource::Files(dir) => Supply::Files(dir),
+            TokenSource::Files(dir) => TokenSupply::Files(dir),
             TokenSource::ServiceAccount(account) => {
                 let (sender, latest) = tokio::sync::watch::channel(None);
                 let check = health.check(Part::Jobs, "renewing the join credential");
                 tasks.spawn("join credential", renew(cluster.clone(), account, sender, check));
                 let authorities =
                     Vec::from_iter(cluster.authorities.iter().map(|der| CertificateDer::from(der.as_slice())));
-                Supply::Requested { latest, ca: to_pem(&authorities) }
+                TokenSupply::Requested { latest, ca: to_pem(&authorities) }
             }
         };
-        let bundle =
-            beside_operator.then(|| cluster.objects_in(OPENSHIFT_NAMESPACE).watch_one("kubeconfig-data", tasks));
+        let bundle = if beside_operator {
+            Some(cluster.objects_in(OPENSHIFT_NAMESPACE).watch_one("kubeconfig-data", tasks))
+        } else {
+            None
+        };
         Self { apiserver_url, token, bundle }
     }
 
     pub(super) async fn changed(&mut self) {
         match (&mut self.bundle, &mut self.token) {
             (Some(bundle), _) => bundle.changed().await,
-            (_, Supply::Requested { latest, .. }) if latest.has_changed().is_ok() => drop(latest.changed().await),
+            // `has_changed` fails once the task that renews the token has ended.
+            (_, TokenSupply::Requested { latest, .. }) if latest.has_changed().is_ok() => {
+                let _ = latest.changed().await;
+            }
             _ => std::future::pending().await,
         }
     }
@@ -92,21 +106,16 @@ impl HostCredential {
         self.bundle.as_ref()?.error()
     }
 
-    /// `None` while a part of it is not known.
+    /// Returns the additions with the kubeconfig, or `None` while a part of that is not known.
     pub(super) fn additions(&mut self) -> Option<Result<Additions, Finding>> {
         let bundle = match &mut self.bundle {
-            Some(watch) => {
-                watch.last_known_one()?.and_then(|map| map.binary_data.as_ref()?.get("ca-bundle.crt").cloned())
-            }
+            Some(watch) => watch.last_known_one()?.and_then(|config_map| ca_bundle_in(&config_map)),
             None => None,
         };
-        let bundle = bundle.map(|bytes| bytes.0).filter(|bytes| !bytes.is_empty());
         let parts = match &mut self.token {
-            Supply::Files(dir) => {
-                bundle.map_or_else(|| read(dir, "ca.crt"), Ok).and_then(|ca| Ok((ca, read(dir, "token")?, None)))
-            }
-            Supply::Requested { latest, ca } => match latest.borrow_and_update().clone()? {
-                Ok(requested) => Ok((ca.clone().into(), requested.token.into(), Some(requested.expires))),
+            TokenSupply::Files(dir) => read_ca_and_token(dir, bundle).map(|(ca, token)| (ca, token, None)),
+            TokenSupply::Requested { latest, ca } => match latest.borrow_and_update().clone()? {
+                Ok(granted) => Ok((ca.clone().into(), granted.token.into(), Some(granted.expires))),
                 Err(error) => Err(Finding::error("--join-service-account", error)),
             },
         };
@@ -132,6 +141,19 @@ impl HostCredential {
     }
 }
 
+fn ca_bundle_in(config_map: &ConfigMap) -> Option<Vec<u8>> {
+    let bundle = &config_map.binary_data.as_ref()?.get("ca-bundle.crt")?.0;
+    if bundle.is_empty() { None } else { Some(bundle.clone()) }
+}
+
+fn read_ca_and_token(dir: &Path, bundle: Option<Vec<u8>>) -> Result<(Vec<u8>, Vec<u8>), Finding> {
+    let ca = match bundle {
+        Some(bundle) => bundle,
+        None => read(dir, "ca.crt")?,
+    };
+    Ok((ca, read(dir, "token")?))
+}
+
 fn read(dir: &Path, name: &str) -> Result<Vec<u8>, Finding> {
     let path = dir.join(name);
     let cause = match std::fs::read(&path) {
@@ -142,31 +164,32 @@ fn read(dir: &Path, name: &str) -> Result<Vec<u8>, Finding> {
     Err(Finding::error(&path.to_string_lossy(), format!("--bootstrap-token-dir: {cause}")))
 }
 
-async fn renew(cluster: Cluster, account: String, latest: Sender<Latest>, check: Check) -> Result<()> {
+async fn renew(cluster: Cluster, account: String, latest: Sender<LatestToken>, check: Check) -> Result<()> {
     let mut cluster_ids = cluster.id_changes();
     loop {
-        let is_fresh = |old: &Requested| {
-            (old.issued..old.issued + (old.expires - old.issued) / RENEWALS_PER_LIFE).contains(&clock::now())
-        };
         let old = latest.borrow().clone().and_then(Result::ok);
-        if !old.as_ref().is_some_and(is_fresh) {
+        if !old.as_ref().is_some_and(GrantedToken::is_fresh) {
             let new = request(&cluster, &account).await;
+            // A failure never replaces a token that we have.
             if new.is_ok() || old.is_none() {
                 latest.send_replace(Some(new.as_ref().cloned().map_err(|error| format!("{error:#}"))));
             }
             check.report(new);
         }
-        if tokio::time::timeout(CHECK_EVERY, cluster_ids.changed()).await.is_ok() {
+        let is_another_cluster = tokio::time::timeout(CHECK_EVERY, cluster_ids.changed()).await.is_ok();
+        if is_another_cluster {
             latest.send_replace(None);
         }
     }
 }
 
-async fn request(cluster: &Cluster, account: &str) -> Result<Requested> {
+async fn request(cluster: &Cluster, account: &str) -> Result<GrantedToken> {
     let spec = TokenRequestSpec { expiration_seconds: Some(TOKEN_LIFE_SECS), ..TokenRequestSpec::default() };
-    let (issued, wanted) = (clock::now(), TokenRequest { spec, ..TokenRequest::default() });
+    let wanted = TokenRequest { spec, ..TokenRequest::default() };
+    let issued = clock::now();
     let granted = cluster.own::<ServiceAccount>().request_token(account, &wanted).await?;
     // The API server may grant less.
     let expires = issued + granted.spec.expiration_seconds.unwrap_or(TOKEN_LIFE_SECS);
-    Ok(Requested { token: granted.status.context("the API server gave no token")?.token, issued, expires })
+    let token = granted.status.context("the API server gave no token")?.token;
+    Ok(GrantedToken { token, issued, expires })
 }

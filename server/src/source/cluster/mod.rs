@@ -1,4 +1,4 @@
-//! A cluster as a source. It yields a snapshot only of watches that are all being followed.
+//! Reads a cluster as a source. It yields a snapshot only of watches that are all being followed.
 
 mod credential;
 mod layered;
@@ -26,7 +26,7 @@ use secrets::LabelledSecrets;
 
 /// How often the files of `--bootstrap-token-dir` are read again.
 const POLL: Duration = Duration::from_secs(1);
-/// The same for `--secrets-dir`.
+/// How often the files of `--secrets-dir` are read again.
 const SECRETS_DIR_POLL: Duration = Duration::from_millis(200);
 const ID_CHECK_EVERY: Duration = Duration::from_secs(5);
 
@@ -36,14 +36,14 @@ pub struct ClusterSource {
     pub inputs: InputWatches,
     pub revoked: Watch<ConfigMap>,
     revocations: Arc<Revocations>,
-    /// Unless they come from a directory.
+    /// Secrets are watched unless they come from a directory.
     secrets: Option<Watch<Secret>>,
     credential: Option<HostCredential>,
-    /// Only beside OpenShift's operator.
+    /// Layered images are watched only beside OpenShift's operator.
     layered: Option<LayeredImages>,
     /// How many lists the watches had made when the cluster's id was last checked.
     id_checked_after: u64,
-    last: Option<Last>,
+    last: Option<LastRead>,
     revision: u64,
     changed_at: Instant,
     following: Check,
@@ -51,7 +51,7 @@ pub struct ClusterSource {
 }
 
 /// What was last read whole.
-struct Last {
+struct LastRead {
     cluster_id: Option<String>,
     inputs: Inputs,
     contents: Arc<Contents>,
@@ -72,9 +72,12 @@ impl ClusterSource {
         let revoked = cluster.own().watch_one(REVOKED_CONFIG_MAP, tasks);
         tasks.spawn("revocations", follow_revocations(revoked.clone(), revocations.clone()));
         tasks.spawn("identifying the cluster", follow_id(cluster.clone(), kind, identifying.clone()));
+        let inputs = cluster.watch_inputs(tasks);
+        let layered =
+            if kind == SourceKind::ReadOnly { Some(LayeredImages::watch(&cluster, tasks, health)) } else { None };
         Self {
-            inputs: cluster.watch_inputs(tasks),
-            layered: (kind == SourceKind::ReadOnly).then(|| LayeredImages::watch(&cluster, tasks, health)),
+            inputs,
+            layered,
             secrets: None,
             id_checked_after: 0,
             last: None,
@@ -92,13 +95,15 @@ impl ClusterSource {
 
     pub fn watch_secrets(&mut self, tasks: &Tasks) -> Box<dyn SecretSource> {
         let watch = self.cluster.own().watch_labelled_if_allowed(&format!("{SERVE_LABEL}=true"), tasks);
-        Box::new(LabelledSecrets::new(self.secrets.insert(watch).clone(), &self.cluster.namespace))
+        self.secrets = Some(watch.clone());
+        Box::new(LabelledSecrets::new(watch, &self.cluster.namespace))
     }
 
     /// Returns when there may be news, or at `deadline`.
     pub async fn changed(&mut self, deadline: Option<Instant>) {
         let poll = if self.secrets.is_some() { POLL } else { SECRETS_DIR_POLL };
-        let deadline = deadline.into_iter().chain([Instant::now() + poll]).min().unwrap_or_else(Instant::now);
+        let next_poll = Instant::now() + poll;
+        let deadline = deadline.map_or(next_poll, |deadline| deadline.min(next_poll));
         tokio::select! {
             () = self.inputs.configs.changed() => {}
             () = self.inputs.pools.changed() => {}
@@ -128,18 +133,30 @@ impl ClusterSource {
             .next()
     }
 
-    /// The snapshot, with the objects that it was made from. `None` until the cluster has been read whole once.
+    /// Returns the snapshot and the objects that it was made from, or `None` until the cluster has been read whole
+    /// once.
     pub async fn read(&mut self) -> Option<(SourceSnapshot, Inputs)> {
-        let additions = self.credential.as_mut().map_or(Some(Ok(Additions::default())), HostCredential::additions);
-        let current = self.current().await.filter(|_| additions.is_some() && self.error().is_none());
-        let error = self.error().map(|error| anyhow!("{error}; what is stored stays in service"));
-        self.following.report(error.map_or(Ok(()), Err));
-        self.last.take_if(|last| last.cluster_id != self.cluster.id());
+        let additions = match &mut self.credential {
+            Some(credential) => credential.additions(),
+            None => Some(Ok(Additions::default())),
+        };
+        let mut current = self.current().await;
+        if additions.is_none() || self.error().is_some() {
+            current = None;
+        }
+        let following = match self.error() {
+            Some(error) => Err(anyhow!("{error}; what is stored stays in service")),
+            None => Ok(()),
+        };
+        self.following.report(following);
+        if self.last.as_ref().is_some_and(|last| last.cluster_id != self.cluster.id()) {
+            self.last = None;
+        }
 
         let is_stale = current.is_none();
-        // The hosts' credential is renewed while the API server is down too.
-        let known = || self.last.as_ref().map(|last| (last.inputs.clone(), last.contents.layered_images.clone()));
-        let (inputs, images) = current.or_else(known)?;
+        // The last read stands in, as the hosts' credential is renewed while the API server is down too.
+        let last_read = || self.last.as_ref().map(|last| (last.inputs.clone(), last.contents.layered_images.clone()));
+        let (inputs, images) = current.or_else(last_read)?;
         let contents = self.update(inputs.clone(), images, additions)?;
         let snapshot = SourceSnapshot {
             contents,
@@ -152,24 +169,38 @@ impl ClusterSource {
         Some((snapshot, inputs))
     }
 
+    /// Returns the objects and the layered images, if every watch is current and the cluster is the one that we know.
     async fn current(&mut self) -> Option<(Inputs, BTreeMap<String, String>)> {
-        let (id, inputs, revoked) = (self.cluster.id(), self.inputs.current(), self.revoked.current_one());
+        // The watches are read before any return, as a read also marks a watch's change as seen.
+        let id = self.cluster.id();
+        let inputs = self.inputs.current();
+        let revoked = self.revoked.current_one();
         let has_secrets = self.secrets.as_mut().is_none_or(|secrets| secrets.current().is_some());
         let images = match &mut self.layered {
             Some(layered) => layered.by_pool(inputs.as_ref()).await,
             None => Some(BTreeMap::new()),
         };
-        let (inputs, revoked, images) = (inputs.filter(|_| has_secrets)?, revoked?, images?);
+        if !has_secrets {
+            return None;
+        }
+        let inputs = inputs?;
+        let revoked = revoked?;
+        let images = images?;
+
         // A new list may be of a new cluster.
         let lists = self.inputs.configs.lists() + self.inputs.pools.lists() + self.inputs.controllers.lists();
         let is_identified =
             lists == self.id_checked_after || check_id(&self.cluster, self.kind, &self.identifying).await;
-        self.id_checked_after = (is_identified && self.cluster.id() == id).then_some(lists)?;
-        // Before anything is published, so that a new replica never serves a revoked token.
+        if !is_identified || self.cluster.id() != id {
+            return None;
+        }
+        self.id_checked_after = lists;
+        // This comes before anything is published, so that a new replica never serves a revoked token.
         self.revocations.save_and_add(&revoked_in(revoked.as_deref()));
         Some((inputs, images))
     }
 
+    /// Makes the contents of these inputs, and reuses what it can of the last read.
     fn update(
         &mut self,
         inputs: Inputs,
@@ -177,18 +208,24 @@ impl ClusterSource {
         additions: Option<Result<Additions, Finding>>,
     ) -> Option<Arc<Contents>> {
         let old = self.last.as_ref();
-        let additions = additions.or_else(|| Some(old?.contents.additions.clone()))?;
+        let additions = match additions {
+            Some(additions) => additions,
+            None => old?.contents.additions.clone(),
+        };
         let objects = match old {
             Some(old) if are_same(&old.inputs, &inputs) => {
                 if old.contents.additions == additions && old.contents.layered_images == layered_images {
-                    // With the Hosts' new statuses, which would otherwise be compared at every read.
                     let contents = old.contents.clone();
-                    self.last.iter_mut().for_each(|last| last.inputs = inputs.clone());
+                    // The Hosts' new statuses are kept, as they would otherwise be compared at every read.
+                    if let Some(last) = &mut self.last {
+                        last.inputs = inputs;
+                    }
                     return Some(contents);
                 }
                 old.contents.objects.clone()
             }
-            // Beside OpenShift's operator only overlays are ours to render, and its other MachineConfigs are not parsed.
+            // Beside OpenShift's operator only overlays are ours to render, and its other MachineConfigs are not
+            // parsed.
             _ => inputs.snapshot(
                 |config| self.kind.renders_pools() || config.overlay_host().is_some() || config.object.is_template(),
                 |_| true,
@@ -200,11 +237,12 @@ impl ClusterSource {
                 || old.hides_hosts != inputs.hides_hosts
         };
         if old.is_none_or(|old| differs(&old.contents)) {
-            (self.revision, self.changed_at) = (self.revision + 1, Instant::now());
+            self.revision += 1;
+            self.changed_at = Instant::now();
         }
         let contents =
             Arc::new(Contents { additions, layered_images, hides_hosts: inputs.hides_hosts, ..objects.into() });
-        self.last = Some(Last { cluster_id: self.cluster.id(), inputs, contents: contents.clone() });
+        self.last = Some(LastRead { cluster_id: self.cluster.id(), inputs, contents: contents.clone() });
         Some(contents)
     }
 }
@@ -229,9 +267,8 @@ fn input_digests(objects: &Snapshot) -> impl Iterator<Item = &[u8; 32]> {
 
 /// Returns false if the API server did not answer. Without the right to ask, the cluster is known by its URL alone.
 async fn check_id(cluster: &Cluster, kind: SourceKind, check: &Check) -> bool {
-    let checked = cluster
-        .check_id(if kind == SourceKind::ReadOnly { IdSource::AuthenticationConfigMap } else { IdSource::KubeSystem })
-        .await;
+    let id_source = if kind == SourceKind::ReadOnly { IdSource::AuthenticationConfigMap } else { IdSource::KubeSystem };
+    let checked = cluster.check_id(id_source).await;
     let is_answered = checked.as_ref().err().is_none_or(is_forbidden);
     // An outage is reported by the watches.
     if is_answered {
@@ -240,7 +277,7 @@ async fn check_id(cluster: &Cluster, kind: SourceKind, check: &Check) -> bool {
     is_answered
 }
 
-/// A watch whose connection died in silence would not notice a new cluster.
+/// Keeps checking the cluster's id, as a watch whose connection died in silence would not notice a new cluster.
 async fn follow_id(cluster: Cluster, kind: SourceKind, check: Check) -> Result<()> {
     loop {
         tokio::time::sleep(ID_CHECK_EVERY).await;
@@ -248,12 +285,16 @@ async fn follow_id(cluster: Cluster, kind: SourceKind, check: Check) -> Result<(
     }
 }
 
-/// A task of its own, so that a revocation waits for no other watch, no publish and no stalled disk.
+/// Runs as a task of its own, so that a revocation waits for no other watch, no publish and no stalled disk.
 async fn follow_revocations(mut list: Watch<ConfigMap>, revocations: Arc<Revocations>) -> Result<()> {
     loop {
         let ids = revoked_in(list.current_one().flatten().as_deref());
-        let (saver, saved) = (revocations.clone(), ids.clone());
-        let _ = tokio::time::timeout(POLL, tokio::task::spawn_blocking(move || saver.save_and_add(&saved))).await;
+        let save = {
+            let revocations = revocations.clone();
+            let ids = ids.clone();
+            move || revocations.save_and_add(&ids)
+        };
+        let _ = tokio::time::timeout(POLL, tokio::task::spawn_blocking(save)).await;
         revocations.add(&ids);
         list.changed().await;
     }

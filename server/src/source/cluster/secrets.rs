@@ -1,4 +1,4 @@
-//! The Secrets in the servers' namespace that are labelled to be served.
+//! Reads the Secrets in the servers' namespace that are labelled to be served.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::publish::{SecretReads, SecretSource};
 pub struct LabelledSecrets {
     watch: Watch<Secret>,
     namespace: String,
-    /// What the last read was of.
+    /// The Secrets that the last read saw, and the names that it was asked for.
     last: Option<(Arc<Watched<Secret>>, BTreeSet<SecretName>)>,
 }
 
@@ -23,7 +23,8 @@ impl LabelledSecrets {
     }
 
     fn value_of(&self, secrets: &Watched<Secret>, secret: &SecretName) -> Result<SecretValue, String> {
-        let ((name, key), namespace) = (secret.parts(), &self.namespace);
+        let (name, key) = secret.parts();
+        let namespace = &self.namespace;
         if name == PKI_SECRET {
             return Err("the servers' own keys are never served".to_owned());
         }
@@ -32,11 +33,13 @@ impl LabelledSecrets {
                 "the server may not list the Secrets in {namespace}; apply the RBAC rules of this version"
             ));
         }
-        let missing = || format!("the Secret {namespace}/{name} is missing, or lacks the label {SERVE_LABEL}=true");
-        let value = secrets.get(name).ok_or_else(missing)?.data.as_ref().and_then(|data| data.get(key));
-        SecretValue::new(
-            &value.ok_or_else(|| format!("the key {key} is missing from the Secret {namespace}/{name}"))?.0,
-        )
+        let Some(object) = secrets.get(name) else {
+            return Err(format!("the Secret {namespace}/{name} is missing, or lacks the label {SERVE_LABEL}=true"));
+        };
+        let Some(value) = object.data.as_ref().and_then(|data| data.get(key)) else {
+            return Err(format!("the key {key} is missing from the Secret {namespace}/{name}"));
+        };
+        SecretValue::new(&value.0)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The files directory on disk: what `local` and `trees` read, and no link leads out of.
+//! Reads the files directory for Butane's `local` and `trees`. No link may lead out of it.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -24,12 +24,13 @@ impl FilesDirFlag {
 
 pub struct FilesDir<'a> {
     pub path: &'a Path,
-    /// Butane takes a link at the top of a tree for the tree's only entry. A mounted ConfigMap's folders are all such links.
+    /// Butane takes a link at the top of a tree for the tree's only entry. A mounted ConfigMap's folders are all such
+    /// links.
     pub follows_top_link: bool,
 }
 
 impl FilesDir<'_> {
-    /// With every link followed.
+    /// Returns where a path in the directory leads, with every link followed.
     pub fn real_path(&self, path: &str) -> Result<PathBuf, String> {
         let top = self.path.canonicalize().map_err(|error| format!("{}: {error}", self.path.display()))?;
         match top.join(path).canonicalize() {
@@ -45,31 +46,43 @@ impl FilesDir<'_> {
 
 impl LocalFiles for FilesDir<'_> {
     fn read(&mut self, path: &str) -> Result<Vec<u8>, String> {
-        match self.real_path(path)? {
-            // Opening a pipe would wait for a writer.
-            real if !real.is_file() => Err("it is not a regular file".to_owned()),
-            real => read_input(&real),
+        let real = self.real_path(path)?;
+        // Opening a pipe would wait for a writer.
+        if !real.is_file() {
+            return Err("it is not a regular file".to_owned());
         }
+        read_input(&real)
     }
 
     fn tree(&mut self, path: &str) -> Result<Vec<TreeNode>, String> {
-        let real = Some(self.real_path(path)?).filter(|real| real.is_dir()).ok_or("it is not a directory")?;
+        let real = self.real_path(path)?;
+        if !real.is_dir() {
+            return Err("it is not a directory".to_owned());
+        }
         let top = if self.follows_top_link || path.is_empty() { real } else { self.path.join(path) };
         let entries = WalkDir::new(&top).follow_root_links(false).sort_by_file_name().into_iter();
-        entries.take(MAX_TREE_NODES + 1).map(|entry| node(&top, &entry.map_err(|error| error.to_string())?)).collect()
+        let mut nodes = Vec::new();
+        for entry in entries.take(MAX_TREE_NODES + 1) {
+            let entry = entry.map_err(|error| error.to_string())?;
+            nodes.push(node(&top, &entry)?);
+        }
+        Ok(nodes)
     }
 }
 
 fn node(top: &Path, entry: &DirEntry) -> Result<TreeNode, String> {
     let failed = |cause: &dyn std::fmt::Display| format!("{}: {cause}", entry.path().display());
     let text = |path: &Path| path.to_str().map(str::to_owned).ok_or_else(|| failed(&"its name or target is not UTF-8"));
-    let kind = match entry.metadata().map_err(|error| failed(&error))? {
-        metadata if metadata.is_dir() => NodeKind::Directory,
-        metadata if metadata.is_file() => NodeKind::File { is_executable: metadata.permissions().mode() & 0o111 != 0 },
-        metadata if metadata.is_symlink() => {
-            NodeKind::Link { target: text(&fs::read_link(entry.path()).map_err(|error| failed(&error))?)? }
-        }
-        _ => return Err(failed(&"it is not a file, a directory or a link")),
+    let metadata = entry.metadata().map_err(|error| failed(&error))?;
+    let kind = if metadata.is_dir() {
+        NodeKind::Directory
+    } else if metadata.is_file() {
+        NodeKind::File { is_executable: metadata.permissions().mode() & 0o111 != 0 }
+    } else if metadata.is_symlink() {
+        let target = fs::read_link(entry.path()).map_err(|error| failed(&error))?;
+        NodeKind::Link { target: text(&target)? }
+    } else {
+        return Err(failed(&"it is not a file, a directory or a link"));
     };
     Ok(TreeNode { path: text(entry.path().strip_prefix(top).unwrap_or(entry.path()))?, kind })
 }

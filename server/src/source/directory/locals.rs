@@ -12,8 +12,8 @@ use walkdir::WalkDir;
 
 use super::files_dir::FilesDir;
 use super::walk::is_hidden;
-use super::watch::Seen;
-use crate::source::stamp::Stamp;
+use super::watch::SeenPaths;
+use crate::source::stamp::ChangeStamp;
 
 /// A hash of the stamps of a file, or of all that a folder holds. There is none while any is too young to rely on.
 type Fingerprint = Option<u64>;
@@ -24,8 +24,8 @@ pub struct Fingerprints {
     known: HashMap<PathBuf, Fingerprint>,
     pub last_change: Option<SystemTime>,
     /// The hidden files in trees, which a copy may still be writing.
-    pub hidden_files: BTreeMap<PathBuf, Stamp>,
-    pub seen: Seen,
+    pub hidden_files: BTreeMap<PathBuf, ChangeStamp>,
+    pub seen: SeenPaths,
 }
 
 impl Fingerprints {
@@ -33,93 +33,111 @@ impl Fingerprints {
         if let Some(known) = self.known.get(path) {
             return *known;
         }
-        let (mut hasher, mut is_reliable) = (DefaultHasher::new(), true);
+        let mut hasher = DefaultHasher::new();
+        let mut is_reliable = true;
         // The walk says of a link at its top what the link is, and not what it leads to.
         let beneath = WalkDir::new(path).min_depth(1).into_iter().take(MAX_TREE_NODES).flatten();
         let beneath = beneath.map(|entry| (entry.metadata().ok(), entry.into_path()));
-        let own = fs::metadata(path).ok();
-        self.seen.note_named(path, own.as_ref());
-        for (metadata, path) in [(own, path.to_owned())].into_iter().chain(beneath) {
+        let top_metadata = fs::metadata(path).ok();
+        self.seen.note_named(path, top_metadata.as_ref());
+        for (metadata, path) in [(top_metadata, path.to_owned())].into_iter().chain(beneath) {
             self.seen.note(&path, metadata.as_ref(), false);
-            let stamp = metadata.as_ref().map(Stamp::of);
+            let stamp = metadata.as_ref().map(ChangeStamp::of);
             (&path, stamp).hash(&mut hasher);
-            is_reliable &= stamp.is_none_or(|stamp| stamp.is_reliable());
-            self.last_change = self.last_change.max(stamp.map(|stamp| stamp.changed));
-            self.hidden_files.extend(stamp.filter(|_| is_hidden(&path)).map(|stamp| (path, stamp)));
+            let Some(stamp) = stamp else { continue };
+            is_reliable &= stamp.is_reliable();
+            self.last_change = self.last_change.max(Some(stamp.changed));
+            if is_hidden(&path) {
+                self.hidden_files.insert(path, stamp);
+            }
         }
-        *self.known.entry(path.to_owned()).or_insert(is_reliable.then(|| hasher.finish()))
+        let fingerprint = if is_reliable { Some(hasher.finish()) } else { None };
+        self.known.insert(path.to_owned(), fingerprint);
+        fingerprint
     }
 }
 
-/// What one config named.
+/// The files and trees that one config named.
 #[derive(Default)]
-pub struct Named {
-    /// Each place where it looked.
+pub struct NamedFiles {
+    /// Each place where the config looked.
     looked_at: Vec<(PathBuf, Fingerprint)>,
-    /// What it found, as it was named and with its links followed.
+    /// What the config found, both as it was named and with its links followed.
     pub found: Vec<PathBuf>,
-    /// Each file that it read, and whether that was empty.
+    /// Each file that the config read, and whether that was empty.
     pub files: Vec<(String, bool)>,
 }
 
-impl Named {
+impl NamedFiles {
     pub fn is_unchanged(&self, now: &mut Fingerprints) -> bool {
         self.looked_at.iter().all(|(path, then)| then.is_some() && now.of(path) == *then)
     }
+
+    /// Whether the path lies in the tree that was looked at last, whose fingerprint covers it.
+    fn covers(&self, path: &Path) -> bool {
+        !self.found.is_empty() && self.looked_at.last().is_some_and(|(tree, _)| path.starts_with(tree))
+    }
 }
 
-pub struct Locals<'a> {
-    /// The Butane file.
-    own_path: &'a Path,
-    /// Each path is taken from the first that has it.
+/// Gives one Butane file its local files, and notes which those are.
+pub struct NotingFiles<'a> {
+    butane_file: &'a Path,
+    /// Each path is taken from the first of these that has it.
     dirs: Vec<&'a Path>,
     fingerprints: &'a mut Fingerprints,
-    /// Of the config and all that it read.
+    /// This hashes the config and all that it read.
     pub hasher: Sha256,
-    pub named: Named,
+    pub named: NamedFiles,
 }
 
-impl<'a> Locals<'a> {
-    pub fn new(own_path: &'a Path, dirs: Vec<&'a Path>, fingerprints: &'a mut Fingerprints) -> Self {
-        Self { own_path, dirs, fingerprints, hasher: Sha256::new(), named: Named::default() }
+impl<'a> NotingFiles<'a> {
+    pub fn new(butane_file: &'a Path, dirs: Vec<&'a Path>, fingerprints: &'a mut Fingerprints) -> Self {
+        Self { butane_file, dirs, fingerprints, hasher: Sha256::new(), named: NamedFiles::default() }
     }
 
+    /// Returns the first directory that has the path, or else the first of all, and notes where it looked.
     fn find(&mut self, path: &str) -> Result<FilesDir<'a>, String> {
-        let has_it = self.dirs.iter().position(|dir| dir.join(path).symlink_metadata().is_ok());
+        let position = self.dirs.iter().position(|dir| dir.join(path).symlink_metadata().is_ok());
         let dir = FilesDir {
-            path: self.dirs.get(has_it.unwrap_or(0)).ok_or("there is no files directory")?,
+            path: self.dirs.get(position.unwrap_or(0)).ok_or("there is no files directory")?,
             follows_top_link: true,
         };
         let found = dir.path.join(path);
-        // A tree's files are covered by the tree.
-        if self.named.looked_at.last().is_some_and(|(tree, _)| found.starts_with(tree) && !self.named.found.is_empty())
-        {
+        if self.named.covers(&found) {
             return Ok(dir);
         }
-        for tried in self.dirs.iter().take(has_it.map_or(usize::MAX, |last| last + 1)).map(|dir| dir.join(path)) {
-            let is_inside = tried
-                .canonicalize()
-                .ok()
-                .zip(dir.path.canonicalize().ok())
-                .is_none_or(|(real, top)| real.starts_with(top));
-            let fingerprint = is_inside.then(|| self.fingerprints.of(&tried)).flatten();
+        let tried_count = position.map_or(self.dirs.len(), |last| last + 1);
+        for tried in self.dirs.iter().take(tried_count).map(|dir| dir.join(path)) {
+            let fingerprint = if leads_out_of(&tried, dir.path) { None } else { self.fingerprints.of(&tried) };
             self.named.looked_at.push((tried, fingerprint));
         }
-        let real = found.canonicalize().ok();
-        if real.as_ref().zip(self.own_path.canonicalize().ok()).is_some_and(|(real, own)| own.starts_with(real)) {
-            return Err("it holds this config; keep contents in a folder of their own".to_owned());
+        if let Ok(real) = found.canonicalize() {
+            if self.butane_file.canonicalize().is_ok_and(|butane_file| butane_file.starts_with(&real)) {
+                return Err("it holds this config; keep contents in a folder of their own".to_owned());
+            }
+            self.named.found.push(real);
         }
-        self.named.found.extend(real.into_iter().chain([found]));
+        self.named.found.push(found);
         Ok(dir)
     }
 
-    /// Errors too change what the config comes to.
+    /// Hashes an error, as errors too change what the config comes to.
     fn note<T>(&mut self, outcome: Result<T, String>) -> Result<T, String> {
-        outcome.inspect_err(|cause| self.hasher.update(cause))
+        if let Err(cause) = &outcome {
+            self.hasher.update(cause);
+        }
+        outcome
     }
 }
 
-impl LocalFiles for Locals<'_> {
+fn leads_out_of(path: &Path, dir: &Path) -> bool {
+    match (path.canonicalize(), dir.canonicalize()) {
+        (Ok(real), Ok(top)) => !real.starts_with(top),
+        _ => false,
+    }
+}
+
+impl LocalFiles for NotingFiles<'_> {
     fn read(&mut self, path: &str) -> Result<Vec<u8>, String> {
         let read = self.find(path).and_then(|mut dir| Ok((dir.read(path)?, dir.path.join(path))));
         let (bytes, path) = self.note(read)?;

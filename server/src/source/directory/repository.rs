@@ -4,50 +4,84 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use mcs_config::Folder;
-use walkdir::{DirEntry, WalkDir};
+use walkdir::WalkDir;
 
-use super::scan::{Root, Scan, top_of_folders};
-use super::walk::{Found, Walk, has_our_extension, is_host_table};
-use super::watch::Seen;
+use super::scan::{Root, Scan, dot_if_empty, top_of_folders};
+use super::walk::{Walk, WalkEntry, has_our_extension, is_host_table};
+use super::watch::SeenPaths;
 
+/// Scans the paths, and each server's directory beneath them as a root of its own.
 pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded: &dyn Fn(&Path) -> bool) -> Scan {
-    let (mut tops, mut dead_links) = (BTreeSet::new(), BTreeSet::new());
-    let wholes = paths.iter().filter(|path| !is_excluded(path)).map(|path| whole_of(path).unwrap_or(path).to_owned());
-    let wholes = BTreeSet::from_iter(wholes);
-    let paths = Vec::from_iter(&wholes);
+    let paths: BTreeSet<PathBuf> =
+        paths.iter().filter(|path| !is_excluded(path)).map(|path| whole_of(path).unwrap_or(path).to_owned()).collect();
+    let mut server_dirs = BTreeSet::new();
+    let mut dead_links = BTreeSet::new();
     for path in &paths {
-        let (mut walk, mut own, mut dead) = (Walk::new(path), BTreeSet::new(), Vec::new());
-        while let Some(found) = walk.next(&mut Seen::default(), is_excluded) {
-            match found {
-                Found::File(file, _) if file.extension().is_some_and(|it| it == "bu" || it == "ign") => {
-                    let is_pools = |top: &&Path| file.starts_with(top.join("pools")) && top.starts_with(path);
-                    own.extend(top_of_folders(&file).filter(is_pools).map(Path::to_owned));
+        let mut layout = Layout::beneath(path, is_excluded);
+        // In a server's own directory, all that lies beneath is the server's too.
+        if !layout.server_dirs.contains(path) {
+            server_dirs.append(&mut layout.server_dirs);
+            dead_links.extend(layout.dead_links);
+        }
+    }
+    let is_elsewhere = |path: &Path| is_excluded(path) || server_dirs.contains(path) || dead_links.contains(path);
+    let roots = paths.iter().chain(&server_dirs).map(|path| Root { path, files_dir, is_excluded: &is_elsewhere });
+    Scan::new(&Vec::from_iter(roots), [].into_iter(), &Scan::default())
+}
+
+/// What a first walk finds beneath a path.
+#[derive(Default)]
+struct Layout {
+    /// The directories that have a config in `pools/POOL/`.
+    server_dirs: BTreeSet<PathBuf>,
+    /// The links that lead nowhere, other than those that are named like a file of ours.
+    dead_links: Vec<PathBuf>,
+}
+
+impl Layout {
+    fn beneath(root: &Path, is_excluded: &dyn Fn(&Path) -> bool) -> Self {
+        let mut layout = Self::default();
+        let mut walk = Walk::new(root);
+        while let Some(entry) = walk.next(&mut SeenPaths::default(), is_excluded) {
+            match entry {
+                WalkEntry::File(file, _) if is_config(&file) => {
+                    if let Some(top) = top_of_folders(&file)
+                        && file.starts_with(top.join("pools"))
+                        && top.starts_with(root)
+                    {
+                        layout.server_dirs.insert(top.to_owned());
+                    }
                 }
-                Found::Unreadable(link, _) if link != **path && link.is_symlink() && !has_our_extension(&link) => {
-                    dead.push(link)
+                WalkEntry::Unreadable(link, _) if link != root && link.is_symlink() && !has_our_extension(&link) => {
+                    layout.dead_links.push(link);
                 }
                 _ => {}
             }
         }
-        // In a server's own directory, all that lies beneath is the server's too.
-        if !own.contains(*path) {
-            tops.append(&mut own);
-            dead_links.extend(dead);
-        }
+        layout
     }
-    let is_elsewhere = |path: &Path| is_excluded(path) || tops.contains(path) || dead_links.contains(path);
-    let roots = paths.into_iter().chain(&tops).map(|path| Root { path, files_dir, is_excluded: &is_elsewhere });
-    Scan::new(&Vec::from_iter(roots), [].into_iter(), &Scan::default())
 }
 
-/// The server's directory that it is a folder or a file of. What a part means depends on the rest.
+/// Returns the server's directory that the path is a folder or a file of. What a part means depends on the rest.
 fn whole_of(path: &Path) -> Option<&Path> {
     let folder = path.ancestors().take(3).filter(|dir| Folder::TOPS.iter().any(|top| dir.ends_with(top))).last();
-    let top = folder.or(is_host_table(path).then_some(path))?.parent()?;
-    let top = if top.as_os_str().is_empty() { Path::new(".") } else { top };
+    let child_of_top = match folder {
+        Some(folder) => folder,
+        None if is_host_table(path) => path,
+        None => return None,
+    };
+    let top = dot_if_empty(child_of_top.parent()?);
     let is_in_place = folder.is_none() || top_of_folders(path).is_some();
     let is_part = path.is_dir() || (path.is_file() && is_in_place && has_our_extension(path));
-    let is_pools = |file: DirEntry| file.path().extension().is_some_and(|it| it == "bu" || it == "ign");
-    let has_pools = || WalkDir::new(top.join("pools")).min_depth(2).max_depth(2).into_iter().flatten().any(is_pools);
-    (is_part && has_pools()).then_some(top)
+    if is_part && has_pools(top) { Some(top) } else { None }
+}
+
+fn has_pools(dir: &Path) -> bool {
+    let files_of_pools = WalkDir::new(dir.join("pools")).min_depth(2).max_depth(2);
+    files_of_pools.into_iter().flatten().any(|file| is_config(file.path()))
+}
+
+/// Whether the file is named as Butane or Ignition.
+fn is_config(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension == "bu" || extension == "ign")
 }
