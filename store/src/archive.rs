@@ -1,4 +1,4 @@
-//! A store's whole contents, as a backup holds them. That form owes nothing to sled.
+//! Exports and imports a store's whole contents, as a backup holds them. That form owes nothing to sled.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ pub struct Archive {
     /// Backup format 1 has the texts themselves.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     values: BTreeMap<Digest, String>,
-    /// As they are stored, in base64.
+    /// Each blob as it is stored, in base64.
     #[serde(default)]
     blobs: BTreeMap<Digest, String>,
     records: Vec<Record>,
@@ -34,40 +34,44 @@ pub(crate) struct Listing {
     source_id: Option<String>,
     inputs: BTreeSet<String>,
     served: BTreeMap<String, Served>,
-    /// Oldest first.
+    /// Each path's renders, oldest first.
     history: BTreeMap<String, Vec<Revision>>,
 }
 
 impl Listing {
     fn of(index: &Index) -> Self {
-        let history = index
-            .history
-            .iter()
-            .map(|(path, history)| (path.clone(), history.iter().map(|(_, it)| it.clone()).collect()));
+        let mut history = BTreeMap::new();
+        for (path, numbered) in &index.history {
+            history.insert(path.clone(), numbered.iter().map(|(_, revision)| revision.clone()).collect());
+        }
         Self {
             source: index.source.location.clone(),
             source_id: index.source.id.clone(),
             inputs: index.inputs.clone(),
             served: index.served.clone(),
-            history: history.collect(),
+            history,
         }
     }
 
-    /// Its keys, and their index.
+    /// Returns the batch that writes the listing's keys, and the index of those keys.
     pub fn into_keys(self) -> Result<(Batch, Index), Error> {
         let mut index = Index::default();
         let mut edit = Edit { index: &mut index, batch: Batch::default(), released: Vec::new() };
         edit.set_source(&Source { location: self.source, id: self.source_id }, &self.inputs)?;
-        self.served.iter().try_for_each(|(path, served)| edit.set_served(path, served))?;
+        for (path, served) in &self.served {
+            edit.set_served(path, served)?;
+        }
         for (path, history) in self.history {
-            (0..).zip(history).try_for_each(|(number, revision)| edit.set_revision(&path, number, revision))?;
+            for (number, revision) in (0..).zip(history) {
+                edit.set_revision(&path, number, revision)?;
+            }
         }
         Ok((edit.batch, index))
     }
 }
 
 impl Store {
-    /// A consistent copy: no write lands while it is taken.
+    /// Returns a consistent copy: no write lands while it is taken.
     pub fn export(&self) -> Result<Archive, Error> {
         self.in_memory_if_need_be(|contents| {
             let blob =
@@ -87,13 +91,21 @@ impl Store {
     /// Fills a new store.
     pub fn import(&self, archive: Archive) -> Result<(), Error> {
         let (mut batch, mut index) = archive.ledger.into_keys()?;
-        archive.handoff.iter().try_for_each(|state| batch.put(HANDOFF_KEY.to_owned(), state))?;
-        archive.notes.iter().try_for_each(|(key, note)| batch.put(format!("{NOTE}{key}"), note))?;
+        if let Some(state) = &archive.handoff {
+            batch.put(HANDOFF_KEY.to_owned(), state)?;
+        }
+        for (key, note) in &archive.notes {
+            batch.put(format!("{NOTE}{key}"), note)?;
+        }
         self.with(|contents| {
             contents.prepare_commit(&self.directory)?;
-            archive.values.iter().try_for_each(|(digest, value)| contents.table.put_blob(digest, value))?;
+            for (digest, value) in &archive.values {
+                contents.table.put_blob(digest, value)?;
+            }
             for (digest, blob) in &archive.blobs {
-                contents.table.put_chunks(digest, &BASE64_STANDARD.decode(blob).unwrap_or_default())?;
+                // A blob that is not base64 is left out. If anything uses it, `verify` reports it as missing.
+                let Ok(chunks) = BASE64_STANDARD.decode(blob) else { continue };
+                contents.table.put_chunks(digest, &chunks)?;
             }
             index.blobs.verify(&contents.table)?;
             contents.index = index;

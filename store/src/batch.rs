@@ -1,8 +1,8 @@
-//! Changes that take effect together.
+//! Makes several changes take effect together.
 //!
 //! sled's own batch holds a copy of a page for every key until it ends, which is 140 MB for 10,000 hosts. So ours is
-//! first prepared, as one value, and is applied once its commit has been counted. A start applies it again, which is safe
-//! because sled recovers writes in their order.
+//! first prepared, as one value, and is applied once its commit has been counted. A start applies it again, which is
+//! safe because sled recovers writes in their order.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +15,9 @@ const PREPARED_KEY: &str = "prepared";
 /// Store formats 2 and 3 began to apply a batch before they counted it, so theirs is always completed.
 const PENDING_KEY: &str = "pending";
 
+/// Says which blob holds the prepared batch, and which commit makes it take effect.
 #[derive(Serialize, Deserialize)]
-struct Prepared {
+struct PreparedBatch {
     commit: u64,
     batch: Digest,
 }
@@ -27,8 +28,8 @@ pub(crate) struct Batch(BTreeMap<Box<str>, Option<Box<str>>>);
 
 impl Batch {
     pub fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), Error> {
-        self.0
-            .insert(key.as_str().into(), Some(serde_json::to_string(value).map_err(Error::from_json)?.as_str().into()));
+        let json = serde_json::to_string(value).map_err(Error::from_json)?;
+        self.0.insert(key.as_str().into(), Some(json.as_str().into()));
         Ok(())
     }
 
@@ -45,7 +46,7 @@ impl Table {
     /// Writes the batch aside. It has no effect unless that commit is counted.
     pub fn prepare(&mut self, batch: &Batch, commit: u64) -> Result<Digest, Error> {
         let digest = self.put_json(batch)?;
-        self.put(PREPARED_KEY.to_owned(), &Prepared { commit, batch: digest.clone() })?;
+        self.put(PREPARED_KEY.to_owned(), &PreparedBatch { commit, batch: digest.clone() })?;
         Ok(digest)
     }
 
@@ -63,13 +64,15 @@ impl Table {
         Ok(())
     }
 
-    /// After a crash or a failed write. `counted` is the number of the last commit that took effect.
+    /// Completes or drops the batch that a crash or a failed write left behind.
+    ///
+    /// `counted` is the number of the last commit that took effect.
     pub fn settle_interrupted_batch(&mut self, counted: u64) -> Result<(), Error> {
         if let Some(digest) = self.get(PENDING_KEY)? {
             self.apply(self.batch_at(&digest)?)?;
             self.set(PENDING_KEY.to_owned(), None)?;
         }
-        match self.get::<Prepared>(PREPARED_KEY)? {
+        match self.get::<PreparedBatch>(PREPARED_KEY)? {
             None => Ok(()),
             Some(prepared) if prepared.commit > counted => self.set(PREPARED_KEY.to_owned(), None),
             Some(prepared) => self.complete(self.batch_at(&prepared.batch)?, &prepared.batch),

@@ -149,7 +149,8 @@ impl Table {
 
     pub fn remove_blobs_except(&mut self, is_used: impl Fn(&Digest) -> bool) -> Result<(), Error> {
         let is_unused = |key: &String| {
-            !key.split('/').nth(1).and_then(|hex| FromHex::from_hex(hex).ok()).is_some_and(|it| is_used(&Digest(it)))
+            let sha256 = key.split('/').nth(1).and_then(|hex| FromHex::from_hex(hex).ok());
+            !sha256.is_some_and(|sha256| is_used(&Digest(sha256)))
         };
         self.keys(PREFIX)?.into_iter().filter(is_unused).try_for_each(|key| self.set(key, None))
     }

@@ -1,4 +1,4 @@
-//! An open database: where it lives for now, and how a write becomes durable.
+//! Holds an open database, on disk or for now in memory, and makes its writes durable.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -13,7 +13,7 @@ const COMMITS_KEY: &str = "commits";
 pub(crate) struct Database {
     pub table: Table,
     pub index: Index,
-    /// Counted when first needed, to keep start-up short.
+    /// Each kind's records are counted when that is first needed, to keep start-up short.
     pub record_counts: [Option<usize>; Authentication::ALL.len()],
     pub takes_temporary_writes: bool,
 }
@@ -32,7 +32,7 @@ impl Database {
         }
     }
 
-    /// In memory, and in the current format.
+    /// Reads the database into memory, and brings it to the current format there.
     pub fn from_copy(directory: &StoreDir) -> Result<Self, Error> {
         as_damage(|| {
             let mut table = directory.read_copy()?;
@@ -64,11 +64,14 @@ impl Database {
 
     /// Fails if a commit would not be durable.
     pub fn prepare_commit(&mut self, directory: &StoreDir) -> Result<(), Error> {
-        self.move_to_disk(directory).or_else(|error| if self.takes_temporary_writes { Ok(()) } else { Err(error) })
+        match self.move_to_disk(directory) {
+            Err(_) if self.takes_temporary_writes => Ok(()),
+            moved => moved,
+        }
     }
 
-    /// Makes the batch and all earlier writes durable, and their later loss detectable. The new count of commits decides:
-    /// after an error other than [`Error::InDoubt`], the batch has not taken effect and never will.
+    /// Makes the batch and all earlier writes durable, and their later loss detectable. The new count of commits
+    /// decides: after an error other than [`Error::InDoubt`], the batch has not taken effect and never will.
     pub fn commit(&mut self, mut batch: Batch, directory: &StoreDir) -> Result<(), Error> {
         let commit = commits(&self.table)? + 1;
         batch.put(COMMITS_KEY.to_owned(), &commit)?;
@@ -88,7 +91,7 @@ fn commits(table: &Table) -> Result<u64, Error> {
     Ok(table.get(COMMITS_KEY)?.unwrap_or(0))
 }
 
-/// sled panics on some kinds of damage.
+/// Turns a panic into [`Error::Damaged`], as sled panics on some kinds of damage.
 fn as_damage<T>(open: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     let damaged = |_| Err(Error::Damaged("the database cannot read its own files".into()));
     catch_unwind(AssertUnwindSafe(open)).unwrap_or_else(damaged)

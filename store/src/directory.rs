@@ -1,4 +1,4 @@
-//! The store's files: its lock, its format marker, its count of commits, and sled's folder.
+//! Looks after the store's files: its lock, its format marker, its count of commits, and sled's folder.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
@@ -13,14 +13,14 @@ use crate::table::Table;
 /// The format that this version writes.
 pub const FORMAT: u64 = 4;
 
-/// A plain file, because opening sled writes to it and a newer store must stay untouched.
+/// The format is in a plain file, because opening sled writes to it and a newer store must stay untouched.
 const FORMAT_FILE: &str = "format";
 /// sled drops a damaged tail of its log in silence. A count of commits kept outside it shows the loss.
 const COMMITS_FILE: &str = "commits";
 const SLED: &str = "sled";
 /// While this exists it is the database, and `sled` is an unfinished replacement.
 const PREVIOUS: &str = "sled.previous";
-/// Never read after a restart.
+/// This holds a copy or a database that is on its way out, and is never read after a restart.
 const SCRATCH: &str = "sled.scratch";
 /// What sled may write just to open a database.
 const HEADROOM_BYTES: u64 = 2 << 20;
@@ -53,7 +53,7 @@ impl StoreDir {
         self.0.join(FORMAT_FILE).exists()
     }
 
-    /// `None` where there is no store yet.
+    /// Returns the store's format, or `None` where there is no store yet.
     pub fn format(&self) -> Result<Option<u64>, Error> {
         match self.read_number(FORMAT_FILE)? {
             Some(0) => Err(Error::Damaged("its format is 0".into())),
@@ -91,13 +91,11 @@ impl StoreDir {
         Ok(())
     }
 
-    /// `None` unless the database is current and whole, and the disk can take what opening it writes.
+    /// Returns `None` unless the database is current and whole, and the disk can take what opening it writes.
     pub fn open_in_place(&self) -> Result<Option<Table>, Error> {
         let format = self.format()?;
-        if format.is_some_and(|format| format < FORMAT)
-            || self.0.join(PREVIOUS).exists()
-            || self.ensure_room(0).is_err()
-        {
+        let is_older = format.is_some_and(|format| format < FORMAT);
+        if is_older || self.0.join(PREVIOUS).exists() || self.ensure_room(0).is_err() {
             return Ok(None);
         }
         self.clear_scratch()?;
@@ -115,7 +113,9 @@ impl StoreDir {
         let read_through = |copy: &Path| {
             let mut contents = Table::in_memory();
             let read = copy_files(&original, copy).and_then(|()| Table::open(copy)?.copy_into(&mut contents));
-            remove_database(copy).and(read).map(|()| contents)
+            remove_database(copy)?;
+            read?;
+            Ok(contents)
         };
         if self.ensure_room(size_of_files(&original)).is_ok() {
             self.clear_scratch()?;
@@ -135,24 +135,29 @@ impl StoreDir {
 
     /// Writes a new database in place of the old one. One rename decides which of them a crash leaves.
     pub fn replace_database(&self, contents: &Table) -> Result<Table, Error> {
-        let [sled, previous, scratch] = [SLED, PREVIOUS, SCRATCH].map(|name| self.0.join(name));
+        let sled = self.0.join(SLED);
+        let previous = self.0.join(PREVIOUS);
+        let scratch = self.0.join(SCRATCH);
         if previous.exists() {
             remove_database(&sled)?;
         }
         // sled writes each value several times as its tree grows.
         self.ensure_room(3 * contents.bytes_in_memory())?;
         self.clear_scratch()?;
-        // First, as an older version would take the unfinished replacement for damage.
+        // The format is written first, as an older version would take the unfinished replacement for damage.
         self.write_number(FORMAT_FILE, FORMAT)?;
         if !previous.exists() {
             create_private(&sled)?;
             self.rename(&sled, &previous)?;
         }
         let filled = Table::open(&sled).and_then(|mut table| contents.copy_into(&mut table).map(|()| table));
-        let table = filled.inspect_err(|_| drop(remove_database(&sled)))?;
+        if filled.is_err() {
+            let _ = remove_database(&sled);
+        }
+        let table = filled?;
         sync_files(&sled)?;
         self.rename(&previous, &scratch)?;
-        // It only takes room now, and the next start tries again.
+        // The old database only takes room now. If it cannot be removed, the next start tries again.
         let _ = self.clear_scratch();
         Ok(table)
     }
@@ -215,16 +220,19 @@ fn copy_files(from: &Path, to: &Path) -> Result<(), Error> {
         if entry.file_type().is_dir() {
             create_private(&copy)?;
         } else {
-            // Not `fs::copy`, which would keep a read-only mode.
+            // `fs::copy` would keep a read-only mode.
             io::copy(&mut File::open(entry.path())?, &mut File::create(copy)?)?;
         }
     }
     Ok(())
 }
 
-/// sled syncs only its log.
+/// Syncs every file and folder, as sled syncs only its log.
 fn sync_files(dir: &Path) -> io::Result<()> {
-    WalkDir::new(dir).into_iter().try_for_each(|entry| File::open(entry?.path())?.sync_all())
+    for entry in WalkDir::new(dir) {
+        File::open(entry?.path())?.sync_all()?;
+    }
+    Ok(())
 }
 
 fn remove_database(dir: &Path) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! The ways a store fails, told apart by what the caller may do next.
+//! Lists the ways a store fails, told apart by what the caller may do next.
 
 use std::io;
 
@@ -29,11 +29,8 @@ impl Error {
                 if !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData) =>
             {
                 // sled may wrap the cause in its debug text.
-                Self::Io(if error.raw_os_error().is_none() && error.to_string().contains("StorageFull") {
-                    rustix::io::Errno::NOSPC.into()
-                } else {
-                    error
-                })
+                let is_disk_full = error.raw_os_error().is_none() && error.to_string().contains("StorageFull");
+                Self::Io(if is_disk_full { rustix::io::Errno::NOSPC.into() } else { error })
             }
             sled::Error::Corruption { .. } => Self::Damaged("its log is corrupt".into()),
             other => Self::Damaged(other.to_string()),

@@ -10,7 +10,7 @@ pub(crate) fn is_used_by(table: &Table) -> Result<bool, Error> {
     Ok(table.get::<Digest>(LISTING_KEY)?.is_some())
 }
 
-/// For a table in memory.
+/// Replaces the listing with a key for each of its entries. The table must be in memory.
 pub(crate) fn migrate(table: &mut Table) -> Result<(), Error> {
     let Some(digest) = table.get::<Digest>(LISTING_KEY)? else { return Ok(()) };
     let listing: Listing = serde_json::from_str(&table.get_blob(&digest)?).map_err(Error::from_json)?;

@@ -1,4 +1,4 @@
-//! What the server keeps on disk: renders, what each pool serves, history, fetch records and hand-off state.
+//! Keeps the server's state on disk: renders, what each pool serves, history, fetch records and hand-off state.
 //!
 //! `docs/state.md` describes the format.
 
@@ -40,7 +40,7 @@ const HANDOFF_KEY: &str = "handoff";
 /// write fails until [`Self::repair`] has put them back on disk.
 pub struct Store {
     directory: StoreDir,
-    /// `None` after a failed write, until the last commit has been read back.
+    /// This is `None` after a failed write, until the last commit has been read back.
     contents: Mutex<Option<Database>>,
     size_bytes: AtomicU64,
     _lock: Lock,
@@ -50,7 +50,8 @@ impl Store {
     /// Opens or creates the store in `dir`, and verifies all that it holds. An older format is left as it is until
     /// the first write.
     pub fn open(dir: &Path) -> Result<Self, Error> {
-        let (lock, directory) = (Lock::take(dir)?, StoreDir::new(dir));
+        let lock = Lock::take(dir)?;
+        let directory = StoreDir::new(dir);
         let contents = Mutex::new(Some(Database::open(&directory)?));
         Ok(Self { size_bytes: directory.size_bytes().into(), directory, contents, _lock: lock })
     }
@@ -92,7 +93,7 @@ impl Store {
         })
     }
 
-    /// For work that can be done without the disk, if that has just failed.
+    /// Runs work that can be done without the disk. If the disk fails, the work is run again on a copy in memory.
     fn in_memory_if_need_be<T>(&self, work: impl Fn(&mut Database) -> Result<T, Error>) -> Result<T, Error> {
         match self.with(&work) {
             Err(Error::Io(_)) => self.with(work),
@@ -100,6 +101,8 @@ impl Store {
         }
     }
 
+    /// Runs work on the database, under the lock.
+    ///
     /// A sled handle that has failed is never used again: writing on through it, or opening its files in place on a
     /// full disk, corrupts them.
     fn with<T>(&self, work: impl FnOnce(&mut Database) -> Result<T, Error>) -> Result<T, Error> {
@@ -108,14 +111,20 @@ impl Store {
             Some(contents) => contents,
             None => Database::from_copy(&self.directory)?,
         };
-        let writes = contents.table.writes();
-        // sled panics on some faults, also while it is dropped.
-        let (kept, result) = catch_unwind(AssertUnwindSafe(|| {
+        let writes_before = contents.table.writes();
+        // sled panics on some faults, also while it is dropped. So a failed handle is dropped in here too.
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
             let result = work(&mut contents);
-            (Some(contents).filter(|contents| !contents.table.has_failed()), result)
-        }))
-        .unwrap_or_else(|_| (None, Err(std::io::Error::other("the database has failed").into())));
-        if kept.as_ref().is_none_or(|contents| contents.table.writes() != writes) {
+            if contents.table.has_failed() {
+                drop(contents);
+                return (None, result);
+            }
+            (Some(contents), result)
+        }));
+        let (kept, result) =
+            outcome.unwrap_or_else(|_| (None, Err(std::io::Error::other("the database has failed").into())));
+        let may_have_written = kept.as_ref().is_none_or(|contents| contents.table.writes() != writes_before);
+        if may_have_written {
             self.size_bytes.store(self.directory.size_bytes(), Relaxed);
         }
         *slot = kept;

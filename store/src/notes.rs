@@ -1,4 +1,5 @@
-//! What the store keeps for the server without interpreting it: the hosts' records, the rest of the fleet's state, and rollbacks.
+//! Keeps notes for the server without interpreting them: the hosts' records, the rest of the fleet's state, and
+//! rollbacks.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use crate::{Error, Store};
 
 pub(crate) const NOTE: &str = "note/";
 const ROLLBACKS_KEY: &str = "note/rollbacks";
-/// It is outside the notes, and so in no backup: a restored store must not take itself for the one that it was copied from.
+/// This key is outside the notes, and so in no backup: a restored store must not take itself for the one that it was
+/// copied from.
 const CUSTODY_KEY: &str = "custody";
 
 /// Changes of notes that take effect together.
@@ -36,12 +38,12 @@ impl NoteChanges {
 }
 
 impl Store {
-    /// By name.
+    /// Returns the notes of one kind, by name.
     pub fn notes<T: DeserializeOwned>(&self, kind: &str) -> Result<BTreeMap<String, T>, Error> {
         self.in_memory_if_need_be(|contents| contents.table.all(&format!("{NOTE}{kind}/")))
     }
 
-    /// They are on disk when this returns. Where only a temporary copy could take them, it fails.
+    /// The changes are on disk when this returns. Where only a temporary copy could take them, it fails.
     pub fn commit_notes(&self, changes: NoteChanges) -> Result<(), Error> {
         self.with(|contents| {
             contents.move_to_disk(&self.directory)?;
@@ -59,15 +61,19 @@ impl Store {
         Ok(self.in_memory_if_need_be(|contents| contents.table.get(ROLLBACKS_KEY))?.unwrap_or_default())
     }
 
-    /// Returns the one that it replaces.
+    /// Sets or ends a pool's rollback, and returns the render that the pool was rolled back to before.
     pub fn set_rollback(&self, pool: &str, render: Option<&str>) -> Result<Option<String>, Error> {
         self.with(|contents| {
             contents.prepare_commit(&self.directory)?;
-            let mut all: BTreeMap<String, String> = contents.table.get(ROLLBACKS_KEY)?.unwrap_or_default();
-            let (old, mut batch) = (all.remove(pool), Batch::default());
-            all.extend(render.map(|render| (pool.to_owned(), render.to_owned())));
-            batch.put(ROLLBACKS_KEY.to_owned(), &all)?;
-            contents.commit(batch, &self.directory).map(|()| old)
+            let mut rollbacks: BTreeMap<String, String> = contents.table.get(ROLLBACKS_KEY)?.unwrap_or_default();
+            let old = match render {
+                Some(render) => rollbacks.insert(pool.to_owned(), render.to_owned()),
+                None => rollbacks.remove(pool),
+            };
+            let mut batch = Batch::default();
+            batch.put(ROLLBACKS_KEY.to_owned(), &rollbacks)?;
+            contents.commit(batch, &self.directory)?;
+            Ok(old)
         })
     }
 }

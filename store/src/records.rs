@@ -1,4 +1,4 @@
-//! Who fetched or was refused. Repeats are folded into one record, and each kind of client has a quota of its own.
+//! Records who fetched or was refused. Repeats are folded into one record, and each kind of client has its own quota.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -13,9 +13,9 @@ use crate::{Error, Store};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Authentication {
-    /// It showed a token that we signed.
+    /// The client showed a token that we signed.
     Token,
-    /// It was served without one.
+    /// The client was served without one.
     Anonymous,
     #[serde(rename = "stranger")]
     Failed,
@@ -46,7 +46,7 @@ pub struct Record {
     #[serde(rename = "standing")]
     pub authentication: Authentication,
     pub address: IpAddr,
-    /// Unix seconds.
+    /// The times of the first and the last request are in Unix seconds.
     pub first: i64,
     pub last: i64,
     pub count: u64,
@@ -64,11 +64,14 @@ pub struct Record {
 }
 
 impl Record {
-    /// Equal for records that fold into one. It holds nothing that a refused client can choose, so one address is few records.
+    /// Returns a key that is equal for records that fold into one.
+    ///
+    /// It holds nothing that a refused client can choose, so one address makes few records.
     pub fn identity(&self) -> String {
-        let path = self.path.as_deref().filter(|_| self.reason.is_none());
-        let [path, token, rendered] =
-            [path, self.token_id.as_deref(), self.rendered.as_deref()].map(Option::unwrap_or_default);
+        let was_refused = self.reason.is_some();
+        let path = if was_refused { "" } else { self.path.as_deref().unwrap_or_default() };
+        let token = self.token_id.as_deref().unwrap_or_default();
+        let rendered = self.rendered.as_deref().unwrap_or_default();
         format!("{}{} {} {path} {token} {rendered}", self.authentication.prefix(), self.address, self.outcome)
     }
 
@@ -88,7 +91,7 @@ impl Store {
         })
     }
 
-    /// Oldest first.
+    /// Returns every record, oldest first.
     pub fn records(&self) -> Result<Vec<Record>, Error> {
         self.in_memory_if_need_be(|contents| contents.all_records())
     }
@@ -97,7 +100,8 @@ impl Store {
 impl Database {
     pub fn add_records(&mut self, records: &[Record], fetched: &BTreeMap<String, i64>) -> Result<(), Error> {
         for record in records {
-            let (key, mut record) = (record.identity(), record.clone());
+            let key = record.identity();
+            let mut record = record.clone();
             match self.table.get(&key)? {
                 Some(earlier) => record.absorb(&earlier),
                 None => self.make_room(record.authentication)?,
@@ -119,16 +123,15 @@ impl Database {
         };
         if count >= kind.quota() {
             #[derive(Deserialize)]
-            struct Used {
+            struct LastUse {
                 last: i64,
             }
-            let mut by_age = Vec::from_iter(self.table.all::<Used>(kind.prefix())?);
+            let mut by_age = Vec::from_iter(self.table.all::<LastUse>(kind.prefix())?);
             by_age.sort_by_key(|(_, used)| std::cmp::Reverse(used.last));
             count = kind.quota() / 10 * 9;
-            by_age
-                .iter()
-                .skip(count)
-                .try_for_each(|(key, _)| self.table.set(format!("{}{key}", kind.prefix()), None))?;
+            for (key, _) in by_age.iter().skip(count) {
+                self.table.set(format!("{}{key}", kind.prefix()), None)?;
+            }
         }
         self.record_counts[kind as usize] = Some(count + 1);
         Ok(())

@@ -1,4 +1,4 @@
-//! Which blobs are in use, and which others each is made from.
+//! Tracks which blobs are in use, and which others each is made from.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -15,9 +15,9 @@ pub(crate) struct References(HashMap<Digest, Blob>);
 
 #[derive(Default)]
 struct Blob {
-    /// How many keys and other blobs name it.
+    /// How many keys and other blobs name this blob.
     count: u32,
-    /// Whether it is stored as a difference or as pieces. Its own value names those.
+    /// Whether the blob is stored as a difference or as pieces. Its own value names those.
     has_parts: bool,
 }
 
@@ -34,36 +34,48 @@ impl References {
         self.0.entry(digest.clone()).or_default().count += 1;
     }
 
-    /// Once every key has been counted. It counts the parts.
+    /// Verifies every blob, and counts the references to their parts. Every key must have been counted before.
     pub fn verify(&mut self, table: &Table) -> Result<(), Error> {
-        let (named, mut parts) = (Vec::from_iter(self.digests().cloned()), HashSet::new());
-        for digest in named {
-            let own = table.verify_blob(&digest)?;
-            self.note_parts(digest, &own);
-            parts.extend(own);
+        let named_by_keys = Vec::from_iter(self.digests().cloned());
+        let mut all_parts = HashSet::new();
+        for digest in named_by_keys {
+            let parts = table.verify_blob(&digest)?;
+            self.note_parts(digest, &parts);
+            all_parts.extend(parts);
         }
-        let damaged = || Error::Damaged("a part of a value has parts of its own".into());
-        parts.iter().try_for_each(|part| table.verify_blob(part)?.is_empty().then_some(()).ok_or_else(damaged))
+        for part in &all_parts {
+            if !table.verify_blob(part)?.is_empty() {
+                return Err(Error::Damaged("a part of a value has parts of its own".into()));
+            }
+        }
+        Ok(())
     }
 
-    /// Unless it is there already. No key names it yet. `base` is a text that it is nearly the same as.
+    /// Stores a value unless it is there already. No key names it yet. `base` is a text that it is nearly the same as.
     pub fn add(&mut self, table: &mut Table, digest: &Digest, value: &str, base: Option<&str>) -> Result<(), Error> {
         if self.has(digest) {
             return Ok(());
         }
-        let parts = match base.filter(|base| value.len() <= 2 * base.len()) {
-            _ if value.len() > LARGEST_PIECE_BYTES => cut_into_pieces(value),
-            base => Vec::from_iter(base),
+        let parts = if value.len() > LARGEST_PIECE_BYTES {
+            cut_into_pieces(value)
+        } else if let Some(base) = base
+            && value.len() <= 2 * base.len()
+        {
+            vec![base]
+        } else {
+            Vec::new()
         };
         let digests = Vec::from_iter(parts.iter().map(|part| Digest::of(part)));
-        let cannot_be_a_part = |part: &Digest| part == digest || self.0.get(part).is_some_and(|it| it.has_parts);
+        let cannot_be_a_part = |part: &Digest| part == digest || self.0.get(part).is_some_and(|blob| blob.has_parts);
         if parts.is_empty() || digests.iter().any(cannot_be_a_part) {
             return self.add_whole(table, digest, value, Table::put_blob);
         }
         let put = if value.len() > LARGEST_COMPRESSED_BYTES { Table::put_uncompressed } else { Table::put_blob };
-        // In the order of their keys, as sled's cache holds few pages.
+        // The parts are written in the order of their keys, as sled's cache holds few pages.
         let in_order = BTreeMap::from_iter(digests.iter().zip(&parts));
-        in_order.into_iter().try_for_each(|(digest, part)| self.add_whole(table, digest, part, put))?;
+        for (part_digest, part) in in_order {
+            self.add_whole(table, part_digest, part, put)?;
+        }
         match (&digests[..], &parts[..]) {
             ([base], [text]) => table.put_difference(digest, value, (base, text))?,
             _ => table.put_pieces(digest, &digests)?,
@@ -87,11 +99,13 @@ impl References {
     }
 
     fn note_parts(&mut self, digest: Digest, parts: &[Digest]) {
-        parts.iter().for_each(|part| self.refer_to(part));
+        for part in parts {
+            self.refer_to(part);
+        }
         self.0.entry(digest).or_default().has_parts = !parts.is_empty();
     }
 
-    /// Takes one name from each, and removes the blobs that nothing names any more.
+    /// Takes one reference from each of the blobs, and removes the blobs that nothing names any more.
     pub fn release(&mut self, table: &mut Table, mut digests: Vec<Digest>) -> Result<(), Error> {
         digests.sort();
         while let Some(digest) = digests.pop() {

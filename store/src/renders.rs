@@ -1,4 +1,4 @@
-//! What is served and what was. Each pool and host has its own keys, so a publish writes only what changed.
+//! Keeps what is served and what was. Each pool and host has its own keys, so a publish writes only what changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::{Digest, Error, Store};
 
 /// How many renders of each pool are kept whether or not a host fetched them.
 pub const KEPT_RENDERS: usize = 10;
-/// The same for each host. There are thousands, and none can be pinned or rolled back.
+/// How many overlays of each host are kept. There are thousands of hosts, and none can be pinned or rolled back.
 const KEPT_OVERLAYS: usize = 2;
 /// How long a fetch protects an older render.
 pub const KEPT_AFTER_FETCH_SECS: i64 = 7 * 24 * 3600;
@@ -47,7 +47,7 @@ pub struct Served {
 pub struct Revision {
     pub name: Arc<str>,
     pub config: Digest,
-    /// Unix seconds.
+    /// When the render was published, in Unix seconds.
     pub published: i64,
 }
 
@@ -56,11 +56,11 @@ pub struct Publication<'a> {
     pub source: &'a Source,
     /// The source's files and objects, so that a removal is still noticed after a restart.
     pub inputs: &'a BTreeSet<String>,
-    /// By the URL path that serves each, such as `/config/worker`.
+    /// The configs, by the URL path that serves each, such as `/config/worker`.
     pub served: BTreeMap<String, &'a Served>,
-    /// The config and the additions at a path. It is asked only for what the store lacks.
+    /// Gives the config and the additions at a path. It is asked only for what the store lacks.
     pub values: &'a dyn Fn(&str) -> [String; 2],
-    /// A text that the config at a path is nearly the same as, and others too.
+    /// Gives a text that the config at a path is nearly the same as, and other configs too.
     pub base: &'a dyn Fn(&str) -> Option<&'a str>,
 }
 
@@ -70,12 +70,12 @@ pub(crate) struct Index {
     pub source: Source,
     pub inputs: BTreeSet<String>,
     pub served: BTreeMap<String, Served>,
-    /// Oldest first, each with the number that its key has, as the clock may go back.
+    /// Each path's renders, oldest first. Each has the number that its key has, as the clock may go back.
     pub history: BTreeMap<String, Vec<(u64, Revision)>>,
     /// When a host last fetched each render, by name, in Unix seconds.
     pub fetched: BTreeMap<String, i64>,
     pub blobs: References,
-    /// Those that `blobs` still counts for keys that are gone.
+    /// The blobs that `blobs` still counts for keys that are gone.
     released: Vec<Digest>,
 }
 
@@ -88,7 +88,7 @@ impl Store {
         self.with(|contents| Ok(contents.index.inputs.clone()))
     }
 
-    /// By path.
+    /// Returns what is served, by path.
     pub fn served(&self) -> Result<BTreeMap<String, Served>, Error> {
         self.with(|contents| Ok(contents.index.served.clone()))
     }
@@ -110,16 +110,16 @@ impl Store {
         self.fetched_with_prefix("")
     }
 
-    /// The same for the names that start so.
+    /// When a host last fetched each stored render whose name has that prefix.
     pub fn fetched_with_prefix(&self, prefix: &str) -> Result<BTreeMap<String, i64>, Error> {
         self.with(|contents| {
-            let those =
-                contents.index.fetched.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
-            Ok(those.map(|(name, time)| (name.clone(), *time)).collect())
+            let from_prefix = contents.index.fetched.range(prefix.to_owned()..);
+            let with_prefix = from_prefix.take_while(|(name, _)| name.starts_with(prefix));
+            Ok(with_prefix.map(|(name, time)| (name.clone(), *time)).collect())
         })
     }
 
-    /// A value that a [`Served`] or a [`Revision`] names.
+    /// Reads a value that a [`Served`] or a [`Revision`] names.
     pub fn read(&self, digest: &Digest) -> Result<String, Error> {
         self.in_memory_if_need_be(|contents| contents.table.get_blob(digest))
     }
@@ -136,14 +136,13 @@ impl Store {
                 return Ok(false);
             }
             contents.prepare_commit(&self.directory)?;
-            // In the order of their keys, as sled's cache holds few pages.
+            // The blobs are written in the order of their keys, as sled's cache holds few pages.
             changed.sort_by_key(|(_, served)| &served.config);
             // The blobs are durable before a key names them, and go only after none does.
             for (path, served) in &changed {
-                let digests = [&served.config, &served.additions];
-                if digests.iter().any(|digest| !contents.index.blobs.has(digest)) {
-                    let ([config, additions], Database { index, table, .. }) =
-                        ((publication.values)(path), &mut *contents);
+                let Database { index, table, .. } = &mut *contents;
+                if !index.blobs.has(&served.config) || !index.blobs.has(&served.additions) {
+                    let [config, additions] = (publication.values)(path);
                     index.blobs.add(table, &served.config, &config, (publication.base)(path))?;
                     index.blobs.add(table, &served.additions, &additions, None)?;
                 }
@@ -162,7 +161,9 @@ impl Store {
         })
     }
 
-    /// Removes the blobs that publishes have left unused, which no host should wait for. So does the next publish or start.
+    /// Removes the blobs that publishes have left unused, which no host should wait for.
+    ///
+    /// The next publish or start removes them too.
     pub fn tidy(&self) -> Result<(), Error> {
         self.with(|Database { index, table, .. }| index.blobs.release(table, std::mem::take(&mut index.released)))
     }
@@ -181,20 +182,22 @@ impl Index {
         for (key, revision) in table.all::<Revision>(HISTORY)? {
             let place = key.rsplit_once('/').and_then(|(path, number)| Some((path, number.parse().ok()?)));
             let (path, number) = place.ok_or_else(|| Error::Damaged("a key of the history is malformed".into()))?;
-            insert(index.history.entry(path.to_owned()).or_default(), number, revision);
+            insert_revision(index.history.entry(path.to_owned()).or_default(), number, revision);
         }
         let in_service = index.served.values().flat_map(|served| [&served.config, &served.additions]);
         let of_history = index.history.values().flatten().map(|(_, old)| &old.config);
-        in_service.chain(of_history).for_each(|digest| index.blobs.refer_to(digest));
+        for digest in in_service.chain(of_history) {
+            index.blobs.refer_to(digest);
+        }
         index.blobs.verify(table)?;
         table.remove_blobs_except(|digest| index.blobs.has(digest))?;
         Ok(index)
     }
 }
 
-/// Returns the one that had that number.
-fn insert(history: &mut Vec<(u64, Revision)>, number: u64, revision: Revision) -> Option<Revision> {
-    match history.binary_search_by_key(&number, |(own, _)| *own) {
+/// Puts a revision into a history under that number, and returns the revision that it replaces.
+fn insert_revision(history: &mut Vec<(u64, Revision)>, number: u64, revision: Revision) -> Option<Revision> {
+    match history.binary_search_by_key(&number, |(existing, _)| *existing) {
         Ok(at) => Some(std::mem::replace(&mut history.get_mut(at)?.1, revision)),
         Err(at) => {
             history.reserve_exact(1);
@@ -215,8 +218,12 @@ pub(crate) struct Edit<'a> {
 impl Edit<'_> {
     pub fn set_source(&mut self, source: &Source, inputs: &BTreeSet<String>) -> Result<(), Error> {
         self.batch.put(SOURCE_KEY.to_owned(), source)?;
-        self.index.inputs.difference(inputs).for_each(|input| self.batch.remove(format!("{INPUT}{input}")));
-        inputs.difference(&self.index.inputs).try_for_each(|input| self.batch.put(format!("{INPUT}{input}"), &()))?;
+        for removed in self.index.inputs.difference(inputs) {
+            self.batch.remove(format!("{INPUT}{removed}"));
+        }
+        for added in inputs.difference(&self.index.inputs) {
+            self.batch.put(format!("{INPUT}{added}"), &())?;
+        }
         self.index.source = source.clone();
         if self.index.inputs != *inputs {
             self.index.inputs = inputs.clone();
@@ -226,17 +233,21 @@ impl Edit<'_> {
 
     pub fn set_served(&mut self, path: &str, served: &Served) -> Result<(), Error> {
         self.batch.put(format!("{SERVED}{path}"), served)?;
-        [&served.config, &served.additions].into_iter().for_each(|digest| self.index.blobs.refer_to(digest));
-        let old = self.index.served.insert(path.to_owned(), served.clone());
-        self.released.extend(old.into_iter().flat_map(|old| [old.config, old.additions]));
+        self.index.blobs.refer_to(&served.config);
+        self.index.blobs.refer_to(&served.additions);
+        if let Some(old) = self.index.served.insert(path.to_owned(), served.clone()) {
+            self.released.extend([old.config, old.additions]);
+        }
         Ok(())
     }
 
     pub fn set_revision(&mut self, path: &str, number: u64, revision: Revision) -> Result<(), Error> {
         self.batch.put(format!("{HISTORY}{path}/{number}"), &revision)?;
         self.index.blobs.refer_to(&revision.config);
-        let old = insert(self.index.history.entry(path.to_owned()).or_default(), number, revision);
-        self.released.extend(old.map(|old| old.config));
+        let history = self.index.history.entry(path.to_owned()).or_default();
+        if let Some(old) = insert_revision(history, number, revision) {
+            self.released.push(old.config);
+        }
         Ok(())
     }
 
@@ -247,16 +258,17 @@ impl Edit<'_> {
         let next = history.last().map_or(0, |(number, _)| number + 1);
         let earlier =
             history.iter().find(|(_, old)| old.name == served.name).map(|(number, old)| (*number, old.published));
-        // A render keeps its place when it is pinned, or when only its additions change.
-        let (number, published) = earlier.filter(|_| served.pinned || was_served).unwrap_or((next, now));
-        if let Some((moved, _)) = earlier.filter(|(old, _)| *old != number) {
-            self.remove_revision(path, moved);
-        }
-        self.set_revision(
-            path,
-            number,
-            Revision { name: served.name.clone(), config: served.config.clone(), published },
-        )?;
+        let (number, published) = match earlier {
+            // A render keeps its place when it is pinned, or when only its additions change.
+            Some(place) if served.pinned || was_served => place,
+            Some((old_number, _)) => {
+                self.remove_revision(path, old_number);
+                (next, now)
+            }
+            None => (next, now),
+        };
+        let revision = Revision { name: served.name.clone(), config: served.config.clone(), published };
+        self.set_revision(path, number, revision)?;
         self.prune(path, now);
         Ok(())
     }
@@ -272,9 +284,11 @@ impl Edit<'_> {
         }
     }
 
+    /// Removes a render from a path's history, and returns its name.
     fn remove_revision(&mut self, path: &str, number: u64) -> Option<Arc<str>> {
         let history = self.index.history.get_mut(path)?;
-        let (_, old) = history.remove(history.iter().position(|(own, _)| *own == number)?);
+        let position = history.iter().position(|(existing, _)| *existing == number)?;
+        let (_, old) = history.remove(position);
         if history.is_empty() {
             self.index.history.remove(path);
         }
@@ -283,22 +297,27 @@ impl Edit<'_> {
         Some(old.name)
     }
 
+    /// Removes the renders of a path's history that nothing protects any more.
     fn prune(&mut self, path: &str, now: i64) {
-        let recent = |time: i64| now.saturating_sub(time) < KEPT_AFTER_FETCH_SECS;
-        let (served, kept) =
-            (self.index.served.get(path), if path.starts_with("/hosts/") { KEPT_OVERLAYS } else { KEPT_RENDERS });
+        let is_recent = |time: i64| now.saturating_sub(time) < KEPT_AFTER_FETCH_SECS;
+        let served = self.index.served.get(path);
+        let kept_count = if path.starts_with("/hosts/") { KEPT_OVERLAYS } else { KEPT_RENDERS };
         let is_kept = |age: usize, revision: &Revision| {
             // A deleted target's renders age out, or each one ever deleted would cost space for good.
-            (age < kept && (served.is_some() || recent(revision.published)))
+            (age < kept_count && (served.is_some() || is_recent(revision.published)))
                 || served.is_some_and(|served| served.name == revision.name)
-                || self.index.fetched.get(&*revision.name).is_some_and(|time| recent(*time))
+                || self.index.fetched.get(&*revision.name).is_some_and(|time| is_recent(*time))
         };
-        let newest_first = self.index.history.get(path).into_iter().flatten().rev().enumerate();
-        let surplus = newest_first.filter(|(age, (_, revision))| !is_kept(*age, revision));
-        for number in Vec::from_iter(surplus.map(|(_, (number, _))| *number)) {
-            if let Some(name) =
-                self.remove_revision(path, number).filter(|name| self.index.fetched.remove(&**name).is_some())
-            {
+        let Some(history) = self.index.history.get(path) else { return };
+        let mut surplus = Vec::new();
+        for (age, (number, revision)) in history.iter().rev().enumerate() {
+            if !is_kept(age, revision) {
+                surplus.push(*number);
+            }
+        }
+        for number in surplus {
+            let Some(name) = self.remove_revision(path, number) else { continue };
+            if self.index.fetched.remove(&*name).is_some() {
                 self.batch.remove(format!("{FETCHED}{name}"));
             }
         }

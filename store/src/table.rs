@@ -1,4 +1,4 @@
-//! Keys and values, in sled or in memory.
+//! Keeps keys and values, in sled or in memory.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -21,14 +21,14 @@ pub(crate) struct Table {
     backend: Backend,
     has_failed: Cell<bool>,
     writes: u64,
-    /// Kept, because a new one for each blob fragments the heap by 80 KB.
+    /// The encoder is kept, because a new one for each blob fragments the heap by 80 KB.
     pub encoder: Option<DeflateEncoder<Vec<u8>>>,
     /// Some of the blobs that others are differences from.
     pub bases: RefCell<HashMap<Digest, String>>,
 }
 
 enum Backend {
-    /// With sled's log file.
+    /// The database, and its log file.
     Sled(sled::Db, File),
     Memory(BTreeMap<String, Vec<u8>>),
 }
@@ -64,14 +64,17 @@ impl Table {
 
     /// Passes the result on, and remembers a failure. Memory cannot fail, and may be the only copy.
     pub fn watch<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
-        result.inspect_err(|_| self.has_failed.set(self.is_on_disk()))
+        if result.is_err() {
+            self.has_failed.set(self.is_on_disk());
+        }
+        result
     }
 
     fn watch_sled<T>(&self, result: sled::Result<T>) -> Result<T, Error> {
         self.watch(result.map_err(Error::from_sled))
     }
 
-    /// How often it was flushed to disk.
+    /// How often the table was flushed to disk.
     pub fn writes(&self) -> u64 {
         self.writes
     }
@@ -83,24 +86,31 @@ impl Table {
         }
     }
 
-    /// Visits the keys that start so, in order, each without the prefix.
+    /// Visits the keys that have the prefix, in order, each without it.
     pub fn scan(&self, prefix: &str, mut visit: impl FnMut(&str, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
         match &self.backend {
-            Backend::Sled(database, _) => database.scan_prefix(prefix).try_for_each(|entry| {
-                let (key, value) = self.watch_sled(entry)?;
-                visit(&String::from_utf8_lossy(&key[prefix.len()..]), &value)
-            }),
+            Backend::Sled(database, _) => {
+                for entry in database.scan_prefix(prefix) {
+                    let (key, value) = self.watch_sled(entry)?;
+                    visit(&String::from_utf8_lossy(&key[prefix.len()..]), &value)?;
+                }
+            }
             Backend::Memory(map) => {
-                let entries =
-                    map.range(prefix.to_owned()..).map_while(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
-                entries.into_iter().try_for_each(|(key, value)| visit(key, value))
+                for (key, value) in map.range(prefix.to_owned()..) {
+                    let Some(key) = key.strip_prefix(prefix) else { break };
+                    visit(key, value)?;
+                }
             }
         }
+        Ok(())
     }
 
     pub fn all<T: DeserializeOwned>(&self, prefix: &str) -> Result<BTreeMap<String, T>, Error> {
         let mut found = BTreeMap::new();
-        self.scan(prefix, |key, value| parse(value).map(|value| drop(found.insert(key.to_owned(), value))))?;
+        self.scan(prefix, |key, value| {
+            found.insert(key.to_owned(), parse(value)?);
+            Ok(())
+        })?;
         Ok(found)
     }
 
@@ -129,12 +139,15 @@ impl Table {
         self.watch_sled(written)
     }
 
-    /// A part of sled's cache evicts only at every 64th access, so 50 MB of values that are written once would all stay in
-    /// memory. This makes those accesses.
+    /// A part of sled's cache evicts only at every 64th access, so 50 MB of values that are written once would all stay
+    /// in memory. This makes those accesses.
     pub fn let_cache_evict(&self, prefix: &str) -> Result<(), Error> {
         let Backend::Sled(database, _) = &self.backend else { return Ok(()) };
-        let Some(key) = self.watch_sled(database.get_gt(prefix))?.map(|(key, _)| key) else { return Ok(()) };
-        (0..64).try_for_each(|_| self.watch_sled(database.contains_key(&key)).map(drop))
+        let Some((key, _)) = self.watch_sled(database.get_gt(prefix))? else { return Ok(()) };
+        for _ in 0..64 {
+            self.watch_sled(database.contains_key(&key))?;
+        }
+        Ok(())
     }
 
     pub fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), Error> {
@@ -149,12 +162,12 @@ impl Table {
         self.watch(log.sync_data().map_err(Into::into))
     }
 
-    pub fn copy_into(&self, other: &mut Self) -> Result<(), Error> {
-        self.scan("", |key, value| other.set(key.to_owned(), Some(value.to_vec())))?;
-        other.flush()
+    pub fn copy_into(&self, copy: &mut Self) -> Result<(), Error> {
+        self.scan("", |key, value| copy.set(key.to_owned(), Some(value.to_vec())))?;
+        copy.flush()
     }
 
-    /// The size of its values, if they are in memory.
+    /// Returns the size of the keys and values if they are in memory, and otherwise 0.
     pub fn bytes_in_memory(&self) -> u64 {
         let Backend::Memory(map) = &self.backend else { return 0 };
         map.iter().map(|(key, value)| (key.len() + value.len()) as u64).sum()
