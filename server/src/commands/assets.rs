@@ -1,4 +1,4 @@
-//! `assets`: from a folder of manifests to everything that an install needs.
+//! `assets` turns a folder of manifests into everything that an install needs.
 
 use std::path::PathBuf;
 
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Size {
+struct IgnitionSize {
     file: String,
     bytes: usize,
     too_large_for: Vec<&'static str>,
@@ -45,21 +45,28 @@ struct Size {
 pub fn run(args: &Args) -> Result<()> {
     offline::ensure_apart(&args.manifest_dir, &args.dest_dir, &["manifests", "bootstrap"])?;
     let snapshot = offline::read_pools(&args.manifest_dir, &args.files)?;
-    // The servers will judge them so, on a host where nobody is watching.
+    // The manifests are judged as the servers will judge them, on a host where nobody is watching.
     let renders = mcs_config::render(&snapshot, Purpose::Serve);
     offline::report(&renders.findings)?;
     let install = Install::new(&args.install, &snapshot, &renders)?;
     let written = assets::write(&install, &args.dest_dir)?;
-    written.remarks.iter().for_each(|remark| output::note(format!("warning: {remark}")));
-    let sizes = Vec::from_iter(written.ignition.into_iter().map(|(file, text)| {
+    for remark in &written.remarks {
+        output::note(format!("warning: {remark}"));
+    }
+    let mut sizes = Vec::new();
+    for (file, text) in written.ignition {
         let exceeded = USER_DATA_LIMITS.iter().filter(|(_, limit)| text.len() > *limit);
-        Size { file, bytes: text.len(), too_large_for: exceeded.map(|(cloud, _)| *cloud).collect() }
-    }));
+        sizes.push(IgnitionSize {
+            file,
+            bytes: text.len(),
+            too_large_for: exceeded.map(|(cloud, _)| *cloud).collect(),
+        });
+    }
     args.output.show(sizes.as_slice(), |sizes| as_text(sizes, args))
 }
 
-fn as_text(sizes: &[Size], args: &Args) -> String {
-    let row = |size: &Size| {
+fn as_text(sizes: &[IgnitionSize], args: &Args) -> String {
+    let row = |size: &IgnitionSize| {
         let fit = if size.too_large_for.is_empty() {
             "fits all".to_owned()
         } else {

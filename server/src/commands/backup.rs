@@ -1,4 +1,4 @@
-//! `backup` and `restore`: the store, the keys and the pointers as one file of gzipped JSON.
+//! `backup` and `restore` keep the store, the keys and the pointers in one file of gzipped JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -22,6 +22,7 @@ use crate::platform::{clock, files};
 
 const FORMAT: u64 = 3;
 const FORMAT_FIELD: &str = "machine-config-server-backup";
+const NOT_WRITTEN: &str = "no backup was written";
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -51,31 +52,35 @@ struct Backup {
     format: u64,
     pki: BTreeMap<String, String>,
     pointers: BTreeMap<String, String>,
-    /// `None` where only `assets` or `pointer` has used the state.
+    /// There is no store where only `assets` or `pointer` has used the state.
     store: Option<Archive>,
 }
 
 pub fn backup(args: &BackupArgs) -> Result<()> {
-    let (state, place) = (args.state.resolve()?, args.file.display());
+    let state = args.state.resolve()?;
+    let place = args.file.display();
     let holds_something = fs::metadata(&args.file).is_ok_and(|file| file.len() > 0 || !file.is_file());
     ensure!(
         !holds_something || read_json(&args.file).is_ok(),
         "{place} exists and is not a backup, so it is left alone"
     );
     let key_files = KeyDir::of(&state).files()?;
-    // It would replace the last backup that has the key.
-    let keys = key_files.parse().and_then(|keys| KeyDir::of(&state).ensure_none_is_lost(&keys).map(|()| keys));
-    let keys = keys.context("no backup was written")?;
-    let keys_only = key_files != KeyFiles::default() && !Store::exists(&state.store());
-    let store = (!keys_only).then(|| ask(&state, Request::Export)).transpose();
-    let store = store.context("no backup was written")?;
-    let pki = key_files.iter().map(|(name, bytes)| {
-        Ok((name.to_owned(), String::from_utf8(bytes.to_vec()).with_context(|| format!("{name} is not text"))?))
-    });
-    let backup = Backup { format: FORMAT, pki: pki.collect::<Result<_>>()?, pointers: read_pointers(&state)?, store };
+    let keys = key_files.parse().context(NOT_WRITTEN)?;
+    // A backup that lacks a key would replace the last one that has it.
+    KeyDir::of(&state).ensure_none_is_lost(&keys).context(NOT_WRITTEN)?;
+    let has_only_keys = key_files != KeyFiles::default() && !Store::exists(&state.store());
+    let store = if has_only_keys { None } else { Some(ask(&state, Request::Export).context(NOT_WRITTEN)?) };
+    let mut pki = BTreeMap::new();
+    for (name, bytes) in key_files.iter() {
+        let text = String::from_utf8(bytes.to_vec()).with_context(|| format!("{name} is not text"))?;
+        pki.insert(name.to_owned(), text);
+    }
+    let backup = Backup { format: FORMAT, pki, pointers: read_pointers(&state)?, store };
+
     let mut gzip = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(2)));
     serde_json::to_writer(&mut gzip, &backup)?;
-    files::write(&args.file, &gzip.into_inner().map_err(IntoInnerError::into_error)?.finish()?, files::SECRET)?;
+    let compressed = gzip.into_inner().map_err(IntoInnerError::into_error)?.finish()?;
+    files::write(&args.file, &compressed, files::SECRET)?;
     if let Some(dir) = keys.provider {
         output::note(format!("warning: the keys in --pki-dir {} are not in the backup", dir.display()));
     }
@@ -84,9 +89,13 @@ pub fn backup(args: &BackupArgs) -> Result<()> {
 
 fn read_pointers(state: &StateDir) -> Result<BTreeMap<String, String>> {
     let mut pointers = BTreeMap::new();
-    for entry in fs::read_dir(state.pointers()).into_iter().flatten() {
+    let Ok(entries) = fs::read_dir(state.pointers()) else { return Ok(pointers) };
+    for entry in entries {
         let entry = entry?;
-        if let Some(name) = entry.file_name().to_str().filter(|name| is_plain_name(name) && entry.path().is_file()) {
+        if let Some(name) = entry.file_name().to_str()
+            && is_plain_name(name)
+            && entry.path().is_file()
+        {
             pointers.insert(name.to_owned(), String::from_utf8_lossy(&files::read(&entry.path())?).into_owned());
         }
     }
@@ -97,26 +106,33 @@ fn is_plain_name(name: &str) -> bool {
     !name.is_empty() && !name.starts_with('.') && !name.contains('/')
 }
 
-/// serde's errors are dropped, as they may quote a key.
+/// Reads a backup of any format. serde's errors are dropped, as they may quote a key.
 fn read_json(path: &Path) -> Result<Value> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let json = serde_json::from_reader::<_, Value>(BufReader::new(GzDecoder::new(file))).ok();
-    json.filter(|json| json[FORMAT_FIELD].is_u64()).with_context(|| {
-        format!("{} is not a whole backup: it is truncated, corrupt or another kind of file", path.display())
-    })
+    match serde_json::from_reader::<_, Value>(BufReader::new(GzDecoder::new(file))) {
+        Ok(json) if json[FORMAT_FIELD].is_u64() => Ok(json),
+        _ => bail!("{} is not a whole backup: it is truncated, corrupt or another kind of file", path.display()),
+    }
 }
 
-pub fn restore(args: &RestoreArgs) -> Result<()> {
-    let (state, json) = (args.state.resolve()?, read_json(&args.file)?);
+fn read_backup(path: &Path) -> Result<Backup> {
+    let json = read_json(path)?;
     ensure!(
         json[FORMAT_FIELD].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)),
         "the backup has format {}, and this version reads up to {FORMAT}; run a newer version",
         json[FORMAT_FIELD]
     );
-    let backup: Backup = serde_json::from_value(json).map_err(|_| anyhow!("{} is damaged", args.file.display()))?;
-    ensure!(backup.pointers.keys().all(|name| is_plain_name(name)), "{} is damaged", args.file.display());
+    let backup: Backup = serde_json::from_value(json).map_err(|_| anyhow!("{} is damaged", path.display()))?;
+    ensure!(backup.pointers.keys().all(|name| is_plain_name(name)), "{} is damaged", path.display());
+    Ok(backup)
+}
+
+pub fn restore(args: &RestoreArgs) -> Result<()> {
+    let state = args.state.resolve()?;
+    let backup = read_backup(&args.file)?;
     state.create()?;
-    // All of it is written beside the old state first, so a backup that turns out bad costs nothing.
+
+    // The whole backup is written beside the old state first, so a backup that turns out bad costs nothing.
     let scratch = tempfile::Builder::new().prefix(".restoring").tempdir_in(state.path())?;
     let draft = StateDir::at(scratch.path())?;
     draft.create()?;
@@ -124,27 +140,27 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
     if let Some(archive) = backup.store {
         Store::open(&draft.store())?.import(archive).context("the backup cannot be restored")?;
     }
-    let (present, key_files) = (
-        KeyDir::of(&state).files()?,
-        KeyFiles::from_iter(backup.pki.into_iter().map(|(name, text)| (name, text.into_bytes()))),
-    );
+    let present = KeyDir::of(&state).files()?;
+    let key_files = KeyFiles::from_iter(backup.pki.into_iter().map(|(name, text)| (name, text.into_bytes())));
     // Going back in time must not let a leaked token in again.
     let mut revoked = BTreeSet::from_iter(key_files.revoked().chain(present.revoked()));
     // A crash may have come between a check-in and the saving of its revocation. A store that cannot be read has none.
-    if args.force && Store::exists(&state.store()) {
-        revoked.extend(ask::<BTreeSet<String>>(&state, Request::EndedTokens).unwrap_or_default());
+    if args.force
+        && Store::exists(&state.store())
+        && let Ok(ended) = ask::<BTreeSet<String>>(&state, Request::EndedTokens)
+    {
+        revoked.extend(ended);
     }
     keep_rotated_token_keys(key_files, &present).with_revoked(&revoked).save(&draft.pki(), &KeyFiles::default())?;
-    backup
-        .pointers
-        .iter()
-        .try_for_each(|(name, text)| files::write(&draft.pointers().join(name), text.as_bytes(), files::SECRET))?;
+    for (name, text) in &backup.pointers {
+        files::write(&draft.pointers().join(name), text.as_bytes(), files::SECRET)?;
+    }
 
     let _lock = match mcs_store::Lock::take(&state.store()) {
         Err(Error::InUse) => {
             bail!("a server is using {}; stop it, or restore into another --state-dir", state.path().display())
         }
-        other => other?,
+        taken => taken?,
     };
     if Store::exists(&state.store()) || present != KeyFiles::default() {
         ensure!(
@@ -179,12 +195,16 @@ pub fn restore(args: &RestoreArgs) -> Result<()> {
 
 /// A token key that a rotation has ended stays ended. The same CA means the same install, whose keys are the newer.
 fn keep_rotated_token_keys(saved: KeyFiles, present: &KeyFiles) -> KeyFiles {
-    let (Ok(keys), Ok(newer)) = (saved.parse(), present.parse()) else { return saved };
-    if !newer.tokens.as_ref().zip(keys.tokens.as_ref()).is_some_and(|(newer, old)| newer.has_ended(old, clock::now())) {
+    let Ok(saved_keys) = saved.parse() else { return saved };
+    let Ok(present_keys) = present.parse() else { return saved };
+    let was_ended = match (&present_keys.tokens, &saved_keys.tokens) {
+        (Some(present_tokens), Some(saved_tokens)) => present_tokens.has_ended(saved_tokens, clock::now()),
+        _ => false,
+    };
+    if !was_ended {
         return saved;
     }
-    let ours = keys.trusted().unwrap_or_default();
-    if !newer.trusted().unwrap_or_default().iter().any(|ca| ours.iter().any(|own| own.key_id == ca.key_id)) {
+    if !share_a_ca(&saved_keys, &present_keys) {
         output::note(
             "warning: the backup has another CA and token key. If those were rotated after a leak, rotate them again",
         );
@@ -193,7 +213,14 @@ fn keep_rotated_token_keys(saved: KeyFiles, present: &KeyFiles) -> KeyFiles {
     output::note(
         "the backup's token key was ended by a rotation, so the present one is kept; to get the backup's, first remove pki/token.key",
     );
-    Keys { tokens: newer.tokens, ..keys }.to_files()
+    Keys { tokens: present_keys.tokens, ..saved_keys }.to_files()
+}
+
+fn share_a_ca(saved: &Keys, present: &Keys) -> bool {
+    // A CA that cannot be read does not show that the install is the same.
+    let Ok(saved_cas) = saved.trusted() else { return false };
+    let Ok(present_cas) = present.trusted() else { return false };
+    present_cas.iter().any(|present_ca| saved_cas.iter().any(|saved_ca| saved_ca.key_id == present_ca.key_id))
 }
 
 fn move_parts(from: &StateDir, to: &StateDir) -> Result<()> {

@@ -1,6 +1,7 @@
-//! `bootstrap`: serves from a directory.
+//! `bootstrap` serves from a directory, and first prints what it serves and how to try it.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,8 +13,8 @@ use super::output;
 use crate::app::Server;
 use crate::app::bootstrap::{self, BootstrapFlags, POINTERS_WRITTEN_FIRST as POOLS_SHOWN};
 use crate::identity::PoolPointer;
-use crate::pki::Address;
 use crate::pki::key_files::{CA_CERT, GIVEN_CA};
+use crate::pki::{Address, Keys};
 
 /// A standard output that is closed or full is no reason to keep hosts waiting.
 const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -28,7 +29,8 @@ pub async fn run(flags: &BootstrapFlags, dropped_log_lines: ErrorCounter) -> Res
 }
 
 fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
-    let (catalog, keys) = (server.published.catalog(), &server.keys.current().keys);
+    let catalog = server.published.catalog();
+    let keys = &server.keys.current().keys;
     let address = keys.pointer_address()?;
     let pointer = |pool| PoolPointer::of(&server.state, pool).pointer.display().to_string();
     let rows = catalog
@@ -43,38 +45,46 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
         let hosts = counted(catalog.hosts.len(), "host");
         text += &format!("\n{hosts} declared; `pointer --host {}` prints one's pointer.\n", first.name);
     }
-    text.extend(server.boot_port.map(|port| for_dnsmasq(&Address { port: Some(port), ..address.clone() })));
-    let ca = match keys.trust()? {
-        None => {
-            text += "\nThe pointers hold no CA, so hosts must already trust the issuer of --cert; --ca adds one.\n";
-            String::new()
-        }
-        Some(_) if keys.given_ca.is_some() => {
-            format!(" --cacert {}", quoted(&server.state.pki().join(GIVEN_CA).to_string_lossy()))
-        }
-        Some(_) => format!(
-            " --cacert {}",
-            quoted(&keys.provider.clone().unwrap_or(server.state.pki()).join(CA_CERT).to_string_lossy())
-        ),
-    };
+    if let Some(port) = server.boot_port {
+        text += &dnsmasq_advice(&Address { port: Some(port), ..address.clone() });
+    }
+    let ca_file = ca_file(server, keys)?;
+    if ca_file.is_none() {
+        text += "\nThe pointers hold no CA, so hosts must already trust the issuer of --cert; --ca adds one.\n";
+    }
     let Some((pool, _)) = catalog.pools().take(POOLS_SHOWN).last() else {
         return Ok(text + "Every pool waits for a secret.\n");
     };
-    let near = listen.filter(|ip| !ip.is_unspecified()).map_or("127.0.0.1".to_owned(), |ip| ip.to_string());
-    let words = [
-        format!("::{}", Address { host: near, port: Some(server.port) }),
-        format!("@{}", PoolPointer::of(&server.state, pool).header.display()),
-        format!("Accept: application/vnd.coreos.ignition+json;version={}", Spec::V3_6),
-        format!("https://{address}/config/{pool}"),
-    ];
-    let [near, token, accept, url] = words.map(|word| quoted(&word));
-    Ok(text
-        + &format!(
-            "\nFetch one as a host would:\n  curl --noproxy '*'{ca} --connect-to {near} -H {token} -H {accept} {url}\n"
-        ))
+
+    let local_host = match listen {
+        Some(ip) if !ip.is_unspecified() => ip.to_string(),
+        _ => "127.0.0.1".to_owned(),
+    };
+    let connect_to = quoted(&format!("::{}", Address { host: local_host, port: Some(server.port) }));
+    let token = quoted(&format!("@{}", PoolPointer::of(&server.state, pool).header.display()));
+    let accept = quoted(&format!("Accept: application/vnd.coreos.ignition+json;version={}", Spec::V3_6));
+    let url = quoted(&format!("https://{address}/config/{pool}"));
+    text += "\nFetch one as a host would:\n  curl --noproxy '*'";
+    if let Some(path) = ca_file {
+        text += &format!(" --cacert {}", quoted(&path.to_string_lossy()));
+    }
+    text += &format!(" --connect-to {connect_to} -H {token} -H {accept} {url}\n");
+    Ok(text)
 }
 
-fn for_dnsmasq(boot: &Address) -> String {
+/// Returns the file of the CA that the pointers hold, if they hold one.
+fn ca_file(server: &Server, keys: &Keys) -> Result<Option<PathBuf>> {
+    if keys.trust()?.is_none() {
+        return Ok(None);
+    }
+    if keys.given_ca.is_some() {
+        return Ok(Some(server.state.pki().join(GIVEN_CA)));
+    }
+    let dir = keys.provider.clone().unwrap_or(server.state.pki());
+    Ok(Some(dir.join(CA_CERT)))
+}
+
+fn dnsmasq_advice(boot: &Address) -> String {
     format!(
         "\nNetwork boot is on http://{boot}/boot.ipxe, and installs only what `fleet arm` allows. For a dnsmasq that is your DHCP server,\n\
          with iPXE's files in /srv/tftp:\n  \
@@ -85,7 +95,7 @@ fn for_dnsmasq(boot: &Address) -> String {
     )
 }
 
-/// As one word of a shell's.
+/// Quotes the text, if need be, so that a shell takes it as one word.
 fn quoted(word: &str) -> String {
     let plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "@:/._-".contains(letter));
     if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }

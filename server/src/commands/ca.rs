@@ -1,4 +1,4 @@
-//! `ca rotate`: replaces the CA in steps, of which only the last can break a pointer.
+//! `ca rotate` replaces the CA in steps, of which only the last can break a pointer.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,11 @@ pub enum RotationStep {
 
 pub async fn run(Command::Rotate { step, input }: Command) -> Result<()> {
     let input = input.open().await?;
-    let (step, keys) = input.rotate(|keys| Ok((take(step, keys)?, keys.clone()))).await?;
+    let rotate = |keys: &mut Keys| {
+        let taken = take_step(step, keys)?;
+        Ok((taken, keys.clone()))
+    };
+    let (step, keys) = input.rotate(rotate).await?;
     output::text(match step {
         RotationStep::Trust => "New pointers trust both CAs, and the old one still signs. Next: ca rotate switch",
         RotationStep::Switch => {
@@ -57,12 +61,13 @@ pub async fn run(Command::Rotate { step, input }: Command) -> Result<()> {
         );
     }
     match input.state() {
-        Some(state) => output::text(outdated(state, &keys)?),
+        Some(state) => output::text(describe_outdated(state, &keys)?),
         None => output::text("`token list` shows when each was made and last used, and `probe POINTER` tries one."),
     }
 }
 
-fn take(step: Option<RotationStep>, keys: &mut Keys) -> Result<RotationStep> {
+/// Takes the step that was named, or else the next, and returns which it took.
+fn take_step(step: Option<RotationStep>, keys: &mut Keys) -> Result<RotationStep> {
     ensure!(
         keys.ca.key.is_some() && keys.given_ca.is_none(),
         "the certificate comes from --cert, and whoever issued it rotates its CA"
@@ -83,28 +88,30 @@ fn take(step: Option<RotationStep>, keys: &mut Keys) -> Result<RotationStep> {
     Ok(step)
 }
 
-/// The live pointers from this state directory that lack the newest CA.
-fn outdated(state: &StateDir, keys: &Keys) -> Result<String> {
-    let (newest, revoked, now) = (keys.ca.newest()?.key_id, KeyDir::of(state).revoked()?, clock::now());
+/// Describes the live pointers from this state directory that lack the newest CA.
+fn describe_outdated(state: &StateDir, keys: &Keys) -> Result<String> {
+    let newest_ca = keys.ca.newest()?.key_id;
+    let revoked = KeyDir::of(state).revoked()?;
+    let now = clock::now();
     let mut by_token = BTreeMap::new();
-    for issued in Issued::all(state)?
-        .into_iter()
-        .filter(|issued| !issued.trusts.contains(&newest) && !issued.claims.is_revoked(&revoked))
-    {
-        by_token.insert(issued.claims.id.clone(), issued);
+    for issued in Issued::all(state)? {
+        if !issued.trusts.contains(&newest_ca) && !issued.claims.is_revoked(&revoked) {
+            by_token.insert(issued.claims.id.clone(), issued);
+        }
     }
-    let mut live =
-        Vec::from_iter(by_token.into_values().filter(|it| it.claims.expires.is_none_or(|expiry| expiry > now)));
+    let is_unexpired = |issued: &Issued| issued.claims.expires.is_none_or(|expiry| expiry > now);
+    let mut live = Vec::from_iter(by_token.into_values().filter(is_unexpired));
     live.sort_by_key(|issued| std::cmp::Reverse(issued.made));
-    let Some(newest) = live.first().map(|issued| clock::show(issued.made)) else {
+    let Some(last_made) = live.first().map(|issued| clock::show(issued.made)) else {
         return Ok("None that was made here still works.".to_owned());
     };
-    let whose = |Issued { claims, .. }: &Issued| {
-        format!("{} ({})", claims.id, claims.host.as_ref().or(claims.pool.as_ref()).map_or("", |it| it))
+    let id_and_holder = |Issued { claims, .. }: &Issued| {
+        let holder = claims.host.as_deref().or(claims.pool.as_deref()).unwrap_or_default();
+        format!("{} ({holder})", claims.id)
     };
-    let names = Vec::from_iter(live.iter().map(whose));
+    let names = Vec::from_iter(live.iter().map(id_and_holder));
     Ok(format!(
-        "{} here, the last at {newest}: {}. `token list` has them all.\n\
+        "{} here, the last at {last_made}: {}. `token list` has them all.\n\
          Reissue one with `pointer POOL --from FILE` or `pointer --host NAME`. A running server rewrites those in {} itself.",
         counted(live.len(), "pointer") + if live.len() == 1 { " was made" } else { " were made" },
         mcs_config::listed(names.iter().map(String::as_str)),

@@ -1,4 +1,4 @@
-//! `check`: every finding at once.
+//! `check` finds the mistakes in files and directories, and shows them all at once.
 
 use std::path::{Path, PathBuf};
 
@@ -54,13 +54,13 @@ fn parse_id(text: &str) -> Result<Rule, &'static str> {
 
 pub fn run(args: &Args) -> Result<()> {
     let (dashes, paths): (Vec<_>, Vec<_>) = args.paths.iter().cloned().partition(|path| path.as_os_str() == "-");
-    let globs =
-        GlobSet::new(args.exclude.iter().map(|glob| Glob::new(bare(glob.glob()))).collect::<Result<Vec<_>, _>>()?)?;
+    let globs = args.exclude.iter().map(|glob| Glob::new(bare(glob.glob()))).collect::<Result<Vec<_>, _>>()?;
+    let globs = GlobSet::new(globs)?;
     let secrets_dir = args.secrets.dir().and_then(|dir| dir.canonicalize().ok());
     let is_secrets_dir =
         |path: &Path| secrets_dir.is_some() && path.is_dir() && path.canonicalize().ok() == secrets_dir;
     let scan = read_repository(&paths, args.files.dir(), &|path| is_excluded(path, &globs) || is_secrets_dir(path));
-    let piped = (!dashes.is_empty()).then(|| read_standard_input(args.files.dir()));
+    let piped = if dashes.is_empty() { None } else { Some(read_standard_input(args.files.dir())) };
     ensure!(
         !piped.as_ref().is_some_and(SourceFile::is_empty),
         "standard input is empty; did the command before | fail?"
@@ -70,7 +70,8 @@ pub fn run(args: &Args) -> Result<()> {
 
     let secrets = args.secrets.open(Vec::new());
     let lookup: &SecretLookup = &|name| secrets.value_of(name);
-    let mut report = mcs_config::check_files(&files, args.secrets.dir().map(|_| lookup));
+    let lookup = if args.secrets.dir().is_some() { Some(lookup) } else { None };
+    let mut report = mcs_config::check_files(&files, lookup);
     report.findings.retain(|finding| finding.is_error() || !args.accept.contains(&finding.id));
     let shown = match args.output {
         Format::Text => output::text(as_text(&report)),
@@ -80,7 +81,8 @@ pub fn run(args: &Args) -> Result<()> {
     let errors = report.findings.iter().filter(|finding| finding.is_error()).count();
     let summary = summary(&report, errors, report.findings.len() - errors);
     let has_failed = errors > 0 || (args.strict && !report.findings.is_empty());
-    if has_failed && shown.as_ref().err().is_none_or(anyhow::Error::is::<ReaderGone>) {
+    let could_not_write = shown.as_ref().is_err_and(|error| !error.is::<ReaderGone>());
+    if has_failed && !could_not_write {
         bail!(summary);
     }
     output::note(summary);
@@ -93,9 +95,19 @@ fn bare(glob: &str) -> &str {
 
 /// As in .gitignore, a pattern may match at any depth, and what matches a folder leaves out all that is in it.
 fn is_excluded(path: &Path, globs: &GlobSet) -> bool {
-    let mut rest = path.components();
-    let mut ends = std::iter::from_fn(|| Some(rest.as_path()).filter(|_| rest.next().is_some()));
-    !globs.is_empty() && ends.any(|end| globs.is_match(end))
+    if globs.is_empty() {
+        return false;
+    }
+    let mut components = path.components();
+    loop {
+        let tail = components.as_path();
+        if components.next().is_none() {
+            return false;
+        }
+        if globs.is_match(tail) {
+            return true;
+        }
+    }
 }
 
 fn read_standard_input(files_dir: Option<&Path>) -> SourceFile {
@@ -108,20 +120,21 @@ fn read_standard_input(files_dir: Option<&Path>) -> SourceFile {
 }
 
 fn summary(Report { files, hosts, .. }: &Report, errors: usize, warnings: usize) -> String {
-    let remarks = [
-        (files.passed_over > 0)
-            .then(|| format!("{} passed over, as not ours or not whole", counted(files.passed_over, "file"))),
-        (files.not_served > 0).then(|| format!("{} not served by any pool or host", counted(files.not_served, "file"))),
-        (files.groups > 1).then(|| format!("checked as {} separate clusters", files.groups)),
-    ];
-    let tally = format!(
-        "{}{} checked: {}, {}",
-        counted(files.checked, "file"),
-        if *hosts > 0 { format!(" and {}", counted(*hosts, "host")) } else { String::new() },
-        counted(errors, "error"),
-        counted(warnings, "warning")
-    );
-    Vec::from_iter([tally].into_iter().chain(remarks.into_iter().flatten())).join("; ")
+    let mut text = counted(files.checked, "file");
+    if *hosts > 0 {
+        text += &format!(" and {}", counted(*hosts, "host"));
+    }
+    text += &format!(" checked: {}, {}", counted(errors, "error"), counted(warnings, "warning"));
+    if files.passed_over > 0 {
+        text += &format!("; {} passed over, as not ours or not whole", counted(files.passed_over, "file"));
+    }
+    if files.not_served > 0 {
+        text += &format!("; {} not served by any pool or host", counted(files.not_served, "file"));
+    }
+    if files.groups > 1 {
+        text += &format!("; checked as {} separate clusters", files.groups);
+    }
+    text
 }
 
 fn as_text(report: &Report) -> String {
@@ -137,7 +150,7 @@ fn as_text(report: &Report) -> String {
     }
 }
 
-/// One of GitHub's workflow commands.
+/// Writes the finding as one of GitHub's workflow commands.
 fn as_annotation(finding: &Finding) -> String {
     let escaped = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let file = escaped(finding.file.trim_start_matches("./")).replace(':', "%3A").replace(',', "%2C");

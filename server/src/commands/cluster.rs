@@ -1,4 +1,4 @@
-//! What commands read from a cluster.
+//! Answers the commands' questions from a cluster, as a server's store answers them for a state directory.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,8 @@ use crate::platform::clock;
 
 fn pool_status(pool: MachineConfigPool) -> PoolSummary {
     let manifest = Manifest::new(pool);
-    let (rendered, pin) = manifest.pool().map(|pool| (pool.named_render(), pool.pin())).unwrap_or_default();
+    let rendered = manifest.pool().and_then(|pool| pool.named_render());
+    let pin = manifest.pool().and_then(|pool| pool.pin());
     let degraded =
         manifest.object.status.conditions.iter().filter(|condition| condition.is_true(Condition::RENDER_DEGRADED));
     PoolSummary {
@@ -38,7 +39,7 @@ async fn pool(cluster: &Cluster, name: &str) -> Result<Option<PoolSummary>> {
     Ok(cluster.objects().get(name).await?.map(pool_status))
 }
 
-/// What the leader of standalone replicas has left undone. A cluster with OpenShift's operator has no such Lease.
+/// Lists what the leader of standalone replicas has left undone. A cluster with OpenShift's operator has no such Lease.
 async fn troubles_of_leader(cluster: &Cluster, inputs: &Inputs) -> Vec<String> {
     const CLOCK_MARGIN_SECS: i64 = 60;
     let mut troubles = Vec::new();
@@ -51,7 +52,9 @@ async fn troubles_of_leader(cluster: &Cluster, inputs: &Inputs) -> Vec<String> {
         troubles.push(operator::NOT_ADOPTED.to_owned());
     }
     for pool in inputs.pools.values().filter_map(|manifest| manifest.pool()) {
-        troubles.extend(operator::trouble_with_user_data(cluster, pool).await);
+        if let Some(trouble) = operator::trouble_with_user_data(cluster, pool).await {
+            troubles.push(trouble);
+        }
     }
     troubles
 }
@@ -76,12 +79,12 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
 fn findings_of_hosts(inputs: &Inputs) -> Vec<Finding> {
     let snapshot = inputs.snapshot(|_| true, |_| true);
     let renders = mcs_config::render(&snapshot, Purpose::Serve);
-    let of_overlays = renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten();
-    let of_images = snapshot.boot_images().by_name.values().filter_map(|image| image.as_ref().err());
-    mcs_config::distinct(of_overlays.chain(of_images))
+    let overlay_errors = renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten();
+    let image_errors = snapshot.boot_images().by_name.values().filter_map(|image| image.as_ref().err());
+    mcs_config::distinct(overlay_errors.chain(image_errors))
 }
 
-/// Returns the one that it replaces.
+/// Sets or clears the pool's rollback, and returns the render that it was rolled back to before.
 pub async fn set_rollback(cluster: &Cluster, name: &str, render: Option<&str>) -> Result<Option<String>> {
     ensure!(
         cluster.own::<Lease>().get(APP).await?.is_some(),
@@ -112,19 +115,22 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
     Ok(renders.into_iter().map(entry).collect())
 }
 
-/// Every pool, and the overlay of the host of that name.
+/// Renders every pool, and the overlay of the host of that name.
 pub async fn render_for(cluster: &Cluster, name: &str) -> Result<Renders> {
     let is_wanted = |config: &Manifest<MachineConfig>| config.overlay_host().is_none_or(|host| host == name);
     let objects = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?.snapshot(is_wanted, |_| true);
     Ok(mcs_config::render(&objects, Purpose::Offline))
 }
 
-/// From `fresh` where the inputs still give it, because only a fresh render knows which MachineConfig set what.
+/// Returns what the target is served.
+///
+/// That is taken from `fresh` if the inputs still give it, as only a fresh render knows which MachineConfig set what.
 pub async fn served(cluster: &Cluster, fresh: &Renders, target: &Target) -> Result<Option<Rendered>> {
     match target {
         Target::Host(host) => {
-            let overlay = fresh.overlays.get(host).cloned().transpose().map_err(Findings)?;
-            Ok(overlay.map(|overlay| overlay.rendered()).transpose()?)
+            let Some(overlay) = fresh.overlays.get(host) else { return Ok(None) };
+            let overlay = overlay.clone().map_err(Findings)?;
+            Ok(Some(overlay.rendered()?))
         }
         Target::Pool(name) => {
             let Some(served) = pool(cluster, name).await?.and_then(|pool| pool.rendered) else { return Ok(None) };
@@ -143,7 +149,10 @@ pub async fn presence(cluster: &Cluster, target: &Target) -> Result<Presence> {
         return Ok(Presence::of_host(&ClusterHost::new(host).declared));
     }
     Ok(match target {
-        Target::Pool(name) => pool(cluster, name).await?.map_or(Presence::Absent, |_| Presence::Present(None)),
+        Target::Pool(name) => match pool(cluster, name).await? {
+            Some(_) => Presence::Present(None),
+            None => Presence::Absent,
+        },
         Target::Host(host) => {
             let selector = format!("{HOST_LABEL}={}", mcs_config::as_label_value(host));
             let overlays = cluster.objects::<MachineConfig>().list(&selector).await?;

@@ -1,9 +1,9 @@
-//! `diff`: what differs between two directories, files, stored renders or served configs.
+//! `diff` shows what differs between two directories, files, stored renders or served configs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use mcs_config::{
     Change, Comparable, Difference, FieldChange, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target, Unchanged,
 };
@@ -49,14 +49,15 @@ pub struct Args {
     output: OutputFlag,
 }
 
-/// What `--exit-code` reports, with nothing more to say.
+/// The error by which `--exit-code` reports differences. It is not printed, as there is nothing more to say.
 #[derive(Debug, thiserror::Error)]
 #[error("they differ")]
 pub struct Differs;
 
 enum Side {
+    /// Manifests, which may have many pools and hosts.
     Many(Box<Snapshot>),
-    /// With the pool or host that it is of, if that is known.
+    /// One config, with the pool or host that it is for, if that is known.
     One(Box<Comparable>, Option<Target>),
 }
 
@@ -69,15 +70,16 @@ struct Section {
 }
 
 impl Section {
-    fn of(a: &Comparable, b: &Comparable, args: &Args) -> Self {
+    fn between(a: &Comparable, b: &Comparable, args: &Args) -> Self {
         Self { differences: mcs_config::diff(a, b, args.contents), ..Self::default() }
     }
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let compared = compare(&args).await;
-    let sections = compared
-        .map_err(|error| if args.exit_code { error.context(UsageError("cannot compare them")) } else { error })?;
+    let sections = match compare(&args).await {
+        Err(error) if args.exit_code => return Err(error.context(UsageError("cannot compare them"))),
+        compared => compared?,
+    };
     if sections.is_empty() {
         output::note("no differences");
     }
@@ -86,61 +88,69 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn compare(args: &Args) -> Result<Vec<Section>> {
-    let section = |a: &Comparable, b: &Comparable| Section::of(a, b, args);
-    let mut sections = Vec::new();
-    match (args.side(&args.a).await?, args.side(&args.b).await?) {
-        (Side::One(a, _), Side::One(b, _)) => sections.push(section(&a, &b)),
-        (Side::One(a, target), Side::Many(b)) => sections.push(section(&a, &args.pick(&b, target, &args.b)?)),
-        (Side::Many(a), Side::One(b, target)) => sections.push(section(&args.pick(&a, target, &args.a)?, &b)),
-        (Side::Many(a), Side::Many(b)) => sections = compare_directories(args, &a, &b)?,
-    }
+    let section = |a: &Comparable, b: &Comparable| Section::between(a, b, args);
+    let old = args.side(&args.a).await?;
+    let new = args.side(&args.b).await?;
+    let mut sections = match (old, new) {
+        (Side::One(old, _), Side::One(new, _)) => vec![section(&old, &new)],
+        (Side::One(old, target), Side::Many(new)) => vec![section(&old, &args.pick(&new, target, &args.b)?)],
+        (Side::Many(old), Side::One(new, target)) => vec![section(&args.pick(&old, target, &args.a)?, &new)],
+        (Side::Many(old), Side::Many(new)) => compare_directories(args, &old, &new)?,
+    };
     sections.retain(|section| section.only_in.is_some() || !section.differences.is_empty());
     Ok(sections)
 }
 
 fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Vec<Section>> {
     let Unchanged { hosts: unchanged, has_same_pools } = Unchanged::between(old, new);
+    let old_to_render = old.without_hosts(&unchanged);
     // Over another pool, an unchanged overlay may be an error.
-    let sides =
-        [old.without_hosts(&unchanged), if has_same_pools { new.without_hosts(&unchanged) } else { new.clone() }];
-    let (mut a, mut b) = rayon::join(|| offline::targets(&sides[0]), || offline::targets(&sides[1]));
-    b.retain(|target, render| target.pool().is_some() || render.is_err() || !unchanged.contains(target.name()));
+    let new_to_render = if has_same_pools { new.without_hosts(&unchanged) } else { new.clone() };
+    let (mut old_renders, mut new_renders) =
+        rayon::join(|| offline::targets(&old_to_render), || offline::targets(&new_to_render));
+    new_renders
+        .retain(|target, render| target.pool().is_some() || render.is_err() || !unchanged.contains(target.name()));
 
-    let hosts_of = |target: &Target| {
-        [old, new].map(|side| side.host(target.name()).filter(|_| target.pool().is_none()).map(|it| &**it))
+    let hosts_of = |target: &Target| match target {
+        Target::Pool(_) => [None, None],
+        Target::Host(name) => [old, new].map(|side| side.host(name).map(|host| &**host)),
     };
-    let wanted = |target: &&Target| {
-        let is_in = |pool: &String| hosts_of(target).iter().flatten().any(|host| host.spec.pool == *pool);
-        args.pool.as_ref().is_none_or(|pool| target.pool() == Some(pool) || is_in(pool))
+    let is_wanted = |target: &&Target| {
+        let Some(pool) = &args.pool else { return true };
+        target.pool() == Some(pool) || hosts_of(target).iter().flatten().any(|host| host.spec.pool == *pool)
     };
-    let targets: BTreeSet<_> = a.keys().chain(b.keys()).filter(wanted).cloned().collect();
-    anyhow::ensure!(!targets.is_empty(), "neither side has the pool {}", args.pool.as_deref().unwrap_or_default());
-    let with_renders = |target: Target| {
-        let take = |side: &mut offline::Targets| side.remove(&target).map(offline::or_report).transpose();
-        let (b, a) = (take(&mut b)?, take(&mut a)?);
-        Ok((target, a, b))
-    };
-    let pairs = targets.into_iter().map(with_renders).collect::<Result<Vec<_>>>()?;
+    let targets: BTreeSet<_> = old_renders.keys().chain(new_renders.keys()).filter(is_wanted).cloned().collect();
+    ensure!(!targets.is_empty(), "neither side has the pool {}", args.pool.as_deref().unwrap_or_default());
+    let mut pairs = Vec::new();
+    for target in targets {
+        let new_render = new_renders.remove(&target).map(offline::or_report).transpose()?;
+        let old_render = old_renders.remove(&target).map(offline::or_report).transpose()?;
+        pairs.push((target, old_render, new_render));
+    }
 
     let annotations = [old, new].map(annotations);
-    let compare = |(target, a, b): (Target, Option<Render>, Option<Render>)| {
+    let compare = |(target, old_render, new_render): (Target, Option<Render>, Option<Render>)| {
         let only_in = |side: &String| Section { only_in: Some(side.clone()), ..Section::default() };
-        let found = match (a, b) {
-            (Some(a), Some(b)) => {
-                let mut found = match a.name() == b.name() && a.overlay().is_some() {
-                    true => Section::default(),
-                    false => Section::of(&comparable(&a)?, &comparable(&b)?, args),
+        let section = match (old_render, new_render) {
+            (Some(old_render), Some(new_render)) => {
+                let is_same_overlay = old_render.name() == new_render.name() && old_render.overlay().is_some();
+                let mut section = if is_same_overlay {
+                    Section::default()
+                } else {
+                    Section::between(&comparable(&old_render)?, &comparable(&new_render)?, args)
                 };
-                let [old, new] = hosts_of(&target);
-                found.differences.splice(..0, mcs_config::diff_hosts(old, new));
+                let [old_host, new_host] = hosts_of(&target);
+                section.differences.splice(..0, mcs_config::diff_hosts(old_host, new_host));
                 let annotations = annotations.each_ref().map(|side| side.get(&target).cloned());
-                found.differences.splice(..0, annotation_difference(&target, annotations));
-                found
+                if let Some(difference) = annotation_difference(&target, annotations) {
+                    section.differences.insert(0, difference);
+                }
+                section
             }
             (Some(_), None) => only_in(&args.a),
             (None, _) => only_in(&args.b),
         };
-        Ok(Section { target: Some(target.to_string()), ..found })
+        Ok(Section { target: Some(target.to_string()), ..section })
     };
     let differences = offline::or_report(mcs_config::diff_images(old.boot_images(), new.boot_images()))?;
     let images = Section { target: Some("images".to_owned()), differences, ..Section::default() };
@@ -148,33 +158,40 @@ fn compare_directories(args: &Args, old: &Snapshot, new: &Snapshot) -> Result<Ve
 }
 
 fn as_text(section: &Section) -> String {
-    let only_in = section.only_in.as_ref().map(|side| format!(" only in {side}")).unwrap_or_default();
-    let head = section.target.iter().map(|target| format!("{target}:{only_in}\n"));
-    head.chain(section.differences.iter().map(|difference| format!("{}\n", difference.to_string().trim_end())))
-        .collect()
+    let mut text = match (&section.target, &section.only_in) {
+        (Some(target), Some(side)) => format!("{target}: only in {side}\n"),
+        (Some(target), None) => format!("{target}:\n"),
+        (None, _) => String::new(),
+    };
+    for difference in &section.differences {
+        text += difference.to_string().trim_end();
+        text.push('\n');
+    }
+    text
 }
 
 fn comparable(render: &Render) -> Result<Comparable> {
     Ok(Comparable::from_rendered(&render.rendered()?))
 }
 
-fn one(rendered: &Rendered) -> Side {
-    Side::One(
-        Box::new(Comparable::from_rendered(rendered)),
-        mcs_config::pool_of_render(rendered.name()).map(|pool| Target::Pool(pool.to_owned())),
-    )
+fn side_of_render(rendered: &Rendered) -> Side {
+    let pool = mcs_config::pool_of_render(rendered.name()).map(|pool| Target::Pool(pool.to_owned()));
+    Side::One(Box::new(Comparable::from_rendered(rendered)), pool)
 }
 
-/// The annotation of each target that changes what hosts get, and is in no render.
+/// Returns each pool's pin and each overlay's pool. These annotations change what hosts get, and are in no render.
 fn annotations(snapshot: &Snapshot) -> BTreeMap<Target, String> {
     let pins = snapshot.pools().filter_map(|pool| Some((Target::Pool(pool.name.clone()), pool.pin()?.to_owned())));
-    pins.chain(offline::pools_of_hosts(snapshot).map(|(host, pool)| (Target::Host(host.to_owned()), pool.to_owned())))
-        .collect()
+    let pools = offline::pools_of_hosts(snapshot).map(|(host, pool)| (Target::Host(host.to_owned()), pool.to_owned()));
+    pins.chain(pools).collect()
 }
 
 fn annotation_difference(target: &Target, [before, after]: [Option<String>; 2]) -> Option<Difference> {
+    if before == after {
+        return None;
+    }
     let field = if target.pool().is_some() { PIN_ANNOTATION } else { POOL_ANNOTATION }.to_owned();
-    (before != after).then(|| Difference {
+    Some(Difference {
         change: Change::Changed,
         kind: "section",
         name: "annotations".to_owned(),
@@ -183,6 +200,7 @@ fn annotation_difference(target: &Target, [before, after]: [Option<String>; 2]) 
 }
 
 impl Args {
+    /// Reads one of the two arguments, which may be a path or a name that the server knows.
     async fn side(&self, text: &str) -> Result<Side> {
         let path = Path::new(text);
         if !path.exists() && mcs_config::is_valid_name(text) {
@@ -196,16 +214,19 @@ impl Args {
         let mut bytes = read_argument(path).map_err(|cause| anyhow!("{text}: {cause}"))?;
         if mcs_config::is_butane(text, &bytes) {
             let dirs = [self.files.dir(), top_of_folders(path), path.parent().filter(|dir| dir.is_dir())];
-            let mut files =
-                FilesDir { path: dirs.into_iter().flatten().next().unwrap_or(Path::new(".")), follows_top_link: true };
+            let files_dir = dirs.into_iter().flatten().next().unwrap_or(Path::new("."));
+            let mut files = FilesDir { path: files_dir, follows_top_link: true };
             let translation = mcs_config::translate(text, &bytes, &mut files);
             bytes = offline::or_report(translation.output.ok_or(translation.findings))?.to_string().into();
         }
         let mut snapshot = Snapshot::default();
         snapshot.add_file(text, &bytes);
-        match Vec::from_iter(snapshot.objects().filter(|object| object.kind == "MachineConfig")).as_slice() {
-            _ if snapshot.pools().next().is_some() => Ok(Side::Many(snapshot.clone().into())),
-            [config] => Ok(one(&offline::or_report(Rendered::from_object(&config.value))?)),
+        if snapshot.pools().next().is_some() {
+            return Ok(Side::Many(snapshot.into()));
+        }
+        let configs = Vec::from_iter(snapshot.objects().filter(|object| object.kind == "MachineConfig"));
+        match configs.as_slice() {
+            [config] => Ok(side_of_render(&offline::or_report(Rendered::from_object(&config.value))?)),
             [] => Ok(Side::One(Box::new(offline::or_report(Comparable::from_ignition(text, &bytes))?), None)),
             _ => bail!("{text} holds several MachineConfigs and no pool to merge them for"),
         }
@@ -214,24 +235,26 @@ impl Args {
     async fn stored(&self, name: &str) -> Result<Side> {
         let input = self.input.open().await?;
         if let Some(rendered) = input.render_named(name).await? {
-            return Ok(one(&rendered));
+            return Ok(side_of_render(&rendered));
         }
         let served =
             Config::in_service(&input, name, self.pool.as_deref()).await?.context("`status` lists the pools")?;
         Ok(Side::One(Comparable::from_rendered(&served.rendered).into(), Some(served.target)))
     }
 
+    /// Picks the config in a directory to compare with a single one. `likely` is the target of that single config.
     fn pick(&self, snapshot: &Snapshot, likely: Option<Target>, side: &str) -> Result<Comparable> {
         let pools = Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str()));
-        let name = match &likely {
-            Some(Target::Host(host)) => Some(host.as_str()),
-            likely => self
-                .pool
-                .as_deref()
-                .or(likely.as_ref().map(Target::name))
-                .or(pools.first().copied().filter(|_| pools.len() == 1)),
+        let name = match (&likely, &self.pool) {
+            (Some(Target::Host(host)), _) => Some(host.as_str()),
+            (_, Some(pool)) | (Some(Target::Pool(pool)), None) => Some(pool.as_str()),
+            (None, None) if let [only] = pools[..] => Some(only),
+            (None, None) => None,
         };
-        let config = name.map(|name| Config::in_directory(snapshot, name, self.pool.as_deref())).transpose()?.flatten();
+        let config = match name {
+            Some(name) => Config::in_directory(snapshot, name, self.pool.as_deref())?,
+            None => None,
+        };
         let missing = || match &likely {
             Some(Target::Host(host)) => format!("{side} has no overlay for {host}"),
             _ => format!("say with --pool which pool of {side} to compare: {}", pools.join(", ")),

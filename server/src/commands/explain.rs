@@ -1,8 +1,9 @@
-//! `explain`: who set what.
+//! `explain` shows which file set what in a pool's or a host's config.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use mcs_config::Rendered;
 
 use super::input::{InputFlags, parse_name};
 use super::offline;
@@ -43,43 +44,47 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (name, pool) = (&args.name, args.pool.as_deref());
     let rendered = match &args.manifest_dir {
-        Some(dir) => {
-            let snapshot = offline::read_pools(dir, &args.files)?;
-            let pools = || Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str())).join(", ");
-            let config = Config::in_directory(&snapshot, name, pool)?;
-            let config =
-                config.with_context(|| format!("there is no pool or host {name}; the pools are {}", pools()))?;
-            if let Some(host) = snapshot.host(name).filter(|_| config.target.pool().is_none()) {
-                output::note(format!("{name} is declared at {}, in the pool {}", host.place(), host.spec.pool));
-            }
-            if let Some((pool, pin)) = config.pool.and_then(|pool| Some((pool.clone(), snapshot.pool(&pool)?.pin()?))) {
-                output::note(format!("pool {pool} is pinned to {pin}, so a server gives its hosts that and not this"));
-            }
-            config.rendered
-        }
-        None => {
-            let input = args.input.open().await?;
-            let served = Config::in_service(&input, name, pool).await;
-            match served.context("without --manifest-dir, `explain` asks a server's store")? {
-                Some(config) => config.rendered,
-                None => (input.render_named(name).await?).with_context(|| {
-                    format!("no pool or host {name} is served; `status` lists the pools, and the errors that hold any")
-                })?,
-            }
-        }
+        Some(dir) => render_from_directory(&args, dir)?,
+        None => ask_server(&args).await?,
     };
-    match &args.entry {
-        None => args.output.show(&mcs_config::explain(&rendered), ToString::to_string),
-        Some(entry) => {
-            let view = mcs_config::explain_entry(&rendered, entry, args.contents);
-            args.output.show(
-                &view.with_context(|| {
-                    format!("{} has no {entry}; `explain {name}` lists its entries", rendered.name())
-                })?,
-                ToString::to_string,
-            )
-        }
+    let Some(entry) = &args.entry else {
+        return args.output.show(&mcs_config::explain(&rendered), ToString::to_string);
+    };
+    let Some(view) = mcs_config::explain_entry(&rendered, entry, args.contents) else {
+        bail!("{} has no {entry}; `explain {}` lists its entries", rendered.name(), args.name);
+    };
+    args.output.show(&view, ToString::to_string)
+}
+
+fn render_from_directory(args: &Args, dir: &Path) -> Result<Rendered> {
+    let name = &args.name;
+    let snapshot = offline::read_pools(dir, &args.files)?;
+    let Some(config) = Config::in_directory(&snapshot, name, args.pool.as_deref())? else {
+        let pools = Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str()));
+        bail!("there is no pool or host {name}; the pools are {}", pools.join(", "));
+    };
+    if config.target.pool().is_none()
+        && let Some(host) = snapshot.host(name)
+    {
+        output::note(format!("{name} is declared at {}, in the pool {}", host.place(), host.spec.pool));
     }
+    if let Some(pool) = &config.pool
+        && let Some(pin) = snapshot.pool(pool).and_then(|pool| pool.pin())
+    {
+        output::note(format!("pool {pool} is pinned to {pin}, so a server gives its hosts that and not this"));
+    }
+    Ok(config.rendered)
+}
+
+async fn ask_server(args: &Args) -> Result<Rendered> {
+    let name = &args.name;
+    let input = args.input.open().await?;
+    let served = Config::in_service(&input, name, args.pool.as_deref()).await;
+    if let Some(config) = served.context("without --manifest-dir, `explain` asks a server's store")? {
+        return Ok(config.rendered);
+    }
+    input.render_named(name).await?.with_context(|| {
+        format!("no pool or host {name} is served; `status` lists the pools, and the errors that hold any")
+    })
 }

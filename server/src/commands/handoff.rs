@@ -1,4 +1,4 @@
-//! `handoff accept`, `handoff reset` and `handoff take`.
+//! `handoff accept`, `handoff reset` and `handoff take` steer the hand-off to the cluster.
 
 use std::path::PathBuf;
 
@@ -43,13 +43,14 @@ pub async fn run(command: &Command) -> Result<()> {
     match command {
         Command::Accept { force, state } => {
             let waived: Vec<Problem> = ask(&state.resolve()?, Request::AcceptHandoff { force: *force })?;
-            waived.iter().try_for_each(|problem| output::text(format!("accepted: {}", problem.message)))?;
-            output::text(match force {
-                true => "The server drains and closes its port, whatever the successors do.",
-                false => {
-                    "The server no longer waits at the advertised address. A new difference or a failing successor \
-                     still blocks it."
-                }
+            for problem in &waived {
+                output::text(format!("accepted: {}", problem.message))?;
+            }
+            output::text(if *force {
+                "The server drains and closes its port, whatever the successors do."
+            } else {
+                "The server no longer waits at the advertised address. A new difference or a failing successor \
+                 still blocks it."
             })
         }
         Command::Reset { state } => {
@@ -60,7 +61,8 @@ pub async fn run(command: &Command) -> Result<()> {
             )
         }
         Command::Take { kubeconfig, namespace } => {
-            let was_claimed = ClusterCustody::take(&Cluster::connect(kubeconfig, namespace).await?).await?;
+            let cluster = Cluster::connect(kubeconfig, namespace).await?;
+            let was_claimed = ClusterCustody::take(&cluster).await?;
             output::text(if was_claimed {
                 "The cluster has the hosts' records. No host is armed, and each counts as holding a system. The bootstrap \
                  server boots no machine if it returns."

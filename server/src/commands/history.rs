@@ -1,4 +1,4 @@
-//! `history`: a pool's stored renders, newest first.
+//! `history` lists a pool's stored renders, newest first.
 
 use anyhow::Result;
 
@@ -22,7 +22,13 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let history = args.input.open().await?.history(&args.pool).await?;
     let row = |revision: &HistoryEntry| {
-        let state = if revision.pinned { "served, pinned" } else { if revision.served { "served" } else { "" } };
+        let state = if revision.pinned {
+            "served, pinned"
+        } else if revision.served {
+            "served"
+        } else {
+            ""
+        };
         [
             revision.name.clone(),
             revision.published.clone(),

@@ -1,4 +1,4 @@
-//! `hosts`: who fetched or was refused.
+//! `hosts` lists who fetched a config or was refused.
 
 use anyhow::Result;
 use mcs_config::Target;
@@ -27,11 +27,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let mut records: Vec<Record> = ask(&args.state.resolve()?, Request::Records)?;
-    records.retain(|record| !args.refused || is_refusal(&record));
+    records.retain(|record| !args.refused || is_refusal(record));
     args.output.show(&Vec::from_iter(records.iter().map(as_json)), |_| table(&records))
 }
 
-fn is_refusal(record: &&Record) -> bool {
+fn is_refusal(record: &Record) -> bool {
     record.reason.is_some() && record.outcome != Outcome::Probe.name()
 }
 
@@ -76,7 +76,15 @@ pub fn table(records: &[Record]) -> String {
 }
 
 pub fn tally(records: &[Record]) -> String {
-    let total = |wanted: fn(&&Record) -> bool| records.iter().filter(wanted).map(|record| record.count as usize).sum();
-    let (served, refused) = (total(|record| record.outcome == Outcome::Served.name()), total(is_refusal));
+    let mut served = 0;
+    let mut refused = 0;
+    for record in records {
+        if record.outcome == Outcome::Served.name() {
+            served += record.count as usize;
+        }
+        if is_refusal(record) {
+            refused += record.count as usize;
+        }
+    }
     format!("{} served, {}", counted(served, "config"), counted(refused, "refusal"))
 }

@@ -1,6 +1,6 @@
-//! `images`: the files that machines boot from, and `images add`.
+//! `images` lists the files that machines boot from, and `images add` writes a BootImage.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use mcs_config::{ARCHITECTURES, Snapshot, to_yaml};
 
@@ -59,17 +59,15 @@ pub async fn run(args: Args) -> Result<()> {
         return add(args).await;
     }
     let status: Status = ask(&args.state.resolve()?, Request::Status)?;
-    match (status.boot_port, status.images.is_empty()) {
-        (None, _) => bail!("no server with --boot-port is running, and only such a one fetches images"),
-        (_, true) => output::note("there is no good BootImage; `images add` writes one, and `status` shows errors"),
-        _ => {}
+    ensure!(status.boot_port.is_some(), "no server with --boot-port is running, and only such a one fetches images");
+    if status.images.is_empty() {
+        output::note("there is no good BootImage; `images add` writes one, and `status` shows errors");
     }
     let row = |image: &ImageStatus| {
-        let [name, architecture, version] = [&image.name, &image.architecture, &image.version].map(Clone::clone);
         [
-            name,
-            architecture,
-            version,
+            image.name.clone(),
+            image.architecture.clone(),
+            image.version.clone(),
             image.in_service.clone().unwrap_or_default(),
             progress(image),
             image.error.clone().unwrap_or_default(),
@@ -82,7 +80,7 @@ pub async fn run(args: Args) -> Result<()> {
 pub fn progress(image: &ImageStatus) -> String {
     match &*image.state {
         "fetching" => format!("fetching, {} of {} MiB", image.bytes >> 20, image.total_bytes >> 20),
-        other => other.to_owned(),
+        state => state.to_owned(),
     }
 }
 
@@ -93,7 +91,8 @@ async fn add(args: AddArgs) -> Result<()> {
     };
     spec.architectures.retain(|name, _| args.arch.as_ref().is_none_or(|wanted| wanted == name));
     ensure!(!spec.architectures.is_empty(), "that release has no files for {}", args.arch.unwrap_or_default());
-    let (manifest, mut snapshot) = (spec.to_manifest(&args.name), Snapshot::default());
+    let manifest = spec.to_manifest(&args.name);
+    let mut snapshot = Snapshot::default();
     snapshot.add_object("the release's metadata", manifest.clone());
     offline::report(&snapshot.findings())?;
     output::raw(to_yaml(&manifest).as_bytes())

@@ -1,4 +1,4 @@
-//! What a command acts on: a state directory or, with `--kubeconfig`, a cluster. It is chosen here and nowhere else.
+//! Chooses what a command acts on: a state directory or, with `--kubeconfig`, a cluster. No other module chooses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -45,9 +45,10 @@ impl InputFlags {
 }
 
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
-    mcs_config::is_valid_name(text)
-        .then(|| text.to_owned())
-        .ok_or("expected a name of lower-case letters, digits, - and .")
+    if !mcs_config::is_valid_name(text) {
+        return Err("expected a name of lower-case letters, digits, - and .");
+    }
+    Ok(text.to_owned())
 }
 
 impl Input {
@@ -62,7 +63,7 @@ impl Input {
         }
     }
 
-    /// Newest first.
+    /// Returns the pool's stored renders, newest first.
     pub async fn history(&self, pool: &str) -> Result<Vec<HistoryEntry>> {
         match self {
             Self::Cluster(cluster) => cluster::history(cluster, pool).await,
@@ -77,7 +78,9 @@ impl Input {
         }
     }
 
-    /// For [`Self::served`] of that pool or host. A cluster's are rendered here, from one list; a store needs none.
+    /// Returns the renders that [`Self::served`] needs for the pool or host of that name.
+    ///
+    /// A cluster's objects are listed once and rendered here. A store needs no renders.
     pub async fn renders_for(&self, name: &str) -> Result<Renders> {
         match self {
             Self::Cluster(cluster) => cluster::render_for(cluster, name).await,
@@ -96,19 +99,11 @@ impl Input {
         match self {
             Self::Cluster(cluster) => cluster::presence(cluster, target).await,
             Self::State(state) if Store::exists(&state.store()) => ask(state, Request::Presence(target.clone())),
-            Self::State(state) => Ok(match crate::assets::installed(state)? {
-                Some(Installed { mut targets, mut hosts }) => {
-                    match hosts.remove(target.name()).filter(|_| target.pool().is_none()) {
-                        Some(pool) => Presence::Declared(pool, Declared::default()),
-                        None => targets.remove(target).map_or(Presence::Absent, Presence::Present),
-                    }
-                }
-                None => Presence::Unknown,
-            }),
+            Self::State(state) => presence_in_assets(state, target),
         }
     }
 
-    /// `None` for a cluster whose keys are not in it.
+    /// Returns the keys in use, or `None` for a cluster that does not hold its servers' keys.
     pub async fn keys(&self, pki_dir: Option<&Path>) -> Result<Option<Keys>> {
         match (self, pki_dir) {
             (Self::Cluster(_), Some(dir)) => Keys::read_provided(dir).map(Some),
@@ -130,20 +125,24 @@ impl Input {
             None => change(keys),
         })?;
         reload_keys(state)?;
-        warn_of_copies(state).map(|()| result)
+        warn_of_copies(state)?;
+        Ok(result)
     }
 
-    /// Whether the id is among the pointers that were made here, or the tokens that were used.
+    /// Tells whether the id is among the pointers that were made here, or the tokens that were used.
     pub fn has_seen_token(&self, id: &str) -> Result<bool> {
         let Self::State(state) = self else { return Ok(false) };
-        let is_recorded = || {
-            let records: Vec<Record> = ask(state, Request::Records).unwrap_or_default();
-            records.iter().any(|record| record.token_id.as_deref() == Some(id))
-        };
-        Ok(Issued::all(changeable(state)?)?.iter().any(|issued| issued.claims.id == id) || is_recorded())
+        if Issued::all(changeable(state)?)?.iter().any(|issued| issued.claims.id == id) {
+            return Ok(true);
+        }
+        match ask::<Vec<Record>>(state, Request::Records) {
+            Ok(records) => Ok(records.iter().any(|record| record.token_id.as_deref() == Some(id))),
+            // A store that is missing or unreadable shows no use of the token, and the caller then suggests --force.
+            Err(_) => Ok(false),
+        }
     }
 
-    /// Returns the one that it replaces.
+    /// Sets or clears the pool's rollback, and returns the render that it was rolled back to before.
     pub async fn set_rollback(&self, pool: &str, render: Option<&str>) -> Result<Option<String>> {
         match self {
             Self::Cluster(cluster) => cluster::set_rollback(cluster, pool, render).await,
@@ -153,10 +152,13 @@ impl Input {
         }
     }
 
-    /// Those that were made here or have been used here, by id.
+    /// Returns the tokens that were made here or have been used here, by id.
     pub async fn tokens(&self) -> Result<BTreeMap<String, TokenNote>> {
         let state = match self {
-            Self::Cluster(cluster) => return Ok(Ledger::of_cluster(cluster, &BTreeMap::new()).await?.0.tokens),
+            Self::Cluster(cluster) => {
+                let (ledger, _) = Ledger::of_cluster(cluster, &BTreeMap::new()).await?;
+                return Ok(ledger.tokens);
+            }
             Self::State(state) => state,
         };
         let issued = Issued::all(state)?;
@@ -171,18 +173,20 @@ impl Input {
         Ok(notes)
     }
 
-    /// So that `token list` and `ca rotate` know of it.
+    /// Records a new token, so that `token list` and `ca rotate` know of it.
     pub async fn note_token(&self, keys: &Keys, claims: &Claims) -> Result<()> {
         match self {
             Self::Cluster(cluster) => {
                 let note = Issued::now(keys, claims)?.into();
-                // Beside OpenShift's operator there is no namespace of ours.
-                fleet::note_token(cluster, &note)
-                    .await
-                    .or_else(|error| if is_not_found(&error) { Ok(()) } else { Err(error) })
+                match fleet::note_token(cluster, &note).await {
+                    // Beside OpenShift's operator there is no namespace of ours.
+                    Err(error) if is_not_found(&error) => Ok(()),
+                    noted => noted,
+                }
             }
             Self::State(state) if state.pointers().exists() => {
-                Issued::record(state, keys, claims).and_then(|()| state.leave_to_owner())
+                Issued::record(state, keys, claims)?;
+                state.leave_to_owner()
             }
             Self::State(_) => Ok(()),
         }
@@ -220,18 +224,38 @@ impl Input {
     }
 }
 
+/// Answers for a state that no server has run with, from what `assets` last wrote with it.
+fn presence_in_assets(state: &StateDir, target: &Target) -> Result<Presence> {
+    let Some(Installed { mut targets, mut hosts }) = crate::assets::installed(state)? else {
+        return Ok(Presence::Unknown);
+    };
+    if target.pool().is_none()
+        && let Some(pool) = hosts.remove(target.name())
+    {
+        return Ok(Presence::Declared(pool, Declared::default()));
+    }
+    Ok(targets.remove(target).map_or(Presence::Absent, Presence::Present))
+}
+
 fn ask_for_render(state: &StateDir, request: Request) -> Result<Option<Rendered>> {
-    Ok(ask::<Option<String>>(state, request)?.as_deref().map(Rendered::from_stored).transpose()?)
+    let Some(stored) = ask::<Option<String>>(state, request)? else { return Ok(None) };
+    Ok(Some(Rendered::from_stored(&stored)?))
 }
 
 /// Fails where a change of the keys would not reach hosts.
 pub fn changeable(state: &StateDir) -> Result<&StateDir> {
-    let handoff = ask::<Option<Report>>(state, Request::Handoff).unwrap_or_default();
+    let has_handed_off = match ask::<Option<Report>>(state, Request::Handoff) {
+        Ok(Some(report)) => report.phase >= Phase::Closing,
+        Ok(None) => false,
+        // A state may have keys and no store yet, and a revocation must not depend on a store that opens.
+        Err(_) => false,
+    };
     ensure!(
-        handoff.is_none_or(|report| report.phase < Phase::Closing),
+        !has_handed_off,
         "this server has handed off, and the cluster serves with its own copy of the keys; give --kubeconfig"
     );
-    KeyDir::of(state).ensure_changeable().map(|()| state)
+    KeyDir::of(state).ensure_changeable()?;
+    Ok(state)
 }
 
 fn warn_of_copies(state: &StateDir) -> Result<()> {
@@ -244,7 +268,7 @@ fn warn_of_copies(state: &StateDir) -> Result<()> {
     Ok(())
 }
 
-/// Returns the serving certificate, if a server runs.
+/// Has the server, if one runs, read its keys again, and returns its serving certificate.
 pub fn reload_keys(state: &StateDir) -> Result<Option<Certificate>> {
     state.leave_to_owner()?;
     if is_running(state) { ask(state, Request::ReloadKeys) } else { Ok(None) }

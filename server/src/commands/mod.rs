@@ -107,7 +107,7 @@ enum Command {
 }
 
 impl Command {
-    /// A server starts its logs in `logs`.
+    /// Runs the command. A server starts its logs in `logs`, so that `main` can write the last error to them.
     async fn run(self, logs: &mut Option<Logs>) -> Result<()> {
         let mut start_logs = |flags: &app::ServerFlags| {
             logs.insert(Logs::start(flags.log_format, flags.verbosity)).dropped_lines.clone()
@@ -147,27 +147,39 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let (command, mut logs) = (Cli::parse().command, None);
+    let command = Cli::parse().command;
+    let mut logs = None;
+    let error = match run_to_end(command, &mut logs) {
+        Ok(()) => None,
+        Err(error) if error.is::<output::ReaderGone>() => None,
+        Err(error) if error.is::<diff::Differs>() => return ExitCode::FAILURE,
+        Err(error) => Some(error),
+    };
+    if let Some(error) = &error {
+        let message = output::printable_lines(&format!("{error:#}"));
+        if logs.is_some() {
+            tracing::error!("{message}");
+        } else {
+            output::note(format!("error: {message}"));
+        }
+    }
+    if let Some(logs) = logs {
+        logs.flush();
+    }
+    match error {
+        None => ExitCode::SUCCESS,
+        Some(error) if error.is::<UsageError>() => ExitCode::from(2),
+        Some(_) => ExitCode::FAILURE,
+    }
+}
+
+fn run_to_end(command: Command, logs: &mut Option<Logs>) -> Result<()> {
     // Starting threads would take a short command longer than its work.
     let is_server = matches!(command, Command::Bootstrap(_) | Command::Start(_));
     let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let result =
-        builder.enable_all().on_thread_park(memory::release_if_due).build().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(command.run(&mut logs));
-            // Every write is on disk when it returns, so the tasks that run until the exit need not be waited for.
-            std::mem::forget(runtime);
-            result
-        });
-    let error = result.err().filter(|error| !error.is::<output::ReaderGone>());
-    if error.as_ref().is_some_and(anyhow::Error::is::<diff::Differs>) {
-        return ExitCode::FAILURE;
-    }
-    match (error.as_ref().map(|error| output::printable_lines(&format!("{error:#}"))), logs) {
-        (message, Some(logs)) => {
-            message.inspect(|message| tracing::error!("{message}"));
-            logs.flush();
-        }
-        (message, None) => drop(message.inspect(|message| output::note(format!("error: {message}")))),
-    }
-    ExitCode::from(error.map_or(0, |error| if error.is::<UsageError>() { 2 } else { 1 }))
+    let runtime = builder.enable_all().on_thread_park(memory::release_if_due).build()?;
+    let result = runtime.block_on(command.run(logs));
+    // Every write is on disk when it returns, so the tasks that run until the exit need not be waited for.
+    std::mem::forget(runtime);
+    result
 }

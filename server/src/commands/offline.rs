@@ -12,7 +12,9 @@ use crate::source::directory::{FilesDirFlag, read_snapshot};
 
 /// Prints every finding, and fails if any is an error.
 pub fn report(findings: &[Finding]) -> Result<()> {
-    findings.iter().for_each(output::note);
+    for finding in findings {
+        output::note(finding);
+    }
     match findings.iter().filter(|finding| finding.is_error()).count() {
         0 => Ok(()),
         errors => bail!("the input has {}", counted(errors, "error")),
@@ -35,14 +37,15 @@ pub fn read_pools(path: &Path, files: &FilesDirFlag) -> Result<Snapshot> {
 
 pub type Targets = BTreeMap<Target, Result<Render, Vec<Finding>>>;
 
-/// Each pool and overlay: rendered now, or as it stands in what `render` wrote.
+/// Returns each pool and overlay, either rendered now or as it stands in what `render` wrote.
 pub fn targets(snapshot: &Snapshot) -> Targets {
     let Renders { pools, overlays, .. } = mcs_config::render_or_read(snapshot, Purpose::Offline);
     let overlays = overlays.into_iter().map(|(host, overlay)| (Target::Host(host), overlay.map(Render::Overlay)));
-    pools.into_iter().map(|(pool, render)| (Target::Pool(pool), render.map(Render::Pool))).chain(overlays).collect()
+    let pools = pools.into_iter().map(|(pool, render)| (Target::Pool(pool), render.map(Render::Pool)));
+    pools.chain(overlays).collect()
 }
 
-/// By host: the pool that its overlay names.
+/// Yields each host whose overlay names a pool, with that pool.
 pub fn pools_of_hosts(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
     snapshot.objects().filter_map(|object| {
         Some((object.overlay_host()?, object.value["metadata"]["annotations"][POOL_ANNOTATION].as_str()?))
@@ -53,11 +56,18 @@ pub fn rendered(render: Result<Render, Vec<Finding>>) -> Result<Rendered> {
     Ok(or_report(render)?.rendered()?)
 }
 
+/// Returns the value, or else prints the findings and fails.
 pub fn or_report<T>(result: Result<T, Vec<Finding>>) -> Result<T> {
-    result.or_else(|findings| report(&findings).and_then(|()| bail!("the input cannot be used")))
+    match result {
+        Ok(value) => Ok(value),
+        Err(findings) => {
+            report(&findings)?;
+            bail!("the input cannot be used")
+        }
+    }
 }
 
-/// The next run would take the output for more manifests.
+/// Fails if the input and the output overlap, as the next run would take the output for more manifests.
 pub fn ensure_apart(manifest_dir: &Path, dest_dir: &Path, folders: &[&str]) -> Result<()> {
     let input = manifest_dir.canonicalize().with_context(|| format!("cannot read {}", manifest_dir.display()))?;
     let nearest = std::path::absolute(dest_dir)?.ancestors().find_map(|dir| dir.canonicalize().ok());

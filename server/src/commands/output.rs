@@ -1,4 +1,6 @@
-//! Results on standard output, remarks on standard error. Text from manifests or clients cannot steer the terminal.
+//! Writes results to standard output and remarks to standard error.
+//!
+//! Text from manifests or clients cannot steer the terminal.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -42,15 +44,16 @@ pub struct ReaderGone;
 pub fn raw(bytes: &[u8]) -> Result<()> {
     match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
-        other => Ok(other?),
+        written => Ok(written?),
     }
 }
 
 pub fn text(lines: impl Display) -> Result<()> {
-    match printable_lines(&lines.to_string()) {
-        lines if lines.is_empty() => Ok(()),
-        lines => raw((lines + "\n").as_bytes()),
+    let lines = printable_lines(&lines.to_string());
+    if lines.is_empty() {
+        return Ok(());
     }
+    raw((lines + "\n").as_bytes())
 }
 
 pub fn note(lines: impl Display) {
@@ -62,22 +65,26 @@ pub fn printable_lines(text: &str) -> String {
     Vec::from_iter(text.split_terminator('\n').map(keeping_tabs)).join("\n")
 }
 
-/// A line for each value that there is.
+/// Returns a line for each label that has a value.
 pub fn labelled<'a>(lines: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    let line =
-        |(label, value): (&str, Option<String>)| Some(format!("{:12} {}\n", format!("{label}:"), printable(&value?)));
-    lines.into_iter().filter_map(line).collect()
+    let mut text = String::new();
+    for (label, value) in lines {
+        if let Some(value) = value {
+            text += &format!("{:12} {}\n", format!("{label}:"), printable(&value));
+        }
+    }
+    text
 }
 
-/// For `--watch`: shows each frame that differs from the last.
+/// The screen of `--watch`, which shows each frame that differs from the last.
 pub struct LiveView {
-    clears: bool,
+    clears_screen: bool,
     shown: Option<String>,
 }
 
 impl LiveView {
     pub fn new(output: &OutputFlag) -> Self {
-        Self { clears: io::stdout().is_terminal() && !output.is_json(), shown: None }
+        Self { clears_screen: io::stdout().is_terminal() && !output.is_json(), shown: None }
     }
 
     pub fn show(&mut self, frame: Result<String>) -> Result<()> {
@@ -85,21 +92,22 @@ impl LiveView {
         let frame = match frame {
             // The view outlasts a server's restart, but not a mistyped directory.
             Err(error) if self.shown.is_some() => format!("error: {error:#}"),
-            other => other?,
+            frame => frame?,
         };
         if self.shown.as_ref() != Some(&frame) {
-            raw(if self.clears { HOME_AND_CLEAR } else { b"" })?;
+            raw(if self.clears_screen { HOME_AND_CLEAR } else { b"" })?;
             text(self.shown.insert(frame))?;
         }
         Ok(())
     }
 }
 
-/// Aligned columns, with a dash for an empty cell.
+/// Lays out rows in aligned columns, with a dash for an empty cell.
 pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let cell = |text: String| if text.is_empty() { "-".to_owned() } else { printable(&text).into_owned() };
-    let rows: Vec<_> =
-        [heads.map(str::to_owned)].into_iter().chain(rows.into_iter().map(|row| row.map(cell))).collect();
+    let heads = heads.map(str::to_owned);
+    let body = rows.into_iter().map(|row| row.map(cell));
+    let rows: Vec<_> = std::iter::once(heads).chain(body).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| {

@@ -1,4 +1,4 @@
-//! `own-state`: a pod's init container gives its host directory to the server's user, which the kubelet does not do.
+//! `own-state` runs in a pod's init container, and gives the host directory to the server's user, as the kubelet does not.
 
 use std::path::PathBuf;
 

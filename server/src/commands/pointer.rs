@@ -1,4 +1,4 @@
-//! `pointer`: mints a token, and prints the config that sends a host here with it.
+//! `pointer` mints a token, and prints the config that sends a host here with it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -54,7 +54,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (existing, input) = (args.from.as_deref().map(PointerFile::read).transpose()?, args.input.open().await?);
+    let existing = args.from.as_deref().map(PointerFile::read).transpose()?;
+    let input = args.input.open().await?;
     let keys = match (&input, &args.pki_dir) {
         (Input::State(state), _) => args.local_keys(state)?,
         (Input::Cluster(_), Some(dir)) => Keys::read_provided(dir)?,
@@ -79,15 +80,15 @@ pub async fn run(args: Args) -> Result<()> {
         claims = Claims { once: args.once, ..claims.for_host(declared, &input.revoked().await?) };
     }
     let token = keys.token_keys()?.sign(&claims)?;
-    let text = match existing {
-        Some(mut existing) => {
-            existing.update_authorities(&keys)?;
-            existing.with_token(&pool, &claims.pool_route(), overlay.as_ref(), &token)?
+    let text = if let Some(mut existing) = existing {
+        existing.update_authorities(&keys)?;
+        existing.with_token(&pool, &claims.pool_route(), overlay.as_ref(), &token)?
+    } else {
+        let mut routes = vec![claims.pool_route()];
+        if let Some(overlay) = overlay {
+            routes.push(Route::Config(overlay));
         }
-        None => {
-            let routes = Vec::from_iter([claims.pool_route()].into_iter().chain(overlay.map(Route::Config)));
-            pointer::build(&keys, &args.address(&keys)?, &routes, &token)?
-        }
+        pointer::build(&keys, &args.address(&keys)?, &routes, &token)?
     };
     if let Err(error) = input.note_token(&keys, &claims).await {
         output::note(format!("warning: {error:#}, so `token list` and `ca rotate` will not know of this pointer"));
@@ -98,15 +99,24 @@ pub async fn run(args: Args) -> Result<()> {
              adds one",
         );
     }
-    let expiry = claims.expires.map_or("does not expire".to_owned(), |time| format!("expires {}", clock::show(time)));
-    let opens = if claims.opens_keys { " and opens the server's keys" } else { "" };
-    let expiry = if claims.once {
-        expiry.replace("does not expire", "has no expiry") + ", ends at its host's check-in"
-    } else {
-        expiry
-    };
-    output::note(format!("token {} {expiry}{opens}", claims.id));
+    output::note(describe_token(&claims));
     output::raw((text + "\n").as_bytes())
+}
+
+fn describe_token(claims: &Claims) -> String {
+    let expiry = match claims.expires {
+        Some(time) => format!("expires {}", clock::show(time)),
+        None if claims.once => "has no expiry".to_owned(),
+        None => "does not expire".to_owned(),
+    };
+    let mut text = format!("token {} {expiry}", claims.id);
+    if claims.once {
+        text += ", ends at its host's check-in";
+    }
+    if claims.opens_keys {
+        text += " and opens the server's keys";
+    }
+    text
 }
 
 impl Args {
@@ -131,13 +141,17 @@ impl Args {
         }
         let had_keys = keys.tokens.is_some();
         let keys = dir.update(|keys| {
-            dir.create_missing(keys, self.from.is_none() && keys.given_ca.is_none() && !keys.is_replica)?;
+            let wants_ca = self.from.is_none() && keys.given_ca.is_none() && !keys.is_replica;
+            dir.create_missing(keys, wants_ca)?;
             Ok(self.with_name(keys))
         })?;
         if !had_keys {
             output::note(format!("made keys in {}", state.path().display()));
         }
-        if let Some((name, serving)) = self.advertise.as_ref().zip(reload_keys(state)?) {
+        let serving = reload_keys(state)?;
+        if let Some(name) = &self.advertise
+            && let Some(serving) = serving
+        {
             let remedy = match keys.ca.key {
                 Some(_) => "add it to the server's own --advertise",
                 None => "give the server a --cert that has it",
@@ -151,16 +165,19 @@ impl Args {
         Ok(keys)
     }
 
+    /// Adds the name from `--advertise` to the keys, and returns a copy of them.
     fn with_name(&self, keys: &mut Keys) -> Keys {
-        self.advertise.iter().for_each(|name| keys.advertise_last(name));
+        if let Some(name) = &self.advertise {
+            keys.advertise_last(name);
+        }
         keys.clone()
     }
 
     fn pool_for<'a>(&'a self, presence: &'a Presence) -> Result<&'a str> {
         let host = self.host.as_deref().unwrap_or_default();
         match (self.pool.as_deref(), presence) {
-            (Some(given), Presence::Declared(own, _)) if given != own => bail!(
-                "the Host {host} is in the pool {own}, and not in {given}; run `pointer --host {host}`, or change its pool"
+            (Some(given), Presence::Declared(declared, _)) if given != declared => bail!(
+                "the Host {host} is in the pool {declared}, and not in {given}; run `pointer --host {host}`, or change its pool"
             ),
             (Some(given), Presence::Present(Some(named))) if given != named => bail!(
                 "the overlay of host {host} names the pool {named}, so it would boot with the wrong role; run `pointer \
@@ -182,6 +199,7 @@ impl Args {
         }
     }
 
+    /// Returns the overlay that the pointer merges over its pool's config, if it merges one.
     fn overlay(&self, presence: &Presence) -> Result<Option<Target>> {
         let Some(target) = self.host.clone().map(Target::Host) else { return Ok(None) };
         let host = target.name();
@@ -205,7 +223,8 @@ impl Args {
 
     fn address(&self, keys: &Keys) -> Result<Address> {
         let known = keys.pointer_address();
-        let port = known.as_ref().ok().and_then(|address| address.port).unwrap_or(SECURE_PORT);
-        self.advertise.clone().map_or(known, |name| Ok(name.or_port(port)))
+        let Some(name) = &self.advertise else { return known };
+        let port = known.ok().and_then(|address| address.port).unwrap_or(SECURE_PORT);
+        Ok(name.clone().or_port(port))
     }
 }

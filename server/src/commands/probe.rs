@@ -1,4 +1,4 @@
-//! `probe`: fetches what a pointer names, as its host would, and stops at the first thing that is wrong.
+//! `probe` fetches what a pointer names, as its host would, and stops at the first thing that is wrong.
 
 use std::path::PathBuf;
 
@@ -56,7 +56,7 @@ fn parse_spec(text: &str) -> Result<Spec, &'static str> {
 
 #[derive(Default, Serialize)]
 struct ProbeResult {
-    /// The steps of a network boot, before those below.
+    /// The steps of a network boot that passed. They come before the fetches.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     network_boot: Vec<String>,
     fetched: Vec<Success>,
@@ -83,31 +83,38 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn as_text(result: &ProbeResult) -> String {
-    let fetched = result.fetched.iter().map(|Success { url, rendered, spec, bytes, token_expires }| {
-        let expiry = token_expires.as_ref().map(|time| format!("; the token expires {time}")).unwrap_or_default();
-        format!("ok: {url} gives {}, spec {spec}, {bytes} bytes{expiry}\n", rendered.as_deref().unwrap_or("a config"))
-    });
-    let failure = result
-        .failure
-        .iter()
-        .map(|FetchFailure { step, problem, remedy }| format!("failed at {step}: {problem}\nremedy: {remedy}\n"));
-    result.network_boot.iter().map(|step| format!("ok: {step}\n")).chain(fetched).chain(failure).collect()
+    let mut text = String::new();
+    for step in &result.network_boot {
+        text += &format!("ok: {step}\n");
+    }
+    for Success { url, rendered, spec, bytes, token_expires } in &result.fetched {
+        let rendered = rendered.as_deref().unwrap_or("a config");
+        text += &format!("ok: {url} gives {rendered}, spec {spec}, {bytes} bytes");
+        if let Some(time) = token_expires {
+            text += &format!("; the token expires {time}");
+        }
+        text.push('\n');
+    }
+    if let Some(FetchFailure { step, problem, remedy }) = &result.failure {
+        text += &format!("failed at {step}: {problem}\nremedy: {remedy}\n");
+    }
+    text
 }
 
 impl Args {
     async fn probe_all(&self, result: &mut ProbeResult) -> Result<(), FetchFailure> {
         let unusable = |problem: anyhow::Error| FetchFailure::new(FetchStep::Pointer, problem, NEW_POINTER);
-        let pointers = match (&self.host, &self.pointer) {
-            (Some(host), _) => {
+        let pointers = match &self.host {
+            Some(host) => {
                 let walk =
                     BootWalk { host, boot_address: self.boot_address.clone(), connect_to: self.connect_to.as_ref() };
                 walk.pointers(&self.input, &mut result.network_boot).await?
             }
-            (_, path) => vec![PointerFile::read(&path.clone().unwrap_or_default()).map_err(unusable)?],
+            None => vec![PointerFile::read(&self.pointer.clone().unwrap_or_default()).map_err(unusable)?],
         };
         for pointer in pointers {
             let name = self.pointer.as_ref().map_or("the pointer".into(), |path| path.to_string_lossy());
-            first_error(&name, pointer.text().to_vec()).map_err(unusable)?;
+            ensure_valid(&name, pointer.text().to_vec()).map_err(unusable)?;
             self.probe(&pointer, &mut result.fetched).await?;
         }
         Ok(())
@@ -115,34 +122,45 @@ impl Args {
 
     async fn probe(&self, pointer: &PointerFile, successes: &mut Vec<Success>) -> Result<(), FetchFailure> {
         let spec = self.spec.unwrap_or(if pointer.version().starts_with("2.") { Spec::V2_2 } else { Spec::V3_6 });
-        let authorities =
-            pointer.authorities().and_then(|pems| pems.into_iter().map(strict_pem).collect::<Result<Vec<_>>>());
-        let client = authorities.and_then(|pems| Client::new(&pems, spec, "probe"));
-        let mut client = self
-            .connect_to
-            .iter()
-            .cloned()
-            .fold(client.map_err(|error| FetchFailure::new(FetchStep::Ca, error, NEW_POINTER))?, Client::connecting_to);
+        let mut client =
+            client_for(pointer, spec).map_err(|error| FetchFailure::new(FetchStep::Ca, error, NEW_POINTER))?;
+        if let Some(address) = &self.connect_to {
+            client = client.connecting_to(address.clone());
+        }
         let references = pointer.references();
         if references.is_empty() {
             return Err(FetchFailure::new(FetchStep::Pointer, "it fetches no config over HTTP or HTTPS", NEW_POINTER));
         }
         let mut configs = vec![Bytes::copy_from_slice(pointer.text())];
         for reference in references {
-            client.proxy.merge(&configs.last().and_then(|last| serde_json::from_slice(last).ok()).unwrap_or_default());
+            // Each config has been checked by now, and one that is not JSON would name no proxy.
+            if let Some(last) = configs.last()
+                && let Ok(config) = serde_json::from_slice(last)
+            {
+                client.proxy.merge(&config);
+            }
             let fetched = client.get(&reference).await?;
             successes.push(judge(&reference, &fetched)?);
             configs.push(fetched.body);
         }
-        let merged = Vec::from_iter(configs.iter().skip(usize::from(pointer.is_replaced())).map(|config| &config[..]));
+        // A pointer that is replaced takes no part in the merge.
+        let skipped = if pointer.is_replaced() { 1 } else { 0 };
+        let merged = Vec::from_iter(configs.iter().skip(skipped).map(|config| &config[..]));
         let remedy =
             "each config is valid alone, so change the later one; `explain POOL PATH` names the pool's MachineConfig";
-        mcs_config::check_merge(&merged, spec)
-            .map_or(Ok(()), |problem| Err(FetchFailure::new(FetchStep::Merge, problem, remedy)))
+        match mcs_config::check_merge(&merged, spec) {
+            Some(problem) => Err(FetchFailure::new(FetchStep::Merge, problem, remedy)),
+            None => Ok(()),
+        }
     }
 }
 
-fn first_error(name: &str, bytes: Vec<u8>) -> Result<()> {
+fn client_for(pointer: &PointerFile, spec: Spec) -> Result<Client> {
+    let authorities = pointer.authorities()?.into_iter().map(strict_pem).collect::<Result<Vec<_>>>()?;
+    Client::new(&authorities, spec, "probe")
+}
+
+fn ensure_valid(name: &str, bytes: Vec<u8>) -> Result<()> {
     match mcs_config::check(&[(name.to_owned(), bytes)]).findings.iter().find(|finding| finding.is_error()) {
         Some(finding) => bail!("{finding}"),
         None => Ok(()),
@@ -167,10 +185,11 @@ fn is_hash_of(hash: &str, bytes: &[u8]) -> bool {
     }
 }
 
+/// Tells whether a host could boot with the answer and, if not, which step failed and what to do.
 fn judge(reference: &Reference, fetched: &Fetched) -> Result<Success, FetchFailure> {
     let url = reference.shown();
-    let outcome = fetched.headers.get(REFUSAL_HEADER).and_then(|value| value.to_str().ok()?.parse::<Refusal>().ok());
-    let (step, remedy) = match (fetched.status.as_u16(), outcome) {
+    let refusal = fetched.headers.get(REFUSAL_HEADER).and_then(|value| value.to_str().ok()?.parse::<Refusal>().ok());
+    let (step, remedy) = match (fetched.status.as_u16(), refusal) {
         (200, _) => return accept(reference, fetched),
         (400, _) | (_, Some(Refusal::Inexpressible)) => {
             (FetchStep::Spec, "boot an image with a newer Ignition, or take that field out of the config")
@@ -230,19 +249,18 @@ fn accept(reference: &Reference, fetched: &Fetched) -> Result<Success, FetchFail
             remedy,
         ));
     }
-    let config: Value = serde_json::from_slice(&fetched.body).unwrap_or_default();
-    let spec = config["ignition"]["version"]
-        .as_str()
-        .ok_or_else(|| unusable(format!("{url} answers 200 with no Ignition config")))?;
-    first_error(&url, fetched.body.to_vec()).map_err(|error| unusable(error.to_string()))?;
+    let no_config = || unusable(format!("{url} answers 200 with no Ignition config"));
+    let config: Value = serde_json::from_slice(&fetched.body).map_err(|_| no_config())?;
+    let spec = config["ignition"]["version"].as_str().ok_or_else(no_config)?;
+    ensure_valid(&url, fetched.body.to_vec()).map_err(|error| unusable(error.to_string()))?;
     // Only the server knows when the key of a token ends.
     let stated = fetched.headers.get(TOKEN_EXPIRES_HEADER).and_then(|time| time.to_str().ok()).map(str::to_owned);
-    let own = || Claims::unverified(&reference.token()?)?.expires.map(clock::show);
+    let claimed = || Claims::unverified(&reference.token()?)?.expires.map(clock::show);
     Ok(Success {
         url,
         rendered: fetched.rendered_name(),
         spec: spec.to_owned(),
         bytes: fetched.body.len(),
-        token_expires: stated.or_else(own),
+        token_expires: stated.or_else(claimed),
     })
 }

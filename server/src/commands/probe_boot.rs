@@ -1,8 +1,8 @@
-//! `probe --host`: the plain half of a network boot, from the first script to the pointer in the initrd.
+//! `probe --host` walks the plain half of a network boot, from the first script to the pointer in the initrd.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hyper::header::RANGE;
 use mcs_config::{ImageOs, Target};
 
@@ -17,7 +17,7 @@ use crate::platform::clock;
 use crate::protocol::Route;
 
 const TOKEN_LIFE: Duration = Duration::from_mins(2);
-/// Enough for a pointer with many CAs.
+/// How much of the initrd's end is fetched. This is enough for a pointer with many CAs.
 const TAIL_BYTES: u64 = 256 << 10;
 
 pub struct BootWalk<'a> {
@@ -26,25 +26,27 @@ pub struct BootWalk<'a> {
     pub connect_to: Option<&'a Address>,
 }
 
-struct Start {
+/// Holds what the walk needs in order to pose as the Host's machine.
+struct Machine {
     origin: Address,
     /// The query of a machine that is this Host, with a ticket that opens nothing.
     query: String,
     installs: bool,
-    /// For its configs, which that ticket does not open.
+    /// A pointer to the Host's configs, which that ticket does not open.
     own_pointer: PointerFile,
     keys: Keys,
 }
 
-impl Start {
+impl Machine {
     /// The ticket in the initrd has crossed in the clear, so it opens nothing. This gives that pointer one that has not.
     fn with_own_ticket(&self, pointer: &PointerFile) -> Result<PointerFile> {
         let public = pointer.references().first().and_then(Reference::token).context("the initrd has no ticket")?;
-        let claims = Token::verify(self.keys.token_keys()?, &public, clock::now()).map(|token| token.claims);
-        let claims =
-            claims.filter(|claims| claims.arming.is_none()).context("the initrd's ticket is not for `probe`")?;
-        let own = self.keys.token_keys()?.sign(&Claims { is_probe: true, ..claims })?;
-        let text = String::from_utf8_lossy(pointer.text()).replace(&public, &own);
+        let claims = match Token::verify(self.keys.token_keys()?, &public, clock::now()) {
+            Some(token) if token.claims.arming.is_none() => token.claims,
+            _ => bail!("the initrd's ticket is not for `probe`"),
+        };
+        let private = self.keys.token_keys()?.sign(&Claims { is_probe: true, ..claims })?;
+        let text = String::from_utf8_lossy(pointer.text()).replace(&public, &private);
         PointerFile::parse("the initrd's pointer".as_ref(), text.into())
     }
 }
@@ -57,45 +59,42 @@ impl BootWalk<'_> {
         steps: &mut Vec<String>,
     ) -> Result<Vec<PointerFile>, FetchFailure> {
         let failure = |step, remedy| move |problem: anyhow::Error| FetchFailure::new(step, problem, remedy);
-        let start = self
-            .start(input, steps)
+        let machine = self
+            .pose_as_machine(input, steps)
             .await
             .map_err(failure(FetchStep::Host, "`check` and `status` show what is wrong with a Host or the server"))?;
         let remedy = "do as the script says, or check that the boot port is open";
-        let script = self.script(&start, steps).await.map_err(failure(FetchStep::BootScript, remedy))?;
+        let script = self.script(&machine, steps).await.map_err(failure(FetchStep::BootScript, remedy))?;
         let in_initrd =
             self.files(&script, steps).await.map_err(failure(FetchStep::Image, "`images` shows each file's state"))?;
         let mut pointers = Vec::new();
-        if start.installs {
+        if machine.installs {
             let remedy = "check that the boot address is this server's";
-            pointers.push(start.with_own_ticket(&in_initrd).map_err(failure(FetchStep::Token, remedy))?);
+            pointers.push(machine.with_own_ticket(&in_initrd).map_err(failure(FetchStep::Token, remedy))?);
         }
-        pointers.push(start.own_pointer);
+        pointers.push(machine.own_pointer);
         Ok(pointers)
     }
 
-    async fn start(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<Start> {
+    async fn pose_as_machine(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<Machine> {
         let reader = Reader::new(input.open().await?);
         let selection = HostSelection { names: vec![self.host.to_owned()], pool: None };
         let candidate = reader.candidates(&selection).await?.pop().context("there is no such Host")?;
-        candidate.problem.map_or(Ok(()), |problem| Err(anyhow!(problem)))?;
+        if let Some(problem) = candidate.problem {
+            bail!(problem);
+        }
         let keys = reader.input.keys(None).await?.context("the cluster does not hold its servers' keys")?;
         let Presence::Declared(pool, declared) = reader.input.presence(&Target::Host(self.host.to_owned())).await?
         else {
-            return Err(anyhow!("there is no such Host"));
+            bail!("there is no such Host");
         };
         let address = keys.pointer_address()?;
-        let own_port = reader
-            .input
-            .status()
-            .await?
-            .boot_port
-            .map(|port| Address { port: Some(port), ..self.connect_to.unwrap_or(&address).clone() });
-        let origin = self
-            .boot_address
-            .clone()
-            .or(own_port)
-            .context("no --boot-port is known; for a cluster, give --boot-address")?;
+        let boot_port = reader.input.status().await?.boot_port;
+        let origin = match (&self.boot_address, boot_port) {
+            (Some(given), _) => given.clone(),
+            (None, Some(port)) => Address { port: Some(port), ..self.connect_to.unwrap_or(&address).clone() },
+            (None, None) => bail!("no --boot-port is known; for a cluster, give --boot-address"),
+        };
 
         let claims = Claims { opens_keys: false, ..Claims::new(&keys, &pool, Some(self.host), Some(TOKEN_LIFE))? };
         let claims = claims.for_host(Some(&declared), &reader.input.revoked().await?);
@@ -104,13 +103,10 @@ impl BootWalk<'_> {
         let ticket = Ticket { installs: false, os: ImageOs::FedoraCoreos, arch: String::new(), origin: String::new() };
         let ticket = keys.token_keys()?.sign(&Claims { ticket: Some(ticket.into()), ..claims })?;
         let is_armed = reader.detail(self.host).await?.is_some_and(|detail| detail.row.armed);
-        steps.push(format!(
-            "{} is declared, and {}",
-            self.host,
-            if is_armed { "armed" } else { "would need `fleet arm`" }
-        ));
+        let readiness = if is_armed { "armed" } else { "would need `fleet arm`" };
+        steps.push(format!("{} is declared, and {readiness}", self.host));
         let own_pointer = PointerFile::parse("its pointer".as_ref(), text.into())?;
-        Ok(Start {
+        Ok(Machine {
             origin,
             query: format!("{}&probe={ticket}", candidate.query),
             installs: candidate.terms.disk.is_some(),
@@ -119,17 +115,15 @@ impl BootWalk<'_> {
         })
     }
 
-    /// For the first architecture that has one.
-    async fn script(&self, start: &Start, steps: &mut Vec<String>) -> Result<String> {
-        let first = format!("http://{}/boot.ipxe", start.origin);
-        ensure!(
-            send(|client| client.get(&first)).await?.text().await?.starts_with("#!ipxe"),
-            "{first} is not an iPXE script"
-        );
+    /// Returns the script that boots the machine, for the first architecture that has one.
+    async fn script(&self, machine: &Machine, steps: &mut Vec<String>) -> Result<String> {
+        let first = format!("http://{}/boot.ipxe", machine.origin);
+        let first_script = send(|client| client.get(&first)).await?.text().await?;
+        ensure!(first_script.starts_with("#!ipxe"), "{first} is not an iPXE script");
         steps.push(format!("{first} gives a script"));
         let mut refusals = Vec::new();
         for arch in mcs_config::ARCHITECTURES {
-            let url = format!("http://{}/ipxe?{}&arch={arch}", start.origin, start.query);
+            let url = format!("http://{}/ipxe?{}&arch={arch}", machine.origin, machine.query);
             let script = send(|client| client.get(url)).await?.text().await?;
             let said =
                 script.lines().find_map(|line| line.strip_prefix("echo machine-config-server: ")).unwrap_or_default();
@@ -140,10 +134,12 @@ impl BootWalk<'_> {
             }
             refusals.push(said);
         }
-        Err(anyhow!(refusals.join("; ")))
+        bail!(refusals.join("; "))
     }
 
-    /// The server has verified them, so only the end of the initrd is fetched.
+    /// Checks that the script's files are there, and returns the pointer in the initrd.
+    ///
+    /// The server has verified the files, so only the end of the initrd is fetched.
     async fn files(&self, script: &str, steps: &mut Vec<String>) -> Result<PointerFile> {
         let mut pointer = None;
         for line in script.lines().filter(|line| line.starts_with("kernel ") || line.starts_with("initrd ")) {
@@ -154,25 +150,25 @@ impl BootWalk<'_> {
                     head.headers().get("content-length").context("a file has no length")?.to_str()?.parse()?;
                 if line.starts_with("initrd ") {
                     let range = format!("bytes={}-", length.saturating_sub(TAIL_BYTES));
-                    pointer =
-                        archive::pointer_in(&send(|client| client.get(url).header(RANGE, range)).await?.bytes().await?);
+                    let tail = send(|client| client.get(url).header(RANGE, range)).await?.bytes().await?;
+                    pointer = archive::pointer_in(&tail);
                 }
-                steps.push(format!(
-                    "{} has {length} bytes",
-                    mcs_config::printable(url.split('?').next().unwrap_or_default())
-                ));
+                let without_query = url.split_once('?').map_or(url, |(before, _)| before);
+                steps.push(format!("{} has {length} bytes", mcs_config::printable(without_query)));
             }
         }
         PointerFile::parse("the initrd's pointer".as_ref(), pointer.context("the initrd does not end in a pointer")?)
     }
 }
 
-/// No boot loader uses a proxy. The error has no query, and so no ticket.
+/// Sends a request with no proxy, as no boot loader uses one. An error has no query, and so no ticket.
 async fn send(request: impl FnOnce(reqwest::Client) -> reqwest::RequestBuilder) -> Result<reqwest::Response> {
     let response =
         request(http_client().no_proxy().build()?).send().await.and_then(reqwest::Response::error_for_status);
     response.map_err(|mut error| {
-        error.url_mut().into_iter().for_each(|url| url.set_query(None));
+        if let Some(url) = error.url_mut() {
+            url.set_query(None);
+        }
         error.into()
     })
 }

@@ -1,4 +1,4 @@
-//! `prune`: deletes from a cluster what has been removed from a directory.
+//! `prune` deletes from a cluster what has been removed from a directory.
 //!
 //! kubectl prunes only what it has applied client-side, which fails for a large file, and GitOps tools only what they know.
 

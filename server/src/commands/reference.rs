@@ -28,25 +28,30 @@ fn section(prefix: &str, command: &Command) -> String {
 
 fn row(arg: &Arg) -> String {
     let takes_value = arg.get_action().takes_values();
-    let value =
-        arg.get_value_names().map_or_else(|| arg.get_id().as_str().to_uppercase(), |names| names[0].to_string());
+    let value = match arg.get_value_names() {
+        Some(names) => names[0].to_string(),
+        None => arg.get_id().as_str().to_uppercase(),
+    };
     let usage = match arg.get_long() {
         None => value,
         Some(long) if arg.is_require_equals_set() => format!("--{long}[={value}]"),
         Some(long) if takes_value => format!("--{long} {value}"),
         Some(long) => format!("--{long}"),
     };
-    let mut meaning =
-        Vec::from_iter(arg.get_help().map(|help| help.to_string().replace("[default:", "(default:").replace(']', ")")));
+    let mut meaning = Vec::new();
+    if let Some(help) = arg.get_help() {
+        meaning.push(help.to_string().replace("[default:", "(default:").replace(']', ")"));
+    }
     let choices = Vec::from_iter(arg.get_possible_values().iter().map(|choice| format!("`{}`", choice.get_name())));
-    meaning.extend((takes_value && !choices.is_empty()).then(|| format!("One of {}", choices.join(", "))));
-    meaning.extend(
-        arg.get_default_values()
-            .iter()
-            .filter(|value| !value.is_empty())
-            .map(|value| format!("Default: `{}`", value.display())),
-    );
-    meaning.extend((arg.is_required_set() && !arg.is_positional()).then(|| "Required".to_owned()));
+    if takes_value && !choices.is_empty() {
+        meaning.push(format!("One of {}", choices.join(", ")));
+    }
+    for default in arg.get_default_values().iter().filter(|default| !default.is_empty()) {
+        meaning.push(format!("Default: `{}`", default.display()));
+    }
+    if arg.is_required_set() && !arg.is_positional() {
+        meaning.push("Required".to_owned());
+    }
     let variable = arg.get_env().map(|name| format!("`{}`", name.display())).unwrap_or_default();
     format!("| `{usage}` | {variable} | {} |\n", meaning.join(". "))
 }

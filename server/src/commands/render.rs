@@ -1,6 +1,6 @@
-//! `render`: writes what `bootstrap --server-basedir` reads, as OpenShift's controller would.
+//! `render` writes what `bootstrap --server-basedir` reads, as OpenShift's controller would.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -38,49 +38,57 @@ pub fn run(args: &Args) -> Result<()> {
     )?;
     let snapshot = offline::read_pools(&args.manifest_dir, &args.files)?;
     let renders = mcs_config::render(&snapshot, Purpose::Offline);
-    let [configs, pools] = ["machine-configs", "machine-pools"].map(|folder| args.dest_dir.join(folder));
-    let earlier = [&configs, &pools].map(|dir| read_snapshot(dir, None));
-    let mut desired = desired(&snapshot, &renders, |name| earlier[0].rendered(name)?.ok());
+    let configs_dir = args.dest_dir.join("machine-configs");
+    let pools_dir = args.dest_dir.join("machine-pools");
+    let earlier_configs = read_snapshot(&configs_dir, None);
+    let earlier_pools = read_snapshot(&pools_dir, None);
+    let mut desired = desired(&snapshot, &renders, |name| earlier_configs.rendered(name)?.ok());
     let errors = desired.values().filter_map(|render| render.as_ref().err()).flatten();
     offline::report(&mcs_config::distinct(renders.findings.iter().chain(errors)))?;
 
-    let (mut files, mut pool_files, mut names) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut files = Vec::new();
+    let mut pool_files = Vec::new();
+    let mut names = BTreeMap::new();
     for pool in snapshot.pools() {
         let Some(Ok(rendered)) = desired.remove(&pool.name) else { continue };
-        files.push((yaml_in(&configs, rendered.name()), rendered.object().clone()));
-        pool_files.push((yaml_in(&pools, &pool.name), mcs_config::rendered_pool(pool, &rendered)));
+        files.push((yaml_in(&configs_dir, rendered.name()), rendered.object().clone()));
+        pool_files.push((yaml_in(&pools_dir, &pool.name), mcs_config::rendered_pool(pool, &rendered)));
         names.insert(pool.name.as_str(), rendered.name().to_owned());
     }
     for object in snapshot.objects() {
         let path = match object.kind.as_str() {
             "ControllerConfig" => args.dest_dir.join("controller-config/machine-config-controller.yaml"),
             "APIServer" => args.dest_dir.join("api-server/api-server.yaml"),
-            _ if is_for_hosts(object) && snapshot.is_in_force(object) => yaml_in(&configs, &object.name),
+            _ if is_for_hosts(object) && snapshot.is_in_force(object) => yaml_in(&configs_dir, &object.name),
             _ => continue,
         };
-        // Only part of a set is written.
-        files.push((
-            path,
-            if object.set().is_some() { mcs_config::as_manifest(&object.value) } else { object.value.clone() },
-        ));
+        // Only part of a set is written, so an object loses the marks of its set.
+        let manifest =
+            if object.set().is_some() { mcs_config::as_manifest(&object.value) } else { object.value.clone() };
+        files.push((path, manifest));
     }
     // No object can have this name.
-    let hosts = yaml_in(&configs, "_hosts");
-    match Vec::from_iter(snapshot.hosts().map(|host| mcs_config::as_manifest(&host.to_manifest()))) {
-        none if none.is_empty() => if hosts.exists() { files::remove(&hosts) } else { Ok(()) }?,
-        items => files.push((hosts, serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items}))),
+    let hosts_file = yaml_in(&configs_dir, "_hosts");
+    let hosts = Vec::from_iter(snapshot.hosts().map(|host| mcs_config::as_manifest(&host.to_manifest())));
+    if !hosts.is_empty() {
+        files.push((hosts_file, serde_json::json!({"apiVersion": "v1", "kind": "List", "items": hosts})));
+    } else if hosts_file.exists() {
+        files::remove(&hosts_file)?;
     }
     // Pools go last, so that a server that follows the directory never finds one without its config.
     files.extend(pool_files);
-    files.iter().try_for_each(|(path, object)| write(path, object))?;
-    let written: std::collections::HashSet<_> = files.iter().map(|(path, _)| path.as_path()).collect();
-    for object in earlier.iter().flat_map(|snapshot| snapshot.objects()) {
-        let (ours, served) = (
-            [&pools, &configs].map(|dir| yaml_in(dir, &object.name)),
-            object.kind == "MachineConfigPool" || is_for_hosts(object),
-        );
-        if let Some(path) =
-            ours.iter().find(|path| served && **path == Path::new(&*object.file) && !written.contains(path.as_path()))
+    for (path, object) in &files {
+        write(path, object)?;
+    }
+
+    // A server would go on serving the pools and overlays that an earlier run wrote and this one did not.
+    let written: HashSet<_> = files.iter().map(|(path, _)| path.as_path()).collect();
+    for object in earlier_configs.objects().chain(earlier_pools.objects()) {
+        let is_served = object.kind == "MachineConfigPool" || is_for_hosts(object);
+        let our_paths = [&pools_dir, &configs_dir].map(|dir| yaml_in(dir, &object.name));
+        if is_served
+            && let Some(path) = our_paths.iter().find(|path| **path == Path::new(&*object.file))
+            && !written.contains(path.as_path())
         {
             files::remove(path)?;
         }
@@ -96,7 +104,7 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
-/// A server renders these itself.
+/// Tells whether the object is an overlay or a template, which a server renders itself.
 fn is_for_hosts(object: &Object) -> bool {
     object.overlay_host().is_some() || object.is_template()
 }
@@ -106,6 +114,9 @@ fn yaml_in(dir: &Path, name: &str) -> PathBuf {
 }
 
 fn write(path: &Path, object: &Value) -> Result<()> {
-    path.parent().map_or(Ok(()), files::create_private_dir)?;
-    files::write_if_changed(path, to_yaml(object).as_bytes(), files::SECRET).map(drop)
+    if let Some(dir) = path.parent() {
+        files::create_private_dir(dir)?;
+    }
+    files::write_if_changed(path, to_yaml(object).as_bytes(), files::SECRET)?;
+    Ok(())
 }

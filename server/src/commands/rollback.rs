@@ -1,4 +1,4 @@
-//! `rollback`: serves a pool an earlier render, without a change to its files.
+//! `rollback` serves a pool an earlier render, without a change to its files.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use super::input::{Input, InputFlags, parse_name};
 use super::output;
 use crate::app::status::HistoryEntry;
 
-/// A cluster's leader may first have to be elected.
+/// How long to wait for the change to be served. A cluster's leader may first have to be elected.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -31,21 +31,19 @@ pub struct Args {
 
 pub async fn run(Args { pool, to, undo, input }: Args) -> Result<()> {
     let input = input.open().await?;
-    let wanted = if undo { None } else { Some(choose(&pool, to, &input.history(&pool).await?)?) };
+    let wanted = if undo { None } else { Some(choose_render(&pool, to, &input.history(&pool).await?)?) };
     let replaced = input.set_rollback(&pool, wanted.as_deref()).await?;
     if undo && replaced.is_none() {
         return output::text(format!("pool {pool} is not rolled back"));
     }
-    output::text(outcome(&input, &pool, wanted.as_ref()).await?)
+    output::text(wait_for_outcome(&input, &pool, wanted.as_deref()).await?)
 }
 
-fn choose(pool: &str, named: Option<String>, history: &[HistoryEntry]) -> Result<String> {
+fn choose_render(pool: &str, named: Option<String>, history: &[HistoryEntry]) -> Result<String> {
     let Some(name) = named else {
         let before = history.iter().skip_while(|entry| !entry.served).nth(1);
-        return Ok(before
-            .with_context(|| format!("pool {pool} has no render before the one that it serves"))?
-            .name
-            .clone());
+        let before = before.with_context(|| format!("pool {pool} has no render before the one that it serves"))?;
+        return Ok(before.name.clone());
     };
     ensure!(
         history.iter().any(|entry| entry.name == name),
@@ -54,30 +52,28 @@ fn choose(pool: &str, named: Option<String>, history: &[HistoryEntry]) -> Result
     Ok(name)
 }
 
-/// Waits until it is served.
-async fn outcome(input: &Input, pool: &str, wanted: Option<&String>) -> Result<String> {
+/// Waits until the pool serves the wanted render, or its files if none is wanted, and says what hosts now get.
+async fn wait_for_outcome(input: &Input, pool: &str, wanted: Option<&str>) -> Result<String> {
     let deadline = Instant::now() + TIMEOUT;
     loop {
         let status = input.status().await?;
-        let own =
-            status.pools.iter().find(|own| own.name == pool).with_context(|| format!("there is no pool {pool}"))?;
-        let served = own.rendered.as_deref().unwrap_or("nothing");
+        let summary = status.pools.iter().find(|summary| summary.name == pool);
+        let summary = summary.with_context(|| format!("there is no pool {pool}"))?;
+        if status.mode == "stopped" {
+            let wanted = wanted.unwrap_or("its files");
+            return Ok(format!("no server is running; once it starts, pool {pool} serves {wanted}"));
+        }
+        let served = summary.rendered.as_deref().unwrap_or("nothing");
         match wanted {
-            _ if status.mode == "stopped" => {
-                return Ok(format!(
-                    "no server is running; once it starts, pool {pool} serves {}",
-                    wanted.map_or("its files", |it| it)
-                ));
-            }
-            Some(name) if own.rolled_back && served == name => {
+            Some(name) if summary.rolled_back && served == name => {
                 return Ok(format!(
                     "pool {pool} serves {name} until `rollback {pool} --undo`; hosts that have booted, and what templates give, are unchanged"
                 ));
             }
-            None if !own.rolled_back && own.errors.is_empty() => {
+            None if !summary.rolled_back && summary.errors.is_empty() => {
                 return Ok(format!("pool {pool} follows its files again"));
             }
-            None if !own.rolled_back => {
+            None if !summary.rolled_back => {
                 return Ok(format!("pool {pool} keeps {served} until the errors that `status` shows are fixed"));
             }
             _ if Instant::now() > deadline => {

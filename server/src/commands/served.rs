@@ -1,4 +1,4 @@
-//! What a pool's or a host's name stands for, in a directory or on a server.
+//! Finds the config that a pool's or a host's name stands for, in a directory or on a server.
 
 use anyhow::{Context, Result};
 use mcs_config::{Rendered, Snapshot, Target};
@@ -10,12 +10,12 @@ use super::{offline, output};
 pub struct Config {
     pub target: Target,
     pub rendered: Rendered,
-    /// The target itself, or the host's.
+    /// The target itself if that is a pool, or else the pool that the host's overlay is merged over.
     pub pool: Option<String>,
 }
 
 impl Config {
-    /// `pool` is for a host whose overlay names none.
+    /// Renders the pool or host of that name. `pool` is for a host whose overlay names no pool.
     pub fn in_directory(snapshot: &Snapshot, name: &str, pool: Option<&str>) -> Result<Option<Self>> {
         let mut targets = offline::targets(&snapshot.for_one_host(name));
         let mut take = |target: Target| targets.remove(&target).map(offline::rendered).transpose();
@@ -23,11 +23,16 @@ impl Config {
             return Ok(Some(Self::of_pool(name, rendered)));
         }
         let Some(overlay) = take(Target::Host(name.to_owned()))? else { return Ok(None) };
-        let named = offline::pools_of_hosts(snapshot).find(|(host, _)| *host == name).map(|(_, pool)| pool.to_owned());
-        let named = snapshot.host(name).map(|host| host.spec.pool.clone()).or(named);
+        let named = match snapshot.host(name) {
+            Some(host) => Some(host.spec.pool.clone()),
+            None => offline::pools_of_hosts(snapshot).find(|(host, _)| *host == name).map(|(_, pool)| pool.to_owned()),
+        };
         let pool = choose_pool(name, pool, named, snapshot.pools().map(|pool| pool.name.clone()).collect());
-        let beneath = pool.clone().map(|pool| take(Target::Pool(pool))).transpose()?;
-        Self::of_host(name, overlay, pool, beneath.flatten()).map(Some)
+        let beneath = match &pool {
+            Some(pool) => take(Target::Pool(pool.clone()))?,
+            None => None,
+        };
+        Self::of_host(name, overlay, pool, beneath).map(Some)
     }
 
     pub async fn in_service(input: &Input, name: &str, pool: Option<&str>) -> Result<Option<Self>> {
@@ -65,10 +70,17 @@ impl Config {
     }
 }
 
+/// Prefers the pool that the user gave, then the one that the host names, and then the only one that there is.
 fn choose_pool(host: &str, given: Option<&str>, named: Option<String>, mut pools: Vec<String>) -> Option<String> {
-    let chosen = given.map(str::to_owned).or(named).or_else(|| (pools.len() == 1).then(|| pools.pop()).flatten());
-    if chosen.is_none() {
-        output::note(format!("{host} has no pool of its own, so this is its overlay alone; --pool merges it over one"));
+    if let Some(given) = given {
+        return Some(given.to_owned());
     }
-    chosen
+    if named.is_some() {
+        return named;
+    }
+    if pools.len() == 1 {
+        return pools.pop();
+    }
+    output::note(format!("{host} has no pool of its own, so this is its overlay alone; --pool merges it over one"));
+    None
 }

@@ -1,4 +1,4 @@
-//! `token list`, `token revoke` and `token rotate-key`.
+//! `token list`, `token revoke` and `token rotate-key` show and end the tokens that hosts fetch with.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -13,7 +13,7 @@ use super::output::{self, OutputFlag};
 use crate::app::control::Presence;
 use crate::fleet::TokenNote;
 use crate::identity::{Claims, PointerFile, Reference, Token, has_valid_check_digits, is_token_id};
-use crate::pki::{HostTokens, TokenKeys};
+use crate::pki::{HostTokens, Keys, TokenKeys};
 use crate::platform::{clock, files};
 
 #[derive(clap::Subcommand)]
@@ -54,93 +54,112 @@ pub enum Command {
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::List { input, output } => {
-            let input = input.open().await?;
-            let (revoked, keys) =
-                (input.revoked().await?, input.keys(None).await.ok().flatten().and_then(|keys| keys.tokens));
-            let mut rows = Vec::from_iter(
-                input.tokens().await?.into_values().map(|note| Listed::of(note, &revoked, keys.as_ref())),
-            );
-            rows.sort_by(|a, b| (&a.host, &a.pool, &a.made).cmp(&(&b.host, &b.pool, &b.made)));
-            output.show(rows.as_slice(), as_text)
-        }
+        Command::List { input, output } => list(&input.open().await?, &output).await,
         Command::Revoke { host: Some(host), force, input, .. } => revoke_host(&host, force, &input.open().await?).await,
         Command::Revoke { token, force, input, .. } => {
-            let token = token.unwrap_or_default();
-            let (given, input, mut ids) = (tokens_in(token.trim())?, input.open().await?, BTreeSet::new());
-            for text in &given {
-                ids.insert(if force { id_of(text) } else { checked_id(text, &input).await? });
-            }
-            input.revoke(&ids).await?;
-            ids.iter().try_for_each(|id| output::text(format!("revoked token {id}")))
+            let given = tokens_in(token.unwrap_or_default().trim())?;
+            revoke_tokens(&given, force, &input.open().await?).await
         }
-        Command::RotateKey { overlap, input } => {
-            let rotated = input
-                .open()
-                .await?
-                .rotate(|keys| {
-                    let (keys, now) = (keys.tokens.as_mut().context("there is no token key")?, clock::now());
-                    keys.rotate(overlap, now).map(|()| Vec::from_iter(keys.overlaps(now).map(clock::show)))
-                })
-                .await?;
-            output::text(match rotated.split_last() {
-                None => "New tokens use a new key. Every older token has stopped working: reissue their pointers."
-                    .to_owned(),
-                Some((last, [])) => {
-                    format!("New tokens use a new key. Older ones work until {last}: reissue their pointers by then.")
-                }
-                Some((last, earlier)) => format!(
-                    "New tokens use a new key. Those of the last key work until {last}: reissue their pointers by then.\n\
-                     Those of earlier keys still work until {}; --overlap 0s ends them all.",
-                    earlier.join(", ")
-                ),
-            })
-        }
+        Command::RotateKey { overlap, input } => rotate_key(overlap, &input.open().await?).await,
     }
 }
 
+async fn list(input: &Input, output: &OutputFlag) -> Result<()> {
+    let revoked = input.revoked().await?;
+    let keys = readable_token_keys(input).await;
+    let notes = input.tokens().await?;
+    let mut rows = Vec::from_iter(notes.into_values().map(|note| TokenRow::new(note, &revoked, keys.as_ref())));
+    rows.sort_by(|a, b| (&a.host, &a.pool, &a.made).cmp(&(&b.host, &b.pool, &b.made)));
+    output.show(rows.as_slice(), as_text)
+}
+
+/// Returns the token keys if they can be read. Neither the list nor a revocation may depend on keys that load.
+async fn readable_token_keys(input: &Input) -> Option<TokenKeys> {
+    match input.keys(None).await {
+        Ok(Some(keys)) => keys.tokens,
+        Ok(None) | Err(_) => None,
+    }
+}
+
+async fn revoke_tokens(given: &[String], force: bool, input: &Input) -> Result<()> {
+    let mut ids = BTreeSet::new();
+    for token in given {
+        ids.insert(if force { id_of(token) } else { checked_id(token, input).await? });
+    }
+    input.revoke(&ids).await?;
+    for id in &ids {
+        output::text(format!("revoked token {id}"))?;
+    }
+    Ok(())
+}
+
+async fn rotate_key(overlap: Duration, input: &Input) -> Result<()> {
+    let rotate = |keys: &mut Keys| {
+        let token_keys = keys.tokens.as_mut().context("there is no token key")?;
+        let now = clock::now();
+        token_keys.rotate(overlap, now)?;
+        Ok(Vec::from_iter(token_keys.overlaps(now).map(clock::show)))
+    };
+    let ends_of_old_keys = input.rotate(rotate).await?;
+    output::text(match ends_of_old_keys.split_last() {
+        None => "New tokens use a new key. Every older token has stopped working: reissue their pointers.".to_owned(),
+        Some((last, [])) => {
+            format!("New tokens use a new key. Older ones work until {last}: reissue their pointers by then.")
+        }
+        Some((last, earlier)) => format!(
+            "New tokens use a new key. Those of the last key work until {last}: reissue their pointers by then.\n\
+             Those of earlier keys still work until {}; --overlap 0s ends them all.",
+            earlier.join(", ")
+        ),
+    })
+}
+
 #[derive(Serialize)]
-struct Listed {
+struct TokenRow {
     id: String,
-    /// None for a token that follows its Host.
+    /// A token that follows its Host has no pool.
     pool: Option<String>,
     host: Option<String>,
     made: Option<String>,
     expires: Option<String>,
     once: bool,
     last_used: Option<String>,
-    /// Also by the end of its key.
+    /// A token whose key has ended counts as revoked too.
     revoked: bool,
 }
 
-impl Listed {
-    fn of(
-        TokenNote { claims, made, last_used, signer }: TokenNote,
-        revoked: &BTreeSet<String>,
-        keys: Option<&TokenKeys>,
-    ) -> Self {
-        let key_life = keys.zip(signer).map_or(Some(None), |(keys, signer)| keys.life_of(&signer, clock::now()));
-        let expires = claims.expires.into_iter().chain(key_life.flatten()).min();
-        let [made, expires, last_used] = [made, expires, last_used].map(|time| time.map(clock::show));
-        let revoked = claims.is_revoked(revoked) || key_life.is_none();
+impl TokenRow {
+    fn new(note: TokenNote, revoked: &BTreeSet<String>, keys: Option<&TokenKeys>) -> Self {
+        let TokenNote { claims, made, last_used, signer } = note;
+        let mut key_expires = None;
+        let mut has_key_ended = false;
+        if let Some(keys) = keys
+            && let Some(signer) = signer
+        {
+            match keys.life_of(&signer, clock::now()) {
+                Some(until) => key_expires = until,
+                None => has_key_ended = true,
+            }
+        }
+        let expires = [claims.expires, key_expires].into_iter().flatten().min();
         Self {
+            revoked: claims.is_revoked(revoked) || has_key_ended,
             id: claims.id,
             pool: claims.pool,
             host: claims.host,
-            made,
-            expires,
+            made: made.map(clock::show),
+            expires: expires.map(clock::show),
             once: claims.once,
-            last_used,
-            revoked,
+            last_used: last_used.map(clock::show),
         }
     }
 }
 
-fn as_text(rows: &[Listed]) -> String {
-    let cells = |row: &Listed| {
+fn as_text(rows: &[TokenRow]) -> String {
+    let cells = |row: &TokenRow| {
         let or = |text: &Option<String>, otherwise: &str| text.as_deref().unwrap_or(otherwise).to_owned();
-        let (expires, revoked) =
-            (or(&row.expires, if row.once { "at check-in" } else { "never" }), if row.revoked { "yes" } else { "no" });
+        let expires = or(&row.expires, if row.once { "at check-in" } else { "never" });
+        let revoked = if row.revoked { "yes" } else { "no" };
         [
             row.id.clone(),
             or(&row.pool, "(its Host's)"),
@@ -165,25 +184,29 @@ async fn revoke_host(name: &str, force: bool, input: &Input) -> Result<()> {
         has_tokens || matches!(presence, Presence::Declared(..) | Presence::Present(_)),
         "no host or token here has the name {name}; check it against `token list`, or give --force"
     );
-    let (uid, revoked) = (
-        if let Presence::Declared(_, declared) = &presence { declared.uid.as_deref() } else { None },
-        input.revoked().await?,
-    );
-    input.revoke(&[None, uid].map(|uid| HostTokens { name, uid }.id_of_all(&revoked)).into()).await?;
+    let uid = match &presence {
+        Presence::Declared(_, declared) => declared.uid.as_deref(),
+        _ => None,
+    };
+    let revoked = input.revoked().await?;
+    let ids = [None, uid].map(|uid| HostTokens { name, uid }.id_of_all(&revoked));
+    input.revoke(&ids.into()).await?;
     output::text(format!("revoked every token of {name}; `pointer --host {name}` makes a new one"))
 }
 
-/// Each is a token or an id.
+/// Returns the tokens or ids in an argument, which may name a file that holds them.
 fn tokens_in(given: &str) -> Result<Vec<String>> {
-    let mut tokens = match Path::new(given) {
-        path if path.extension().is_some_and(|ending| ending == "header") => {
-            return tokens_in(String::from_utf8_lossy(&files::read(path)?).trim());
-        }
-        path if path.is_file() => PointerFile::read(path)?.references().iter().filter_map(Reference::token).collect(),
-        _ => vec![given.trim_start_matches("Authorization: ").trim_start_matches("Bearer ").to_owned()],
+    let path = Path::new(given);
+    if path.extension().is_some_and(|ending| ending == "header") {
+        return tokens_in(String::from_utf8_lossy(&files::read(path)?).trim());
+    }
+    let mut tokens = if path.is_file() {
+        PointerFile::read(path)?.references().iter().filter_map(Reference::token).collect()
+    } else {
+        vec![given.trim_start_matches("Authorization: ").trim_start_matches("Bearer ").to_owned()]
     };
     tokens.retain(|token| is_token_id(&id_of(token)));
-    // It is not repeated, as it may be most of a token.
+    // The message does not repeat the argument, as it may be most of a token.
     ensure!(
         !tokens.is_empty(),
         "that is not a token id of 16 hex digits, a token, or a pointer file with a token; for a host's, give --host NAME"
@@ -192,14 +215,16 @@ fn tokens_in(given: &str) -> Result<Vec<String>> {
 }
 
 fn id_of(token: &str) -> String {
-    Claims::unverified(token).map_or_else(|| token.to_lowercase(), |claims| claims.id)
+    match Claims::unverified(token) {
+        Some(claims) => claims.id,
+        None => token.to_lowercase(),
+    }
 }
 
 /// Revoking a mistyped id, or on the wrong server, would leave the real token working.
 async fn checked_id(token: &str, input: &Input) -> Result<String> {
     let id = id_of(token);
-    // A revocation must not depend on keys that load.
-    let keys = input.keys(None).await.ok().flatten().and_then(|keys| keys.tokens);
+    let keys = readable_token_keys(input).await;
     let is_ours = |keys| Token::verify(&keys, token, clock::now()).is_some();
     if Claims::unverified(token).is_some() {
         ensure!(

@@ -1,4 +1,4 @@
-//! `translate`: a Butane file as JSON, or a directory as the objects that a cluster takes.
+//! `translate` prints a Butane file as JSON, or a directory as the objects that a cluster takes.
 
 use std::path::{Path, PathBuf};
 
@@ -45,9 +45,9 @@ fn directory(path: &Path, files_dir: Option<&Path>) -> Result<()> {
     let snapshot = read_snapshot(path, files_dir);
     let objects = set_of(&snapshot)?;
     ensure!(!objects.is_empty(), "{} has no pool, host or MachineConfig", path.display());
-    let others = snapshot.objects().filter(|object| !object.is_input() && object.kind != "MachineConfig").count();
-    if others > 0 {
-        output::note(format!("{} of other kinds left out", counted(others, "object")));
+    let left_out = snapshot.objects().filter(|object| !object.is_input() && object.kind != "MachineConfig").count();
+    if left_out > 0 {
+        output::note(format!("{} of other kinds left out", counted(left_out, "object")));
     }
     output::raw(Vec::from_iter(objects.iter().map(to_yaml)).join("---\n").as_bytes())
 }

@@ -1,4 +1,4 @@
-//! `fleet arm` and `fleet disarm`: the only way to a disk being overwritten.
+//! `fleet arm` and `fleet disarm` give and take back the permission to boot, which is the only way to a disk being overwritten.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -58,10 +58,11 @@ impl Hosts {
     }
 }
 
+/// Lists what a boot of the host would overwrite.
 pub fn overwritten(candidate: &ArmingCandidate) -> String {
     let Terms { disk, wipes, .. } = &candidate.terms;
-    let others = wipes.devices.iter().filter(|device| Some(*device) != disk.as_ref());
-    let mut names = Vec::from_iter(disk.iter().chain(others).map(String::as_str));
+    let other_devices = wipes.devices.iter().filter(|device| Some(*device) != disk.as_ref());
+    let mut names = Vec::from_iter(disk.iter().chain(other_devices).map(String::as_str));
     if !wipes.remote_configs.is_empty() {
         names.push("whatever its remote config may wipe");
     }
@@ -69,10 +70,12 @@ pub fn overwritten(candidate: &ArmingCandidate) -> String {
 }
 
 pub fn has_been_up(candidate: &ArmingCandidate) -> &'static str {
-    match candidate.holds {
-        _ if !candidate.needs_consent() => "no",
-        Holds::Unknown => "unknown",
-        _ => "yes",
+    if !candidate.needs_consent() {
+        "no"
+    } else if candidate.holds == Holds::Unknown {
+        "unknown"
+    } else {
+        "yes"
     }
 }
 
@@ -83,14 +86,15 @@ fn table(candidates: &[ArmingCandidate]) -> String {
     output::table(["HOST", "WILL OVERWRITE", "HAS BEEN UP"], candidates.iter().map(row))
 }
 
-/// Returns whether it asked.
+/// Asks before hosts that have been up are armed, and fails unless the user agrees. Returns whether it had to ask.
 fn ask_for_consent(candidates: &[ArmingCandidate]) -> Result<bool> {
     let used = Vec::from_iter(candidates.iter().filter(|candidate| candidate.needs_consent()));
     if used.is_empty() {
         return Ok(false);
     }
     let names = listed(used.iter().map(|candidate| candidate.name.as_str()));
-    let (has, its_contents) = if used.len() == 1 { ("has", "what it holds") } else { ("have", "what they hold") };
+    let has = if used.len() == 1 { "has" } else { "have" };
+    let its_contents = if used.len() == 1 { "what it holds" } else { "what they hold" };
     let mut past = format!("{names} {has} been up");
     if used.iter().any(|candidate| candidate.holds == Holds::Unknown) {
         past += ", or may have been, as records were lost,";
@@ -105,8 +109,9 @@ fn ask_for_consent(candidates: &[ArmingCandidate]) -> Result<bool> {
 
 pub async fn arm(args: Args) -> Result<()> {
     let (reader, selection) = args.hosts.open().await?;
-    let life = (!args.always).then(|| args.life.unwrap_or(USUAL_LIFE));
+    let life = if args.always { None } else { Some(args.life.unwrap_or(USUAL_LIFE)) };
     let candidates = reader.candidates(&selection).await?;
+    // A host that cannot be armed fails the command before anything is shown or asked.
     for candidate in &candidates {
         candidate.arming(life)?;
     }
@@ -119,7 +124,10 @@ pub async fn arm(args: Args) -> Result<()> {
     if reader.input.state().is_some() && reader.input.status().await.is_ok_and(|status| status.boot_port.is_none()) {
         output::note("warning: the server has no --boot-port, so no machine can boot from it");
     }
-    let limit = life.map_or("`fleet disarm`".to_owned(), |life| clock::show(clock::after(clock::now(), life)));
+    let limit = match life {
+        Some(life) => clock::show(clock::after(clock::now(), life)),
+        None => "`fleet disarm`".to_owned(),
+    };
     output::text(format!(
         "armed {} until {limit}; boot from the network, and run `fleet wait`",
         counted(candidates.len(), "host")

@@ -40,10 +40,11 @@ impl Reader {
         for candidate in candidates {
             changes.push((candidate.name.clone(), candidate.arming(life)?));
         }
-        self.change(changes, "armed").await.map(drop)
+        self.change(changes, "armed").await?;
+        Ok(())
     }
 
-    /// Returns how many were armed. It needs no running server, and no good config.
+    /// Disarms the hosts, and returns how many of them were armed. It needs no running server, and no good config.
     pub async fn disarm(&mut self, selection: &HostSelection) -> Result<usize> {
         let mut rows = self.latest_rows(selection).await?;
         rows.retain(|row| row.declared && selection.has(&row.name, row.pool.as_ref()));
@@ -56,7 +57,7 @@ impl Reader {
         Ok(answers.iter().filter(|answer| **answer == Answer::Done).count())
     }
 
-    /// `verb` is what the hosts then are.
+    /// Makes each change to its host's record. `verb` says in an error what the hosts were to be, such as "armed".
     async fn change(&self, changes: Vec<(String, Change)>, verb: &str) -> Result<Vec<Answer>> {
         let state = match &self.input {
             Input::Cluster(cluster) => return change_in_cluster(cluster, changes, verb).await,

@@ -1,4 +1,4 @@
-//! `fleet`: which machines are up, which are not, and why.
+//! `fleet` shows which machines are up, which are not, and why.
 
 mod arm;
 mod changes;
@@ -70,7 +70,8 @@ pub async fn run(mut args: Args) -> Result<()> {
         None => list(&args).await,
         Some(Command::Show { name, input, output }) => {
             let detail = Reader::new(input.open().await?).detail(&name).await?;
-            output.show(&detail.with_context(|| format!("there is no host {name}; `fleet` lists them"))?, describe)
+            let detail = detail.with_context(|| format!("there is no host {name}; `fleet` lists them"))?;
+            output.show(&detail, describe)
         }
         Some(Command::Arm(args)) => arm::arm(args).await,
         Some(Command::Disarm(hosts)) => arm::disarm(hosts).await,
@@ -80,41 +81,47 @@ pub async fn run(mut args: Args) -> Result<()> {
 }
 
 async fn list(args: &Args) -> Result<()> {
-    let (mut reader, mut view) = (Reader::new(args.input.open().await?), LiveView::new(&args.output));
+    let mut reader = Reader::new(args.input.open().await?);
+    let mut view = LiveView::new(&args.output);
     if let Some(pool) = &args.pool {
         let pools = reader.input.status().await?.pools;
         if pools.iter().all(|known| known.name != *pool) {
-            output::note(format!(
-                "warning: there is no pool {pool}; the pools are {}",
-                mcs_config::listed(pools.iter().map(|it| &*it.name))
-            ));
+            let names = mcs_config::listed(pools.iter().map(|known| &*known.name));
+            output::note(format!("warning: there is no pool {pool}; the pools are {names}"));
         }
     }
     loop {
-        let rows = reader.rows().await.map(|mut rows| {
-            rows.retain(|row| {
-                (args.pool.is_none() || row.pool == args.pool)
-                    && (args.state.is_empty() || args.state.contains(&row.state))
-            });
-            rows
-        });
+        let rows = reader.rows().await.map(|rows| args.select(rows));
         if !args.watch {
             return args.output.show(rows?.as_slice(), as_text);
         }
-        view.show(
-            rows.and_then(|rows| {
-                Ok(if args.output.is_json() { serde_json::to_string(&rows)? } else { as_text(&rows) })
-            }),
-        )?;
+        view.show(rows.and_then(|rows| frame(&rows, &args.output)))?;
         tokio::time::sleep(reader.pause()).await;
     }
 }
 
+impl Args {
+    fn select(&self, mut rows: Vec<Row>) -> Vec<Row> {
+        rows.retain(|row| {
+            let is_in_pool = self.pool.is_none() || row.pool == self.pool;
+            let is_in_state = self.state.is_empty() || self.state.contains(&row.state);
+            is_in_pool && is_in_state
+        });
+        rows
+    }
+}
+
+fn frame(rows: &[Row], output: &OutputFlag) -> Result<String> {
+    Ok(if output.is_json() { serde_json::to_string(rows)? } else { as_text(rows) })
+}
+
 fn as_text(rows: &[Row]) -> String {
     let older = rows.iter().filter(|row| row.outdated).count();
-    let remark = if older > 0 { format!("; {older} with an older render than today's (*)") } else { String::new() };
+    let mut text = format!("{}\n{}", table(rows), tally(rows));
+    if older > 0 {
+        text += &format!("; {older} with an older render than today's (*)");
+    }
     let is_stranger = |row: &&Row| !row.declared && matches!(row.state, State::Discovered | State::Refused);
-    let mut text = format!("{}\n{}{remark}", table(rows), tally(rows));
     if rows.iter().filter(is_stranger).count() >= MOST_STRANGERS {
         text += &format!(
             "\nAt most {MOST_STRANGERS} unknown machines are listed. The address that has the most loses its oldest."
@@ -125,40 +132,49 @@ fn as_text(rows: &[Row]) -> String {
 
 fn table(rows: &[Row]) -> String {
     let cells = |row: &Row| {
-        let [pool, since, rendered, reason] =
-            [&row.pool, &row.since, &row.rendered, &row.reason].map(|it| it.clone().unwrap_or_default());
-        let address = row.address.map(|address| address.to_string()).unwrap_or_default();
+        let mut rendered = row.rendered.clone().unwrap_or_default();
+        if row.outdated {
+            rendered.push('*');
+        }
         [
             row.name.clone(),
-            pool,
+            row.pool.clone().unwrap_or_default(),
             row.state.to_string(),
-            since,
-            address,
-            rendered + if row.outdated { "*" } else { "" },
-            reason,
+            row.since.clone().unwrap_or_default(),
+            row.address.map(|address| address.to_string()).unwrap_or_default(),
+            rendered,
+            row.reason.clone().unwrap_or_default(),
         ]
     };
     output::table(["NAME", "POOL", "STATE", "SINCE", "ADDRESS", "RENDERED", "REASON"], rows.iter().map(cells))
 }
 
 fn tally(rows: &[Row]) -> String {
+    let hosts = counted(rows.len(), "host");
+    if rows.is_empty() {
+        return hosts;
+    }
     let mut counts = BTreeMap::<State, usize>::new();
-    rows.iter().for_each(|row| *counts.entry(row.state).or_default() += 1);
-    let counts = Vec::from_iter(counts.iter().map(|(state, count)| format!("{count} {state}"))).join(", ");
-    format!("{}: {counts}", counted(rows.len(), "host")).trim_end_matches(": ").to_owned()
+    for row in rows {
+        *counts.entry(row.state).or_default() += 1;
+    }
+    let counts = Vec::from_iter(counts.iter().map(|(state, count)| format!("{count} {state}")));
+    format!("{hosts}: {}", counts.join(", "))
 }
 
 fn describe(Detail { row, failed_units, timeline, .. }: &Detail) -> String {
     let older = if row.outdated { ", and it would get another config today" } else { "" };
+    let state = match &row.since {
+        Some(since) => format!("{} since {since}", row.state),
+        None => row.state.to_string(),
+    };
+    let failed_units = failed_units.join(" ");
     let head = output::labelled([
         ("Host", Some(row.name.clone())),
         ("Pool", row.pool.clone()),
-        (
-            "State",
-            Some(row.since.as_ref().map_or(row.state.to_string(), |since| format!("{} since {since}", row.state))),
-        ),
+        ("State", Some(state)),
         ("Reason", row.reason.clone()),
-        ("Failed units", Some(failed_units.join(" ")).filter(|units| !units.is_empty())),
+        ("Failed units", if failed_units.is_empty() { None } else { Some(failed_units) }),
         ("Address", row.address.map(|address| address.to_string())),
         ("MAC", row.mac.clone()),
         ("UUID", row.uuid.clone()),
@@ -172,8 +188,9 @@ fn describe(Detail { row, failed_units, timeline, .. }: &Detail) -> String {
             row.name
         );
     }
-    let steps = timeline
-        .iter()
-        .map(|step| [step.time.clone(), step.address.map(|it| it.to_string()).unwrap_or_default(), step.event.clone()]);
+    let steps = timeline.iter().map(|step| {
+        let address = step.address.map(|address| address.to_string()).unwrap_or_default();
+        [step.time.clone(), address, step.event.clone()]
+    });
     format!("{head}\n{}", output::table(["TIME", "FROM", "EVENT"], steps))
 }

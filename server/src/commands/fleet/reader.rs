@@ -13,13 +13,14 @@ use crate::kubernetes::{Cluster, Freshness, Inputs};
 use crate::netboot::{ArmingCandidate, HostSelection};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-/// Each takes a call of its own.
+/// Each Host that is read by name takes a call of its own, so beyond this many they are all listed.
 const MOST_READ_BY_NAME: usize = 32;
 
 pub struct Reader {
     pub input: Input,
     /// A cluster does not hold what each Host would get today, so that is rendered here.
     cache: RenderCache,
+    /// How long the last read of the rows took.
     took: Duration,
 }
 
@@ -28,12 +29,12 @@ impl Reader {
         Self { input, cache: RenderCache::default(), took: Duration::ZERO }
     }
 
-    /// For showing. A cluster's may lag by a moment.
+    /// Returns the rows to show. A cluster's may lag by a moment.
     pub async fn rows(&mut self) -> Result<Vec<Row>> {
         self.read_rows(None).await
     }
 
-    /// For acting on. It may have others too.
+    /// Returns rows that are recent enough to act on. Hosts outside the selection may be among them.
     pub async fn latest_rows(&mut self, selection: &HostSelection) -> Result<Vec<Row>> {
         self.read_rows(Some(selection)).await
     }
@@ -47,8 +48,8 @@ impl Reader {
                     Some(selection) => latest_inputs(cluster, selection).await?,
                     None => cluster.list_inputs(Freshness::Cached).await?,
                 };
-                let (ledger, today) = read(cluster, inputs, &mut self.cache).await?;
-                Ok(fleet::rows(&ledger, &today, Timestamp::now()))
+                let (ledger, expectations) = read_records(cluster, inputs, &mut self.cache).await?;
+                Ok(fleet::rows(&ledger, &expectations, Timestamp::now()))
             }
         };
         self.took = started.elapsed();
@@ -60,8 +61,8 @@ impl Reader {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
                 let inputs = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?;
-                let (ledger, today) = read(cluster, inputs, &mut RenderCache::default()).await?;
-                Ok(fleet::detail(name, &ledger, &today, Timestamp::now()))
+                let (ledger, expectations) = read_records(cluster, inputs, &mut RenderCache::default()).await?;
+                Ok(fleet::detail(name, &ledger, &expectations, Timestamp::now()))
             }
         }
     }
@@ -77,7 +78,7 @@ impl Reader {
         selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &ledger)
     }
 
-    /// Before the next read. A large fleet is asked for less often.
+    /// Returns how long to wait before the next read. A large fleet is asked for less often.
     pub fn pause(&self) -> Duration {
         SHORTEST_PAUSE.max(self.took * 3).min(20 * SHORTEST_PAUSE)
     }
@@ -90,9 +91,12 @@ async fn latest_inputs(cluster: &Cluster, selection: &HostSelection) -> Result<I
     }
 }
 
-async fn read(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Expectations)> {
+async fn read_records(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Expectations)> {
     let objects = inputs.snapshot_of_declared();
     let (ledger, custody) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
-    let today = Expectations::of_cluster(&objects, &cache.render(&objects));
-    Ok((ledger, Expectations { records_elsewhere: custody.why_not_owner(), obstacle: custody.obstacle(), ..today }))
+    let expectations = Expectations::of_cluster(&objects, &cache.render(&objects));
+    Ok((
+        ledger,
+        Expectations { records_elsewhere: custody.why_not_owner(), obstacle: custody.obstacle(), ..expectations },
+    ))
 }

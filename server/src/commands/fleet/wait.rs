@@ -1,4 +1,4 @@
-//! `fleet wait`: what a Terraform or Ansible run waits on.
+//! `fleet wait` returns once hosts are up, so that a Terraform or Ansible run can wait on it.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -37,11 +37,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (mut reader, deadline) = (Reader::new(args.input.open().await?), Instant::now() + args.timeout);
+    let mut reader = Reader::new(args.input.open().await?);
+    let deadline = Instant::now() + args.timeout;
     let selection = HostSelection { names: args.names.clone(), pool: args.pool.clone() };
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
     let mut rows = args.select(reader.latest_rows(&selection).await?);
-    let mut shown = String::new();
+    let mut shown = None;
     let mut seen_armed = HashSet::new();
     ensure!(!rows.is_empty(), "there is no declared Host to wait for; `fleet` lists the hosts and their pools");
     loop {
@@ -57,28 +58,32 @@ pub async fn run(args: Args) -> Result<()> {
             output::text(super::table(&awaited))?;
             bail!("{} of {} not up in time", awaited.len(), counted(rows.len(), "host"));
         };
-        progress.extend(
-            awaited
-                .first()
-                .and_then(|row| Some(format!("; {}: {}", row.name, mcs_config::printable(row.reason.as_ref()?)))),
-        );
-        if std::mem::replace(&mut shown, progress) != shown {
-            output::note(format!("waiting for {} of {shown}", awaited.len()));
+        if let Some(first) = awaited.first()
+            && let Some(reason) = &first.reason
+        {
+            progress += &format!("; {}: {}", first.name, mcs_config::printable(reason));
+        }
+        if shown.as_ref() != Some(&progress) {
+            output::note(format!("waiting for {} of {progress}", awaited.len()));
+            shown = Some(progress);
         }
         tokio::time::sleep(reader.pause().min(left)).await;
         // The wait outlasts a restart of the server.
         match reader.latest_rows(&selection).await {
-            Ok(all) => rows = args.select(all),
+            Ok(latest) => rows = args.select(latest),
             Err(error) => output::note(format!("warning: {error:#}")),
         }
     }
 }
 
 impl Args {
+    /// Keeps the rows to wait for, and adds one for each name that no host has.
     fn select(&self, mut rows: Vec<Row>) -> Vec<Row> {
-        let is_taken =
-            |row: &Row| row.declared && if self.pool.is_some() { row.pool == self.pool } else { self.names.is_empty() };
-        rows.retain(|row| is_taken(row) || self.names.contains(&row.name));
+        let is_implied = |row: &Row| match self.pool {
+            Some(_) => row.declared && row.pool == self.pool,
+            None => row.declared && self.names.is_empty(),
+        };
+        rows.retain(|row| is_implied(row) || self.names.contains(&row.name));
         let unknown = self.names.iter().filter(|name| rows.iter().all(|row| row.name != **name));
         let reason = Some("there is no such host; check the name against `fleet`, or give --pool".to_owned());
         let unknown =
@@ -87,7 +92,9 @@ impl Args {
     }
 }
 
-/// The row, with a reason. A host that has no check-in is done once it has its config.
+/// Returns the row with the reason why it is still awaited, or `None` if the host is done.
+///
+/// A host that has no check-in is done once it has its config.
 fn unless_done(row: &Row, earliest: Option<&String>, was_seen_armed: bool) -> Option<Row> {
     let reason = match row.state {
         State::Up | State::Fetched if row.awaits_boot || (was_seen_armed && row.disarmed) => {

@@ -106,7 +106,7 @@ pub fn fleet(rows: &[Row], status: &Status, query: &Query) -> Markup {
         form #filters role="search" {
             label { "Search" input #q type="search" name="q" value=[search] placeholder="Name, address or reason"; }
             label { "Pool" (select("pool", Some("All"), status.pools.iter().map(|pool| pool.name.clone()), pool.map(String::as_str))) }
-            label { "State" (select("state", Some("All"), <State as strum::IntoEnumIterator>::iter().map(|it| it.to_string()), state.map(String::as_str))) }
+            label { "State" (select("state", Some("All"), <State as strum::IntoEnumIterator>::iter().map(|choice| choice.to_string()), state.map(String::as_str))) }
             noscript { button { "Filter" } }
         }
         div #page data-live {
