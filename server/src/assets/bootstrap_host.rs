@@ -1,4 +1,4 @@
-//! The bootstrap host: its Ignition config, and the static pod or unit that runs the server there.
+//! Makes the bootstrap host's Ignition config, and the static pod or unit that runs the server there.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -21,7 +21,7 @@ const NAME: &str = "machine-config-server-bootstrap";
 const BOOTSTRAP_MANIFESTS: &str = "/etc/machine-config-server/bootstrap/manifests";
 const CLUSTER_MANIFESTS: &str = "/etc/machine-config-server/manifests";
 const SECRETS_DIR: &str = "/etc/machine-config-server/secrets";
-/// Not a replica's, as the bootstrap host may go on to be a node.
+/// This differs from a replica's state directory, as the bootstrap host may go on to be a node.
 const STATE_DIR: &str = "/var/lib/machine-config-server-bootstrap";
 const PRIVATE_DIR: u32 = 0o700;
 
@@ -39,27 +39,45 @@ fn arguments(install: &Install) -> Vec<String> {
         format!("--handoff-kubeconfig={}", flags.handoff_kubeconfig),
         format!("--handoff-manifests={CLUSTER_MANIFESTS}"),
     ];
-    arguments.extend((!install.secrets.is_empty()).then(|| format!("--secrets-dir={SECRETS_DIR}")));
-    arguments.extend(flags.handoff_to.iter().map(|url| format!("--handoff-to={url}")));
-    arguments.extend(flags.proxy_protocol.iter().map(|networks| format!("--proxy-protocol={networks}")));
-    arguments.extend(flags.boot_port.map(|port| format!("--boot-port={port}")));
-    arguments.extend(flags.bootstrap_kubeconfig.iter().map(|path| format!("--bootstrap-kubeconfig={path}")));
-    arguments.extend((flags.pki == Placement::HostFiles).then(|| "--pki=host-files".to_owned()));
+    if !install.secrets.is_empty() {
+        arguments.push(format!("--secrets-dir={SECRETS_DIR}"));
+    }
+    for url in &flags.handoff_to {
+        arguments.push(format!("--handoff-to={url}"));
+    }
+    if let Some(networks) = &flags.proxy_protocol {
+        arguments.push(format!("--proxy-protocol={networks}"));
+    }
+    if let Some(port) = flags.boot_port {
+        arguments.push(format!("--boot-port={port}"));
+    }
+    if let Some(path) = &flags.bootstrap_kubeconfig {
+        arguments.push(format!("--bootstrap-kubeconfig={path}"));
+    }
+    if flags.pki == Placement::HostFiles {
+        arguments.push("--pki=host-files".to_owned());
+    }
     arguments
 }
 
-/// Each host directory, and whether it is only read. A kubeconfig's whole folder, as the file comes later.
+/// Returns each host directory that the server needs, and whether it is only read.
 fn mounts<'a>(install: &Install<'a>) -> BTreeMap<&'a str, bool> {
-    let kubeconfigs = [&install.flags.handoff_kubeconfig].into_iter().chain(&install.flags.bootstrap_kubeconfig);
-    let read =
-        kubeconfigs.filter_map(|path| Some(path.rsplit_once('/')?.0)).chain([BOOTSTRAP_MANIFESTS, CLUSTER_MANIFESTS]);
-    read.chain((!install.secrets.is_empty()).then_some(SECRETS_DIR))
-        .map(|dir| (dir, true))
-        .chain([(STATE_DIR, false)])
-        .collect()
+    let flags = install.flags;
+    let mut mounts = BTreeMap::from([(BOOTSTRAP_MANIFESTS, true), (CLUSTER_MANIFESTS, true)]);
+    // A kubeconfig's whole folder is mounted, as the file comes later.
+    for kubeconfig in [Some(&flags.handoff_kubeconfig), flags.bootstrap_kubeconfig.as_ref()].into_iter().flatten() {
+        if let Some((folder, _)) = kubeconfig.rsplit_once('/') {
+            mounts.insert(folder, true);
+        }
+    }
+    if !install.secrets.is_empty() {
+        mounts.insert(SECRETS_DIR, true);
+    }
+    mounts.insert(STATE_DIR, false);
+    mounts
 }
 
-/// Its file name and text.
+/// Returns the file name and the text of the static pod or the unit.
 pub fn runner(install: &Install) -> (String, String) {
     match install.flags.runtime {
         Runtime::StaticPod => (format!("{NAME}-pod.yaml"), to_yaml(&static_pod(install))),
@@ -67,16 +85,15 @@ pub fn runner(install: &Install) -> (String, String) {
     }
 }
 
-/// It runs as root, who owns the kubeconfig and the keys, but with no capability.
+/// The server runs as root, who owns the kubeconfig and the keys, but with no capability.
 fn static_pod(install: &Install) -> Value {
-    let volumes = mounts(install).into_iter().enumerate().map(|(index, (path, read_only))| {
+    let mut volumes = Vec::new();
+    let mut volume_mounts = Vec::new();
+    for (index, (path, read_only)) in mounts(install).into_iter().enumerate() {
         let name = format!("host-{index}");
-        (
-            json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}),
-            json!({"name": name, "mountPath": path, "readOnly": read_only}),
-        )
-    });
-    let (volumes, volume_mounts): (Vec<_>, Vec<_>) = volumes.unzip();
+        volumes.push(json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}}));
+        volume_mounts.push(json!({"name": name, "mountPath": path, "readOnly": read_only}));
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -112,12 +129,10 @@ fn static_pod(install: &Install) -> Value {
 /// systemd logs what podman prints, so podman itself must not.
 fn podman_unit(install: &Install) -> String {
     let volume = |(path, read_only)| format!("--volume={path}:{path}{}", if read_only { ":ro" } else { "" });
-    let (dirs, volumes) = (
-        Vec::from_iter(mounts(install).into_keys()).join(" "),
-        Vec::from_iter(mounts(install).into_iter().map(volume)),
-    );
-    let (volumes, arguments, image) =
-        (volumes.join(" \\\n  "), arguments(install).join(" \\\n  "), &install.flags.image);
+    let dirs = Vec::from_iter(mounts(install).into_keys()).join(" ");
+    let volumes = Vec::from_iter(mounts(install).into_iter().map(volume)).join(" \\\n  ");
+    let arguments = arguments(install).join(" \\\n  ");
+    let image = &install.flags.image;
     format!(
         "[Unit]
 Description=Serve Ignition configs until the cluster takes over
@@ -142,8 +157,34 @@ WantedBy=multi-user.target
     )
 }
 
+/// Returns the bootstrap host's whole Ignition config.
+///
 /// Our files are one more MachineConfig of role `bootstrap`, so that they merge with the user's by the usual rules.
 pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_cluster: &Files) -> Result<String> {
+    let mut snapshot = Snapshot::default();
+    snapshot.add_object(super::BOOTSTRAP_IGNITION, server_config(install, keys, for_bootstrap, for_cluster)?);
+    let bootstrap_pool = install.renders.pools.get(BOOTSTRAP_ROLE).and_then(|render| render.as_ref().ok());
+    let takes_common = |name: &String| bootstrap_pool.is_some_and(|rendered| rendered.sources().contains(name));
+    for object in install.snapshot.objects() {
+        if object.is_for_bootstrap_host() || (object.is_common() && takes_common(&object.name)) {
+            let mut config = object.value.clone();
+            config["metadata"]["labels"] = json!({ROLE_LABEL: BOOTSTRAP_ROLE});
+            snapshot.add_object(&object.file, config);
+        }
+    }
+    let rendered =
+        mcs_config::render_role(&snapshot, BOOTSTRAP_ROLE).context("there is no config for the bootstrap host")?;
+    let rendered = rendered.map_err(Findings)?;
+    let additions = Additions { secrets: install.read_secrets(rendered.secrets())?, ..Additions::default() };
+    rendered.check_secrets(&additions.secrets).map_err(Findings)?;
+    let host = mcs_config::compose(&rendered, &additions).map_err(Findings)?;
+    // No server negotiates with this host, so it gets the oldest spec that can say it all.
+    let bytes = Spec::ALL.into_iter().filter(|spec| *spec >= Spec::V3_2).find_map(|spec| host.at(spec).ok());
+    Ok(String::from_utf8(bytes.context("no spec can express the bootstrap host's config")?)?)
+}
+
+/// Returns the MachineConfig that gives the host the server, with its manifests, keys and secrets.
+fn server_config(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_cluster: &Files) -> Result<Value> {
     let mut files = Vec::new();
     for (dir, set) in [(BOOTSTRAP_MANIFESTS, for_bootstrap), (CLUSTER_MANIFESTS, for_cluster)] {
         for (name, file) in set {
@@ -153,13 +194,15 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
     for (name, contents) in keys.iter() {
         files.push(file_entry(&format!("{STATE_DIR}/pki/{name}"), contents, key_files::mode_of(name))?);
     }
-    for ((name, key), value) in install.secrets.iter().map(|(secret, value)| (secret.parts(), value)) {
+    for (secret, value) in &install.secrets {
+        let (name, key) = secret.parts();
         files.push(file_entry(&format!("{SECRETS_DIR}/{name}/{key}"), &value.to_bytes(), SECRET)?);
     }
-    let ((name, text), mut units) = (runner(install), Vec::new());
+    let (name, text) = runner(install);
+    let mut units = Vec::new();
     match install.flags.runtime {
         Runtime::StaticPod => {
-            files.push(file_entry(&format!("/etc/kubernetes/manifests/{name}"), text.as_bytes(), PUBLIC)?)
+            files.push(file_entry(&format!("/etc/kubernetes/manifests/{name}"), text.as_bytes(), PUBLIC)?);
         }
         Runtime::Podman => units.push(json!({"name": name, "enabled": true, "contents": text})),
     }
@@ -171,46 +214,23 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
         "systemd": {"units": units},
     });
     let metadata = json!({"name": format!("zz-{NAME}"), "labels": {ROLE_LABEL: BOOTSTRAP_ROLE}});
-    let mut snapshot = Snapshot::default();
-    snapshot.add_object(
-        super::BOOTSTRAP_IGNITION,
-        json!({
-            "apiVersion": format!("{API_GROUP}/v1"),
-            "kind": "MachineConfig",
-            "metadata": metadata,
-            "spec": {"config": config},
-        }),
-    );
-    let own_pool = install.renders.pools.get(BOOTSTRAP_ROLE).and_then(|render| render.as_ref().ok());
-    let takes_common = |name: &String| own_pool.is_some_and(|rendered| rendered.sources().contains(name));
-    for object in
-        install.snapshot.objects().filter(|it| it.is_for_bootstrap_host() || (it.is_common() && takes_common(&it.name)))
-    {
-        let mut config = object.value.clone();
-        config["metadata"]["labels"] = json!({ROLE_LABEL: BOOTSTRAP_ROLE});
-        snapshot.add_object(&object.file, config);
-    }
-    let rendered =
-        mcs_config::render_role(&snapshot, BOOTSTRAP_ROLE).context("there is no config for the bootstrap host")?;
-    let rendered = rendered.map_err(Findings)?;
-    let additions = Additions { secrets: install.read_secrets(rendered.secrets())?, ..Additions::default() };
-    let host = rendered
-        .check_secrets(&additions.secrets)
-        .and_then(|()| mcs_config::compose(&rendered, &additions))
-        .map_err(Findings)?;
-    // No server negotiates with this host, so it gets the oldest spec that can say it all.
-    let bytes = Spec::ALL.into_iter().filter(|spec| *spec >= Spec::V3_2).find_map(|spec| host.at(spec).ok());
-    Ok(String::from_utf8(bytes.context("no spec can express the bootstrap host's config")?)?)
+    Ok(json!({
+        "apiVersion": format!("{API_GROUP}/v1"),
+        "kind": "MachineConfig",
+        "metadata": metadata,
+        "spec": {"config": config},
+    }))
 }
 
-/// Compressed where that is shorter, as user data is small.
+/// Returns an entry of `storage.files`. It is compressed where that is shorter, as user data is small.
 fn file_entry(path: &str, contents: &[u8], mode: u32) -> Result<Value> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
     gzip.write_all(contents)?;
     let packed = gzip.finish()?;
-    let contents = match packed.len() + 32 < contents.len() {
-        true => json!({"source": data_url(&packed), "compression": "gzip"}),
-        false => json!({"source": data_url(contents)}),
+    let contents = if packed.len() + 32 < contents.len() {
+        json!({"source": data_url(&packed), "compression": "gzip"})
+    } else {
+        json!({"source": data_url(contents)})
     };
     Ok(json!({"path": path, "mode": mode, "overwrite": true, "contents": contents}))
 }

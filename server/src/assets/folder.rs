@@ -1,4 +1,4 @@
-//! The destination directory. It remembers what was written, so that a later run removes that and nothing else.
+//! Fills the destination directory. An index there remembers what was written, so that a later run removes that and nothing else.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
@@ -27,19 +27,23 @@ impl File {
     }
 }
 
-/// By relative path.
+/// Files by their relative paths.
 pub type Files = BTreeMap<String, File>;
 
 pub struct Folder<'a> {
     path: &'a Path,
+    /// The files that earlier runs wrote.
     earlier: BTreeSet<String>,
 }
 
 impl<'a> Folder<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let index = files::read_if_present(&path.join(INDEX))?.unwrap_or_default();
-        let inside = |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        Ok(Self { path, earlier: String::from_utf8_lossy(&index).lines().filter(inside).map(str::to_owned).collect() })
+        let is_inside = |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        Ok(Self {
+            path,
+            earlier: String::from_utf8_lossy(&index).lines().filter(is_inside).map(str::to_owned).collect(),
+        })
     }
 
     /// Another CA's assets are another cluster's, and may be the only copy of its keys.
@@ -48,9 +52,16 @@ impl<'a> Folder<'a> {
         if present.is_none() && !self.path.join(super::BOOTSTRAP_IGNITION).exists() {
             return Ok(());
         }
-        let (theirs, ours) = (Certificate::all_in(&present.unwrap_or_default()).unwrap_or_default(), keys.trusted()?);
+        let ours = keys.trusted()?;
+        let is_ours = match present.as_deref().map(Certificate::all_in) {
+            Some(Ok(theirs)) => {
+                theirs.iter().any(|their_ca| ours.iter().any(|our_ca| our_ca.key_id == their_ca.key_id))
+            }
+            // With a CA that is missing or unreadable, nothing shows that the assets are ours.
+            Some(Err(_)) | None => false,
+        };
         ensure!(
-            theirs.iter().any(|ca| ours.iter().any(|own| own.key_id == ca.key_id)),
+            is_ours,
             "{} holds the assets of another CA; give the --state-dir that made them, or an empty --dest-dir",
             self.path.display()
         );
@@ -58,17 +69,28 @@ impl<'a> Folder<'a> {
     }
 
     pub fn fill(&self, ca: &str, files: &Files) -> Result<()> {
-        let listing = |names: BTreeSet<&String>| names.into_iter().map(|name| format!("{name}\n")).collect::<String>();
-        let note = |names| files::write_if_changed(&self.path.join(INDEX), listing(names).as_bytes(), files::PUBLIC);
         files::write_if_changed(&self.path.join(CA_CERT), ca.as_bytes(), files::PUBLIC)?;
-        note(self.earlier.iter().chain(files.keys()).collect())?;
+        // The index lists both the old files and the new until the end, so a run that is cut short forgets none.
+        self.write_index(self.earlier.iter().chain(files.keys()).collect())?;
         for (name, file) in files {
             let path = self.path.join(name);
-            path.parent().map_or(Ok(()), files::create_private_dir)?;
+            if let Some(dir) = path.parent() {
+                files::create_private_dir(dir)?;
+            }
             files::write_if_changed(&path, file.text.as_bytes(), file.mode)?;
         }
-        let stale = self.earlier.iter().filter(|name| !files.contains_key(*name)).map(|name| self.path.join(name));
-        stale.filter(|path| path.is_file()).try_for_each(|path| files::remove(&path))?;
-        note(files.keys().collect()).map(drop)
+        for stale in self.earlier.iter().filter(|name| !files.contains_key(*name)) {
+            let path = self.path.join(stale);
+            if path.is_file() {
+                files::remove(&path)?;
+            }
+        }
+        self.write_index(files.keys().collect())
+    }
+
+    fn write_index(&self, names: BTreeSet<&String>) -> Result<()> {
+        let listing: String = names.into_iter().map(|name| format!("{name}\n")).collect();
+        files::write_if_changed(&self.path.join(INDEX), listing.as_bytes(), files::PUBLIC)?;
+        Ok(())
     }
 }

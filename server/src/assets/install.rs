@@ -1,8 +1,8 @@
-//! What is to be installed, from the flags and the manifests.
+//! Works out what is to be installed, from the flags and the manifests.
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use mcs_config::{CONTROL_PLANE_POOL, Findings, PIN_ANNOTATION, Rendered, Renders, SecretName, SecretValues, Snapshot};
 use serde_json::Value;
@@ -84,22 +84,24 @@ pub struct InstallFlags {
 /// These values go into a unit file and a pod's arguments, so they may hold nothing that either would interpret.
 fn parse_word(text: &str) -> Result<String, &'static str> {
     let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-:/@[]".contains(letter));
-    (plain && !text.is_empty() && !text.starts_with('-'))
-        .then(|| text.to_owned())
-        .ok_or("expected only letters, digits and . _ - : / @")
+    if !plain || text.is_empty() || text.starts_with('-') {
+        return Err("expected only letters, digits and . _ - : / @");
+    }
+    Ok(text.to_owned())
 }
 
 fn parse_plain_url(text: &str) -> Result<String, &'static str> {
-    parse_https_url(text).and_then(|_| parse_word(text))
+    parse_https_url(text)?;
+    parse_word(text)
 }
 
 fn parse_host_path(text: &str) -> Result<String, &'static str> {
     let in_a_folder =
         text.starts_with('/') && text.matches('/').count() > 1 && !text.contains([':', '[']) && !text.ends_with('/');
-    parse_word(text)
-        .ok()
-        .filter(|_| in_a_folder)
-        .ok_or("expected a plain absolute path, such as /etc/kubernetes/admin.conf")
+    match parse_word(text) {
+        Ok(path) if in_a_folder => Ok(path),
+        _ => Err("expected a plain absolute path, such as /etc/kubernetes/admin.conf"),
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq)]
@@ -125,66 +127,84 @@ pub struct Install<'a> {
     pub snapshot: &'a Snapshot,
     pub renders: &'a Renders,
     pub topology: Topology,
-    /// Those that the servers need.
+    /// The values of the secrets that the servers need.
     pub secrets: SecretValues,
 }
 
 impl<'a> Install<'a> {
     pub fn new(flags: &'a InstallFlags, snapshot: &'a Snapshot, renders: &'a Renders) -> Result<Self> {
-        let topology = flags.topology.map_or_else(|| stated_topology(snapshot), Ok)?;
+        let topology = match flags.topology {
+            Some(given) => given,
+            None => stated_topology(snapshot)?,
+        };
         let mut install = Self { flags, snapshot, renders, topology, secrets: SecretValues::new() };
-        let of_hosts = renders.overlays.values().flatten().flat_map(|overlay| overlay.secrets().iter().cloned());
-        install.secrets =
-            install.read_secrets(renders.pools.values().flatten().flat_map(Rendered::secrets).chain(of_hosts))?;
-        let of_pools = renders.pools.values().flatten().map(|pool| pool.check_secrets(&install.secrets));
-        let of_hosts = renders.overlays.values().flatten().map(|overlay| overlay.check_secrets(&install.secrets));
-        of_pools.chain(of_hosts).collect::<Result<(), _>>().map_err(Findings)?;
-        if install.is_external()
-            && (flags.pki == Placement::HostFiles || flags.control_plane_hosts.is_some_and(|count| count > 0))
-        {
-            return Err(UsageError(
-                "an External control plane has no hosts of ours, for --pki host-files or --control-plane-hosts",
-            )
-            .into());
+        install.secrets = install.read_served_secrets()?;
+        install.ensure_possible()?;
+        Ok(install)
+    }
+
+    /// Reads the secrets of every pool and overlay, and fails if a value does not fit where it is used.
+    fn read_served_secrets(&self) -> Result<SecretValues> {
+        let pools = || self.renders.pools.values().flatten();
+        let overlays = || self.renders.overlays.values().flatten();
+        let names_in_overlays = overlays().flat_map(|overlay| overlay.secrets().iter().cloned());
+        let secrets = self.read_secrets(pools().flat_map(Rendered::secrets).chain(names_in_overlays))?;
+        for pool in pools() {
+            pool.check_secrets(&secrets).map_err(Findings)?;
+        }
+        for overlay in overlays() {
+            overlay.check_secrets(&secrets).map_err(Findings)?;
+        }
+        Ok(secrets)
+    }
+
+    /// Fails if the flags or the manifests ask for what a new cluster cannot have.
+    fn ensure_possible(&self) -> Result<()> {
+        let Self { flags, snapshot, renders, .. } = self;
+        let asks_for_hosts =
+            flags.pki == Placement::HostFiles || flags.control_plane_hosts.is_some_and(|count| count > 0);
+        if self.is_external() && asks_for_hosts {
+            let problem =
+                "an External control plane has no hosts of ours, for --pki host-files or --control-plane-hosts";
+            return Err(UsageError(problem).into());
         }
         let has_local_files =
             snapshot.boot_images().by_name.values().flatten().any(mcs_config::ImageSpec::has_local_files);
         ensure!(!has_local_files, "a BootImage names local files, which the servers will not have; give URLs");
-        let needed = if install.is_external() { "worker" } else { CONTROL_PLANE_POOL };
-        let has_hosts = !install.control_plane_hosts().is_empty() || flags.pki == Placement::HostFiles;
+        let needed = if self.is_external() { "worker" } else { CONTROL_PLANE_POOL };
+        let has_hosts = !self.control_plane_hosts().is_empty() || flags.pki == Placement::HostFiles;
         ensure!(
             !has_hosts || renders.pools.contains_key(needed),
             "the manifests have no pool {needed}, which control-plane hosts boot from"
         );
         if let Some(pool) = snapshot.pools().find(|pool| pool.pin().is_some()) {
-            bail!(
-                "{}",
-                pool.error(format!(
-                    "pool {} is pinned, and a new cluster has no earlier render; remove {PIN_ANNOTATION}",
-                    pool.name
-                ))
+            let problem = format!(
+                "pool {} is pinned, and a new cluster has no earlier render; remove {PIN_ANNOTATION}",
+                pool.name
             );
+            bail!("{}", pool.error(problem));
         }
-        if let Some(object) = snapshot
-            .objects()
-            .find(|object| object.name.is_empty() && object.value["metadata"].get("generateName").is_some())
-        {
-            bail!(
-                "{}: the {} has only a generateName, so nothing could tell whether the cluster has it; give it a name",
-                object.file,
-                object.kind
-            );
+        for object in snapshot.objects() {
+            if object.name.is_empty() && object.value["metadata"].get("generateName").is_some() {
+                bail!(
+                    "{}: the {} has only a generateName, so nothing could tell whether the cluster has it; give it a name",
+                    object.file,
+                    object.kind
+                );
+            }
         }
-        Ok(install)
+        Ok(())
     }
 
     pub fn read_secrets(&self, names: impl IntoIterator<Item = SecretName>) -> Result<SecretValues> {
         let dir = self.flags.secrets.open(self.flags.state.resolve()?.private_folders());
-        let read = |name: SecretName| {
+        let mut values = SecretValues::new();
+        for name in BTreeSet::from_iter(names) {
             ensure!(name.parts().0 != PKI_SECRET, "{name}: that is the name of the servers' own Secret; rename it");
-            dir.value_of(&name).map_err(|cause| anyhow!("{name} is in use, and {cause}")).map(|value| (name, value))
-        };
-        BTreeSet::from_iter(names).into_iter().map(read).collect()
+            let value = dir.value_of(&name).map_err(|cause| anyhow!("{name} is in use, and {cause}"))?;
+            values.insert(name, value);
+        }
+        Ok(values)
     }
 
     pub fn is_external(&self) -> bool {
@@ -209,9 +229,12 @@ impl<'a> Install<'a> {
     pub fn remarks(&self) -> Vec<String> {
         let joins_nothing =
             self.is_external() && self.flags.apiserver_url.is_some() && self.flags.bootstrap_kubeconfig.is_none();
-        let remark =
-            "workers that boot before the hand-off get no kubeconfig; --bootstrap-kubeconfig names one for them";
-        let mut remarks = Vec::from_iter(joins_nothing.then(|| remark.to_owned()));
+        let mut remarks = Vec::new();
+        if joins_nothing {
+            let remark =
+                "workers that boot before the hand-off get no kubeconfig; --bootstrap-kubeconfig names one for them";
+            remarks.push(remark.to_owned());
+        }
         for object in self.snapshot.objects() {
             let users = object.value["spec"]["config"]["passwd"]["users"].as_array();
             for user in users.into_iter().flatten().filter(|user| has_only_placeholder_keys(user)) {
@@ -232,18 +255,21 @@ fn has_only_placeholder_keys(user: &Value) -> bool {
     !keys.is_empty() && lines.all(|line| line.is_empty() || line.starts_with('#'))
 }
 
+/// Returns the topology that the manifests state, or else the default.
 fn stated_topology(snapshot: &Snapshot) -> Result<Topology> {
-    let stated = [
+    let places = [
         ("Infrastructure", "/status/controlPlaneTopology"),
         ("ControllerConfig", "/spec/infra/status/controlPlaneTopology"),
-    ]
-    .iter()
-    .flat_map(|(kind, field)| {
-        snapshot.objects().filter(move |object| object.kind == *kind).map(move |object| (object, field))
-    })
-    .find_map(|(object, field)| Some((object, object.value.pointer(field)?.as_str().filter(|name| !name.is_empty())?)));
-    let Some((object, name)) = stated else { return Ok(Topology::HighlyAvailable) };
-    Topology::from_str(name, false)
-        .ok()
-        .with_context(|| format!("{}: the topology {name:?} is unknown; give --topology", object.file))
+    ];
+    for (kind, field) in places {
+        for object in snapshot.objects().filter(|object| object.kind == kind) {
+            if let Some(name) = object.value.pointer(field).and_then(Value::as_str)
+                && !name.is_empty()
+            {
+                return Topology::from_str(name, false)
+                    .map_err(|_| anyhow!("{}: the topology {name:?} is unknown; give --topology", object.file));
+            }
+        }
+    }
+    Ok(Topology::HighlyAvailable)
 }

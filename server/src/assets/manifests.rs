@@ -1,4 +1,4 @@
-//! The two sets of manifests: what the bootstrap server renders, and what goes into the cluster.
+//! Makes the two sets of manifests: what the bootstrap server renders, and what goes into the cluster.
 
 use std::collections::BTreeMap;
 
@@ -22,16 +22,20 @@ use crate::protocol::SECURE_PORT;
 
 const LONGEST_FILE_STEM: usize = 200;
 
-/// No pool is rendered before all that it is made of is there. Folders become a set, as `translate` will later replace them.
+/// Returns what the bootstrap server renders, marked so that no pool is rendered before all that it is made of is there.
+///
+/// Folders become a set, as `translate` will later replace them.
 pub fn for_bootstrap(install: &Install) -> Result<Files> {
     let mut objects = cluster_objects(install.snapshot, install.renders);
     if install.snapshot.has_folders() {
         mark_as_set(&mut objects);
     } else {
-        objects.iter_mut().for_each(mark_for_pruning);
+        for object in &mut objects {
+            mark_for_pruning(object);
+        }
         for pool in objects.iter_mut().filter(|object| object["kind"] == "MachineConfigPool") {
-            if let Some(Ok(rendered)) =
-                pool["metadata"]["name"].as_str().and_then(|name| install.renders.pools.get(name))
+            if let Some(name) = pool["metadata"]["name"].as_str()
+                && let Some(Ok(rendered)) = install.renders.pools.get(name)
             {
                 pool["metadata"]["annotations"][EXPECTS_ANNOTATION] = rendered.sources().join(",").into();
             }
@@ -58,14 +62,13 @@ pub fn for_bootstrap(install: &Install) -> Result<Files> {
     Ok(files)
 }
 
-/// The file names give the order of creation.
+/// Returns what goes into the cluster. The file names give the order of creation.
 pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Files {
     let flags = install.flags;
+    let advertised_port = flags.advertise.first().and_then(|name| name.port).unwrap_or(SECURE_PORT);
     let shape = Shape {
         image: &flags.image,
-        external_port: install
-            .is_external()
-            .then(|| flags.advertise.first().and_then(|name| name.port).unwrap_or(SECURE_PORT)),
+        external_port: if install.is_external() { Some(advertised_port) } else { None },
         keys: Some(flags.pki),
         apiserver_url: flags.apiserver_url.as_deref(),
         boot_port: flags.boot_port,
@@ -76,27 +79,27 @@ pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Fil
     // With a ControllerConfig, OpenShift approves a new node's request by its own checks.
     files.extend(kubernetes::node_access(&shape, install.snapshot.controller_config().is_none()));
     if flags.pki == Placement::Secret {
-        files.insert(
-            "20-pki-secret.yaml".to_owned(),
-            File::secret(to_yaml(&json!(secret_of(&keys.shared(), NAMESPACE)))),
-        );
+        let secret = json!(secret_of(&keys.shared(), NAMESPACE));
+        files.insert("20-pki-secret.yaml".to_owned(), File::secret(to_yaml(&secret)));
     }
-    labelled_secrets(&install.secrets).for_each(|secret| add(&mut files, 21, &json!(secret)));
+    for secret in labelled_secrets(&install.secrets) {
+        add(&mut files, 21, &json!(secret));
+    }
     files.extend(user_data_access(install));
     files.extend(for_bootstrap.clone());
-    let ours = ["ControllerConfig", "MachineConfig", "MachineConfigPool"];
-    for object in install
-        .snapshot
-        .objects()
-        .filter(|object| !ours.contains(&object.kind.as_str()) && !object.is_boot_image() && !object.name.is_empty())
-    {
+    for object in install.snapshot.objects() {
+        let is_ours = matches!(object.kind.as_str(), "ControllerConfig" | "MachineConfig" | "MachineConfigPool")
+            || object.is_boot_image();
+        if is_ours || object.name.is_empty() {
+            continue;
+        }
         let order = if matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition") { 5 } else { 70 };
         add(&mut files, order, &object.value);
     }
     files
 }
 
-/// The servers' right to keep the user-data Secrets that pools want in other namespaces.
+/// Grants the servers the right to keep the user-data Secrets that pools want in other namespaces.
 fn user_data_access(install: &Install) -> Files {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for pool in install.snapshot.pools() {
@@ -111,16 +114,18 @@ fn user_data_access(install: &Install) -> Files {
 
 fn labelled_secrets(values: &SecretValues) -> impl Iterator<Item = Secret> {
     let mut by_name = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for ((name, key), value) in values.iter().map(|(secret, value)| (secret.parts(), value)) {
+    for (secret, value) in values {
+        let (name, key) = secret.parts();
         by_name.entry(name).or_default().insert(key.to_owned(), ByteString(value.to_bytes()));
     }
     by_name.into_iter().map(|(name, data)| {
-        let (namespace, labels) =
-            (Some(NAMESPACE.to_owned()), Some([(SERVE_LABEL.to_owned(), "true".to_owned())].into()));
+        let namespace = Some(NAMESPACE.to_owned());
+        let labels = Some([(SERVE_LABEL.to_owned(), "true".to_owned())].into());
         Secret { metadata: ObjectMeta { namespace, labels, ..named(name) }, data: Some(data), ..Secret::default() }
     })
 }
 
+/// Adds the manifest under a name that no other file has, and that starts with `order`.
 fn add(files: &mut Files, order: u8, manifest: &Value) {
     let parts =
         [&manifest["kind"], &manifest["metadata"]["namespace"], &manifest["metadata"]["name"]].map(Value::as_str);
@@ -128,7 +133,8 @@ fn add(files: &mut Files, order: u8, manifest: &Value) {
         |letter: char| if letter.is_ascii_alphanumeric() || letter == '.' { letter.to_ascii_lowercase() } else { '-' };
     let stem: String =
         Vec::from_iter(parts.into_iter().flatten()).join("-").chars().map(safe).take(LONGEST_FILE_STEM).collect();
-    let (mut name, mut copy) = (format!("{order:02}-{stem}.yaml"), 1);
+    let mut name = format!("{order:02}-{stem}.yaml");
+    let mut copy = 1;
     while files.contains_key(&name) {
         copy += 1;
         name = format!("{order:02}-{stem}_{copy}.yaml");

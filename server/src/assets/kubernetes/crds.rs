@@ -1,9 +1,11 @@
-//! Our own CRDs. They keep unknown fields, so that OpenShift's manifests apply and the webhook sees a misspelt key.
+//! Defines the CRDs that we install.
+//!
+//! They keep unknown fields, so that OpenShift's manifests apply and the webhook sees a misspelt key.
 
 use mcs_config::{API_GROUP, HOST_LABEL, OWN_API_GROUP, PIN_ANNOTATION, ROLE_LABEL};
 use serde_json::{Value, json};
 
-/// Those of our own group.
+/// Returns the CRDs of our own API group.
 pub fn own() -> Vec<Value> {
     let text = |description| described(json!({"type": "string"}), description);
     let spec = open(json!({
@@ -25,8 +27,8 @@ pub fn own() -> Vec<Value> {
         ("MAC", ".spec.macs[0]"),
         ("Disk", ".spec.disk"),
     ];
-    let (properties, columns) =
-        (json!({"spec": spec, "status": status}), columns.map(|(name, path)| (name, path.to_owned())));
+    let columns = columns.map(|(name, path)| (name, path.to_owned()));
+    let properties = json!({"spec": spec, "status": status});
     let image = open(json!({
         "os": text("fedora-coreos, which is also for RHCOS and SCOS, or flatcar."),
         "version": text("The release."),
@@ -39,6 +41,7 @@ pub fn own() -> Vec<Value> {
     ]
 }
 
+/// Returns our CRDs for the kinds of OpenShift's API group.
 pub fn of_openshift() -> Vec<Value> {
     let strings = json!({"type": "array", "nullable": true, "items": {"type": "string"}});
     let config_spec = open(json!({
@@ -75,6 +78,7 @@ pub fn of_openshift() -> Vec<Value> {
     ]
 }
 
+/// Returns the schema of an object that keeps unknown fields.
 fn open(properties: Value) -> Value {
     let mut schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     if properties != json!({}) {
@@ -123,7 +127,7 @@ fn crd(group: &str, kind: &str, short_names: &[&str], properties: Value, columns
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
     });
     if group == API_GROUP {
-        // One that is there already may be OpenShift's.
+        // A CRD that is there already may be OpenShift's.
         crd["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/ssa"] = "IfNotPresent".into();
     }
     crd

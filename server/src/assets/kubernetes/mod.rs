@@ -1,4 +1,4 @@
-//! The objects that run a standalone server. `deploy/kubernetes` and `deploy/crds` are generated from the same code.
+//! Makes the objects that run a standalone server. `deploy/kubernetes` and `deploy/crds` are generated from the same code.
 
 mod crds;
 mod rbac;
@@ -16,9 +16,10 @@ use crate::pki::Placement;
 
 pub const BINARY: &str = "/usr/bin/machine-config-server";
 
+/// The choices that the servers' objects depend on.
 pub struct Shape<'a> {
     pub image: &'a str,
-    /// Where the control plane is not ours: the port of the Service that hosts reach.
+    /// The port of the Service that hosts reach, if the control plane is not ours.
     pub external_port: Option<u16>,
     /// Where `assets` put the keys. `None` lets the replicas make their own.
     pub keys: Option<Placement>,
@@ -28,7 +29,7 @@ pub struct Shape<'a> {
 }
 
 pub fn server(shape: &Shape) -> Files {
-    // Host networking and the state's host directory need it.
+    // Host networking and the state's host directory need this label.
     let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}});
     files([
@@ -62,7 +63,7 @@ fn files<const N: usize>(sets: [(&str, Vec<Value>); N]) -> Files {
     sets.into_iter().map(|(name, objects)| (name.to_owned(), file(objects))).collect()
 }
 
-/// An object with our label. `namespace` is `None` for a kind that has none.
+/// Returns an object with our label. `namespace` is `None` for a kind that has none.
 fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut fields: Value) -> Value {
     fields["apiVersion"] = api_version.into();
     fields["kind"] = kind.into();
@@ -99,7 +100,9 @@ mod tests {
         assert_folder_is_current("deploy/kubernetes", &server(&shape));
 
         let mut crds = crds::of_openshift();
-        crds.iter_mut().for_each(|crd| crd["metadata"]["resourceVersion"] = "0".into());
+        for crd in &mut crds {
+            crd["metadata"]["resourceVersion"] = "0".into();
+        }
         let note = "# OpenShift's CRDs have the same names. The resource version lets these be created, and makes every update fail.\n";
         let mut files = files([("crds.yaml", crds), ("own.yaml", crds::own())]);
         files.entry("crds.yaml".into()).and_modify(|file| file.text.insert_str(0, note));

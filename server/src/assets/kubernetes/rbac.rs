@@ -1,4 +1,4 @@
-//! The server's rights, and those that nodes need to join.
+//! Grants the server its rights, and nodes those that they need to join.
 
 use mcs_config::{API_GROUP, OWN_API_GROUP};
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ fn account(name: &str) -> Value {
 }
 
 fn role_kind(namespace: Option<&str>) -> &'static str {
-    namespace.map_or("ClusterRole", |_| "Role")
+    if namespace.is_some() { "Role" } else { "ClusterRole" }
 }
 
 fn binding(namespace: Option<&str>, name: &str, role: &str, subjects: &[Value]) -> Value {
@@ -35,7 +35,8 @@ fn binding(namespace: Option<&str>, name: &str, role: &str, subjects: &[Value]) 
 }
 
 pub fn for_server() -> Vec<Value> {
-    let (admission, leases) = ("admissionregistration.k8s.io", "coordination.k8s.io");
+    let admission = "admissionregistration.k8s.io";
+    let leases = "coordination.k8s.io";
     let everywhere = vec![
         rule(API_GROUP, "machineconfigs", &[], "get list watch create update patch delete"),
         rule(API_GROUP, "machineconfigpools", &[], "get list watch patch"),
@@ -61,14 +62,14 @@ pub fn for_server() -> Vec<Value> {
         rule("", "configmaps", &[REVOKED_CONFIG_MAP, CA_CONFIG_MAP], "get patch"),
         rule("", "secrets", &[], "create get list watch update"),
     ];
-    let mut objects = vec![object("v1", "ServiceAccount", Some(NAMESPACE), APP, json!({}))];
     // The events of a pool, which has no namespace, live in `default`.
-    for (namespace, rules) in
-        [(None, everywhere), (Some(NAMESPACE), at_home), (Some("default"), vec![rule("", "events", &[], "create")])]
-    {
-        // Not plain `machine-config-server`, which would overwrite OpenShift's ClusterRole.
-        objects.extend(granted_to_server(namespace, &format!("{APP}-standalone"), &rules));
-    }
+    let in_default = [rule("", "events", &[], "create")];
+    // A plain `machine-config-server` would overwrite OpenShift's ClusterRole.
+    let name = format!("{APP}-standalone");
+    let mut objects = vec![object("v1", "ServiceAccount", Some(NAMESPACE), APP, json!({}))];
+    objects.extend(granted_to_server(None, &name, &everywhere));
+    objects.extend(granted_to_server(Some(NAMESPACE), &name, &at_home));
+    objects.extend(granted_to_server(Some("default"), &name, &in_default));
     objects
 }
 
@@ -82,11 +83,8 @@ pub fn for_nodes(shape: &Shape, approve_new_nodes: bool) -> Vec<Value> {
     ];
     if shape.apiserver_url.is_some() {
         let name = format!("{APP}-join");
-        objects.extend(granted_to_server(
-            Some(NAMESPACE),
-            &name,
-            &[rule("", "serviceaccounts/token", &[BOOTSTRAPPER], "create")],
-        ));
+        let minting = [rule("", "serviceaccounts/token", &[BOOTSTRAPPER], "create")];
+        objects.extend(granted_to_server(Some(NAMESPACE), &name, &minting));
         let certificates = "certificates.k8s.io";
         let approving = [
             rule(certificates, "certificatesigningrequests", &[], "list watch"),
@@ -94,7 +92,9 @@ pub fn for_nodes(shape: &Shape, approve_new_nodes: bool) -> Vec<Value> {
             rule(certificates, "signers", &[KUBELET_SIGNER], "approve"),
             rule("", "nodes", &[], "get"),
         ];
-        objects.extend(approve_new_nodes.then(|| granted_to_server(None, &name, &approving)).into_iter().flatten());
+        if approve_new_nodes {
+            objects.extend(granted_to_server(None, &name, &approving));
+        }
     }
     objects
 }

@@ -1,4 +1,4 @@
-//! Where and how the replicas run, and the Services before them.
+//! Says where and how the replicas run, and makes the Services before them.
 
 use serde_json::{Value, json};
 
@@ -16,12 +16,17 @@ const BOOT_PORT_NAME: &str = "boot";
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 pub fn workload(shape: &Shape) -> Value {
-    let (labels, mut pod) = (json!({APP_LABEL: APP}), pod(shape));
-    let (kind, mut spec) = if shape.external_port.is_some() {
+    let labels = json!({APP_LABEL: APP});
+    let mut pod = pod(shape);
+    let is_external = shape.external_port.is_some();
+    let kind = if is_external { "Deployment" } else { "DaemonSet" };
+    let mut spec = json!({});
+    if is_external {
         // Two replicas on one node would share its state directory.
         let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
         pod["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
-        ("Deployment", json!({"replicas": 2, "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}))
+        spec["replicas"] = 2.into();
+        spec["strategy"] = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
     } else {
         let terms = json!([{"matchExpressions": [{"key": CONTROL_PLANE_LABEL, "operator": "Exists"}]}]);
         pod["affinity"] =
@@ -29,8 +34,7 @@ pub fn workload(shape: &Shape) -> Value {
         pod["hostNetwork"] = true.into();
         // New hosts are needed most while nodes are not ready.
         pod["tolerations"] = json!([{"operator": "Exists"}]);
-        ("DaemonSet", json!({}))
-    };
+    }
     if shape.keys == Some(Placement::HostFiles) {
         pod["nodeSelector"] = json!({HOST_FILES_NODE_LABEL: "true"});
     }
@@ -61,8 +65,12 @@ fn pod(shape: &Shape) -> Value {
     if let Some(url) = shape.apiserver_url {
         arguments.extend([format!("--apiserver-url={url}"), format!("--join-service-account={BOOTSTRAPPER}")]);
     }
-    arguments.extend(shape.proxies.map(|networks| format!("--proxy-protocol={networks}")));
-    arguments.extend(shape.boot_port.map(|port| format!("--boot-port={port}")));
+    if let Some(networks) = shape.proxies {
+        arguments.push(format!("--proxy-protocol={networks}"));
+    }
+    if let Some(port) = shape.boot_port {
+        arguments.push(format!("--boot-port={port}"));
+    }
     let confined =
         json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     // The kubelet makes a host directory root's, and `fsGroup` does not apply to one.
@@ -70,13 +78,16 @@ fn pod(shape: &Shape) -> Value {
     may_chown["capabilities"]["add"] = json!(["CHOWN"]);
     may_chown["runAsUser"] = 0.into();
     may_chown["runAsNonRoot"] = false.into();
-    let ports = [
+    let mut ports = vec![
         (HTTPS_PORT_NAME, SECURE_PORT),
         ("metrics", METRICS_PORT),
         ("webhook", WEBHOOK_PORT),
         (STANDBY_PORT_NAME, STANDBY_PORT),
     ];
-    let ports = ports.into_iter().chain(shape.boot_port.map(|port| (BOOT_PORT_NAME, port)));
+    if let Some(port) = shape.boot_port {
+        ports.push((BOOT_PORT_NAME, port));
+    }
+    let ports = Vec::from_iter(ports.iter().map(|(name, port)| json!({"name": name, "containerPort": port})));
     json!({
         "serviceAccountName": APP,
         "priorityClassName": "system-cluster-critical",
@@ -101,9 +112,9 @@ fn pod(shape: &Shape) -> Value {
             "image": shape.image,
             "command": [BINARY],
             "args": arguments,
-            // A variable, so that `kubectl exec … status` finds it too.
+            // This is a variable and not a flag, so that `kubectl exec … status` finds it too.
             "env": [{"name": "MCS_STATE_DIR", "value": STATE_DIR}],
-            "ports": Vec::from_iter(ports.map(|(name, port)| json!({"name": name, "containerPort": port}))),
+            "ports": ports,
             "readinessProbe": {"httpGet": {"port": "metrics", "path": "/readyz"}, "periodSeconds": 5},
             "livenessProbe": {
                 "httpGet": {"port": "metrics", "path": "/livez"},
@@ -119,25 +130,27 @@ fn pod(shape: &Shape) -> Value {
     })
 }
 
-/// The webhook has its own, so that a load balancer never exposes it.
+/// The webhook has a Service of its own, so that a load balancer never exposes it.
 pub fn services(shape: &Shape) -> Vec<Value> {
-    let service = |name: &str, kind: &str, port: u16, target: &str| {
-        let boot = shape.boot_port.filter(|_| name == APP).map(|port| (BOOT_PORT_NAME, port));
-        let ports = [(target, port)]
-            .into_iter()
-            .chain(boot)
-            .map(|(name, port)| json!({"name": name, "port": port, "targetPort": name}));
-        let mut spec = json!({
-            "type": kind,
-            "selector": {APP_LABEL: APP},
-            "ports": Vec::from_iter(ports),
-        });
-        if kind == "LoadBalancer" {
-            // Otherwise a node passes a connection on under its own address, and hosts are told apart by theirs.
-            spec["externalTrafficPolicy"] = "Local".into();
-        }
-        object("v1", "Service", Some(NAMESPACE), name, json!({"spec": spec}))
-    };
-    let (kind, port) = shape.external_port.map_or(("ClusterIP", SECURE_PORT), |port| ("LoadBalancer", port));
-    vec![service(APP, kind, port, HTTPS_PORT_NAME), service(WEBHOOK_SERVICE, "ClusterIP", 443, "webhook")]
+    let kind = if shape.external_port.is_some() { "LoadBalancer" } else { "ClusterIP" };
+    let mut ports = vec![(HTTPS_PORT_NAME, shape.external_port.unwrap_or(SECURE_PORT))];
+    if let Some(port) = shape.boot_port {
+        ports.push((BOOT_PORT_NAME, port));
+    }
+    vec![service(APP, kind, &ports), service(WEBHOOK_SERVICE, "ClusterIP", &[("webhook", 443)])]
+}
+
+/// Each port leads to the container's port of the same name.
+fn service(name: &str, kind: &str, ports: &[(&str, u16)]) -> Value {
+    let ports = ports.iter().map(|(name, port)| json!({"name": name, "port": port, "targetPort": name}));
+    let mut spec = json!({
+        "type": kind,
+        "selector": {APP_LABEL: APP},
+        "ports": Vec::from_iter(ports),
+    });
+    if kind == "LoadBalancer" {
+        // Otherwise a node passes a connection on under its own address, and hosts are told apart by theirs.
+        spec["externalTrafficPolicy"] = "Local".into();
+    }
+    object("v1", "Service", Some(NAMESPACE), name, json!({"spec": spec}))
 }
