@@ -1,14 +1,16 @@
-//! Fetching as a host does, for `probe` and the hand-off, and naming the step that fails.
+//! Fetches as a host does, for `probe` and the hand-off, and names the step that fails.
 
 mod proxy;
 mod trust;
 
-use std::io::Read;
+use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, USER_AGENT};
 use hyper::{HeaderMap, Request, StatusCode};
@@ -29,10 +31,11 @@ use crate::pki::Address;
 use crate::protocol::{PROBE_AGENT, RENDERED_HEADER};
 use trust::Trust;
 
-/// Ignition's own wait for a response's headers.
+/// Ignition waits this long for a response's headers.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_BODY_BYTES: usize = 512 << 20;
+const MAX_REASON_BYTES: usize = 500;
 const NODE_ANNOTATIONS: &str = "/etc/machine-config-daemon/node-annotations.json";
 
 trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -41,7 +44,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 
 type Stream = Box<dyn Io>;
 
-/// In the order that a host meets them.
+/// The steps at which a boot can fail, in the order that a host meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -80,12 +83,12 @@ impl FetchFailure {
 pub struct Fetched {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Decompressed, if the pointer says that it is compressed.
+    /// The body has been decompressed, if the pointer says that it is compressed.
     pub body: Bytes,
 }
 
 impl Fetched {
-    /// From our header, or from what OpenShift's server tells the daemon.
+    /// Returns the render's name, from our header or from what OpenShift's server tells the daemon.
     pub fn rendered_name(&self) -> Option<String> {
         if let Some(name) = self.headers.get(RENDERED_HEADER) {
             return name.to_str().ok().map(str::to_owned);
@@ -95,12 +98,15 @@ impl Fetched {
         Some(printable(annotations["machineconfiguration.openshift.io/currentConfig"].as_str()?).into_owned())
     }
 
-    /// The status, with the server's reason if it gives one as text.
+    /// Returns the status, with the server's reason if it gives one as text.
     pub fn refusal(&self) -> String {
         let is_text = self.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
-        match String::from_utf8_lossy(self.body.get(..500).unwrap_or(&self.body)).trim() {
-            reason if is_text && !reason.is_empty() => format!("{}: {}", self.status.as_u16(), printable(reason)),
-            _ => self.status.to_string(),
+        let start = String::from_utf8_lossy(self.body.get(..MAX_REASON_BYTES).unwrap_or(&self.body));
+        let reason = start.trim();
+        if is_text && !reason.is_empty() {
+            format!("{}: {}", self.status.as_u16(), printable(reason))
+        } else {
+            self.status.to_string()
         }
     }
 }
@@ -115,7 +121,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Like Ignition, it trusts the system's CAs as well as those given as PEM.
+    /// Like Ignition, the client trusts the system's CAs as well as those given as PEM.
     pub fn new(authorities: &[impl AsRef<[u8]>], newest: Spec, purpose: &str) -> Result<Self> {
         Ok(Self {
             trust: Arc::new(Trust::new(authorities)?),
@@ -132,7 +138,8 @@ impl Client {
     }
 
     pub async fn get(&self, reference: &Reference) -> Result<Fetched, FetchFailure> {
-        let (url, named) = (&reference.url, Address::of_url(&reference.url));
+        let url = &reference.url;
+        let named = Address::of_url(url);
         let dialled = self.connect_to.clone().unwrap_or(named.clone()).or_port(named.port.unwrap_or_default());
         let proxy = self.proxy.proxy_for(url)?;
         let stream = match &proxy {
@@ -172,26 +179,26 @@ impl Client {
         let no_tls =
             "check that this is the server's HTTPS port, and that a load balancer passes TCP through to a live server";
         let config = config.map_err(|error| FetchFailure::new(FetchStep::Tls, error, no_tls))?;
-        let handshake = timeout(HEADER_TIMEOUT, TlsConnector::from(config).connect(name, stream))
-            .await
-            .map_err(Into::into)
-            .flatten();
-        let stream = handshake.map_err(|error| {
-            verdict.get().cloned().unwrap_or_else(|| {
-                FetchFailure::new(FetchStep::Tls, format!("the TLS handshake failed: {error}"), no_tls)
-            })
-        })?;
-        Ok(Box::new(stream))
+        let handshake = timeout(HEADER_TIMEOUT, TlsConnector::from(config).connect(name, stream)).await;
+        match handshake.map_err(io::Error::from).flatten() {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(error) => Err(match verdict.get() {
+                Some(refusal) => refusal.clone(),
+                None => FetchFailure::new(FetchStep::Tls, format!("the TLS handshake failed: {error}"), no_tls),
+            }),
+        }
     }
 
-    /// A plain request to a proxy names the whole URL.
+    /// Sends the request and reads the whole answer. `proxy` is given only for a plain request to a proxy.
     async fn exchange(
         &self,
         stream: Stream,
         reference: &Reference,
         proxy: Option<&Url>,
     ) -> Result<Fetched, FetchFailure> {
-        let (url, start) = (&reference.url, proxy.map_or(Position::BeforePath, |_| Position::BeforeScheme));
+        let url = &reference.url;
+        // A request to a proxy names the whole URL.
+        let start = if proxy.is_some() { Position::BeforeScheme } else { Position::BeforePath };
         let mut request = Request::get(&url[start..Position::AfterQuery])
             .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
             .header(ACCEPT, &self.accept)
@@ -201,7 +208,9 @@ impl Client {
             request = request.header(PROXY_AUTHORIZATION, value);
         }
         for (name, value) in &reference.headers {
-            request.headers_mut().and_then(|headers| headers.remove(name));
+            if let Some(headers) = request.headers_mut() {
+                headers.remove(name);
+            }
             request = request.header(name, value);
         }
         let request = request.body(Empty::<Bytes>::new());
@@ -230,25 +239,35 @@ impl Client {
 }
 
 async fn connect(address: &Address) -> Result<Stream, FetchFailure> {
-    let found = timeout(HEADER_TIMEOUT, lookup_host((address.host.as_str(), address.port.unwrap_or_default()))).await;
-    let found: Vec<_> = found.map_err(Into::into).flatten().map(Iterator::collect).map_err(|error| {
+    let resolved = resolve(address).await.map_err(|error| {
         let remedy = "add the name to DNS, or start the server with --advertise and a name that hosts can resolve";
         FetchFailure::new(FetchStep::Name, format!("the name {} does not resolve: {error}", address.host), remedy)
     })?;
-    let connected = timeout(HEADER_TIMEOUT, TcpStream::connect(found.as_slice())).await.map_err(Into::into).flatten();
-    // Or the request would wait 40 ms for the handshake's last record to be acknowledged.
-    let connected = connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-    connected.map(|stream| Box::new(stream) as Stream).map_err(|error| {
+    dial(&resolved).await.map_err(|error| {
         let remedy = "start the server, or open the firewall or load balancer on the way to it";
         FetchFailure::new(FetchStep::Connection, format!("cannot connect to {address}: {error}"), remedy)
     })
 }
 
+async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
+    let lookup = lookup_host((address.host.as_str(), address.port.unwrap_or_default()));
+    Ok(timeout(HEADER_TIMEOUT, lookup).await??.collect())
+}
+
+async fn dial(addresses: &[SocketAddr]) -> io::Result<Stream> {
+    let stream = timeout(HEADER_TIMEOUT, TcpStream::connect(addresses)).await??;
+    // Without this, the request would wait 40 ms for the handshake's last record to be acknowledged.
+    stream.set_nodelay(true)?;
+    Ok(Box::new(stream))
+}
+
 fn gunzip(fetched: Fetched) -> Result<Fetched, FetchFailure> {
     let mut plain = Vec::new();
-    flate2::read::MultiGzDecoder::new(&fetched.body[..]).take(MAX_BODY_BYTES as u64).read_to_end(&mut plain).map_err(|_| {
-        let remedy = "OpenShift's server does not compress: use its own pointer, with `pointer POOL --from FILE` for a token";
-        FetchFailure::new(FetchStep::Config, "the pointer says gzip, and the answer is not", remedy)
-    })?;
+    let decoded = MultiGzDecoder::new(&fetched.body[..]).take(MAX_BODY_BYTES as u64).read_to_end(&mut plain);
+    if decoded.is_err() {
+        let remedy =
+            "OpenShift's server does not compress: use its own pointer, with `pointer POOL --from FILE` for a token";
+        return Err(FetchFailure::new(FetchStep::Config, "the pointer says gzip, and the answer is not", remedy));
+    }
     Ok(Fetched { body: plain.into(), ..fetched })
 }

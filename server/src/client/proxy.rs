@@ -1,4 +1,4 @@
-//! Reaching a server through the proxy that a config names.
+//! Reaches a server through the proxy that a config names.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -21,8 +21,9 @@ pub(super) const REMEDY: &str = "correct ignition.proxy, let the proxy pass this
 /// A config's `ignition.proxy`.
 #[derive(Clone, Default)]
 pub struct ProxySettings {
-    http: String,
-    https: String,
+    http: Option<String>,
+    https: Option<String>,
+    /// The rules of every config so far, separated by commas.
     no_proxy: String,
 }
 
@@ -30,30 +31,41 @@ impl ProxySettings {
     /// A config that the host has fetched applies to the fetches after it.
     pub fn merge(&mut self, config: &Value) {
         let settings = &config["ignition"]["proxy"];
-        for (ours, theirs) in [(&mut self.http, &settings["httpProxy"]), (&mut self.https, &settings["httpsProxy"])] {
-            theirs.as_str().inspect(|url| (*url).clone_into(ours));
+        if let Some(url) = settings["httpProxy"].as_str() {
+            self.http = Some(url.to_owned());
         }
-        let exempt = settings["noProxy"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        self.no_proxy.extend(exempt.flat_map(|rule| [",", rule]));
+        if let Some(url) = settings["httpsProxy"].as_str() {
+            self.https = Some(url.to_owned());
+        }
+        for rule in settings["noProxy"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            self.no_proxy.push(',');
+            self.no_proxy.push_str(rule);
+        }
     }
 
     pub(super) fn proxy_for(&self, url: &Url) -> Result<Option<Url>, FetchFailure> {
         let proxy = if url.scheme() == "http" { &self.http } else { &self.https };
+        let Some(proxy) = proxy else { return Ok(None) };
         proxy_for(url, proxy, &self.no_proxy).map_err(|error| FetchFailure::new(FetchStep::Proxy, error, REMEDY))
     }
 }
 
+/// Returns the value for `Proxy-Authorization`, if the proxy's URL has a user or a password.
 pub(super) fn authorization(proxy: &Url) -> Option<String> {
     let pair = format!("{}:{}", proxy.username(), proxy.password().unwrap_or_default());
-    (pair != ":").then(|| format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)))))
+    if pair == ":" {
+        return None;
+    }
+    Some(format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)))))
 }
 
 /// Turns a connection to the proxy into one to `server`.
 pub(super) async fn tunnel(stream: Stream, proxy: &Url, server: &Address) -> Result<Stream, FetchFailure> {
     let opened = async {
-        let request = Request::connect(server.to_string()).header(HOST, server.to_string());
-        let request =
-            authorization(proxy).into_iter().fold(request, |request, value| request.header(PROXY_AUTHORIZATION, value));
+        let mut request = Request::connect(server.to_string()).header(HOST, server.to_string());
+        if let Some(value) = authorization(proxy) {
+            request = request.header(PROXY_AUTHORIZATION, value);
+        }
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let _driver = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
         let response = timeout(HEADER_TIMEOUT, sender.send_request(request.body(Empty::<Bytes>::new())?)).await??;

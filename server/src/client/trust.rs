@@ -29,15 +29,16 @@ pub(super) struct Trust {
 
 impl Trust {
     pub fn new(authorities: &[impl AsRef<[u8]>]) -> Result<Self> {
-        let (mut given, mut roots) = (Vec::new(), RootCertStore::empty());
+        let mut given = Vec::new();
         for pem in authorities {
             given.extend(parse_certificates(pem.as_ref()).context("the CA is unusable")?);
         }
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(given.iter().cloned());
         Ok(Self { given, roots, algorithms: aws_lc_rs::default_provider().signature_verification_algorithms })
     }
 
-    /// For one connection, with the place where its refusal of a certificate will be explained.
+    /// Returns the config for one connection, and the place where its refusal of a certificate will be explained.
     pub fn client_config(self: &Arc<Self>) -> (Result<Arc<ClientConfig>>, Arc<OnceLock<FetchFailure>>) {
         let verdict = Arc::new(OnceLock::new());
         let verifier = Arc::new(CertificateVerifier { trust: self.clone(), verdict: verdict.clone() });
@@ -60,16 +61,8 @@ impl Trust {
     ) -> Result<(), FetchFailure> {
         let malformed =
             || FetchFailure::new(FetchStep::Tls, "the server's certificate is malformed", "give the server another");
-        let (certificate, parsed) = (
-            Certificate::parse(leaf).map_err(|_| malformed())?,
-            ParsedCertificate::try_from(leaf).map_err(|_| malformed())?,
-        );
-        let dates = |certificate: &Certificate| {
-            let [from, to, now] = [certificate.not_before, certificate.not_after, clock::now()].map(clock::show);
-            let problem =
-                format!("the certificate {} is valid from {from} to {to}, and it is {now}", certificate.subject);
-            FetchFailure::new(FetchStep::CertificateDates, problem, "renew the certificate, or set the clock")
-        };
+        let certificate = Certificate::parse(leaf).map_err(|_| malformed())?;
+        let parsed = ParsedCertificate::try_from(leaf).map_err(|_| malformed())?;
         let signed = |roots| verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, self.algorithms.all);
         // Go takes a certificate that is its own CA, which webpki does not.
         let trusted = self.given.contains(leaf) || signed(&self.roots).is_ok() || signed(&SYSTEM_ROOTS).is_ok();
@@ -80,11 +73,13 @@ impl Trust {
             .filter_map(|der| Certificate::parse(der).ok())
             .filter(|ca| ca.subject == certificate.issuer)
             .collect();
-        let lapsed_issuer = issuers.first().filter(|_| !issuers.iter().any(|ca| ca.valid_at(clock::now())));
-        if let Some(lapsed) =
-            Some(&certificate).filter(|certificate| !certificate.valid_at(clock::now())).or(lapsed_issuer)
+        if !certificate.valid_at(clock::now()) {
+            return Err(out_of_date(&certificate));
+        }
+        if let Some(issuer) = issuers.first()
+            && !issuers.iter().any(|ca| ca.valid_at(clock::now()))
         {
-            return Err(dates(lapsed));
+            return Err(out_of_date(issuer));
         }
         if !trusted {
             let problem = format!("the certificate is signed by {}, which is not the pointer's CA", certificate.issuer);
@@ -107,6 +102,14 @@ impl Trust {
     }
 }
 
+fn out_of_date(certificate: &Certificate) -> FetchFailure {
+    let from = clock::show(certificate.not_before);
+    let to = clock::show(certificate.not_after);
+    let now = clock::show(clock::now());
+    let problem = format!("the certificate {} is valid from {from} to {to}, and it is {now}", certificate.subject);
+    FetchFailure::new(FetchStep::CertificateDates, problem, "renew the certificate, or set the clock")
+}
+
 #[derive(Debug)]
 struct CertificateVerifier {
     trust: Arc<Trust>,
@@ -122,15 +125,14 @@ impl ServerCertVerifier for CertificateVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.trust.check(leaf, chain, name, now).map(|()| ServerCertVerified::assertion()).map_err(|failure| {
-            // This decides the alert, and so the cause that the server records.
-            let error = match self.verdict.get_or_init(|| failure).step {
-                FetchStep::Ca => CertificateError::UnknownIssuer,
-                FetchStep::CertificateDates => CertificateError::Expired,
-                _ => CertificateError::NotValidForName,
-            };
-            error.into()
-        })
+        let Err(failure) = self.trust.check(leaf, chain, name, now) else { return Ok(ServerCertVerified::assertion()) };
+        // This decides the alert, and so the cause that the server records.
+        let error = match self.verdict.get_or_init(|| failure).step {
+            FetchStep::Ca => CertificateError::UnknownIssuer,
+            FetchStep::CertificateDates => CertificateError::Expired,
+            _ => CertificateError::NotValidForName,
+        };
+        Err(error.into())
     }
 
     fn verify_tls12_signature(
