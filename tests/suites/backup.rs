@@ -70,6 +70,16 @@ fn a_state_that_lost_a_key_replaces_no_backup_and_makes_no_pointer() {
 }
 
 #[test]
+fn pointers_that_cannot_be_listed_fail_the_backup() {
+    let site = Site::new();
+    site.serve("").stop();
+    std::fs::remove_dir_all(site.path("state/pointers")).unwrap();
+    site.run("backup saved").ok();
+    site.write("state/pointers", "not a folder");
+    site.run("backup saved").fails(1, &["cannot read", "state/pointers"]);
+}
+
+#[test]
 fn a_restore_does_not_bring_back_a_token_key_that_was_ended() {
     let site = Site::new();
     site.serve("").stop();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{BufReader, BufWriter, IntoInnerError};
+use std::io::{BufReader, BufWriter, ErrorKind, IntoInnerError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -89,7 +89,12 @@ pub fn backup(args: &BackupArgs) -> Result<()> {
 
 fn read_pointers(state: &StateDir) -> Result<BTreeMap<String, String>> {
     let mut pointers = BTreeMap::new();
-    let Ok(entries) = fs::read_dir(state.pointers()) else { return Ok(pointers) };
+    let folder = state.pointers();
+    let entries = match fs::read_dir(&folder) {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(pointers),
+        Err(error) => return Err(error).with_context(|| format!("cannot read {}", folder.display())),
+    };
     for entry in entries {
         let entry = entry?;
         if let Some(name) = entry.file_name().to_str()
