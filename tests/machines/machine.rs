@@ -60,15 +60,16 @@ impl Machine {
             );
         }
         // Each of the firmware's own ways to boot from the network would take a minute to give up.
-        flags += &match is_uefi {
-            true => format!(
+        if is_uefi {
+            flags += &format!(
                 " -drive if=pflash,format=raw,readonly=on,file={} -drive if=pflash,format=raw,snapshot=on,file={} \
                  -fw_cfg name=opt/org.tianocore/IPv4PXESupport,string=n -fw_cfg name=opt/org.tianocore/IPv6PXESupport,string=n",
                 peer_file("usr/share/OVMF/OVMF_CODE.fd"),
                 peer_file("usr/share/OVMF/OVMF_VARS.fd"),
-            ),
-            false => " -M graphics=off".to_owned(),
-        };
+            );
+        } else {
+            flags += " -M graphics=off";
+        }
         // QEMU fits a ROM's device id to the card only if it finds the ROM by itself.
         flags += &format!(" -L {}", peer_file("usr/lib/ipxe/qemu"));
         Self::power_on(site, name, "bootindex=1", &flags, &["-smbios", "type=1,serial=SN #1&2"])

@@ -5,7 +5,8 @@ use mcs_config::{parse_documents, to_yaml};
 use serde_json::{Value, json};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let documents = parse_documents("a.yaml", bytes).unwrap_or_default();
+    // Bytes that are not YAML are still tried below, as a string.
+    let documents = parse_documents("a.yaml", bytes).unwrap_or_else(|_| Vec::new());
     let text = String::from_utf8_lossy(bytes);
     // This first document sends the rest down the lenient path, which must not change it. JSON has its own reader.
     if !documents.is_empty() && text.as_bytes() == bytes && !text.trim_start().starts_with(['{', '\u{feff}']) {

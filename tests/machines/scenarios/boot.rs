@@ -31,7 +31,9 @@ fn two_hosts_of_the_table_get_their_own_names_and_check_in_across_a_restart() {
     });
     eventually("both to fetch", || !lab.site.states("--pool worker").contains("declared"));
     server.stop();
-    hosts.iter_mut().for_each(|(.., host)| host.await_console("the server answers 000"));
+    for (.., host) in &mut hosts {
+        host.await_console("the server answers 000");
+    }
     let _server = lab.serve("deploy/example");
     eventually("both to check in", || lab.site.states("--pool worker") == "node-1:up node-2:failed");
     assert_has(&lab.site.run("fleet show node-2").ok(), &["Failed units: broken.service\n", "debian 12"]);
