@@ -1,4 +1,4 @@
-//! Keeps many texts in little memory. The overlays of one template differ in a few words, and pools in a few files.
+//! Keeps many texts in little memory. The overlays of one template differ in a few words.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -50,8 +50,7 @@ impl Table {
     pub fn put_uncompressed(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
         let mut framed = Vec::new();
         deflate_uncompressed(value.as_bytes(), &mut framed);
-        self.put_chunks(digest, &framed)?;
-        self.let_cache_evict(&digest.prefix())
+        self.put_chunks(digest, &framed)
     }
 
     /// Without ever holding its text.
@@ -170,7 +169,7 @@ impl Write for Hashed {
 }
 
 /// Appends a deflate stream of stored blocks. An encoder takes longer to set up than a short value to write.
-pub fn deflate_uncompressed(mut bytes: &[u8], out: &mut Vec<u8>) {
+fn deflate_uncompressed(mut bytes: &[u8], out: &mut Vec<u8>) {
     loop {
         let length = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
         let block = bytes.split_off(..length.into()).unwrap_or_default();

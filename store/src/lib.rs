@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 pub use archive::Archive;
-pub use blob::{Digest, deflate_uncompressed};
+pub use blob::Digest;
 pub use directory::{FORMAT, Lock, set_aside};
 pub use error::Error;
 pub use notes::NoteChanges;

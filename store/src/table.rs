@@ -139,17 +139,6 @@ impl Table {
         self.watch_sled(written)
     }
 
-    /// A part of sled's cache evicts only at every 64th access, so 50 MB of values that are written once would all stay
-    /// in memory. This makes those accesses.
-    pub fn let_cache_evict(&self, prefix: &str) -> Result<(), Error> {
-        let Backend::Sled(database, _) = &self.backend else { return Ok(()) };
-        let Some((key, _)) = self.watch_sled(database.get_gt(prefix))? else { return Ok(()) };
-        for _ in 0..64 {
-            self.watch_sled(database.contains_key(&key))?;
-        }
-        Ok(())
-    }
-
     pub fn put(&mut self, key: String, value: &impl Serialize) -> Result<(), Error> {
         self.set(key, Some(serde_json::to_vec(value).map_err(Error::from_json)?))
     }

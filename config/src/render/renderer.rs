@@ -23,8 +23,8 @@ use crate::secret::{self, SecretLookup};
 /// One bad MachineConfig can hold thousands of pools. All of its errors are still among the findings, once.
 const MOST_ERRORS_A_TARGET: usize = 100;
 
-/// A render costs much more memory as a tree than as text, and few of many pools have hosts at one time.
-const MOST_POOLS_UNPACKED: usize = 8;
+/// So few pools are not worth starting threads for.
+const FEW_POOLS: usize = 8;
 
 /// The most jobs that one thread takes together. Longer runs would leave the other cores idle at the end.
 const LONGEST_RUN: usize = 256;
@@ -83,7 +83,6 @@ impl<'a> Renderer<'a> {
         mut earlier: Renderings<Rendered>,
         kept: &mut Renderings<Rendered>,
     ) -> Pools {
-        let packs = self.purpose == Purpose::Serve && selected.len() > MOST_POOLS_UNPACKED;
         let mut pools = Pools::new();
         let mut done = Vec::new();
         let mut jobs = Vec::new();
@@ -104,10 +103,9 @@ impl<'a> Renderer<'a> {
         }
         drop(earlier);
 
-        done.extend(run_all(jobs, MOST_POOLS_UNPACKED, |packer, (pool, key, members)| {
+        done.extend(run_all(jobs, FEW_POOLS, |_packer, (pool, key, members)| {
             let mut forked = self.fork();
-            let result =
-                forked.pool(pool, members).map(|rendered| if packs { rendered.packed(packer) } else { rendered });
+            let result = forked.pool(pool, members);
             (pool, key, Rendering { result, findings: forked.findings })
         }));
         for (pool, key, rendering) in done {

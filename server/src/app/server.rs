@@ -24,11 +24,11 @@ use crate::kubernetes::{Cluster, names};
 use crate::netboot::{Images, NetBoot};
 use crate::operator::Leadership;
 use crate::pki::{self, GivenFiles, KeyDir, KeyManager, KeySettings, KeySource, Revocations, TlsProfile};
+use crate::platform::clock;
 use crate::platform::health::{Health, Part};
 use crate::platform::metrics::Metrics;
 use crate::platform::state_dir::StateDir;
 use crate::platform::tasks::Tasks;
-use crate::platform::{clock, memory};
 use crate::publish::{PoolFilter, Published, Publisher, SourceKind, rollbacks};
 
 /// How often files that others may change are read again.
@@ -220,10 +220,7 @@ impl Server {
         tasks.spawn("metrics", admin_listener.serve(gauges, readiness.clone(), tasks.clone()));
         tasks.spawn("fetch records", recorder.clone().run());
         let fleet_to_flush = fleet.clone();
-        tasks.repeat("the fleet's state", Duration::ZERO, move || {
-            fleet_to_flush.flush_when_due();
-            memory::release_if_due();
-        });
+        tasks.repeat("the fleet's state", Duration::ZERO, move || fleet_to_flush.flush_when_due());
         let keys_to_reload = keys.clone();
         let revocations_to_sync = revocations.clone();
         tasks.repeat("keys", POLL, move || {
@@ -296,6 +293,6 @@ impl Server {
 
 /// Starts a runtime whose threads last until the process exits.
 fn start_runtime(builder: &mut Builder) -> Result<Handle> {
-    let runtime = builder.enable_all().on_thread_park(memory::release_if_due).build()?;
+    let runtime = builder.enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle().clone())
 }

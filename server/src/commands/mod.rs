@@ -38,8 +38,8 @@ use tokio::runtime::Builder;
 
 use crate::app;
 use crate::kubernetes::names::APP;
+use crate::platform::UsageError;
 use crate::platform::logs::Logs;
-use crate::platform::{UsageError, memory};
 
 /// Gives booting machines their Ignition configs, rendered from Butane and MachineConfigs
 #[derive(Parser)]
@@ -177,7 +177,7 @@ fn run_to_end(command: Command, logs: &mut Option<Logs>) -> Result<()> {
     // Starting threads would take a short command longer than its work.
     let is_server = matches!(command, Command::Bootstrap(_) | Command::Start(_));
     let mut builder = if is_server { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let runtime = builder.enable_all().on_thread_park(memory::release_if_due).build()?;
+    let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(command.run(logs));
     // Every write is on disk when it returns, so the tasks that run until the exit need not be waited for.
     std::mem::forget(runtime);

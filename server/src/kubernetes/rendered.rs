@@ -53,7 +53,6 @@ impl FetchRecord {
 
 /// A render from a file may have any metadata. Only its name matters, so what Kubernetes would refuse is left out.
 pub fn to_machine_config(rendered: &Rendered, fetched: Option<i64>) -> MachineConfig {
-    let rendered = rendered.unpacked();
     let metadata =
         serde_json::from_value(rendered.object()["metadata"].clone()).unwrap_or_else(|_| named(rendered.name()));
     let spec = rendered.object()["spec"].clone().into();

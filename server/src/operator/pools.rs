@@ -67,7 +67,7 @@ async fn ensure_rendered(cluster: &Cluster, inputs: &Inputs, ours: &Rendered) ->
         return Ok(());
     };
     let present = &manifest.object;
-    let is_intact = present.spec.parse::<Value>()["config"] == ours.unpacked().object()["spec"]["config"];
+    let is_intact = present.spec.parse::<Value>()["config"] == ours.object()["spec"]["config"];
     if !is_intact {
         let mut restored = to_machine_config(ours, FetchRecord::of(&present.metadata).time());
         restored.metadata.resource_version = present.resource_version();

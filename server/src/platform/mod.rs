@@ -6,7 +6,6 @@ pub mod files;
 pub mod generated;
 pub mod health;
 pub mod logs;
-pub mod memory;
 pub mod metrics;
 pub mod proxy;
 pub mod state_dir;

@@ -71,7 +71,7 @@ fn write(config: &Result<HostConfig, Findings>, spec: Spec, gzip: bool, is_for_m
 impl Bodies {
     /// Fails on whatever a host's request would fail on, other than its spec.
     fn new(rendered: &Rendered, additions: Arc<Additions>) -> Result<Self, Vec<Finding>> {
-        let native = mcs_config::compose(&rendered.unpacked(), &additions)?.native_spec();
+        let native = mcs_config::compose(rendered, &additions)?.native_spec();
         Ok(Self { rendered: rendered.clone(), additions, native, by_spec: Default::default() })
     }
 
@@ -86,7 +86,7 @@ impl Bodies {
             return body.clone();
         }
         let make_body = || {
-            let config = mcs_config::compose(&self.rendered.unpacked(), &self.additions).map_err(Findings);
+            let config = mcs_config::compose(&self.rendered, &self.additions).map_err(Findings);
             write(&config, spec, gzip, true)
         };
         block_in_place(|| slot.get_or_init(make_body)).clone()

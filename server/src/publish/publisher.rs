@@ -19,12 +19,9 @@ use super::{Catalog, Desired, Published, SecretSource, SourceKind, SourceSnapsho
 use crate::pki::{HostTokens, KeyManager, Revocations};
 use crate::platform::clock;
 use crate::platform::health::{Check, Health, Part};
-use crate::platform::memory::with_memory_released;
 use crate::platform::metrics::Metrics;
 
 const STORE_RETRY: Duration = Duration::from_millis(500);
-/// A change is rendered after this long a pause. The writes of one `kubectl apply` or `git pull` are closer together.
-const RENDER_AHEAD_AFTER: Duration = Duration::from_millis(40);
 
 /// One thread owns the publisher, and its methods block. Other threads read [`Published`].
 pub struct Publisher {
@@ -138,14 +135,6 @@ impl Publisher {
     /// Changes nothing that hosts see until [`Self::apply`] is given the result.
     pub fn decide(&mut self, snapshot: &SourceSnapshot, now: Instant) -> PolicyStep {
         let mut step = self.policy.step(snapshot, now, &|name| stored_render(&self.store, name));
-        let is_settling = step.settles_at.is_some() && step.action.is_none();
-        if is_settling && self.policy.missing_count() == 0 && !snapshot.is_being_written {
-            match RENDER_AHEAD_AFTER.checked_sub(snapshot.quiet_for) {
-                Some(wait) => step.settles_at = step.settles_at.min(Some(now + wait)),
-                None if self.policy.has_rendered(snapshot) => {}
-                None => with_memory_released(|| self.policy.render_ahead(snapshot)),
-            }
-        }
         let rollbacks_changed = self.follow_rollbacks(step.settles_at.is_none());
         if rollbacks_changed && step.action.is_none() {
             step.action.clone_from(&self.last_action);
@@ -223,7 +212,7 @@ impl Publisher {
             Some(Action::Publish(plan)) => {
                 self.end_deleted_hosts(&plan);
                 let catalog = self.preparation().carry_out(&plan, &self.published.catalog());
-                with_memory_released(|| self.store_then_serve(catalog, plan.inputs.clone()));
+                self.store_then_serve(catalog, plan.inputs.clone());
             }
             None => {
                 if let Some(unstored) = self.unstored.take_if(|unstored| unstored.tried_at.elapsed() >= STORE_RETRY) {

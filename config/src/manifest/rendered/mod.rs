@@ -20,14 +20,12 @@ use crate::finding::Finding;
 use crate::ignition::{self, Container};
 use crate::manifest::{MachineConfig, Object, Pool, Settings, remove_marks, stated_arguments};
 use crate::names::{API_VERSION, FOLDER_ANNOTATION, MACHINE_CONFIG, NAME_RULE, is_valid_name};
-use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{At, Problem, Problems, remove, text_of};
 use crate::secret::{self, SecretValues};
 use crate::secret_name::SecretName;
 use crate::spec::Spec;
 use entry_index::EntryIndex;
-use stored::Packed;
 
 /// The merge of a pool's or a host's MachineConfigs. Clones share it.
 #[derive(Clone)]
@@ -40,13 +38,6 @@ struct Content {
     name: String,
     native: Spec,
     settings: Settings,
-    /// A packed render makes its tree only when that is first needed.
-    tree: OnceLock<Tree>,
-    packed: Option<Packed>,
-}
-
-#[derive(Default)]
-struct Tree {
     object: Value,
     /// The config in the one model of every spec, if the object holds it in some other form.
     raised: Option<Value>,
@@ -55,48 +46,13 @@ struct Tree {
 
 impl Rendered {
     pub(crate) fn new(object: Value, native: Spec, settings: Settings, origins: Origins) -> Self {
-        Self::of_tree(Tree { object, ..Tree::default() }, native, settings, origins.into())
+        Self::with_raised(object, None, native, settings, origins)
     }
 
-    fn of_tree(tree: Tree, native: Spec, settings: Settings, origins: Arc<Origins>) -> Self {
-        let name = text_of(&tree.object["metadata"]["name"]).to_owned();
-        Self { content: Content { name, native, settings, tree: tree.into(), packed: None }.into(), origins }
-    }
-
-    /// Packs a render that was made here, so that it takes little more memory than its stored text.
-    pub(crate) fn packed(self, packer: &mut Packer) -> Self {
-        let content = Content {
-            name: self.content.name.clone(),
-            native: self.content.native,
-            settings: self.content.settings.clone(),
-            tree: OnceLock::new(),
-            packed: Some(Packed::of_pool(&self, packer)),
-        };
-        Self { content: content.into(), ..self }
-    }
-
-    /// Returns the same render with its tree, for a moment's use. This one stays packed.
-    pub fn unpacked(&self) -> Self {
-        match self.content.tree.get() {
-            Some(_) => self.clone(),
-            None => Self::of_tree(self.unpack(), self.content.native, self.settings().clone(), self.origins.clone()),
-        }
-    }
-
-    fn unpack(&self) -> Tree {
-        match self.as_packed() {
-            Some(packed) => Tree { object: packed.object(), ..Tree::default() },
-            // A render that is not packed has its tree from the start, so nothing unpacks it.
-            None => Tree::default(),
-        }
-    }
-
-    pub(crate) fn as_packed(&self) -> Option<&Packed> {
-        self.content.packed.as_ref()
-    }
-
-    fn tree(&self) -> &Tree {
-        self.content.tree.get_or_init(|| self.unpack())
+    fn with_raised(object: Value, raised: Option<Value>, native: Spec, settings: Settings, origins: Origins) -> Self {
+        let name = text_of(&object["metadata"]["name"]).to_owned();
+        let content = Content { name, native, settings, object, raised, entry_index: OnceLock::new() };
+        Self { content: Arc::new(content), origins: Arc::new(origins) }
     }
 
     /// Takes back an object that was rendered here, without checking it again.
@@ -137,8 +93,7 @@ impl Rendered {
         let mut object = object.value.clone();
         remove(&mut object["metadata"], "managedFields");
         let raised = if raised == *raw { None } else { Some(raised) };
-        let tree = Tree { raised, object, entry_index: OnceLock::new() };
-        Ok(Self::of_tree(tree, native, settings, Arc::default()))
+        Ok(Self::with_raised(object, raised, native, settings, Origins::default()))
     }
 
     /// Returns `rendered-POOL-HASH`, or `overlay-HOST-HASH`.
@@ -148,7 +103,7 @@ impl Rendered {
 
     /// Returns the whole MachineConfig. One that was rendered here can be created in an API server as it is.
     pub fn object(&self) -> &Value {
-        &self.tree().object
+        &self.content.object
     }
 
     /// Returns the names of the render's MachineConfigs in merge order. There are none without [`Origins`].
@@ -163,10 +118,7 @@ impl Rendered {
 
     /// Puts stored origins back.
     pub fn with_origins(self, origins: Origins) -> Self {
-        match self.as_packed() {
-            None => Self { origins: origins.into(), ..self },
-            Some(_) => Self::of_tree(self.unpack(), self.content.native, self.settings().clone(), origins.into()),
-        }
+        Self { origins: Arc::new(origins), ..self }
     }
 
     /// Drops the kernel arguments, for a host that runs from memory and so has them on its command line already.
@@ -183,9 +135,6 @@ impl Rendered {
 
     /// Returns the secrets that the render refers to, each once and in order.
     pub fn secrets(&self) -> Vec<SecretName> {
-        if let Some(packed) = self.as_packed() {
-            return packed.secrets.to_vec();
-        }
         let names: BTreeSet<_> = secret::references(self.config()).map(|(_, name)| name).collect();
         names.into_iter().collect()
     }
@@ -197,7 +146,7 @@ impl Rendered {
         }
         let mut problems = Problems::default();
         secret::check(
-            self.unpacked().config(),
+            self.config(),
             &|name| values.get(name).cloned().ok_or_else(|| "it is missing".into()),
             &mut problems,
         );
@@ -213,11 +162,11 @@ impl Rendered {
     }
 
     pub(crate) fn config(&self) -> &Value {
-        self.tree().raised.as_ref().unwrap_or(&self.object()["spec"]["config"])
+        self.content.raised.as_ref().unwrap_or(&self.object()["spec"]["config"])
     }
 
     pub(crate) fn entry_index(&self) -> &EntryIndex {
-        self.tree().entry_index.get_or_init(|| EntryIndex::of(self.config()).into())
+        self.content.entry_index.get_or_init(|| EntryIndex::of(self.config()).into())
     }
 
     pub(crate) fn native_spec(&self) -> Spec {
@@ -232,12 +181,7 @@ impl Rendered {
 /// Comparing clones costs nothing.
 impl PartialEq for Rendered {
     fn eq(&self, other: &Self) -> bool {
-        if let Some(packed) = self.as_packed()
-            && let Some(other_packed) = other.as_packed()
-        {
-            return packed.sha256 == other_packed.sha256;
-        }
-        let is_alike = || self.name() == other.name() && self.unpacked().object() == other.unpacked().object();
+        let is_alike = || self.name() == other.name() && self.object() == other.object();
         (Arc::ptr_eq(&self.content, &other.content) || is_alike()) && self.origins == other.origins
     }
 }

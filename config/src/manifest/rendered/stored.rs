@@ -55,31 +55,25 @@ impl From<&Host> for Declared {
 #[derive(Clone)]
 pub struct Overlay(Arc<Packed>);
 
-/// A render's stored text, with what must be known of it without unpacking that.
-pub(crate) struct Packed {
+/// An overlay's stored text, with what must be known of it without unpacking that.
+struct Packed {
     name: Arc<str>,
     pool: Option<String>,
     declared: Option<Declared>,
-    pub secrets: Box<[SecretName]>,
+    secrets: Box<[SecretName]>,
     interprets_secrets: bool,
     text: PackedText,
-    pub sha256: [u8; 32],
+    sha256: [u8; 32],
 }
 
 impl Rendered {
     pub fn to_stored(&self) -> String {
-        match self.as_packed() {
-            Some(packed) => packed.text.unpack(),
-            None => stored(self, None, None).to_text(),
-        }
+        stored(self, None, None).to_text()
     }
 
     /// Returns the hash of the stored text.
     pub fn sha256(&self) -> [u8; 32] {
-        match self.as_packed() {
-            Some(packed) => packed.sha256,
-            None => sha256_of_json(&stored(self, None, None)),
-        }
+        sha256_of_json(&stored(self, None, None))
     }
 
     /// Reads the stored text of a pool's render or of an overlay.
@@ -118,19 +112,6 @@ impl Packed {
         let secrets = secrets.into_iter().collect();
         let sha256 = Sha256::digest(text).into();
         Self { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }
-    }
-
-    pub fn of_pool(rendered: &Rendered, packer: &mut Packer) -> Self {
-        let stored = stored(rendered, None, None);
-        Self::new(Arc::default(), &stored.to_text(), stored, packer)
-    }
-
-    pub fn object(&self) -> Value {
-        match serde_json::from_str::<Stored<Value, IgnoredAny>>(&self.text.unpack()) {
-            Ok(stored) => stored.object,
-            // This process wrote the text itself, so parsing it cannot fail.
-            Err(_) => Value::Null,
-        }
     }
 }
 

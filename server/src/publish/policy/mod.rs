@@ -34,8 +34,6 @@ pub struct Policy {
     cache: RenderCache,
     accepted: Option<Settled>,
     pending: Option<Pending>,
-    /// The pending change, if it has been rendered while it settles.
-    ahead: Option<(Settled, Arc<BTreeSet<String>>)>,
     /// The contents that the last action was for.
     acted_on: Option<Arc<Contents>>,
 }
@@ -102,7 +100,6 @@ impl Policy {
             cache: RenderCache::default(),
             accepted: None,
             pending: None,
-            ahead: None,
             acted_on: None,
         }
     }
@@ -155,19 +152,7 @@ impl Policy {
         }
     }
 
-    /// Renders during the wait for further changes, which would otherwise come on top of a large fleet's work.
-    pub fn render_ahead(&mut self, snapshot: &SourceSnapshot) {
-        // The earlier render is freed before the next one is made.
-        self.ahead = None;
-        self.ahead = Some(self.render(snapshot));
-    }
-
-    pub fn has_rendered(&self, snapshot: &SourceSnapshot) -> bool {
-        self.ahead.as_ref().is_some_and(|(ahead, _)| ahead.is_of(snapshot))
-    }
-
-    /// Renders the snapshot, and also returns its inputs.
-    fn render(&mut self, snapshot: &SourceSnapshot) -> (Settled, Arc<BTreeSet<String>>) {
+    fn accept(&mut self, snapshot: &SourceSnapshot, revision: Option<u64>) {
         let contents = snapshot.contents.clone();
         let inputs = self.inputs_of(&contents);
         let renders = match self.check_readable(&contents, &inputs) {
@@ -175,21 +160,14 @@ impl Policy {
             Ok(()) if self.kind.renders_pools() => Ok(self.cache.render(&contents.objects)),
             Ok(()) => Ok(self.cache.render_overlays(&contents.objects)),
         };
-        let inputs = if inputs == *self.inputs { self.inputs.clone() } else { Arc::new(inputs) };
-        (Settled { revision: Some(snapshot.revision), contents, renders }, inputs)
-    }
-
-    fn accept(&mut self, snapshot: &SourceSnapshot, revision: Option<u64>) {
-        let ahead = self.ahead.take().filter(|(ahead, _)| ahead.is_of(snapshot));
-        let (Settled { renders, .. }, inputs) = ahead.unwrap_or_else(|| self.render(snapshot));
         if revision.is_some() {
             self.pending = None;
             if renders.is_ok() {
-                self.inputs = inputs;
+                self.inputs = Arc::new(inputs);
                 self.inputs_are_stored = false;
             }
         }
-        self.accepted = Some(Settled { revision, contents: snapshot.contents.clone(), renders });
+        self.accepted = Some(Settled { revision, contents, renders });
         self.acted_on = None;
     }
 }
