@@ -59,9 +59,9 @@ fn compare(name: &str, site: &Site, ours: &Server, (pool, query): (&str, &str), 
 
 pub fn run(workload: &Workload) {
     let site = workload.site();
-    compare("ECDSA, gzip", &site, &site.serve(""), (&workload.pool, "?compression=gzip"), "state/pki", 0.5);
+    compare("ECDSA, gzip", &site, &site.serve(""), (&workload.pool, "?compression=gzip"), "state/pki", 0.55);
     let (site, issuer) = (workload.site(), Issuer::new());
     issuer.issue_for(&site, 2100, &KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap());
     let server = site.serve("--cert tls.crt --key tls.key --ca ca.crt");
-    compare("RSA 2048, plain", &site, &server, (&workload.pool, ""), ".", 0.8);
+    compare("RSA 2048, plain", &site, &server, (&workload.pool, ""), ".", 0.72);
 }

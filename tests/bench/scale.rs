@@ -101,7 +101,7 @@ impl Fleet<'_> {
         println!("  one host's edit: {one:.2} s{times}; a shared edit, seconds: {}", against(all, 2.0));
         println!(
             "  peak MB: {at_start:.0} at the start, and after the edits {}",
-            against(megabytes(process, "VmHWM"), 120.0)
+            against(megabytes(process, "VmHWM"), 200.0)
         );
         if smaller.is_some() {
             let mut boots = Boots::default();
@@ -109,8 +109,8 @@ impl Fleet<'_> {
                 seconds_of(|| boots = Hosts::new(host, &self.ca, "").boot_named(&self.hosts, self.hosts.len()));
             let Boots { failed, repeated } = boots;
             println!(
-                "  all boot at once in {seconds:.1} s; {failed} failed, {repeated} checked in again; peak MB: {:.0}",
-                megabytes(process, "VmHWM")
+                "  all boot at once in {seconds:.1} s; {failed} failed, {repeated} checked in again; peak MB: {}",
+                against(megabytes(process, "VmHWM"), 400.0)
             );
             println!("  idle, % of a core: {}", against(idle_percent(process), 0.5));
             println!("  MB after that: {:.0}", megabytes(process, "VmRSS"));

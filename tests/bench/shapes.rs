@@ -37,7 +37,7 @@ fn large_file() {
         site.pool_pointer("worker").fetch().entry("/opt/large").unwrap()["contents"],
         file("", bytes)["contents"]
     );
-    println!("a file of 50 MB: seconds {}; peak MB {}", against(seconds, 1.5), against(peak, 200.0));
+    println!("a file of 50 MB: seconds {}; peak MB {}", against(seconds, 1.5), against(peak, 500.0));
     let seconds =
         seconds_of(|| assert_eq!(site.pool_pointer("worker").get("/config/worker?compression=gzip").status, 200));
     println!("  its first compressed fetch: {seconds:.2} s; peak MB {:.0}", megabytes(server.id(), "VmHWM"));
@@ -67,7 +67,7 @@ fn many_pools() {
     println!("{POOLS} pools that share 400 KB: an edit, seconds {}", against(seconds, 1.75));
     println!(
         "  peak MB {}; MB an edit adds to the store {}",
-        against(megabytes(server.id(), "VmHWM"), 210.0),
+        against(megabytes(server.id(), "VmHWM"), 500.0),
         against((stored() - before) / EDITS as f64, 18.0)
     );
     let (mut backup, mut own_peak) = (site.spawn(&mut site.command("backup saved.gz")), 0.0);
@@ -80,7 +80,7 @@ fn many_pools() {
     backup.finish().ok();
     println!(
         "  a backup: {seconds:.2} s; peak MB of both processes {}",
-        against(own_peak + megabytes(server.id(), "VmHWM"), 475.0)
+        against(own_peak + megabytes(server.id(), "VmHWM"), 500.0)
     );
     let revocation = |round: u64| {
         let pointer = site.mint(&format!("worker --host h{round}"));

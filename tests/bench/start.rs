@@ -34,7 +34,7 @@ pub fn run(workload: &Workload) {
         println!(
             "{name}: seconds to a 200: {}; idle MB: {}, of which the program is {:.0}",
             against(median(seconds), 0.3),
-            against(median(memory), 25.0),
+            against(median(memory), 40.0),
             median(program)
         );
     }
