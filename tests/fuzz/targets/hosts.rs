@@ -23,6 +23,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for object in objects {
         again.add_file("a.yaml", to_yaml(&object).as_bytes());
     }
-    let names = |renders: Renders| Vec::from_iter(renders.overlays.values().flatten().map(|it| it.name().to_owned()));
+    let names =
+        |renders: Renders| Vec::from_iter(renders.overlays.values().flatten().map(|overlay| overlay.name().to_owned()));
     assert_eq!(names(render(&again, Purpose::Serve)), names(renders));
 });
