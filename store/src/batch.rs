@@ -1,8 +1,9 @@
 //! Makes several changes take effect together.
 //!
 //! sled's own batch holds a copy of a page for every key until it ends, which is 140 MB for 10,000 hosts. So ours is
-//! first prepared, as one value, and is applied once its commit has been counted. A start applies it again, which is
-//! safe because sled recovers writes in their order.
+//! first prepared, as one value. It is applied once its commit has been counted, which means that the commit's number
+//! has been recorded as the last that took effect. A start applies it again, which is safe because sled recovers writes
+//! in their order.
 
 use std::collections::BTreeMap;
 
@@ -66,7 +67,8 @@ impl Table {
 
     /// Completes or drops the batch that a crash or a failed write left behind.
     ///
-    /// `counted` is the number of the last commit that took effect.
+    /// `counted` is the number of the last commit that took effect. A batch's blob that is left here is removed with
+    /// the other unused blobs, when the store is opened.
     pub fn settle_interrupted_batch(&mut self, counted: u64) -> Result<(), Error> {
         if let Some(digest) = self.get(PENDING_KEY)? {
             self.apply(self.batch_at(&digest)?)?;

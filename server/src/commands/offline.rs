@@ -37,7 +37,7 @@ pub fn read_pools(path: &Path, files: &FilesDirFlag) -> Result<Snapshot> {
 
 pub type Targets = BTreeMap<Target, Result<Render, Vec<Finding>>>;
 
-/// Returns each pool and overlay, either rendered now or as it stands in what `render` wrote.
+/// Renders each pool and overlay. If the snapshot is the output of `render`, its renders are read instead.
 pub fn targets(snapshot: &Snapshot) -> Targets {
     let Renders { pools, overlays, .. } = mcs_config::render_or_read(snapshot, Purpose::Offline);
     let overlays = overlays.into_iter().map(|(host, overlay)| (Target::Host(host), overlay.map(Render::Overlay)));
@@ -52,6 +52,7 @@ pub fn pools_of_hosts(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)>
     })
 }
 
+/// Returns a pool's or an overlay's render as a whole MachineConfig, or else prints the findings and fails.
 pub fn rendered(render: Result<Render, Vec<Finding>>) -> Result<Rendered> {
     Ok(or_report(render)?.rendered()?)
 }
@@ -68,6 +69,7 @@ pub fn or_report<T>(result: Result<T, Vec<Finding>>) -> Result<T> {
 }
 
 /// Fails if the input and the output overlap, as the next run would take the output for more manifests.
+/// `folders` names the subfolders of `dest_dir` that the command writes.
 pub fn ensure_apart(manifest_dir: &Path, dest_dir: &Path, folders: &[&str]) -> Result<()> {
     let input = manifest_dir.canonicalize().with_context(|| format!("cannot read {}", manifest_dir.display()))?;
     let nearest = std::path::absolute(dest_dir)?.ancestors().find_map(|dir| dir.canonicalize().ok());

@@ -1,4 +1,8 @@
 //! The fleet in memory, as a server or a command has read it.
+//!
+//! Each declared host has a record. The record's owner is the place whose copy counts: the bootstrap server's store, or
+//! the Host's status in a cluster. A request that changes an arming waits until the owner has been written to. Other
+//! changes are queued here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -23,9 +27,11 @@ const MOST_UNWRITTEN: usize = 16;
 pub struct Ledger {
     /// The records by name, as their owner was last seen to hold them.
     pub(super) records: BTreeMap<String, Box<Record>>,
-    /// The changes that no request waits for, by name. An empty list marks a record that has to catch up.
+    /// The queued changes, by name. An empty list marks a record that has to catch up with its row or with the time.
     pub(super) unwritten: BTreeMap<String, Vec<Change>>,
+    /// The records whose rows were deleted, renamed or given other hardware.
     pub(super) formers: Formers,
+    /// The timelines of machines that have no row.
     pub(super) visitors: Visitors,
     /// The notes of tokens, by id.
     pub tokens: BTreeMap<String, TokenNote>,
@@ -33,7 +39,7 @@ pub struct Ledger {
     pub(super) lost_at: Option<Timestamp>,
     /// What this server's store lacks.
     pub(super) unsaved: BTreeSet<(Kind, String)>,
-    /// It grows when a former, a visitor or a token changes, which are what servers share.
+    /// This number grows when a former, a visitor or a token changes, as servers share those with each other.
     pub(super) shared_version: u64,
     pub(super) has_new_formers: bool,
     /// The hosts whose armings have yet to be compared with what their configs wipe.
@@ -135,7 +141,7 @@ impl Ledger {
         self.add_unwritten(name, Change::Note(event));
     }
 
-    /// Returns the address of a stranger that had to make room.
+    /// Adds the event to a visitor's timeline. If another timeline was dropped to make room, returns its address.
     pub(super) fn note_visitor(&mut self, name: &str, mut event: Event) -> Option<IpAddr> {
         if let Some(timeline) = self.visitors.timelines.get(name) {
             if event.repeats(&timeline.events) {
@@ -215,7 +221,8 @@ impl Ledger {
         }
     }
 
-    /// Has the record written if it must catch up. An arming that has ended stays so, even if its cause is undone first.
+    /// Queues a write if the record must catch up. An arming that an edit has ended stays ended, even if the edit is
+    /// undone before that write.
     pub(super) fn review(&mut self, name: &str, host: Option<&Host>, now: Timestamp) {
         let stored = self.stored(name);
         let current = self.current(name, host, now);

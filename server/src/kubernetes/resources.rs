@@ -189,6 +189,7 @@ pub struct PoolStatus {
 pub struct HostStatus {
     /// The generation that the Host had when the record was written.
     pub observed_generation: i64,
+    /// This field and the next four repeat what `fleet` shows, for kubectl's columns.
     pub state: String,
     pub since: String,
     pub address: String,
