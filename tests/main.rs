@@ -10,6 +10,7 @@ mod suites {
     mod assets;
     mod backup;
     mod boot;
+    mod circles;
     mod cluster;
     mod cluster_faults;
     mod disks;
@@ -41,6 +42,7 @@ mod suites {
     mod probe;
     mod read_only;
     mod records;
+    mod records_and_loss;
     mod records_in_cluster;
     mod released;
     mod removals;

@@ -20,7 +20,6 @@ mod inspect;
 mod limits;
 mod manifest;
 mod names;
-mod packing;
 mod render;
 mod rule;
 mod schema;
@@ -34,7 +33,7 @@ mod template;
 pub use accept::{Accepted, negotiate};
 pub use boot::BootSettings;
 pub use butane::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, Translation, TreeNode, translate};
-pub use compare::{Change, Comparable, Difference, FieldChange, diff, diff_hosts, diff_images};
+pub use compare::{Comparable, Difference, EntryChange, FieldChange, diff, diff_hosts, diff_images};
 pub use directory::{
     EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane,
     refusals_by_kubernetes,
@@ -45,8 +44,8 @@ pub use hazards::Wipes;
 pub use host::{AddedFile, AddedUnit, Additions, HostConfig, Inexpressible, compose, compose_overlay};
 pub use ignition::{DataUrlError, data_url, decode_data_url};
 pub use inspect::{
-    EntryOrigin, EntryView, Explanation, FileCounts, PoolReport, Report, Unchanged, check, check_files, check_merge,
-    explain, explain_entry,
+    CheckReport, EntryOrigin, EntryView, Explanation, FileCounts, PoolReport, check, check_files, check_merge, explain,
+    explain_entry,
 };
 pub use limits::{MAX_ANNOTATIONS_BYTES, MAX_FILE_BYTES, MAX_SECRET_BYTES};
 pub use manifest::{
@@ -60,8 +59,7 @@ pub use names::{
     ROLLBACK_ANNOTATION, SERVE_LABEL, SET_LABEL, TEMPLATE_ANNOTATION, USER_DATA_TTL_ANNOTATION, as_label_value,
     host_of_label, is_valid_name, pool_of_render,
 };
-pub use packing::Packer;
-pub use render::{Purpose, RenderCache, Renders, render, render_or_read, render_role};
+pub use render::{Purpose, RenderCache, Renders, Unchanged, render, render_or_read, render_role};
 pub use rule::Rule;
 pub use secret::{SecretLookup, SecretValue, SecretValues};
 pub use secret_name::SecretName;

@@ -89,7 +89,7 @@ fn as_stored(renders: &Renders) -> (BTreeMap<String, Stored>, Vec<Finding>) {
         texts.insert(format!("pool {name}"), render.clone().map(|rendered| rendered.to_stored()));
     }
     for (name, overlay) in &renders.overlays {
-        texts.insert(format!("host {name}"), overlay.clone().map(|overlay| overlay.to_stored()));
+        texts.insert(format!("host {name}"), overlay.clone().map(|overlay| overlay.to_stored().unwrap()));
     }
     (texts, renders.findings.clone())
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use mcs_config::*;
+use mcs_packing::Packer;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed, TestRunner};

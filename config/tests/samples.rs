@@ -112,12 +112,12 @@ pub fn body(config: &HostConfig, spec: Spec) -> Value {
     serde_json::from_slice(&config.at(spec).unwrap()).unwrap()
 }
 
-pub fn check_ignition(config: &Value) -> Report {
+pub fn check_ignition(config: &Value) -> CheckReport {
     check_samples(&[("config.ign".into(), config.to_string().into())])
 }
 
 /// Samples have short paths and sources, such as /a and `data:,a`, which no host would take.
-pub fn check_samples(files: &[(String, Vec<u8>)]) -> Report {
+pub fn check_samples(files: &[(String, Vec<u8>)]) -> CheckReport {
     let mut report = check(files);
     report.findings.retain(|finding| ![Rule::TopLevelPath, Rule::LinkTarget, Rule::NestedConfig].contains(&finding.id));
     report
@@ -162,7 +162,7 @@ impl Files<'_> {
         render(&self.snapshot(), Purpose::Serve)
     }
 
-    pub fn check(self) -> Report {
+    pub fn check(self) -> CheckReport {
         check_files(&Vec::from_iter(&self.sources()), None)
     }
 }

@@ -16,6 +16,8 @@ mod client;
 mod fleet;
 mod source;
 
+mod view;
+
 mod identity;
 mod kubernetes;
 mod publish;

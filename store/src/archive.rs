@@ -1,14 +1,14 @@
 //! Exports and imports a store's whole contents, as a backup holds them. That form owes nothing to sled.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Batch;
+use crate::blob::USUAL_COMPRESSION;
+use crate::listing::Listing;
 use crate::notes::NOTE;
-use crate::renders::{Edit, Index};
-use crate::{Digest, Error, HANDOFF_KEY, Record, Revision, Served, Source, Store};
+use crate::{Digest, Error, FetchRecord, HANDOFF_KEY, Store};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Archive {
@@ -19,55 +19,11 @@ pub struct Archive {
     /// Each blob as it is stored, in base64.
     #[serde(default)]
     blobs: BTreeMap<Digest, String>,
-    records: Vec<Record>,
+    records: Vec<FetchRecord>,
     fetched: BTreeMap<String, i64>,
     handoff: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     notes: BTreeMap<String, serde_json::Value>,
-}
-
-/// What is served and what was, as one document. Store format 1 kept the same.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Listing {
-    source: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    source_id: Option<String>,
-    inputs: BTreeSet<String>,
-    served: BTreeMap<String, Served>,
-    /// Each path's renders, oldest first.
-    history: BTreeMap<String, Vec<Revision>>,
-}
-
-impl Listing {
-    fn of(index: &Index) -> Self {
-        let mut history = BTreeMap::new();
-        for (path, numbered) in &index.history {
-            history.insert(path.clone(), numbered.iter().map(|(_, revision)| revision.clone()).collect());
-        }
-        Self {
-            source: index.source.location.clone(),
-            source_id: index.source.id.clone(),
-            inputs: index.inputs.clone(),
-            served: index.served.clone(),
-            history,
-        }
-    }
-
-    /// Returns the batch that writes the listing's keys, and the index of those keys.
-    pub fn into_keys(self) -> Result<(Batch, Index), Error> {
-        let mut index = Index::default();
-        let mut edit = Edit { index: &mut index, batch: Batch::default(), released: Vec::new() };
-        edit.set_source(&Source { location: self.source, id: self.source_id }, &self.inputs)?;
-        for (path, served) in &self.served {
-            edit.set_served(path, served)?;
-        }
-        for (path, history) in self.history {
-            for (number, revision) in (0..).zip(history) {
-                edit.set_revision(&path, number, revision)?;
-            }
-        }
-        Ok((edit.batch, index))
-    }
 }
 
 impl Store {
@@ -100,7 +56,7 @@ impl Store {
         self.with(|contents| {
             contents.prepare_commit(&self.directory)?;
             for (digest, value) in &archive.values {
-                contents.table.put_blob(digest, value)?;
+                contents.table.put_deflated(digest, value, USUAL_COMPRESSION)?;
             }
             for (digest, blob) in &archive.blobs {
                 // A blob that is not base64 is left out. If anything uses it, `verify` reports it as missing.

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::blob::USUAL_COMPRESSION;
 use crate::table::Table;
 use crate::{Digest, Error};
 
@@ -46,7 +47,7 @@ impl Batch {
 impl Table {
     /// Writes the batch aside. It has no effect unless that commit is counted.
     pub fn prepare(&mut self, batch: &Batch, commit: u64) -> Result<Digest, Error> {
-        let digest = self.put_json(batch)?;
+        let digest = self.put_batch(batch)?;
         self.put(PREPARED_KEY.to_owned(), &PreparedBatch { commit, batch: digest.clone() })?;
         Ok(digest)
     }
@@ -79,6 +80,13 @@ impl Table {
             Some(prepared) if prepared.commit > counted => self.set(PREPARED_KEY.to_owned(), None),
             Some(prepared) => self.complete(self.batch_at(&prepared.batch)?, &prepared.batch),
         }
+    }
+
+    fn put_batch(&mut self, batch: &Batch) -> Result<Digest, Error> {
+        let text = serde_json::to_string(batch).map_err(Error::from_json)?;
+        let digest = Digest::of(&text);
+        self.put_deflated(&digest, &text, USUAL_COMPRESSION)?;
+        Ok(digest)
     }
 
     fn batch_at(&self, digest: &Digest) -> Result<Batch, Error> {
@@ -115,7 +123,7 @@ mod tests {
     #[test]
     fn a_batch_that_an_older_format_began_is_completed() -> Result<(), Error> {
         let (mut table, batch) = table_and_batch()?;
-        let digest = table.put_json(&batch)?;
+        let digest = table.put_batch(&batch)?;
         table.put(PENDING_KEY.into(), &digest)?;
         table.settle_interrupted_batch(0)?;
         assert_eq!(table.keys("key/")?, ["key/new"]);

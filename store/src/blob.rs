@@ -1,141 +1,145 @@
-//! Large values: compressed, addressed by content, cut into chunks and verified on read.
+//! Keeps large values as blobs, which are named by their contents and verified when they are read.
 //!
-//! sled moves a large value into a file of its own, which it never syncs and is slow to delete.
+//! sled moves a large value into a file of its own, which it never syncs and is slow to delete. So a blob's bytes are
+//! spread over many keys.
 
 use std::collections::hash_map::Entry;
-use std::io::{self, BufWriter, IntoInnerError, Read, Write};
+use std::io::{Read, Write};
 
-use fastcdc::v2020::FastCDC;
 use flate2::Compression;
 use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 use hex::FromHex;
-use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict, uncompressed_size};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
-use crate::Error;
 use crate::table::Table;
+use crate::{Digest, Error};
 
 const PREFIX: &str = "blob/";
-/// sled keeps some 2,000 in memory, and with its header each takes 2.5 KiB there.
+/// With its header, a chunk of this size fills 2.5 KiB of sled's memory.
 const CHUNK_BYTES: usize = 2528;
-/// No deflate stream starts with either.
+/// Higher levels take far longer, and gain little on configs.
+pub(crate) const USUAL_COMPRESSION: Compression = Compression::new(2);
+/// No deflate stream starts with either of these marks.
 const DIFFERENCE_MARK: u8 = 0xff;
 const PIECES_MARK: u8 = 0xfe;
-pub(crate) const LARGEST_PIECE_BYTES: usize = 64 << 10;
 const BASES_KEPT: usize = 256;
 
-/// The SHA-256 of a value. It is stored in hex.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Digest(#[serde(with = "hex")] [u8; 32]);
-
-impl From<[u8; 32]> for Digest {
-    fn from(sha256: [u8; 32]) -> Self {
-        Self(sha256)
-    }
+/// How a blob's bytes are laid out. The other blobs that one names are its parts, and each of those is deflated.
+enum Layout<'a> {
+    Deflated(&'a [u8]),
+    Difference { base: Digest, difference: &'a [u8] },
+    Pieces(Vec<Digest>),
 }
 
-impl Digest {
-    pub fn of(value: &str) -> Self {
-        Self(Sha256::digest(value).into())
+impl<'a> Layout<'a> {
+    fn of(stored: &'a [u8]) -> Self {
+        match stored {
+            [DIFFERENCE_MARK, rest @ ..] if let Some((base, difference)) = rest.split_first_chunk() => {
+                Self::Difference { base: Digest(*base), difference }
+            }
+            [PIECES_MARK, rest @ ..] => {
+                let (digests, _) = rest.as_chunks();
+                Self::Pieces(digests.iter().copied().map(Digest).collect())
+            }
+            _ => Self::Deflated(stored),
+        }
     }
 
-    fn prefix(&self) -> String {
-        format!("{PREFIX}{}/", hex::encode(self.0))
+    fn into_parts(self) -> Vec<Digest> {
+        match self {
+            Self::Deflated(_) => Vec::new(),
+            Self::Difference { base, .. } => vec![base],
+            Self::Pieces(pieces) => pieces,
+        }
     }
 }
 
 impl Table {
-    pub fn put_uncompressed(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
-        let mut framed = Vec::new();
-        deflate_uncompressed(value.as_bytes(), &mut framed);
-        self.put_chunks(digest, &framed)
-    }
-
-    /// Without ever holding its text.
-    pub fn put_json(&mut self, value: &impl Serialize) -> Result<Digest, Error> {
-        let mut out = BufWriter::new(Hashed(Sha256::new(), self.take_encoder()));
-        serde_json::to_writer(&mut out, value).map_err(Error::from_json)?;
-        let Hashed(hasher, encoder) = out.into_inner().map_err(IntoInnerError::into_error)?;
-        let (digest, compressed) = (Digest(hasher.finalize().into()), self.encoder.insert(encoder).reset(Vec::new())?);
-        self.put_chunks(&digest, &compressed).map(|()| digest)
-    }
-
-    fn take_encoder(&mut self) -> DeflateEncoder<Vec<u8>> {
-        self.encoder.take().unwrap_or_else(|| DeflateEncoder::new(Vec::new(), Compression::new(2)))
-    }
-
-    pub fn put_blob(&mut self, digest: &Digest, value: &str) -> Result<(), Error> {
-        let mut encoder = self.take_encoder();
+    pub fn put_deflated(&mut self, digest: &Digest, value: &str, level: Compression) -> Result<(), Error> {
+        let mut encoder = DeflateEncoder::new(Vec::new(), level);
         encoder.write_all(value.as_bytes())?;
-        let compressed = self.encoder.insert(encoder).reset(Vec::new())?;
-        self.put_chunks(digest, &compressed)
+        self.put_chunks(digest, &encoder.finish()?)
     }
 
-    /// As what it has beyond another blob, which must itself be whole and must be kept. Thousands of hosts share a template.
-    pub fn put_difference(&mut self, digest: &Digest, value: &str, base: (&Digest, &str)) -> Result<(), Error> {
-        let difference = compress_prepend_size_with_dict(value.as_bytes(), base.1.as_bytes());
-        self.put_chunks(digest, &[&[DIFFERENCE_MARK][..], &base.0.0, &difference].concat())
+    /// The caller must keep the base for as long as this blob.
+    pub fn put_difference(&mut self, digest: &Digest, base: &Digest, difference: &[u8]) -> Result<(), Error> {
+        let mut stored = vec![DIFFERENCE_MARK];
+        stored.extend_from_slice(&base.0);
+        stored.extend_from_slice(difference);
+        self.put_chunks(digest, &stored)
     }
 
-    /// As other blobs one after another, which must be kept. Pools and their renders share most of their files.
+    /// The caller must keep the pieces for as long as this blob.
     pub fn put_pieces(&mut self, digest: &Digest, pieces: &[Digest]) -> Result<(), Error> {
-        self.put_chunks(
-            digest,
-            &Vec::from_iter([PIECES_MARK].into_iter().chain(pieces.iter().flat_map(|piece| piece.0))),
-        )
+        let mut stored = vec![PIECES_MARK];
+        for piece in pieces {
+            stored.extend_from_slice(&piece.0);
+        }
+        self.put_chunks(digest, &stored)
     }
 
-    pub fn put_chunks(&mut self, digest: &Digest, bytes: &[u8]) -> Result<(), Error> {
-        let (prefix, mut chunks) = (digest.prefix(), bytes.chunks(CHUNK_BYTES).enumerate());
-        chunks.try_for_each(|(index, chunk)| self.set(format!("{prefix}{index:08x}"), Some(chunk.to_vec())))
+    pub fn put_chunks(&mut self, digest: &Digest, stored: &[u8]) -> Result<(), Error> {
+        let prefix = prefix_of(digest);
+        for (index, chunk) in stored.chunks(CHUNK_BYTES).enumerate() {
+            self.set(format!("{prefix}{index:08x}"), Some(chunk.to_vec()))?;
+        }
+        Ok(())
     }
 
     pub fn get_blob(&self, digest: &Digest) -> Result<String, Error> {
-        let stored = self.chunks_of(digest)?;
-        let Some(pieces) = pieces_in(&stored) else { return Ok(self.decode(digest, &stored)?.0) };
-        let mut value = String::new();
-        for piece in pieces {
-            value += &inflated(&self.chunks_of(&piece)?).unwrap_or_default();
-        }
-        verified(digest, Some(value))
+        self.decode(digest, &Layout::of(&self.chunks_of(digest)?))
     }
 
-    /// Returns the blobs that it is made from, which must be verified too.
+    /// Returns the blob's parts, which the caller must verify too. Many blobs share their pieces, so those are not read
+    /// here.
     pub fn verify_blob(&self, digest: &Digest) -> Result<Vec<Digest>, Error> {
         let stored = self.chunks_of(digest)?;
-        pieces_in(&stored).map_or_else(|| Ok(Vec::from_iter(self.decode(digest, &stored)?.1)), Ok)
+        let layout = Layout::of(&stored);
+        if !matches!(layout, Layout::Pieces(_)) {
+            self.decode(digest, &layout)?;
+        }
+        Ok(layout.into_parts())
     }
 
     pub fn parts_of(&self, digest: &Digest) -> Result<Vec<Digest>, Error> {
-        let stored = self.chunks_of(digest)?;
-        Ok(pieces_in(&stored).unwrap_or_else(|| Vec::from_iter(difference_in(&stored).map(|(base, _)| base))))
+        Ok(Layout::of(&self.chunks_of(digest)?).into_parts())
     }
 
-    /// With its base.
-    fn decode(&self, digest: &Digest, stored: &[u8]) -> Result<(String, Option<Digest>), Error> {
-        let Some((base, difference)) = difference_in(stored) else {
-            return Ok((verified(digest, inflated(stored))?, None));
+    fn decode(&self, digest: &Digest, layout: &Layout) -> Result<String, Error> {
+        let value = match layout {
+            Layout::Deflated(stored) => inflate(stored),
+            Layout::Difference { base, difference } => self.apply_difference(base, difference)?,
+            Layout::Pieces(pieces) => self.join(pieces)?,
         };
-        let mut known = self.bases.borrow_mut();
-        if known.len() >= BASES_KEPT {
-            known.clear();
+        verified(digest, value)
+    }
+
+    /// Thousands of overlays have the same base, so the last few bases are kept.
+    fn apply_difference(&self, base: &Digest, difference: &[u8]) -> Result<Option<String>, Error> {
+        let mut known_bases = self.bases.borrow_mut();
+        if known_bases.len() >= BASES_KEPT {
+            known_bases.clear();
         }
-        let text = match known.entry(base.clone()) {
-            Entry::Occupied(text) => text.into_mut(),
-            Entry::Vacant(place) => place.insert(verified(&base, inflated(&self.chunks_of(&base)?))?),
+        let base_text = match known_bases.entry(base.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(verified(base, inflate(&self.chunks_of(base)?))?),
         };
-        // A damaged length must not be allocated.
-        let is_plausible = uncompressed_size(difference).is_ok_and(|(length, _)| length <= 2 * text.len());
-        let bytes =
-            is_plausible.then(|| decompress_size_prepended_with_dict(difference, text.as_bytes()).ok()).flatten();
-        Ok((verified(digest, bytes.and_then(|bytes| String::from_utf8(bytes).ok()))?, Some(base)))
+        Ok(mcs_packing::apply_difference(base_text, difference))
     }
 
+    fn join(&self, pieces: &[Digest]) -> Result<Option<String>, Error> {
+        let mut value = String::new();
+        for piece in pieces {
+            let Some(text) = inflate(&self.chunks_of(piece)?) else { return Ok(None) };
+            value.push_str(&text);
+        }
+        Ok(Some(value))
+    }
+
+    /// Returns the blob's bytes as they are stored.
     pub fn chunks_of(&self, digest: &Digest) -> Result<Vec<u8>, Error> {
         let mut stored = Vec::new();
-        self.scan(&digest.prefix(), |_, chunk| {
+        self.scan(&prefix_of(digest), |_, chunk| {
             stored.extend_from_slice(chunk);
             Ok(())
         })?;
@@ -143,67 +147,42 @@ impl Table {
     }
 
     pub fn remove_blob(&mut self, digest: &Digest) -> Result<(), Error> {
-        self.keys(&digest.prefix())?.into_iter().try_for_each(|key| self.set(key, None))
+        for key in self.keys(&prefix_of(digest))? {
+            self.set(key, None)?;
+        }
+        Ok(())
     }
 
     pub fn remove_blobs_except(&mut self, is_used: impl Fn(&Digest) -> bool) -> Result<(), Error> {
-        let is_unused = |key: &String| {
-            let sha256 = key.split('/').nth(1).and_then(|hex| FromHex::from_hex(hex).ok());
-            !sha256.is_some_and(|sha256| is_used(&Digest(sha256)))
-        };
-        self.keys(PREFIX)?.into_iter().filter(is_unused).try_for_each(|key| self.set(key, None))
-    }
-}
-
-struct Hashed(Sha256, DeflateEncoder<Vec<u8>>);
-
-impl Write for Hashed {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.update(bytes);
-        self.1.write_all(bytes).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
+        for key in self.keys(PREFIX)? {
+            if !digest_in(&key).is_some_and(|digest| is_used(&digest)) {
+                self.set(key, None)?;
+            }
+        }
         Ok(())
     }
 }
 
-/// Appends a deflate stream of stored blocks. An encoder takes longer to set up than a short value to write.
-fn deflate_uncompressed(mut bytes: &[u8], out: &mut Vec<u8>) {
-    loop {
-        let length = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
-        let block = bytes.split_off(..length.into()).unwrap_or_default();
-        out.push(bytes.is_empty().into());
-        out.extend([length, !length].map(u16::to_le_bytes).as_flattened());
-        out.extend_from_slice(block);
-        if bytes.is_empty() {
-            return;
-        }
-    }
+/// A chunk's key is `blob/DIGEST/NUMBER`.
+fn prefix_of(digest: &Digest) -> String {
+    format!("{PREFIX}{digest}/")
 }
 
-/// Where its contents decide, so that an edit changes only the pieces that it touches.
-pub(crate) fn cut_into_pieces(value: &str) -> Vec<&str> {
-    let (cuts, mut start) = (FastCDC::new(value.as_bytes(), 4 << 10, 16 << 10, LARGEST_PIECE_BYTES as _), 0);
-    let ends = cuts.map(|cut| value.floor_char_boundary(cut.offset + cut.length));
-    ends.map(|end| &value[std::mem::replace(&mut start, end)..end]).collect()
+fn digest_in(key: &str) -> Option<Digest> {
+    let (hex, _number) = key.strip_prefix(PREFIX)?.split_once('/')?;
+    FromHex::from_hex(hex).ok().map(Digest)
 }
 
-/// After its base.
-fn difference_in(stored: &[u8]) -> Option<(Digest, &[u8])> {
-    stored.strip_prefix(&[DIFFERENCE_MARK])?.split_first_chunk().map(|(base, rest)| (Digest(*base), rest))
-}
-
-fn pieces_in(stored: &[u8]) -> Option<Vec<Digest>> {
-    Some(stored.strip_prefix(&[PIECES_MARK])?.as_chunks().0.iter().copied().map(Digest).collect())
-}
-
-fn inflated(stored: &[u8]) -> Option<String> {
+fn inflate(stored: &[u8]) -> Option<String> {
     let mut value = String::new();
-    DeflateDecoder::new(stored).read_to_string(&mut value).ok().map(|_| value)
+    DeflateDecoder::new(stored).read_to_string(&mut value).ok()?;
+    Some(value)
 }
 
+/// `value` is `None` if the blob could not be decoded.
 fn verified(digest: &Digest, value: Option<String>) -> Result<String, Error> {
-    let damaged = || Error::Damaged(format!("value {} is missing or fails its checksum", hex::encode(digest.0)));
-    value.filter(|value| Digest::of(value) == *digest).ok_or_else(damaged)
+    match value {
+        Some(value) if Digest::of(&value) == *digest => Ok(value),
+        _ => Err(Error::Damaged(format!("value {digest} is missing or fails its checksum"))),
+    }
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::batch::Batch;
 use crate::directory::StoreDir;
-use crate::renders::Index;
+use crate::index::Index;
 use crate::table::Table;
 use crate::{Authentication, Error, format_1, format_3};
 

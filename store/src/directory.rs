@@ -7,11 +7,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use crate::Error;
 use crate::table::Table;
-
-/// The format that this version writes.
-pub const FORMAT: u64 = 4;
+use crate::{Error, FORMAT};
 
 /// The format is in a plain file, because opening sled writes to it and a newer store must stay untouched.
 const FORMAT_FILE: &str = "format";

@@ -1,6 +1,6 @@
 //! Reads store format 1, in which one blob listed all that is served and all history. Its other keys have not changed.
 
-use crate::archive::Listing;
+use crate::listing::Listing;
 use crate::table::Table;
 use crate::{Digest, Error};
 

@@ -6,10 +6,14 @@ mod archive;
 mod batch;
 mod blob;
 mod database;
+mod digest;
 mod directory;
 mod error;
+mod fetch_record;
 mod format_1;
 mod format_3;
+mod index;
+mod listing;
 mod notes;
 mod records;
 mod references;
@@ -22,15 +26,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 pub use archive::Archive;
-pub use blob::Digest;
-pub use directory::{FORMAT, Lock, set_aside};
+pub use digest::Digest;
+pub use directory::{Lock, set_aside};
 pub use error::Error;
+pub use fetch_record::{Authentication, FetchRecord};
+pub use index::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Revision, Served, Source};
 pub use notes::NoteChanges;
-pub use records::{Authentication, Record};
-pub use renders::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Publication, Revision, Served, Source};
+pub use renders::{Publication, Publishable};
 
 use database::Database;
 use directory::StoreDir;
+
+/// The format that this version writes.
+pub const FORMAT: u64 = 4;
 
 const HANDOFF_KEY: &str = "handoff";
 

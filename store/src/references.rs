@@ -3,7 +3,10 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::blob::{LARGEST_PIECE_BYTES, cut_into_pieces};
+use flate2::Compression;
+use mcs_packing::PackedText;
+
+use crate::blob::USUAL_COMPRESSION;
 use crate::table::Table;
 use crate::{Digest, Error};
 
@@ -51,48 +54,50 @@ impl References {
         Ok(())
     }
 
-    /// Stores a value unless it is there already. No key names it yet. `base` is a text that it is nearly the same as.
-    pub fn add(&mut self, table: &mut Table, digest: &Digest, value: &str, base: Option<&str>) -> Result<(), Error> {
+    /// Stores a value unless it is there already. No key names it yet.
+    pub fn add(&mut self, table: &mut Table, digest: &Digest, value: &PackedText) -> Result<(), Error> {
         if self.has(digest) {
             return Ok(());
         }
-        let parts = if value.len() > LARGEST_PIECE_BYTES {
-            cut_into_pieces(value)
-        } else if let Some(base) = base
-            && value.len() <= 2 * base.len()
-        {
-            vec![base]
-        } else {
-            Vec::new()
+        let parts = match value {
+            PackedText::Whole(text) => return self.add_deflated(table, digest, text, USUAL_COMPRESSION),
+            PackedText::Difference { base, .. } => std::slice::from_ref(base),
+            PackedText::Pieces(pieces) => pieces,
         };
-        let digests = Vec::from_iter(parts.iter().map(|part| Digest::of(part)));
+        let part_digests = Vec::from_iter(parts.iter().map(|part| Digest::of(part)));
+        // A part has no parts of its own, so that no read must follow a chain.
         let cannot_be_a_part = |part: &Digest| part == digest || self.0.get(part).is_some_and(|blob| blob.has_parts);
-        if parts.is_empty() || digests.iter().any(cannot_be_a_part) {
-            return self.add_whole(table, digest, value, Table::put_blob);
+        if part_digests.iter().any(cannot_be_a_part) {
+            let text = value.unpack().ok_or_else(|| Error::Damaged(format!("value {digest} cannot be unpacked")))?;
+            return self.add_deflated(table, digest, &text, USUAL_COMPRESSION);
         }
-        let put = if value.len() > LARGEST_COMPRESSED_BYTES { Table::put_uncompressed } else { Table::put_blob };
+
+        let total_bytes: usize = parts.iter().map(|part| part.len()).sum();
+        let level = if total_bytes > LARGEST_COMPRESSED_BYTES { Compression::none() } else { USUAL_COMPRESSION };
         // The parts are written in the order of their keys, as sled's cache holds few pages.
-        let in_order = BTreeMap::from_iter(digests.iter().zip(&parts));
-        for (part_digest, part) in in_order {
-            self.add_whole(table, part_digest, part, put)?;
+        for (part_digest, part) in BTreeMap::from_iter(part_digests.iter().zip(parts)) {
+            self.add_deflated(table, part_digest, part, level)?;
         }
-        match (&digests[..], &parts[..]) {
-            ([base], [text]) => table.put_difference(digest, value, (base, text))?,
-            _ => table.put_pieces(digest, &digests)?,
+        if let PackedText::Difference { difference, .. } = value
+            && let [base] = &part_digests[..]
+        {
+            table.put_difference(digest, base, difference)?;
+        } else {
+            table.put_pieces(digest, &part_digests)?;
         }
-        self.note_parts(digest.clone(), &digests);
+        self.note_parts(digest.clone(), &part_digests);
         Ok(())
     }
 
-    fn add_whole(
+    fn add_deflated(
         &mut self,
         table: &mut Table,
         digest: &Digest,
-        value: &str,
-        put: fn(&mut Table, &Digest, &str) -> Result<(), Error>,
+        text: &str,
+        level: Compression,
     ) -> Result<(), Error> {
         if let Entry::Vacant(place) = self.0.entry(digest.clone()) {
-            put(table, digest, value)?;
+            table.put_deflated(digest, text, level)?;
             place.insert(Blob::default());
         }
         Ok(())

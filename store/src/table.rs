@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::path::Path;
 
-use flate2::write::DeflateEncoder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,8 +20,6 @@ pub(crate) struct Table {
     backend: Backend,
     has_failed: Cell<bool>,
     writes: u64,
-    /// The encoder is kept, because a new one for each blob fragments the heap by 80 KB.
-    pub encoder: Option<DeflateEncoder<Vec<u8>>>,
     /// Some of the blobs that others are differences from.
     pub bases: RefCell<HashMap<Digest, String>>,
 }
@@ -49,7 +46,6 @@ impl Table {
             backend: Backend::Memory(BTreeMap::new()),
             has_failed: Cell::new(false),
             writes: 0,
-            encoder: None,
             bases: RefCell::default(),
         }
     }

@@ -1,15 +1,16 @@
 //! The store's promises, through its public API.
 #![cfg(test)]
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
+use mcs_packing::{PackedText, Packer};
 use mcs_store::{
-    Authentication, Digest, Error, KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Publication, Record, Served, Source, Store,
-    set_aside,
+    Authentication, Digest, Error, FetchRecord, KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Publication, Publishable, Served,
+    Source, Store, set_aside,
 };
 
 const WORKER: &str = "/config/worker";
@@ -20,38 +21,56 @@ fn text_of(name: &str) -> String {
         return (0..1_500_000).map(|number| format!("é{number}")).collect();
     }
     let lines = (0..if name.starts_with("long") { 5000 } else { 0 }).map(|line: u32| Digest::of(&line.to_string()));
-    String::from_iter(lines.map(|digest| format!("é{}", serde_json::json!(digest)))) + "config of " + name
+    String::from_iter(lines.map(|digest| format!("é{}", serde_json::json!(digest))))
+        + &"All configs begin alike. ".repeat(8)
+        + name
+}
+
+struct NamedConfig {
+    served: Served,
+    packed: PackedText,
+    was_asked_for: Cell<bool>,
+}
+
+impl Publishable for NamedConfig {
+    fn served(&self) -> &Served {
+        &self.served
+    }
+
+    fn values(&self) -> [PackedText; 2] {
+        self.was_asked_for.set(true);
+        [self.packed.clone(), PackedText::alone("{}")]
+    }
 }
 
 /// Each path serves the render of that name. Returns the paths whose values the store asked for, if it wrote.
 fn publish_all(store: &Store, names: &[(&str, &str)], pinned: bool, now: i64) -> Option<Vec<String>> {
-    let (names, asked) = (BTreeMap::from_iter(names.iter().copied()), RefCell::new(Vec::new()));
-    let texts = |path: &str| [text_of(names[path]), "{}".to_owned()];
-    let served = Vec::from_iter(names.iter().map(|(path, name)| {
-        let [config, additions] = texts(path).map(|text| Digest::of(&text));
-        (path.to_string(), Served { name: name.to_string().into(), config, additions, pinned })
-    }));
+    let mut configs = BTreeMap::new();
+    for (path, name) in names {
+        let text = text_of(name);
+        let mut packer = Packer::default();
+        packer.pack(&text_of("the first host"));
+        let packed = if path.starts_with("/hosts/") { packer.pack(&text) } else { PackedText::alone(&text) };
+        let served = Served { name: (*name).into(), config: Digest::of(&text), additions: Digest::of("{}"), pinned };
+        configs.insert(path.to_string(), NamedConfig { served, packed, was_asked_for: false.into() });
+    }
     let publication = Publication {
         source: &Source { location: "here".into(), id: Some("1".into()) },
-        inputs: &names.keys().map(ToString::to_string).collect(),
-        served: served.iter().map(|(path, served)| (path.clone(), served)).collect(),
-        values: &|path| {
-            asked.borrow_mut().push(path.to_owned());
-            texts(path)
-        },
-        base: &|path| path.starts_with("/hosts/").then_some("config of the first host"),
+        inputs: &configs.keys().cloned().collect(),
+        configs: configs.iter().map(|(path, config)| (path.clone(), config as &dyn Publishable)).collect(),
     };
     let has_written = store.publish(&publication, now).unwrap();
     store.tidy().unwrap();
-    has_written.then(|| asked.take())
+    configs.retain(|_, config| config.was_asked_for.get());
+    has_written.then(|| configs.into_keys().collect())
 }
 
 fn publish(store: &Store, name: &str, pinned: bool, now: i64) -> bool {
     publish_all(store, &[(WORKER, name)], pinned, now).is_some()
 }
 
-fn record(authentication: Authentication, address: u32, time: i64) -> Record {
-    Record {
+fn record(authentication: Authentication, address: u32, time: i64) -> FetchRecord {
+    FetchRecord {
         authentication,
         address: IpAddr::V4(Ipv4Addr::from(address)),
         first: time,
@@ -91,7 +110,7 @@ fn a_publish_is_on_disk_when_it_returns_and_a_repeat_is_no_change() {
 
     let copy = copy_of(dir.path());
     let later = Store::open(copy.path()).unwrap();
-    assert_eq!(later.read(&later.served().unwrap()[WORKER].config).unwrap(), "config of a");
+    assert_eq!(later.read(&later.served().unwrap()[WORKER].config).unwrap(), text_of("a"));
 }
 
 #[test]
@@ -122,12 +141,12 @@ fn unauthenticated_clients_evict_only_each_others_records() {
     store
         .add_records(&[record(Authentication::Token, 1, 0), record(Authentication::Token, 1, 5)], &BTreeMap::new())
         .unwrap();
-    let flood: Vec<Record> =
+    let flood: Vec<FetchRecord> =
         (0..5_000).map(|index| record(Authentication::Failed, index, 10 + i64::from(index))).collect();
     store.add_records(&flood, &BTreeMap::new()).unwrap();
 
     let records = store.records().unwrap();
-    assert_eq!(records[0], Record { first: 0, count: 2, ..record(Authentication::Token, 1, 5) });
+    assert_eq!(records[0], FetchRecord { first: 0, count: 2, ..record(Authentication::Token, 1, 5) });
     assert_eq!(records.last(), flood.last());
     assert!(records.len() <= 1 + Authentication::Failed.quota());
 }
@@ -158,7 +177,7 @@ fn an_archive_carries_everything() {
     publish(&store, "a", false, 1);
     store
         .add_records(
-            &[Record { rendered: Some("a".into()), ..record(Authentication::Token, 1, 3) }],
+            &[FetchRecord { rendered: Some("a".into()), ..record(Authentication::Token, 1, 3) }],
             &[("a".into(), 3)].into(),
         )
         .unwrap();
@@ -182,8 +201,8 @@ fn a_publish_stores_only_what_changed_and_keeps_what_two_paths_share() {
     assert_eq!(asked(&[("/hosts/a", "same"), ("/hosts/b", "same"), ("/hosts/c", "edited")], 0), ["/hosts/c"]);
     assert_eq!(asked(&[("/hosts/b", "same")], KEPT_AFTER_FETCH_SECS), [""; 0]);
 
-    assert_eq!(store.read(&Digest::of("config of same")).unwrap(), "config of same");
-    assert!(store.read(&Digest::of("config of edited")).is_err());
+    assert_eq!(store.read(&Digest::of(&text_of("same"))).unwrap(), text_of("same"));
+    assert!(store.read(&Digest::of(&text_of("edited"))).is_err());
     let copy = copy_of(dir.path());
     assert_eq!(Store::open(copy.path()).unwrap().export().unwrap(), store.export().unwrap());
     assert_eq!((store.history(|_| true).unwrap().len(), store.inputs().unwrap().len()), (1, 1));
@@ -236,10 +255,7 @@ fn an_overlay_outlasts_the_one_that_it_is_stored_as_a_difference_from() {
     let restored = Store::open(restored_dir.path()).unwrap();
     restored.import(store.export().unwrap()).unwrap();
     for store in [&store, &restored] {
-        assert_eq!(
-            (store.read(&store.served().unwrap()["/hosts/a"].config).unwrap(), blobs(store)),
-            ("config of a".into(), 3)
-        );
+        assert_eq!((store.read(&store.served().unwrap()["/hosts/a"].config).unwrap(), blobs(store)), (text_of("a"), 3));
         publish(store, "pool", false, later);
         assert_eq!(blobs(store), 2);
     }

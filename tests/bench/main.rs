@@ -17,6 +17,7 @@ mod nginx;
 #[path = "../peers/mod.rs"]
 mod peers;
 mod pointers;
+mod row;
 mod scale;
 mod shapes;
 mod start;
@@ -60,11 +61,12 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 14] = [
+    let parts: [(&str, Part); 15] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
         ("growth", growth::run),
+        ("row", row::run),
         ("scale", scale::in_directory),
         ("scale-cluster", scale::in_cluster),
         ("shapes", shapes::run),

@@ -2,11 +2,12 @@
 
 use std::io::Read;
 
-use mcs_store::{Digest, Publication, Served, Store};
+use mcs_store::{Publication, Publishable, Store};
 
 use crate::Workload;
 use crate::measure::against;
 use crate::support::manifests::noise;
+use crate::support::text_render::TextRender;
 
 const PUBLISHES: u64 = 2000;
 
@@ -19,16 +20,9 @@ pub fn run(workload: &Workload) {
 
     let mut peak = 0;
     for edition in 0..PUBLISHES {
-        let config = noise(edition, 1000) + &config;
-        let served =
-            Served { name: format!("rendered-{edition}").into(), config: Digest::of(&config), ..first.clone() };
-        let publication = Publication {
-            source: &source,
-            inputs: &Default::default(),
-            served: [(path.clone(), &served)].into(),
-            values: &|_| [config.clone(), additions.clone()],
-            base: &|_| None,
-        };
+        let render = TextRender::new(&format!("rendered-{edition}"), noise(edition, 1000) + &config, &additions);
+        let configs = [(path.clone(), &render as &dyn Publishable)].into();
+        let publication = Publication { source: &source, inputs: &Default::default(), configs };
         assert!(store.publish(&publication, 0).unwrap());
         peak = peak.max(store.size_bytes());
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mcs_store::{Digest, Publication, Served, Source, Store};
+use mcs_store::{Publication, Publishable, Source, Store};
 
 use crate::peers::has_namespaces;
 use crate::support::disk::Disk;
@@ -10,6 +10,7 @@ use crate::support::manifests::{motd, noise};
 use crate::support::process::{BINARY, run};
 use crate::support::server::Server;
 use crate::support::site::Site;
+use crate::support::text_render::TextRender;
 use crate::support::{assert_has, wait_until};
 
 const SERVE: &str = "bootstrap --manifest-dir manifests --advertise 127.0.0.1";
@@ -154,20 +155,11 @@ fn a_store_survives_hundreds_of_writes_that_fail_at_random_points() {
     let disk = Disk::new(&site, 24);
     let store = Store::open(&disk.path().join("store")).unwrap();
     let publish = |edition: u64, bytes: usize| {
-        let configs = [0, 1].map(|pool| noise(2 * edition + pool, bytes));
-        let served = configs.each_ref().map(|config| Served {
-            name: edition.to_string().into(),
-            config: Digest::of(config),
-            additions: Digest::of(""),
-            pinned: false,
-        });
-        let publication = Publication {
-            source: &Source::default(),
-            inputs: &Default::default(),
-            served: ["/config/0", "/config/1"].map(String::from).into_iter().zip(&served).collect(),
-            values: &|path| [configs[usize::from(path.ends_with('1'))].clone(), String::new()],
-            base: &|_| None,
-        };
+        let [first, second] =
+            [0, 1].map(|pool| TextRender::new(&edition.to_string(), noise(2 * edition + pool, bytes), ""));
+        let configs: [(String, &dyn Publishable); 2] = [("/config/0".into(), &first), ("/config/1".into(), &second)];
+        let publication =
+            Publication { source: &Source::default(), inputs: &Default::default(), configs: configs.into() };
         store.publish(&publication, 0).is_ok()
     };
     let editions = |store: &Store| {

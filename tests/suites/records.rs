@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 
 use super::netboot::{A, M, TABLE, fleet, serve};
 use crate::peers::browser::{Browser, ENTER};
-use crate::peers::{faketime, has_namespaces, needs};
+use crate::peers::{faketime, needs};
 use crate::support::client::{Pointer, accept, exchange};
-use crate::support::disk::Disk;
 use crate::support::manifests::{butane_motd, fcos};
 use crate::support::netboot::{BootPort, await_image, installed_by};
 use crate::support::process::{BINARY, run};
@@ -34,7 +33,7 @@ fn row(site: &Site, name: &str) -> Value {
 }
 
 /// `pointer` waits until the server has read the directory.
-fn await_edit(site: &Site) {
+pub fn await_edit(site: &Site) {
     site.run("pointer --host b").ok();
 }
 
@@ -211,56 +210,6 @@ fn any_number_of_armings_during_one_install_give_one_install_and_the_timeline_ke
 }
 
 #[test]
-fn a_damaged_store_arms_nothing_asks_for_every_host_and_keeps_a_rollback() {
-    let site = fleet("fedora-coreos");
-    let (server, _) = serve(&site, "");
-    let pool = site.pool_pointer("worker");
-    site.write("manifests/pools/worker/motd.bu", butane_motd("inline: bad"));
-    pool.await_motd("bad");
-    site.run("rollback worker").ok();
-    site.run("fleet arm a").ok();
-    server.stop();
-    site.write("state/store/sled/db", "");
-
-    for _ in 0..2 {
-        let (server, port) = serve(&site, "");
-        assert_eq!(pool.at(server.port).motd().unwrap(), "private-text");
-        port.ask(A).goes_to_disk("not armed");
-        site.run("fleet arm b").fails(1, &["may have been", "--yes"]);
-        server.stop();
-    }
-    let (server, _) = serve(&site, "");
-    site.run("rollback worker --undo").ok();
-    pool.at(server.port).await_motd("bad");
-}
-
-#[test]
-fn a_restore_keeps_an_install_and_a_later_pointer_can_still_be_revoked() {
-    let site = fleet("fedora-coreos");
-    let (server, port) = serve(&site, "");
-    site.run("fleet arm a").ok();
-    let (own, report) = installed_by(&port.pointer(&port.ask(A), "config.ign"));
-    assert_eq!(report.report("").status, 200);
-    site.run("backup saved").ok();
-    for _ in 0..2 {
-        site.run("token revoke --host b").ok();
-    }
-    let later = site.mint("--host b");
-    server.stop();
-    std::fs::remove_dir_all(site.path("state")).unwrap();
-    assert_has(&site.run("restore saved").stderr, &["works again", "token rotate-key --overlap 0s"]);
-    assert_eq!(site.states("--state installed"), "a:installed");
-
-    let (server, _) = serve(&site, &format!("--secure-port {}", own.port));
-    own.boot("");
-    site.run("fleet arm b").fails(1, &["may have been"]);
-    assert_eq!(later.at(server.port).fetch().status, 200);
-    site.run("token revoke --host b").ok();
-    later.at(server.port).fetch().refused(403, "revoked");
-    assert_eq!(site.mint("--host b").fetch().status, 200);
-}
-
-#[test]
 fn an_abandoned_installs_pointer_expires_and_a_finished_ones_waits_for_its_first_boot() {
     needs!("faketime");
     let site = fleet("fedora-coreos");
@@ -420,25 +369,6 @@ fn an_install_goes_with_its_machine_when_rows_swap_their_hardware() {
 }
 
 #[test]
-fn an_install_that_a_restore_has_forgotten_boots_with_the_wipes_that_were_shown() {
-    let site = fleet("fedora-coreos");
-    let wiping = |device: &str| fcos(&format!("storage: {{disks: [{{device: {device}, wipe_table: true}}]}}"));
-    site.write("manifests/hosts/a/data.bu", wiping("/dev/shown"));
-    let flags = format!("--secure-port {}", free_port());
-    let (server, port) = serve(&site, &flags);
-    site.run("backup saved").ok();
-    site.run("fleet arm a").ok();
-    let (own, _) = installed_by(&port.pointer(&port.ask(A), "config.ign"));
-    server.stop();
-    site.run("restore saved --force").ok();
-    let (_server, _) = serve(&site, &flags);
-    assert_eq!(own.overlay().status, 200);
-    site.write("manifests/hosts/a/data.bu", wiping("/dev/other"));
-    await_edit(&site);
-    own.overlay().refused(503, "did not show");
-}
-
-#[test]
 fn the_keys_never_cross_the_plain_port() {
     let site = Site::new();
     let plain_port = free_port();
@@ -468,58 +398,4 @@ fn made_up_machines_from_one_address_hide_no_other_and_are_reported() {
     let listed = site.run("fleet").ok();
     assert_has(&listed, &["52:54:00:00:00:98", "52:54:00:00:00:99", "52:54:00:00:00:97", "At most 1000 unknown"]);
     server.wait_for_log("the oldest from 127.0.0.1 are dropped");
-}
-
-#[test]
-fn on_a_full_disk_nothing_is_confirmed_that_a_kill_would_undo() {
-    if !has_namespaces() {
-        return;
-    }
-    let site = fleet("fedora-coreos");
-    let disk = Disk::new(&site, 24);
-    let flags = format!("--secure-port {}", free_port());
-    let (mut server, port) = serve(&site, &flags);
-    let pointer = site.mint("--host b --once");
-    let check_in = pointer.for_check_in();
-    site.run("fleet arm m").ok();
-    disk.fill_but_for(0);
-    site.run("fleet arm a").fails(1, &["nothing was changed", "No space left"]);
-    check_in.report("").refused(503, "record");
-    port.ask(M).goes_to_disk("cannot be read or stored");
-    assert_eq!(site.states("--state armed,up"), "");
-
-    disk.free();
-    wait_until("the check-in", || check_in.report("").status == 200);
-    server.kill();
-    let (_server, port) = serve(&site, &flags);
-    assert_eq!(site.states(""), "a:declared b:up m:armed");
-    pointer.fetch().refused(403, "revoked");
-    port.ask(A).goes_to_disk("not armed");
-}
-
-/// Each round lets one more call succeed before the disk begins to fail, once or for good.
-#[test]
-fn on_a_failing_disk_a_command_has_done_exactly_what_it_says() {
-    needs!("strace");
-    let site = fleet("fedora-coreos");
-    let (mut server, _) = serve(&site, "");
-    let mut failures = 0;
-    for (calls, counts) in
-        [("fdatasync", &["1", "1+", "2", "2+"][..]), ("fsync", &["1", "1+"]), ("rename,renameat", &["1"])]
-    {
-        for (count, command) in counts.iter().flat_map(|count| [(count, "arm"), (count, "disarm")]) {
-            site.run(if command == "arm" { "fleet disarm a" } else { "fleet arm a" }).ok();
-            let words = format!("-f -p {} -e trace={calls} -e inject={calls}:error=EIO:when={count}", server.id());
-            let tracer = site.spawn(&mut site.program("strace", &words));
-            tracer.wait_for_log("attached");
-            let has_succeeded = site.run(&format!("fleet {command} a")).code == Some(0);
-            failures += usize::from(!has_succeeded);
-            server.kill();
-            drop(tracer);
-            (server, _) = serve(&site, "");
-            let is_armed = site.states("--state armed") == "a:armed";
-            assert_eq!(is_armed, has_succeeded == (command == "arm"), "{command} with {calls} failing at {count}");
-        }
-    }
-    assert!(failures >= 10, "only {failures} commands met the failure");
 }

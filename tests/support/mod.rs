@@ -8,6 +8,7 @@ pub mod netboot;
 pub mod process;
 pub mod server;
 pub mod site;
+pub mod text_render;
 
 use std::time::{Duration, Instant};
 

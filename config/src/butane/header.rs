@@ -1,7 +1,7 @@
 //! Parses a Butane file's YAML, and finds the spec that its `variant` and `version` name.
 
 use crate::butane_spec::{ButaneSpec, Variant};
-use crate::document::{self, Document, Locator, Reader};
+use crate::document::{self, Document, Locator, YamlRules};
 use crate::finding::{Finding, Severity, quoted_word};
 use crate::rule::Rule;
 use crate::schema::{Place, closest};
@@ -10,13 +10,13 @@ use crate::spec::Version;
 const VARIANTS: [&str; 3] = ["fcos", "flatcar", "openshift"];
 
 #[derive(Clone)]
-pub struct Source {
+pub struct ButaneSource {
     pub spec: ButaneSpec,
     pub document: Document,
     pub warnings: Vec<Finding>,
 }
 
-impl Source {
+impl ButaneSource {
     pub fn parse(file: &str, text: &str) -> Result<Self, Finding> {
         let mut directives =
             text.lines().zip(1..).take_while(|(line, _)| line.is_empty() || line.starts_with(['%', '#']));
@@ -24,7 +24,7 @@ impl Source {
             let cause = "Butane reads only YAML 1.1; remove this line";
             return Err(Finding::new(Severity::Error, file, Some(line), cause).with_id(Rule::Syntax));
         }
-        let mut documents = document::parse_text(file, text, Reader::Butane)?.documents.into_iter();
+        let mut documents = document::parse_text(file, text, YamlRules::Butane)?.documents.into_iter();
         let document = documents.next().unwrap_or_default();
         let spec = spec_of(&document).map_err(|(key, cause)| {
             let line = Locator::default().line(&document.value, &document.lines, &Place::of_fields(&[key]).0);

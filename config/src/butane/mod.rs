@@ -18,7 +18,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-pub(crate) use header::{Source, is_variant};
+pub(crate) use header::{ButaneSource, is_variant};
 pub(crate) use local::inside;
 pub use local::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, TreeNode};
 
@@ -41,7 +41,7 @@ pub struct Translation {
 
 /// Accepts and refuses what Butane does, and like Butane compresses contents where that is shorter.
 pub fn translate(file: &str, bytes: &[u8], files: &mut dyn LocalFiles) -> Translation {
-    let source = match document::text_of_file(file, bytes).and_then(|text| Source::parse(file, &text)) {
+    let source = match document::text_of_file(file, bytes).and_then(|text| ButaneSource::parse(file, &text)) {
         Ok(source) => source,
         Err(error) => return Translation { output: None, findings: vec![error] },
     };
@@ -82,8 +82,8 @@ struct Expansion<'a> {
     problems: Problems,
 }
 
-pub(crate) fn expand(file: &str, source: Source, files: &mut dyn LocalFiles, encoding: Encoding) -> Expanded {
-    let Source { spec, mut document, warnings: mut findings } = source;
+pub(crate) fn expand(file: &str, source: ButaneSource, files: &mut dyn LocalFiles, encoding: Encoding) -> Expanded {
+    let ButaneSource { spec, mut document, warnings: mut findings } = source;
     findings.extend(scalars::apply_types(file, &mut document, model::ROOT, spec));
     let mut problems = Problems::default();
     let decoded = decode(model::ROOT, At::root(&document.value), Dialect::Butane(spec), &mut problems);

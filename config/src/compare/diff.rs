@@ -23,13 +23,13 @@ const SECTION: &str = "section";
 /// What became of an entry between the first config and the second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Change {
+pub enum EntryChange {
     Added,
     Removed,
     Changed,
 }
 
-impl Change {
+impl EntryChange {
     fn between<T: PartialEq>(old: &Option<T>, new: &Option<T>) -> Option<Self> {
         match (old, new) {
             _ if old == new => None,
@@ -43,7 +43,7 @@ impl Change {
 /// One entry that differs. It displays as a line for the entry and one for each field, with no line feed at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Difference {
-    pub change: Change,
+    pub change: EntryChange,
     /// A noun such as `file`, `unit` or `user`. It is `section` for `ignition`, `kernelArguments` and the
     /// MachineConfig's `spec`.
     pub kind: &'static str,
@@ -75,12 +75,12 @@ pub fn diff(before: &Comparable, after: &Comparable, with_contents: bool) -> Vec
     for key @ (kind, name) in keys {
         let old = old_entries.get(key);
         let new = new_entries.get(key);
-        let Some(change) = Change::between(&old, &new) else { continue };
+        let Some(change) = EntryChange::between(&old, &new) else { continue };
         let old_fields = old.map(|entry| fields(entry, &mut old_budget)).unwrap_or_default();
         let new_fields = new.map(|entry| fields(entry, &mut new_budget)).unwrap_or_default();
         let mut fields = changes(&old_fields, &new_fields, with_contents);
         fields.retain(|field| !only_repeats_name(field, name));
-        if change != Change::Changed || !fields.is_empty() {
+        if change != EntryChange::Changed || !fields.is_empty() {
             differences.push(Difference { change, kind, name: name.clone(), fields });
         }
     }
@@ -97,7 +97,7 @@ fn only_repeats_name(change: &FieldChange, name: &str) -> bool {
 pub fn diff_hosts(before: Option<&Host>, after: Option<&Host>) -> Option<Difference> {
     let old_spec = before.map(|host| &host.spec);
     let new_spec = after.map(|host| &host.spec);
-    let change = Change::between(&old_spec, &new_spec)?;
+    let change = EntryChange::between(&old_spec, &new_spec)?;
     let host = after.or(before)?;
     let old_fields = before.map(host_fields).unwrap_or_default();
     let new_fields = after.map(host_fields).unwrap_or_default();
@@ -132,7 +132,7 @@ pub fn diff_images(before: &BootImages, after: &BootImages) -> Result<Vec<Differ
     for name in names {
         let old = image_fields(before, name);
         let new = image_fields(after, name);
-        let Some(change) = Change::between(&old, &new) else { continue };
+        let Some(change) = EntryChange::between(&old, &new) else { continue };
         let fields = changes(&old.unwrap_or_default(), &new.unwrap_or_default(), false);
         differences.push(Difference { change, kind: BOOT_IMAGE, name: name.clone(), fields });
     }
@@ -205,9 +205,9 @@ fn patch(old: Option<&FieldValue>, new: Option<&FieldValue>) -> Option<String> {
 impl fmt::Display for Difference {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let verb = match self.change {
-            Change::Added => "added",
-            Change::Removed => "removed",
-            Change::Changed => "changed",
+            EntryChange::Added => "added",
+            EntryChange::Removed => "removed",
+            EntryChange::Changed => "changed",
         };
         write!(out, "{verb} {} {}", self.kind, printable(&self.name))?;
         for FieldChange { field, before, after, patch } in &self.fields {
@@ -215,10 +215,10 @@ impl fmt::Display for Difference {
             let after = printable(after.as_deref().unwrap_or("(unset)"));
             write!(out, "\n    {}: ", printable(field))?;
             match self.change {
-                Change::Added => write!(out, "{after}")?,
-                Change::Removed => write!(out, "{before}")?,
-                Change::Changed if before == after => write!(out, "differs {after}")?,
-                Change::Changed => write!(out, "{before} -> {after}")?,
+                EntryChange::Added => write!(out, "{after}")?,
+                EntryChange::Removed => write!(out, "{before}")?,
+                EntryChange::Changed if before == after => write!(out, "differs {after}")?,
+                EntryChange::Changed => write!(out, "{before} -> {after}")?,
             }
             if let Some(patch) = patch.as_ref().filter(|patch| !patch.is_empty()) {
                 write!(out, "\n{}", printable_lines(patch.strip_suffix('\n').unwrap_or(patch)))?;

@@ -5,5 +5,5 @@ mod diff;
 mod fields;
 
 pub use comparable::Comparable;
-pub use diff::{Change, Difference, FieldChange, diff, diff_hosts, diff_images};
+pub use diff::{Difference, EntryChange, FieldChange, diff, diff_hosts, diff_images};
 pub(crate) use fields::fields;

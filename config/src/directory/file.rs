@@ -1,7 +1,6 @@
 //! Holds one file of a directory: what it is, and the objects that come of it.
 
-use super::{Folder, foreign, reading};
-use crate::butane::LocalFiles;
+use super::{Folder, foreign};
 use crate::document;
 use crate::finding::Finding;
 use crate::manifest::Snapshot;
@@ -42,27 +41,12 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
-    /// `relative` is its path from the top of its directory, or empty for a file that stands alone.
-    pub fn read(path: &str, relative: &str, bytes: &[u8], locals: &mut dyn LocalFiles) -> Self {
-        let file = Self::new(path, relative);
-        let text = match document::text_of_file(path, bytes) {
-            Ok(text) => text,
-            Err(error) => return file.with_error(error),
-        };
-        // An empty Ignition file that was named alone is read on, so that it gets an error.
-        let is_lone_ignition = relative.is_empty() && has_extension(path, &["ign"]);
-        if text.trim().is_empty() && !is_lone_ignition {
-            return Self { kind: FileKind::Empty, ..file };
-        }
-        reading::read(file, bytes, &text, locals)
-    }
-
     /// Stands for a file that could not be read. Anything could be in it, so every pool is held.
     pub fn unreadable(path: &str, relative: &str, cause: &str) -> Self {
         Self::new(path, relative).with_error(Finding::error(path, cause).with_id(Rule::Unreadable))
     }
 
-    fn new(path: &str, relative: &str) -> Self {
+    pub(super) fn new(path: &str, relative: &str) -> Self {
         Self {
             path: path.to_owned(),
             relative: relative.to_owned(),
@@ -71,13 +55,13 @@ impl SourceFile {
         }
     }
 
-    fn with_error(mut self, error: Finding) -> Self {
+    pub(super) fn with_error(mut self, error: Finding) -> Self {
         self.objects.add_finding(error);
         self
     }
 
     /// See [`Snapshot::shrink`].
-    pub fn shrink(&mut self, packer: &mut crate::packing::Packer) {
+    pub fn shrink(&mut self, packer: &mut mcs_packing::Packer) {
         self.objects.shrink(packer);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::document::table::{self, DELIMITERS, Row, Table, TableError};
+use crate::document::table::{self, CsvRow, CsvTable, DELIMITERS, TableError};
 use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::limits::{MAX_FILLED_CELLS, MAX_HOSTS, MAX_TABLE_MACS, MAX_TABLE_TEXT_BYTES, MIB};
 use crate::manifest::{Host, HostSpec, parse_mac, split_macs, variable_name};
@@ -76,7 +76,7 @@ impl Header {
     fn readings(written: &str, line: u32) -> impl Iterator<Item = Result<Self, TableError>> {
         DELIMITERS.into_iter().map(move |delimiter| {
             let mut columns = Vec::new();
-            if let Some(row) = Table::new(written, line, delimiter)?.rows().next_row() {
+            if let Some(row) = CsvTable::new(written, line, delimiter)?.rows().next_row() {
                 columns.extend((0..row.width()).map(|position| variable_name(row.cell(position))));
             }
             while columns.pop_if(|last| last.is_empty()).is_some() {}
@@ -105,10 +105,10 @@ impl Header {
     }
 
     /// Every check of the whole table comes before the first Host is made, so that a refusal takes little memory.
-    fn checked_table(&self, text: &str) -> Result<Table, TableError> {
+    fn checked_table(&self, text: &str) -> Result<CsvTable, TableError> {
         self.check_columns().map_err(|cause| TableError { line: self.line, cause })?;
         let body = text.splitn(self.line as usize + 1, '\n').nth(self.line as usize).unwrap_or_default();
-        let table = Table::new(body, self.line + 1, self.delimiter)?;
+        let table = CsvTable::new(body, self.line + 1, self.delimiter)?;
         let survey = self.survey(&table)?;
         if let Some(line) = self.first_row_above(text, &survey.pools) {
             let cause = format!(
@@ -132,7 +132,7 @@ impl Header {
     }
 
     /// Stops at the first row that passes a limit.
-    fn survey(&self, table: &Table) -> Result<Survey, TableError> {
+    fn survey(&self, table: &CsvTable) -> Result<Survey, TableError> {
         let pool_position = self.position("pool");
         let mut survey = Survey::default();
         let mut size = TableSize::default();
@@ -191,8 +191,8 @@ impl Header {
     /// In doubt the answer is yes, as an error is mended in a moment and a deleted Host's tokens end for good.
     fn describes_a_host(&self, written: &str, line: u32, pools: &HashSet<String>) -> bool {
         // A cell of several lines leaves its quote open on the first.
-        let table = Table::new(written, line, self.delimiter)
-            .or_else(|_| Table::new(&written.replace('"', ""), line, self.delimiter));
+        let table = CsvTable::new(written, line, self.delimiter)
+            .or_else(|_| CsvTable::new(&written.replace('"', ""), line, self.delimiter));
         let Ok(table) = table else { return false };
         let mut rows = table.rows();
         let Some(row) = rows.next_row().filter(|row| self.is_host_row(row)) else { return false };
@@ -214,7 +214,7 @@ impl Header {
     }
 
     /// Two stray quotes make one cell of the rows between them, so that one row has two lines that look like rows.
-    fn check_for_swallowed_rows(&self, table: &Table, pools: &HashSet<String>) -> Result<(), TableError> {
+    fn check_for_swallowed_rows(&self, table: &CsvTable, pools: &HashSet<String>) -> Result<(), TableError> {
         let looks_like_a_row = |written: &str| {
             let name = self.rough_cell(written, "name");
             let pool = self.rough_cell(written, "pool");
@@ -246,7 +246,7 @@ impl Header {
     }
 
     /// Whether the row is a host's, and not blank, a comment, or the header of a second file that was appended.
-    fn is_host_row(&self, row: &Row) -> bool {
+    fn is_host_row(&self, row: &CsvRow) -> bool {
         !row.is_blank() && !self.is_comment(row.cell(0)) && !self.is_repeated_by(row)
     }
 
@@ -257,12 +257,12 @@ impl Header {
             && self.columns.first().is_some_and(|first| matches!(first.as_str(), "name" | "pool" | "mac" | "macs"))
     }
 
-    fn is_repeated_by(&self, row: &Row) -> bool {
+    fn is_repeated_by(&self, row: &CsvRow) -> bool {
         row.width() >= self.columns.len()
             && self.columns.iter().enumerate().all(|(position, column)| *column == variable_name(row.cell(position)))
     }
 
-    fn host(&self, file: &Arc<str>, row: &Row) -> Host {
+    fn host(&self, file: &Arc<str>, row: &CsvRow) -> Host {
         let mut name = String::new();
         let mut spec = HostSpec::default();
         let mut variables = Vec::new();
@@ -349,7 +349,7 @@ struct TableSize {
 
 impl TableSize {
     /// Fails with the limit that the row passes.
-    fn add_host(&mut self, columns: &[String], row: &Row) -> Result<(), String> {
+    fn add_host(&mut self, columns: &[String], row: &CsvRow) -> Result<(), String> {
         self.hosts += 1;
         for (position, cell) in row.filled_cells() {
             let Some(column) = columns.get(position).filter(|column| !column.is_empty()) else { continue };

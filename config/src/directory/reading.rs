@@ -8,9 +8,9 @@ use super::file::{BUTANE_EXTENSIONS, has_extension};
 use super::host_table::Header;
 use super::{EXTENSIONS, FileKind, SourceFile, foreign, standalone};
 use crate::acceptance::Acceptances;
-use crate::butane::{self, Encoding, Expanded, LocalFiles, Source};
+use crate::butane::{self, ButaneSource, Encoding, Expanded, LocalFiles};
 use crate::butane_spec::Variant;
-use crate::document::{self, Document, Parsed, Reader};
+use crate::document::{self, Document, Parsed, YamlRules};
 use crate::finding::Finding;
 use crate::hazards::Os;
 use crate::ignition::{self, Config, Container};
@@ -31,7 +31,24 @@ struct FileReader<'a> {
     findings: Vec<Finding>,
 }
 
-pub fn read(file: SourceFile, bytes: &[u8], text: &str, locals: &mut dyn LocalFiles) -> SourceFile {
+impl SourceFile {
+    /// `relative` is its path from the top of its directory, or empty for a file that stands alone.
+    pub fn read(path: &str, relative: &str, bytes: &[u8], locals: &mut dyn LocalFiles) -> Self {
+        let file = Self::new(path, relative);
+        let text = match document::text_of_file(path, bytes) {
+            Ok(text) => text,
+            Err(error) => return file.with_error(error),
+        };
+        // An empty Ignition file that was named alone is read on, so that it gets an error.
+        let is_lone_ignition = relative.is_empty() && has_extension(path, &["ign"]);
+        if text.trim().is_empty() && !is_lone_ignition {
+            return Self { kind: FileKind::Empty, ..file };
+        }
+        read_text(file, bytes, &text, locals)
+    }
+}
+
+fn read_text(file: SourceFile, bytes: &[u8], text: &str, locals: &mut dyn LocalFiles) -> SourceFile {
     let mut findings = Vec::new();
     let acceptances = Acceptances::read(&file.path, text, &mut findings);
     let mut reader = FileReader { file, bytes, text, acceptances, findings };
@@ -66,7 +83,7 @@ impl FileReader<'_> {
 
     /// Reads YAML or JSON, whose name seldom says what it is.
     fn read_by_contents(&mut self, locals: &mut dyn LocalFiles) {
-        let parsed = document::parse_text(&self.file.path, self.text, Reader::Kubernetes);
+        let parsed = document::parse_text(&self.file.path, self.text, YamlRules::Kubernetes);
         let documents = parsed.iter().flat_map(|parsed| &parsed.documents).map(|document| &document.value);
         let first = documents.clone().next().unwrap_or(&Value::Null);
         let is_butane = match &parsed {
@@ -154,7 +171,7 @@ impl FileReader<'_> {
 
     fn read_butane(&mut self, locals: &mut dyn LocalFiles) {
         let path = self.file.path.clone();
-        let source = match Source::parse(&path, self.text) {
+        let source = match ButaneSource::parse(&path, self.text) {
             Ok(source) => source,
             Err(error) => return self.refuse_butane(error, locals),
         };

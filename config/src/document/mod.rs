@@ -28,7 +28,7 @@ use crate::rule::Rule;
 
 /// Whose rules give YAML its meaning.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Reader {
+pub(crate) enum YamlRules {
     #[default]
     Kubernetes,
     /// Scalars other than null stay text, null items are dropped, and a mapping's own keys win over `<<`.
@@ -55,7 +55,7 @@ pub fn parse_documents(file: &str, bytes: &[u8]) -> Result<Vec<Value>, Vec<Findi
 }
 
 pub(crate) fn parse(file: &str, bytes: &[u8]) -> Result<Parsed, Finding> {
-    parse_text(file, &text_of_file(file, bytes)?, Reader::Kubernetes)
+    parse_text(file, &text_of_file(file, bytes)?, YamlRules::Kubernetes)
 }
 
 pub(crate) fn text_of_file<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Finding> {
@@ -71,8 +71,8 @@ pub(crate) fn text_of_file<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, st
     Ok(text)
 }
 
-pub(crate) fn parse_text(file: &str, text: &str, reader: Reader) -> Result<Parsed, Finding> {
-    let is_json = reader == Reader::Kubernetes && json::is_json(text);
+pub(crate) fn parse_text(file: &str, text: &str, reader: YamlRules) -> Result<Parsed, Finding> {
+    let is_json = reader == YamlRules::Kubernetes && json::is_json(text);
     let mut builder = Builder::new(reader);
     let read = if is_json { json::read } else { yaml::read };
     read(text, &mut builder).map_err(|fault| syntax_error(file, fault))?;

@@ -7,7 +7,7 @@ use crate::limits::MAX_ROW_CELLS;
 pub(crate) const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 
 /// Text that can be divided into rows. They are read one at a time, so a row that the caller drops costs no memory.
-pub(crate) struct Table {
+pub(crate) struct CsvTable {
     text: String,
     first_line: u32,
     delimiter: u8,
@@ -20,19 +20,19 @@ pub(crate) struct TableError {
 }
 
 pub(crate) struct Rows<'a> {
-    table: &'a Table,
+    table: &'a CsvTable,
     reader: csv::Reader<&'a [u8]>,
     record: csv::StringRecord,
 }
 
-pub(crate) struct Row<'a> {
+pub(crate) struct CsvRow<'a> {
     pub line: u32,
     /// The row's own text, with its quotes and delimiters. It has several lines if a cell does.
     pub written: &'a str,
     record: &'a csv::StringRecord,
 }
 
-impl Table {
+impl CsvTable {
     /// The lines of `text` are numbered from `first_line`.
     pub fn new(text: &str, first_line: u32, delimiter: u8) -> Result<Self, TableError> {
         let text = prepare_for_reader(text, first_line, delimiter.into())?;
@@ -51,7 +51,7 @@ impl Table {
 
 impl Rows<'_> {
     /// Each row borrows the same buffer, which an `Iterator` cannot do.
-    pub fn next_row(&mut self) -> Option<Row<'_>> {
+    pub fn next_row(&mut self) -> Option<CsvRow<'_>> {
         let start = self.reader.position().clone();
         // Text that is UTF-8 and in memory gives no errors.
         if !self.reader.read_record(&mut self.record).ok()? {
@@ -63,11 +63,11 @@ impl Rows<'_> {
         let written = consumed.trim_start_matches('\n');
         let empty_lines = consumed.len() - written.len();
         let line = self.table.first_line + (start.line() - 1) as u32 + empty_lines as u32;
-        Some(Row { line, written: written.trim_end_matches('\n'), record: &self.record })
+        Some(CsvRow { line, written: written.trim_end_matches('\n'), record: &self.record })
     }
 }
 
-impl<'a> Row<'a> {
+impl<'a> CsvRow<'a> {
     /// Counts the empty cells too.
     pub fn width(&self) -> usize {
         self.record.len()

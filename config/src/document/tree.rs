@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use super::{Document, Lines, Reader, Style};
+use super::{Document, Lines, Style, YamlRules};
 use crate::finding::quoted_word;
 use crate::limits::{MAX_ALIAS_BYTES, MAX_FILE_VALUES, MAX_NESTING, MAX_PROBLEMS, MIB};
 
@@ -66,7 +66,7 @@ struct OpenCollection {
 
 #[derive(Default)]
 pub struct Builder {
-    pub reader: Reader,
+    pub reader: YamlRules,
     pub documents: Vec<Document>,
     pub warnings: Vec<TextFault>,
     open: Vec<OpenCollection>,
@@ -76,7 +76,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(reader: Reader) -> Self {
+    pub fn new(reader: YamlRules) -> Self {
         Self { reader, ..Self::default() }
     }
 
@@ -147,7 +147,7 @@ impl Builder {
         let Node { value, mut lines, bytes, height } = node;
         let Some(parent) = self.open.last_mut() else {
             // Butane reads only the first document, even if that is empty.
-            let is_butanes_first = self.reader == Reader::Butane && self.documents.is_empty();
+            let is_butanes_first = self.reader == YamlRules::Butane && self.documents.is_empty();
             if !value.is_null() || is_butanes_first {
                 self.documents.push(Document { value, lines });
             }
@@ -156,14 +156,14 @@ impl Builder {
         parent.bytes += bytes;
         parent.height = parent.height.max(height + 1);
         match &mut parent.children {
-            Children::Items(..) if value.is_null() && self.reader == Reader::Butane => {}
+            Children::Items(..) if value.is_null() && self.reader == YamlRules::Butane => {}
             Children::Items(values, item_lines) => {
                 values.push(value);
                 item_lines.push(lines);
             }
             Children::Members(members, pending) => match pending.take() {
                 None => *pending = Some(PendingKey::Named(key_text(value, line)?, line)),
-                Some(PendingKey::Merge(line)) if self.reader == Reader::Butane => {
+                Some(PendingKey::Merge(line)) if self.reader == YamlRules::Butane => {
                     for (key, value, lines) in merged_members(value, lines, line)? {
                         members.entry(key).or_insert(Member { value, lines, inherited: true });
                     }

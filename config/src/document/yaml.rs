@@ -6,7 +6,7 @@ use granit_parser::{BorrowedInput, ErrorKind, Event, Parser, ScalarStyle, ScanEr
 use serde_json::Value;
 
 use super::tree::{Builder, TextFault};
-use super::{Reader, Style, json, lenient, scalar};
+use super::{Style, YamlRules, json, lenient, scalar};
 
 /// Files joined with `cat` keep a byte-order mark at the start of each.
 const JOINED_MARK: &str = "\n\u{feff}";
@@ -80,11 +80,11 @@ fn style_of(plain: bool, tag: Option<&Tag>) -> Style {
     }
 }
 
-fn meaning(text: Cow<str>, style: Style, reader: Reader, line: u32) -> Result<Value, TextFault> {
+fn meaning(text: Cow<str>, style: Style, reader: YamlRules, line: u32) -> Result<Value, TextFault> {
     let typed = match (style, reader) {
-        (Style::Plain, Reader::Kubernetes) => scalar::typed(&text),
-        (Style::Plain, Reader::Butane) => scalar::typed(&text).filter(Value::is_null),
-        (Style::Binary, Reader::Kubernetes) => {
+        (Style::Plain, YamlRules::Kubernetes) => scalar::typed(&text),
+        (Style::Plain, YamlRules::Butane) => scalar::typed(&text).filter(Value::is_null),
+        (Style::Binary, YamlRules::Kubernetes) => {
             let decoded = scalar::binary(&text).and_then(|bytes| String::from_utf8(bytes).ok());
             let Some(decoded) = decoded else {
                 return Err(TextFault::new(line, "!!binary is not base64 of UTF-8 text"));

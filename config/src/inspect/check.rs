@@ -22,7 +22,7 @@ use crate::spec::Spec;
 
 /// The result of [`check`].
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Report {
+pub struct CheckReport {
     /// The findings, sorted by file and line.
     pub findings: Vec<Finding>,
     /// The pools, sorted by name, for each group of files in turn.
@@ -53,7 +53,7 @@ pub struct PoolReport {
     pub specs: Vec<Spec>,
 }
 
-impl Report {
+impl CheckReport {
     /// Returns whether any finding is an error.
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(Finding::is_error)
@@ -61,14 +61,14 @@ impl Report {
 }
 
 /// Checks files that are given by name and bytes, with no files directory.
-pub fn check(files: &[(String, Vec<u8>)]) -> Report {
+pub fn check(files: &[(String, Vec<u8>)]) -> CheckReport {
     let files = Vec::from_iter(files.iter().map(|(path, bytes)| SourceFile::read(path, "", bytes, &mut NoFiles)));
     check_files(&Vec::from_iter(&files), None)
 }
 
 /// The files may be one server's directory, or a repository with several clusters and much else. With `secrets`, a
 /// missing one is an error.
-pub fn check_files(files: &[&SourceFile], secrets: Option<&SecretLookup>) -> Report {
+pub fn check_files(files: &[&SourceFile], secrets: Option<&SecretLookup>) -> CheckReport {
     let groups = repository::groups(files);
     let checked = Vec::from_iter(groups.iter().flat_map(|group| &group.files));
     let counts = FileCounts {
@@ -77,14 +77,14 @@ pub fn check_files(files: &[&SourceFile], secrets: Option<&SecretLookup>) -> Rep
         not_served: checked.iter().filter(|file| file.is_standalone() && !file.relative.is_empty()).count(),
         groups: groups.len(),
     };
-    let mut report = Report { files: counts, ..Report::default() };
+    let mut report = CheckReport { files: counts, ..CheckReport::default() };
     for group in &groups {
         report.add(group, secrets);
     }
-    Report { findings: in_reading_order(report.findings), ..report }
+    CheckReport { findings: in_reading_order(report.findings), ..report }
 }
 
-impl Report {
+impl CheckReport {
     fn add(&mut self, group: &FileGroup, secrets: Option<&SecretLookup>) {
         let FileGroup { files, is_partial, kind } = group;
         let snapshot = assemble(files);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
 use super::object::{opaque, refuse_unknown_keys};
 use super::static_address::static_address;
-use super::{Labels, Listing, Object};
+use super::{Labels, Membership, Object};
 use crate::document::table::is_failed_formula;
 use crate::document::{Document, Lines};
 use crate::finding::{Finding, Severity, quoted_word, shortened};
@@ -66,7 +66,7 @@ pub struct Host {
     pub spec: HostSpec,
     pub file: Arc<str>,
     pub(crate) line: Option<u32>,
-    pub(crate) listing: Listing,
+    pub(crate) listing: Membership,
     labels: Labels,
     annotations: Labels,
     pub(crate) findings: Vec<Finding>,
@@ -105,7 +105,7 @@ impl Host {
             spec,
             file: file.clone(),
             line: Some(line),
-            listing: Listing::Independent,
+            listing: Membership::Independent,
             labels: Labels::new(),
             annotations: Labels::new(),
             findings: Vec::new(),
@@ -161,7 +161,7 @@ impl Host {
             spec,
             file: object.file.as_str().into(),
             line: Some(object.line()).filter(|line| *line > 0),
-            listing: Listing::of(&object.value),
+            listing: Membership::of(&object.value),
             labels: metadata.labels,
             annotations: metadata.annotations,
             findings,
@@ -181,8 +181,8 @@ impl Host {
     /// Returns the hash that the Host's pool lists, if `translate` printed the Host.
     pub fn row_hash(&self) -> Option<&str> {
         match &self.listing {
-            Listing::Row(hash) => Some(hash),
-            Listing::Independent | Listing::WithoutRow => None,
+            Membership::Row(hash) => Some(hash),
+            Membership::Independent | Membership::WithoutRow => None,
         }
     }
 
@@ -214,15 +214,6 @@ impl Host {
     pub fn identities(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let macs = self.spec.macs.iter().map(|mac| ("MAC", mac.as_str()));
         macs.chain([("UUID", &*self.spec.uuid), ("serial", &*self.spec.serial)]).filter(|(_, value)| !value.is_empty())
-    }
-
-    /// Whether the two Hosts could clash, by their names or by their hardware.
-    pub fn is_related_to(&self, other: &Self) -> bool {
-        self.name == other.name || self.identities().any(|(noun, value)| other.has_identity(noun, value))
-    }
-
-    fn has_identity(&self, wanted_noun: &str, wanted_value: &str) -> bool {
-        self.identities().any(|(noun, value)| noun == wanted_noun && value.eq_ignore_ascii_case(wanted_value))
     }
 }
 

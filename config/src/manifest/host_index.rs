@@ -1,12 +1,39 @@
 //! A snapshot's Hosts by name, and what two of them must not share.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Host;
 use crate::finding::{Finding, shortened};
 use crate::names::is_valid_name;
 use crate::rule::Rule;
+
+/// A name, a MAC, a UUID or a serial. Two Hosts clash if they have an equal one.
+pub(super) struct UniqueValue<'a> {
+    noun: &'static str,
+    value: &'a str,
+}
+
+/// Firmware and people spell these in either case.
+impl PartialEq for UniqueValue<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value.eq_ignore_ascii_case(other.value) && self.noun == other.noun
+    }
+}
+
+impl Eq for UniqueValue<'_> {}
+
+impl Hash for UniqueValue<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.value.to_ascii_lowercase().hash(hasher);
+    }
+}
+
+pub(super) fn unique_values(host: &Host) -> impl Iterator<Item = UniqueValue<'_>> {
+    let name = ("name", host.name.as_str());
+    [name].into_iter().chain(host.identities()).map(|(noun, value)| UniqueValue { noun, value })
+}
 
 #[derive(Default)]
 pub(crate) struct HostIndex {
@@ -38,7 +65,7 @@ impl HostIndex {
                 continue;
             }
             for (noun, value) in host.identities() {
-                let first = *first_by_identity.entry((noun, value.to_ascii_lowercase())).or_insert(host);
+                let first = *first_by_identity.entry(UniqueValue { noun, value }).or_insert(host);
                 if first.name != host.name {
                     let cause =
                         format!("its {noun} {} is also that of {}, at {}", shortened(value), first.name, first.place());

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::boot_image::BootImage;
+use super::contents::{LazyRender, Meaning, SnapshotContents};
 use super::host_index::HostIndex;
-use super::snapshot::Meaning;
-use super::{BootImages, ControllerConfig, ImageSpec, MachineConfig, Object, Pool, Sets, Snapshot};
+use super::{BootImages, ControllerConfig, ImageSpec, MachineConfig, Object, Pool, Sets};
 use crate::acceptance::Acceptances;
 use crate::finding::{Finding, Severity};
 use crate::names::{CONTROLLER_CONFIG, IMAGE_ANNOTATION, is_valid_name};
@@ -15,12 +15,13 @@ use crate::rule::Rule;
 const CONTROLLER_NAME: &str = "machine-config-controller";
 
 #[derive(Default)]
-pub(crate) struct Index {
+pub(crate) struct ObjectIndex {
     pub objects: Vec<Arc<Object>>,
     /// The MachineConfigs that are inputs, which leaves out the rendered ones.
     pub machine_configs: Vec<Arc<MachineConfig>>,
     /// Every MachineConfig by name, the rendered ones too.
     pub machine_config_objects: HashMap<String, Arc<Object>>,
+    pub(super) renders: HashMap<String, Arc<LazyRender>>,
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub controller: Option<Arc<ControllerConfig>>,
     pub hosts: HostIndex,
@@ -35,16 +36,17 @@ pub(crate) struct Index {
     clashes: HashMap<(String, String), Finding>,
 }
 
-impl Index {
-    pub(super) fn new(snapshot: &Snapshot) -> Self {
-        let mut ordered: Vec<_> = snapshot.objects.iter().collect();
+impl ObjectIndex {
+    pub(super) fn new(contents: &SnapshotContents) -> Self {
+        let mut ordered: Vec<_> = contents.objects.iter().collect();
         ordered.sort_by_key(|(object, _)| (&object.file, object.line(), &object.kind, &object.name));
-        let sets = Sets::of(snapshot, ordered.iter().map(|(object, _)| object.as_ref()));
-        let acceptances = snapshot.acceptances.iter().cloned().collect();
-        let mut index = Self { sets, acceptances, hosts: HostIndex::new(&snapshot.hosts), ..Self::default() };
+        let objects = ordered.iter().map(|(object, _)| object.as_ref());
+        let sets = Sets::of(&contents.filtered_out, objects, contents.pools(), &contents.hosts);
+        let acceptances = contents.acceptances.iter().cloned().collect();
+        let mut index = Self { sets, acceptances, hosts: HostIndex::new(&contents.hosts), ..Self::default() };
         index.findings.append(&mut index.hosts.findings);
-        index.report(&snapshot.loose_findings, true);
-        index.report(&snapshot.unserved_findings, false);
+        index.report(&contents.loose_findings, true);
+        index.report(&contents.unserved_findings, false);
         let mut first_by_name = HashMap::new();
         let mut controllers = Vec::new();
         let mut images = Vec::new();
@@ -52,7 +54,9 @@ impl Index {
             index.objects.push(object.clone());
             match meaning {
                 Meaning::Unrelated => continue,
-                Meaning::Rendered => {}
+                Meaning::Rendered(render) => {
+                    index.renders.insert(object.name.clone(), render.clone());
+                }
                 Meaning::MachineConfig(machine_config) => {
                     index.report(&machine_config.findings, !machine_config.has_readable_metadata);
                     index.machine_configs.push(machine_config.clone());
@@ -73,11 +77,11 @@ impl Index {
                     }
                 }
             }
-            if matches!(meaning, Meaning::Rendered | Meaning::MachineConfig(_)) {
+            if matches!(meaning, Meaning::Rendered(_) | Meaning::MachineConfig(_)) {
                 index.machine_config_objects.insert(object.name.clone(), object.clone());
             }
             let first = *first_by_name.entry((&object.kind, &object.name)).or_insert(object);
-            let is_same_render = matches!(meaning, Meaning::Rendered) && first.value["spec"] == object.value["spec"];
+            let is_same_render = matches!(meaning, Meaning::Rendered(_)) && first.value["spec"] == object.value["spec"];
             if !std::ptr::eq(first, object) && !object.name.is_empty() && !is_same_render {
                 index.report_clash(first, object);
             }

@@ -13,13 +13,11 @@ use crate::finding::{Finding, Severity, quoted_word};
 use crate::hazards::Os;
 use crate::ignition::{self, Config, Container};
 use crate::names::{
-    FILE_ANNOTATION, GENERATED_BY_ANNOTATION, HOST_LABEL, MACHINE_CONFIG, NAME_RULE, POOL, POOL_ANNOTATION,
-    RENDER_PREFIX, ROLE_LABEL, TEMPLATE_ANNOTATION, is_valid_name,
+    FILE_ANNOTATION, GENERATED_BY_ANNOTATION, HOST_LABEL, NAME_RULE, POOL_ANNOTATION, ROLE_LABEL, TEMPLATE_ANNOTATION,
+    is_valid_name,
 };
 use crate::rule::Rule;
-use crate::schema::{
-    At, Dialect, Problems, Shape, decode, flag, items, items_mut, object, remove, text, text_of, texts,
-};
+use crate::schema::{At, Dialect, Problems, Shape, decode, flag, items_mut, object, remove, text, texts};
 use crate::source_map::SourceMap;
 use crate::spec::Spec;
 use crate::template::{HostValues, Template};
@@ -192,16 +190,6 @@ impl MachineConfig {
             None => None,
         }
     }
-}
-
-/// Whether the object is a MachineConfig that a render produced: `rendered-…` with a hash, or owned by a pool.
-pub fn is_rendered(object: &Value) -> bool {
-    let name = text_of(&object["metadata"]["name"]);
-    let is_hash = |suffix: &str| suffix.len() == 32 && suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_owned_by_pool = items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == POOL);
-    object["kind"] == MACHINE_CONFIG
-        && name.starts_with(RENDER_PREFIX)
-        && (is_owned_by_pool || name.rsplit('-').next().is_some_and(is_hash))
 }
 
 fn check_names(metadata: At, labels: &Labels, problems: &mut Problems) {

@@ -3,22 +3,22 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
+use mcs_packing::{PackedText, Packer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::Labels;
 use super::set::{extra_field, is_set_name};
-use super::shrinking::Shrunk;
-use super::{Labels, Rendered, is_rendered};
 use crate::document::{Document, Lines, Locator, sha256_of_json};
 use crate::finding::{Finding, Severity, shortened};
 use crate::hazards::Os;
 use crate::names::{
     BOOT_IMAGE, BOOTSTRAP_LABEL, BOOTSTRAP_ROLE, CONTROLLER_CONFIG, FILE_ANNOTATION, HOST_LABEL, MACHINE_CONFIG,
-    OS_ANNOTATION, POOL, ROLE_LABEL, SET_LABEL, TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
+    OS_ANNOTATION, POOL, RENDER_PREFIX, ROLE_LABEL, SET_LABEL, TABLE_ANNOTATION, TEMPLATE_ANNOTATION, host_of_label,
 };
 use crate::rule::Rule;
 use crate::schema::{
-    At, Dialect, Field, Kind, Place, Problem, Problems, Shape, Step, decode, field, remove, text, text_of,
+    At, Dialect, Field, Kind, Place, Problem, Problems, Shape, Step, decode, field, items, remove, text, text_of,
 };
 use crate::source_map::SourceMap;
 
@@ -29,15 +29,29 @@ pub struct Object {
     /// The name is empty if the object has none.
     pub name: String,
     pub file: String,
-    /// The whole document, unless a server has [shrunk](super::Snapshot::shrink) it.
+    /// The whole document, unless a server has shrunk it.
     pub value: Value,
     marks: Marks,
     pub(super) shrunk: Option<Box<Shrunk>>,
     pub(super) lines: Lines,
     pub(crate) translated: Option<Box<Translated>>,
-    pub(super) input_digest: OnceLock<[u8; 32]>,
-    /// The object read as a finished render, which is kept from the first time that it is asked for.
-    pub(super) as_render: OnceLock<Result<Rendered, Vec<Finding>>>,
+    digests: OnceLock<Digests>,
+}
+
+/// How an object was shrunk.
+#[derive(Debug)]
+pub(super) enum Shrunk {
+    /// The text is the object's value and its file's outline, as JSON. Its MachineConfig has neither config nor labels.
+    Packed(PackedText),
+    /// The long strings at these JSON pointers into its config are empty, and its MachineConfig has them.
+    WithoutStrings(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+struct Digests {
+    content: [u8; 32],
+    /// This covers the content, and the file and the lines that findings name.
+    input: [u8; 32],
 }
 
 /// What an object's labels and annotations say. Every publish asks this of thousands of objects, so it is read once.
@@ -122,8 +136,7 @@ impl Object {
             value,
             lines,
             translated: None,
-            input_digest: OnceLock::new(),
-            as_render: OnceLock::new(),
+            digests: OnceLock::new(),
         }
     }
 
@@ -200,13 +213,18 @@ impl Object {
         self.marks.overlay_host.as_deref()
     }
 
-    /// Returns a digest that is equal for objects which give the same renders and findings. It leaves out what a render
-    /// writes back to the object.
-    pub fn input_digest(&self) -> &[u8; 32] {
-        self.input_digest.get_or_init(|| self.digest_input())
+    /// Returns a digest that is equal for objects which give hosts the same configs, whichever files they are in. It
+    /// leaves out what a render writes back to the object.
+    pub(crate) fn content_digest(&self) -> &[u8; 32] {
+        &self.digests.get_or_init(|| self.digest()).content
     }
 
-    fn digest_input(&self) -> [u8; 32] {
+    /// Returns a digest that is equal for objects which give the same findings too.
+    pub fn input_digest(&self) -> &[u8; 32] {
+        &self.digests.get_or_init(|| self.digest()).input
+    }
+
+    fn digest(&self) -> Digests {
         let mut members = Vec::new();
         for (key, value) in self.value.as_object().into_iter().flatten() {
             if key == "status" {
@@ -218,13 +236,39 @@ impl Object {
             }
             members.push((key, value));
         }
-        let mut hasher = Sha256::new_with_prefix(sha256_of_json(&(&self.file, members)));
+        let content = sha256_of_json(&members);
+        let mut hasher = Sha256::new_with_prefix(content);
+        hasher.update(Sha256::digest(&self.file));
         let lines = match &self.translated {
             Some(from) => &from.map.outline.lines,
             None => &self.lines,
         };
         lines.each(&mut |line| hasher.update(line.to_le_bytes()));
-        hasher.finalize().into()
+        Digests { content, input: hasher.finalize().into() }
+    }
+
+    /// Replaces the value and the outline of its file with their packed text.
+    pub(super) fn pack(&mut self, packer: &mut Packer) {
+        let outline = self.translated.as_mut().map(|from| from.map.outline.value.take());
+        let text = Value::from_iter([self.value.take(), outline.into()]).to_string();
+        self.shrunk = Some(Shrunk::Packed(packer.pack(&text)).into());
+    }
+
+    /// Returns the whole of an object that is packed.
+    pub(super) fn unpacked(&self) -> Option<Self> {
+        let Shrunk::Packed(text) = self.shrunk.as_deref()? else { return None };
+        let (value, outline) = serde_json::from_str(&text.unpack()?).ok()?;
+        let mut object = self.with_value(value);
+        if let Some(from) = &mut object.translated {
+            from.map.outline.value = outline;
+        }
+        Some(object)
+    }
+
+    /// Returns this object with the value that it had before it was shrunk.
+    pub(super) fn with_value(&self, value: Value) -> Self {
+        let object = Self::new(&self.file, Document { value, lines: self.lines.clone() });
+        Self { translated: self.translated.clone(), digests: self.digests.clone(), ..object }
     }
 
     pub(super) fn line(&self) -> u32 {
@@ -311,4 +355,14 @@ pub(super) fn stated_os(metadata: At, problems: &mut Problems) -> Option<Os> {
         return None;
     }
     problems.check(annotation, annotation.text().parse().map_err(|_| "it must be fedora-coreos, flatcar or other"))
+}
+
+/// Whether the object is a MachineConfig that a render produced: `rendered-…` with a hash, or owned by a pool.
+pub fn is_rendered(object: &Value) -> bool {
+    let name = text_of(&object["metadata"]["name"]);
+    let is_hash = |suffix: &str| suffix.len() == 32 && suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_owned_by_pool = items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == POOL);
+    object["kind"] == MACHINE_CONFIG
+        && name.starts_with(RENDER_PREFIX)
+        && (is_owned_by_pool || name.rsplit('-').next().is_some_and(is_hash))
 }

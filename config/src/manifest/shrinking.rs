@@ -1,115 +1,92 @@
-//! A server keeps its inputs from one publish to the next. As trees, an overlay takes thirty times its text, and a large
-//! file is there twice.
+//! Makes a MachineConfig take less memory, for a server, which keeps its inputs from one publish to the next.
+//!
+//! As a tree of values, an overlay takes thirty times its text. A large file is in a MachineConfig twice, as it was
+//! written and as it was read.
 
 use std::sync::Arc;
 
+use mcs_packing::Packer;
 use serde_json::Value;
 
-use super::snapshot::Meaning;
-use super::{MachineConfig, Object, Snapshot};
-use crate::document::Document;
-use crate::finding::Finding;
-use crate::packing::{PackedText, Packer};
+use super::MachineConfig;
+use super::object::Shrunk;
+use crate::finding::{Finding, Severity};
 
-const CONFIG: &str = "/spec/config";
-const LONG_BYTES: usize = 64 << 10;
-
-#[derive(Debug)]
-pub(super) enum Shrunk {
-    /// An overlay: its value and its file's outline, as JSON. Its MachineConfig has neither config nor labels.
-    Packed(PackedText),
-    /// The long strings at these places of its config are empty, and its MachineConfig has them.
-    WithoutStrings(Vec<String>),
-}
-
-impl Snapshot {
-    /// It renders as before, but [`Object::value`] of its MachineConfigs is no longer whole. What is shared with another
-    /// snapshot stays as it is.
-    pub fn shrink(&mut self, packer: &mut Packer) {
-        self.index.take();
-        for (own, meaning) in &mut self.objects {
-            let Meaning::MachineConfig(config) = meaning else { continue };
-            let Some(config) = Arc::get_mut(config) else { continue };
-            *own = Object::new("", Document::default()).into();
-            config.shrink(packer);
-            *own = config.object.clone();
-        }
-        self.objects.shrink_to_fit();
-        self.hosts.shrink_to_fit();
-    }
-}
+const CONFIG_POINTER: &str = "/spec/config";
+const LONG_STRING_BYTES: usize = 64 << 10;
 
 impl MachineConfig {
-    fn shrink(&mut self, packer: &mut Packer) {
+    /// Does nothing if the object is shared, as its other owner expects it whole.
+    pub(super) fn shrink(&mut self, packer: &mut Packer) {
         let is_sound_overlay = self.host().is_some() && !self.findings.iter().any(Finding::is_error);
-        let (Some(object), Some(config)) = (Arc::get_mut(&mut self.object), &self.config) else { return };
+        let Some(object) = Arc::get_mut(&mut self.object) else { return };
+        let Some(config) = &self.config else { return };
+        // The digests are of the whole object, so they are taken now.
         object.input_digest();
-        let mut places = Vec::new();
         if is_sound_overlay {
-            let outline = object.translated.as_mut().map(|from| from.map.outline.value.take());
-            let text = Value::from_iter([object.value.take(), outline.into()]).to_string();
-            object.shrunk = Some(Shrunk::Packed(packer.pack(&text)).into());
-            (self.config, self.labels) = Default::default();
-        } else if let Some(written) = object.value.pointer_mut(CONFIG) {
-            drop_long_strings(written, &config.value, &mut String::new(), &mut places);
-            object.shrunk = (!places.is_empty()).then(|| Shrunk::WithoutStrings(places).into());
+            object.pack(packer);
+            self.config = None;
+            self.labels.clear();
+            return;
+        }
+        let Some(written) = object.value.pointer_mut(CONFIG_POINTER) else { return };
+        let mut pointers = Vec::new();
+        drop_long_strings(written, &config.value, "", &mut pointers);
+        if !pointers.is_empty() {
+            object.shrunk = Some(Shrunk::WithoutStrings(pointers).into());
         }
     }
 
-    /// `None` if it is whole as it is.
+    /// Returns the whole of a MachineConfig that was shrunk, or `None` if this one is whole.
     pub(crate) fn unpacked(&self) -> Option<Self> {
-        let object = match self.object.shrunk.as_deref()? {
-            Shrunk::Packed(_) => self.object.unpacked()?,
-            Shrunk::WithoutStrings(places) => {
-                let mut value = self.object.value.clone();
-                for place in places {
-                    value
-                        .pointer_mut(CONFIG)?
-                        .pointer_mut(place)?
-                        .clone_from(self.config.as_ref()?.value.pointer(place)?);
-                }
-                self.object.with_value(value)
+        let restored = match self.object.shrunk.as_deref()? {
+            Shrunk::Packed(_) => self.object.unpacked(),
+            Shrunk::WithoutStrings(pointers) => {
+                self.value_with_strings(pointers).map(|value| self.object.with_value(value))
             }
         };
-        Some(Self { findings: self.findings.clone(), ..Self::read(object.into()) })
+        let mut findings = self.findings.clone();
+        if restored.is_none() {
+            // This would be a fault of ours, and no host may get a config that lacks this part.
+            findings.push(self.object.finding(Severity::Error, &[], "it cannot be unpacked; restart the server"));
+        }
+        let object = restored.map_or_else(|| self.object.clone(), Arc::new);
+        Some(Self { findings, ..Self::read(object) })
+    }
+
+    fn value_with_strings(&self, pointers: &[String]) -> Option<Value> {
+        let read = &self.config.as_ref()?.value;
+        let mut value = self.object.value.clone();
+        let written = value.pointer_mut(CONFIG_POINTER)?;
+        for pointer in pointers {
+            *written.pointer_mut(pointer)? = read.pointer(pointer)?.clone();
+        }
+        Some(value)
     }
 }
 
-impl Object {
-    /// `None` unless it is packed.
-    pub(super) fn unpacked(&self) -> Option<Self> {
-        let Shrunk::Packed(text) = self.shrunk.as_deref()? else { return None };
-        let (value, outline) = serde_json::from_str(&text.unpack()).ok()?;
-        let mut object = self.with_value(value);
-        if let Some(from) = &mut object.translated {
-            from.map.outline.value = outline;
-        }
-        Some(object)
-    }
-
-    fn with_value(&self, value: Value) -> Self {
-        let mut object = Self::new(&self.file, Document { value, lines: self.lines.clone() });
-        (object.translated, object.input_digest) = (self.translated.clone(), self.input_digest.clone());
-        object
-    }
-}
-
-/// Those that `read` has too, at the same `place`. No key of its has a slash or a tilde.
-fn drop_long_strings(written: &mut Value, read: &Value, place: &mut String, places: &mut Vec<String>) {
-    let mut enter = |step: &dyn std::fmt::Display, written: &mut Value, read: &Value| {
-        if !read.is_null() {
-            let length = place.len();
-            *place += &format!("/{step}");
-            drop_long_strings(written, read, place, places);
-            place.truncate(length);
-        }
-    };
+/// Empties each long string that `read` has at the same place, and adds its JSON pointer to `pointers`.
+///
+/// `read` has only Ignition's keys, and none of those needs escaping in a pointer.
+fn drop_long_strings(written: &mut Value, read: &Value, pointer: &str, pointers: &mut Vec<String>) {
     match written {
-        Value::Object(members) => members.iter_mut().for_each(|(key, member)| enter(key, member, &read[key])),
-        Value::Array(items) => items.iter_mut().enumerate().for_each(|(index, item)| enter(&index, item, &read[index])),
-        Value::String(text) if text.len() > LONG_BYTES && read == text => {
+        Value::Object(members) => {
+            for (key, member) in members {
+                if let Some(read_member) = read.get(key) {
+                    drop_long_strings(member, read_member, &format!("{pointer}/{key}"), pointers);
+                }
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                if let Some(read_item) = read.get(index) {
+                    drop_long_strings(item, read_item, &format!("{pointer}/{index}"), pointers);
+                }
+            }
+        }
+        Value::String(text) if text.len() > LONG_STRING_BYTES && read == text => {
             *text = String::new();
-            places.push(place.clone());
+            pointers.push(pointer.to_owned());
         }
         _ => {}
     }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
+use mcs_packing::Packer;
 use serde_json::Value;
 
 use super::boot_image::BootImage;
-use super::index::Index;
-use super::{
-    BootImages, ControllerConfig, Host, MachineConfig, Object, Pool, Rendered, SetCounts, is_rendered, skipped,
-};
+use super::contents::{Meaning, SnapshotContents};
+use super::host_index::unique_values;
+use super::index::ObjectIndex;
+use super::{BootImages, ControllerConfig, Host, MachineConfig, Object, Pool, Rendered, is_rendered, skipped};
 use crate::acceptance::Acceptances;
 use crate::document::{self, Document, Lines, Parsed};
 use crate::finding::{Finding, Severity, in_reading_order, shortened};
@@ -18,33 +19,11 @@ use crate::names::{API_VERSION, CONTROLLER_CONFIG, HOST, HOST_API_VERSION, MACHI
 use crate::rule::Rule;
 use crate::schema::{remove, text_of};
 
-/// What an object was read as.
-#[derive(Clone)]
-pub(super) enum Meaning {
-    MachineConfig(Arc<MachineConfig>),
-    /// A render is read only when it is asked for, as a cluster keeps many that nothing serves.
-    Rendered,
-    Pool(Arc<Pool>),
-    Controller(Arc<ControllerConfig>),
-    Image(Arc<BootImage>),
-    Unrelated,
-}
-
 /// The objects of a directory or a cluster. The order in which files are added changes nothing. Clones share objects.
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    pub(super) objects: Vec<(Arc<Object>, Meaning)>,
-    /// The Hosts are not among the objects.
-    pub(super) hosts: Vec<Arc<Host>>,
-    /// The findings that belong to no object. An error among them could concern any pool.
-    pub(super) loose_findings: Vec<Finding>,
-    /// The findings in files that nothing is served from.
-    pub(super) unserved_findings: Vec<Finding>,
-    /// The findings that comments accept, by file.
-    pub(super) acceptances: Vec<(String, Arc<Acceptances>)>,
-    /// The objects that a filter took out, which still count towards their sets.
-    pub(super) filtered_out: SetCounts,
-    pub(super) index: OnceLock<Arc<Index>>,
+    contents: SnapshotContents,
+    index: OnceLock<Arc<ObjectIndex>>,
 }
 
 impl Snapshot {
@@ -72,7 +51,7 @@ impl Snapshot {
 
     pub fn add_hosts(&mut self, hosts: impl IntoIterator<Item = impl Into<Arc<Host>>>) {
         self.forget_index();
-        self.hosts.extend(hosts.into_iter().map(Into::into));
+        self.contents.hosts.extend(hosts.into_iter().map(Into::into));
     }
 
     /// Adds a MachineConfig with what was found in making it.
@@ -80,18 +59,18 @@ impl Snapshot {
         let mut machine_config = MachineConfig::read(object.into());
         machine_config.findings.extend(findings);
         self.forget_index();
-        self.objects.push((machine_config.object.clone(), Meaning::MachineConfig(machine_config.into())));
+        self.contents.objects.push((machine_config.object.clone(), Meaning::MachineConfig(machine_config.into())));
     }
 
     pub(crate) fn add_unserved_findings(&mut self, findings: impl IntoIterator<Item = Finding>) {
         self.forget_index();
-        self.unserved_findings.extend(findings);
+        self.contents.unserved_findings.extend(findings);
     }
 
     pub(crate) fn add_acceptances(&mut self, file: &str, acceptances: Acceptances) {
         self.forget_index();
         if !acceptances.is_empty() {
-            self.acceptances.push((file.to_owned(), acceptances.into()));
+            self.contents.acceptances.push((file.to_owned(), acceptances.into()));
         }
     }
 
@@ -99,7 +78,7 @@ impl Snapshot {
     pub(crate) fn give_folders<'a>(&mut self, names: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
         self.forget_index();
         let mut absent = names.clone();
-        for (object, meaning) in self.objects.iter_mut().filter(|(object, _)| names.contains(&*object.name)) {
+        for (object, meaning) in self.contents.objects.iter_mut().filter(|(object, _)| names.contains(&*object.name)) {
             if let Meaning::Pool(pool) = meaning {
                 *pool = Pool { has_folder: true, ..Pool::read(object.clone()) }.into();
                 absent.remove(&*object.name);
@@ -110,30 +89,27 @@ impl Snapshot {
 
     /// Lists the objects without building the index, which a snapshot of one file never needs.
     pub(crate) fn unordered_objects(&self) -> impl Iterator<Item = &Object> {
-        self.objects.iter().map(|(object, _)| &**object)
+        self.contents.objects.iter().map(|(object, _)| &**object)
     }
 
     /// Returns every Host, even those whose name is unusable or repeated.
     pub fn unordered_hosts(&self) -> &[Arc<Host>] {
-        &self.hosts
+        &self.contents.hosts
     }
 
     pub(crate) fn machine_configs(&self) -> impl Iterator<Item = &MachineConfig> {
-        self.objects.iter().filter_map(|(_, meaning)| match meaning {
+        self.contents.objects.iter().filter_map(|(_, meaning)| match meaning {
             Meaning::MachineConfig(config) => Some(&**config),
             _ => None,
         })
     }
 
     pub(crate) fn unordered_pools(&self) -> impl Iterator<Item = &Pool> {
-        self.objects.iter().filter_map(|(_, meaning)| match meaning {
-            Meaning::Pool(pool) => Some(&**pool),
-            _ => None,
-        })
+        self.contents.pools()
     }
 
     pub(crate) fn findings_of_objects(&self) -> impl Iterator<Item = &Finding> {
-        self.objects.iter().flat_map(|(_, meaning)| match meaning {
+        self.contents.objects.iter().flat_map(|(_, meaning)| match meaning {
             Meaning::MachineConfig(config) => &config.findings[..],
             Meaning::Pool(pool) => &pool.findings,
             Meaning::Image(image) => &image.findings,
@@ -143,66 +119,96 @@ impl Snapshot {
 
     /// Whether the snapshot has nothing to do with us: no object of our kinds, and no sign that one was meant.
     pub(crate) fn is_unrelated(&self) -> bool {
-        self.objects.iter().all(|(_, meaning)| matches!(meaning, Meaning::Unrelated))
-            && self.hosts.is_empty()
-            && self.loose_findings.iter().all(|finding| finding.id == Rule::RepeatedKey)
+        self.contents.objects.iter().all(|(_, meaning)| matches!(meaning, Meaning::Unrelated))
+            && self.contents.hosts.is_empty()
+            && self.contents.loose_findings.iter().all(|finding| finding.id == Rule::RepeatedKey)
     }
 
     /// Adds a finding of the source's own. An error makes the snapshot incomplete.
     pub fn add_finding(&mut self, finding: Finding) {
         self.forget_index();
-        self.loose_findings.push(finding);
+        self.contents.loose_findings.push(finding);
     }
 
     /// Adds all that another snapshot holds, without parsing it again.
     pub fn extend(&mut self, other: &Self) {
         self.forget_index();
-        self.objects.extend_from_slice(&other.objects);
-        self.hosts.extend_from_slice(&other.hosts);
-        self.loose_findings.extend_from_slice(&other.loose_findings);
-        self.unserved_findings.extend_from_slice(&other.unserved_findings);
-        self.acceptances.extend_from_slice(&other.acceptances);
-        self.filtered_out.add(&other.filtered_out);
+        self.contents.objects.extend_from_slice(&other.contents.objects);
+        self.contents.hosts.extend_from_slice(&other.contents.hosts);
+        self.contents.loose_findings.extend_from_slice(&other.contents.loose_findings);
+        self.contents.unserved_findings.extend_from_slice(&other.contents.unserved_findings);
+        self.contents.acceptances.extend_from_slice(&other.contents.acceptances);
+        self.contents.filtered_out.add(&other.contents.filtered_out);
     }
 
     /// Returns a snapshot of the wanted objects, without parsing them again. It keeps every Host, and every finding
     /// that belongs to no object.
     pub fn filter(&self, wanted: impl Fn(&Object) -> bool) -> Self {
         let mut filtered = Self { index: OnceLock::new(), ..self.clone() };
-        for (object, _) in filtered.objects.extract_if(.., |(object, _)| !wanted(object)) {
-            filtered.filtered_out.count(&object);
+        for (object, _) in filtered.contents.objects.extract_if(.., |(object, _)| !wanted(object)) {
+            filtered.contents.filtered_out.count(&object);
         }
         filtered
     }
 
-    /// Returns a snapshot without the other hosts and their overlays, which may be thousands. Any Host that this one
+    /// Returns a snapshot without the other hosts and their overlays, which may be thousands. Any Host that a named one
     /// clashes with is kept.
-    pub fn for_one_host(&self, name: &str) -> Self {
-        let wanted = self.host(name);
-        let is_related = |host: &Host| wanted.is_some_and(|wanted| wanted.is_related_to(host));
-        self.with_hosts(|overlay_host| overlay_host == name, is_related)
+    pub fn for_hosts(&self, names: &[String]) -> Self {
+        let is_named = |name: &str| names.iter().any(|named| named == name);
+        let named = Vec::from_iter(self.contents.hosts.iter().filter(|host| is_named(&host.name)).cloned());
+        let mut filtered = self.filter(|object| object.overlay_host().is_none_or(is_named));
+        filtered.retain_hosts_clashing_with(&named);
+        filtered
     }
 
     /// Returns a snapshot without those hosts and their overlays.
     pub fn without_hosts(&self, names: &HashSet<String>) -> Self {
-        self.with_hosts(|name| !names.contains(name), |host| !names.contains(&host.name))
+        let mut filtered = self.filter(|object| object.overlay_host().is_none_or(|name| !names.contains(name)));
+        filtered.retain_hosts(|host| !names.contains(&host.name));
+        filtered
     }
 
-    fn with_hosts(&self, keeps_overlay: impl Fn(&str) -> bool, keeps_host: impl Fn(&Host) -> bool) -> Self {
-        let mut filtered = self.filter(|object| object.overlay_host().is_none_or(&keeps_overlay));
-        filtered.hosts.retain(|host| keeps_host(host));
-        filtered
+    /// Keeps only the Hosts that have the name or some hardware of one of those.
+    pub fn retain_hosts_clashing_with(&mut self, hosts: &[Arc<Host>]) {
+        let taken = Vec::from_iter(hosts.iter().flat_map(|host| unique_values(host)));
+        self.retain_hosts(|other| unique_values(other).any(|value| taken.contains(&value)));
+    }
+
+    pub fn retain_hosts(&mut self, mut is_wanted: impl FnMut(&Host) -> bool) {
+        self.forget_index();
+        self.contents.hosts.retain(|host| is_wanted(host));
+    }
+
+    /// Makes the MachineConfigs take less memory. They render as before, but their [`Object::value`] is no longer whole.
+    /// What is shared with another snapshot stays as it is.
+    pub fn shrink(&mut self, packer: &mut Packer) {
+        self.forget_index();
+        for (object, mut meaning) in std::mem::take(&mut self.contents.objects) {
+            let object = if let Meaning::MachineConfig(config) = &mut meaning
+                && let Some(config) = Arc::get_mut(config)
+            {
+                // The MachineConfig can change its object only as its sole owner.
+                drop(object);
+                config.shrink(packer);
+                config.object.clone()
+            } else {
+                object
+            };
+            self.contents.objects.push((object, meaning));
+        }
+        self.contents.objects.shrink_to_fit();
+        self.contents.hosts.shrink_to_fit();
     }
 
     /// Counts towards its set an object that the source has and that is not added.
     pub fn count_left_out(&mut self, set: &str) {
         self.forget_index();
-        self.filtered_out.add_one(set);
+        self.contents.filtered_out.add_one(set);
     }
 
     /// Returns the snapshot's object, if it has exactly one.
     pub fn only_object(&self) -> Option<&Object> {
-        if let [(object, _)] = self.objects.as_slice() { Some(object) } else { None }
+        if let [(object, _)] = self.contents.objects.as_slice() { Some(object) } else { None }
     }
 
     /// Returns what is wrong with the files and with each object on its own. Rendering adds what merging shows.
@@ -283,7 +289,10 @@ impl Snapshot {
         if object.shrunk.is_some() {
             return Some(Err(vec![object.finding(Severity::Error, &[], "it is not a rendered MachineConfig")]));
         }
-        Some(object.as_render.get_or_init(|| Rendered::read(object)).clone())
+        match self.index().renders.get(name) {
+            Some(render) => Some(render.get_or_init(|| Rendered::read(object)).clone()),
+            None => Some(Rendered::read(object)),
+        }
     }
 
     /// Does what [`Self::rendered`] does, for a name that the pool states. The outer error lies at the pool, and says
@@ -295,8 +304,8 @@ impl Snapshot {
             .ok_or_else(|| missing(&format!("names {:?}, which is none of these renders", shortened(name))))
     }
 
-    pub(crate) fn index(&self) -> &Index {
-        self.index.get_or_init(|| Arc::new(Index::new(self)))
+    pub(crate) fn index(&self) -> &ObjectIndex {
+        self.index.get_or_init(|| Arc::new(ObjectIndex::new(&self.contents)))
     }
 
     /// Every change calls this, so that the index is built again when it is next needed.
@@ -314,31 +323,32 @@ impl Snapshot {
         let object = Arc::new(Object::new(file, document));
         if object.kind.is_empty() {
             // One error is enough to hold every pool, and a file that is not manifests at all can have millions.
-            let is_reported = self.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
+            let is_reported =
+                self.contents.loose_findings.last().is_some_and(|last| last.is_error() && last.file == file);
             if !is_reported {
-                self.loose_findings.push(skipped::without_kind(&object));
+                self.contents.loose_findings.push(skipped::without_kind(&object));
             }
             return;
         }
         if object.kind == HOST && object.value["apiVersion"] == HOST_API_VERSION {
-            self.hosts.push(Host::read(&object).into());
+            self.contents.hosts.push(Host::read(&object).into());
             return;
         }
         let is_ours = object.value["apiVersion"] == API_VERSION;
         let meaning = match object.kind.as_str() {
-            MACHINE_CONFIG if is_ours && is_rendered(&object.value) => Meaning::Rendered,
+            MACHINE_CONFIG if is_ours && is_rendered(&object.value) => Meaning::Rendered(Arc::default()),
             MACHINE_CONFIG if is_ours => Meaning::MachineConfig(MachineConfig::read(object.clone()).into()),
             POOL if is_ours => Meaning::Pool(Pool::read(object.clone()).into()),
             CONTROLLER_CONFIG if is_ours => Meaning::Controller(ControllerConfig::read(object.clone()).into()),
             _ if object.is_boot_image() => Meaning::Image(BootImage::read(&object).into()),
             _ => {
                 if let Some(finding) = skipped::near_miss(&object) {
-                    self.loose_findings.push(finding);
+                    self.contents.loose_findings.push(finding);
                 }
                 Meaning::Unrelated
             }
         };
-        self.objects.push((object, meaning));
+        self.contents.objects.push((object, meaning));
     }
 
     fn add_list(&mut self, file: &str, Document { mut value, lines }: Document) {

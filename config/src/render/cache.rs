@@ -1,12 +1,14 @@
 //! Keeps each render under a hash of all that it was made from, so that an edit renders only what it touches.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 use super::{Options, Purpose, Renders};
+use crate::document::sha256_of_json;
 use crate::finding::Finding;
-use crate::manifest::{Object, Overlay, Rendered, Snapshot};
+use crate::manifest::{Host, MachineConfig, Object, Overlay, Rendered, Snapshot};
 
 /// A render, or the errors that hold it.
 pub(super) type RenderResult<T> = Result<T, Vec<Finding>>;
@@ -42,10 +44,19 @@ pub(super) struct Rendering<T> {
 }
 
 /// Hashes the objects together with `context`, which is whatever else bears on the result.
-pub(super) fn key<'a>(objects: impl Iterator<Item = &'a Object>, context: &str) -> CacheKey {
+pub(super) fn key<'a>(objects: impl Iterator<Item = &'a Object>, context: &[u8]) -> CacheKey {
     let mut hasher = Sha256::new_with_prefix(Sha256::digest(context));
     for object in objects {
         hasher.update(object.input_digest());
+    }
+    hasher.finalize().into()
+}
+
+/// Hashes all that decides an overlay's config. Its findings depend on more: on its files, and on its pool.
+pub(super) fn overlay_contents(host: Option<&Arc<Host>>, members: &[&MachineConfig]) -> CacheKey {
+    let mut hasher = Sha256::new_with_prefix(sha256_of_json(&host.map(|host| (&host.name, &host.uid, &host.spec))));
+    for member in members {
+        hasher.update(member.object.content_digest());
     }
     hasher.finalize().into()
 }

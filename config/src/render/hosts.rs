@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use mcs_packing::Packer;
+
 use super::cache::{self, CacheKey, RenderResult, Rendering, Renderings};
 use super::merged::{Merged, stated_os};
-use super::renderer::{Pools, Renderer, run_all};
+use super::parallel::run_all;
+use super::renderer::{Pools, Renderer};
 use super::selection::HostMembers;
 use super::shared_findings::SharedFindings;
 use super::{overlay, plain_host};
@@ -13,7 +16,6 @@ use crate::finding::{Finding, Severity, listed, quoted_word};
 use crate::hazards::Os;
 use crate::manifest::{Declared, Host, MachineConfig, Overlay, Rendered};
 use crate::names::{NAME_RULE, POOL_ANNOTATION, is_valid_name};
-use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::{Problem, Problems, closest};
 
@@ -64,7 +66,7 @@ impl<'a> Renderer<'a> {
             let result = forked.overlay(&job, pools, packer);
             (job, Rendering { result, findings: forked.findings })
         };
-        done.extend(run_all(jobs, FEW_OVERLAYS, run));
+        done.extend(run_all(jobs, FEW_OVERLAYS, Packer::default(), run));
         done.sort_by_key(|(job, _)| job.name);
 
         let mut shared = SharedFindings::default();
@@ -155,7 +157,7 @@ impl<'a> Renderer<'a> {
         }
         // The findings depend on whether there are no pools, one, or several.
         context += &pools.len().min(2).to_string();
-        context += &serde_json::to_string(&host.map(|host| (&host.name, &host.uid, &host.spec))).ok()?;
+        let context = [&cache::overlay_contents(host, members), context.as_bytes()].concat();
         Some(cache::key(members.iter().map(|member| &*member.object), &context))
     }
 

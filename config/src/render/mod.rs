@@ -5,17 +5,20 @@ mod hosts;
 mod merged;
 mod name;
 mod overlay;
+mod parallel;
 mod plain_host;
 mod renderer;
 mod selection;
 mod shared_findings;
 mod size;
+mod unchanged;
 
 use std::collections::BTreeMap;
 
 pub use cache::RenderCache;
 use renderer::Renderer;
 use selection::Selection;
+pub use unchanged::Unchanged;
 
 use crate::finding::{Finding, Severity};
 use crate::manifest::{Object, Overlay, Rendered, Snapshot};

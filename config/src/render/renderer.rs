@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::cache::{self, CacheKey, RenderResult, Rendering, Renderings};
 use super::merged::{Merged, stated_os};
+use super::parallel::run_all;
 use super::selection::{Members, grouped};
 use super::{Purpose, plain_host, size};
 use crate::finding::{Finding, Severity, in_reading_order, listed, quoted_word};
@@ -15,7 +14,6 @@ use crate::manifest::{MachineConfig, Pool, Rendered, Snapshot};
 use crate::names::{
     BOOTSTRAP_ROLE, EXPECTS_ANNOTATION, MACHINE_CONFIG, NAME_RULE, OPENSHIFT_POOLS, POOL, RENDER_PREFIX, is_valid_name,
 };
-use crate::packing::Packer;
 use crate::rule::Rule;
 use crate::schema::Problems;
 use crate::secret::{self, SecretLookup};
@@ -25,9 +23,6 @@ const MOST_ERRORS_A_TARGET: usize = 100;
 
 /// So few pools are not worth starting threads for.
 const FEW_POOLS: usize = 8;
-
-/// The most jobs that one thread takes together. Longer runs would leave the other cores idle at the end.
-const LONGEST_RUN: usize = 256;
 
 pub type Pools = BTreeMap<String, RenderResult<Rendered>>;
 
@@ -103,7 +98,7 @@ impl<'a> Renderer<'a> {
         }
         drop(earlier);
 
-        done.extend(run_all(jobs, FEW_POOLS, |_packer, (pool, key, members)| {
+        done.extend(run_all(jobs, FEW_POOLS, (), |(), (pool, key, members)| {
             let mut forked = self.fork();
             let result = forked.pool(pool, members);
             (pool, key, Rendering { result, findings: forked.findings })
@@ -125,7 +120,7 @@ impl<'a> Renderer<'a> {
         let controller = self.snapshot.controller_config().map(|controller| &*controller.object);
         let objects = [&*pool.object].into_iter().chain(controller).chain(members.iter().map(|member| &*member.object));
         let awaited = Vec::from_iter(self.snapshot.awaited_by(pool)).join(",");
-        Some(cache::key(objects, &format!("{} {awaited}", pool.has_folder)))
+        Some(cache::key(objects, format!("{} {awaited}", pool.has_folder).as_bytes()))
     }
 
     pub fn may_cache(&self) -> bool {
@@ -319,18 +314,4 @@ fn secrets_for_daemon(merged: &Merged) -> Problems {
         problems.refuse(Rule::Secret, resource.get("source"), secret::NOT_FOR_THE_DAEMON);
     }
     problems
-}
-
-/// Runs the jobs, on every core if there are more than `few`. Fewer are not worth starting threads for.
-pub fn run_all<J: Send, T: Send>(jobs: Vec<J>, few: usize, run: impl Fn(&mut Packer, J) -> T + Send + Sync) -> Vec<T> {
-    let mut packer = Packer::default();
-    // The threads end with the work, and so give their memory back. If they cannot be started, this thread does it all.
-    if jobs.len() > few
-        && let Ok(threads) = rayon::ThreadPoolBuilder::new().build()
-    {
-        return threads.install(|| {
-            jobs.into_par_iter().with_min_len(few / 2).with_max_len(LONGEST_RUN).map_with(packer, run).collect()
-        });
-    }
-    jobs.into_iter().map(|job| run(&mut packer, job)).collect()
 }

@@ -2,15 +2,19 @@
 
 mod decode;
 mod entry;
+mod entry_kind;
 mod place;
+mod problem;
 
 use std::borrow::Cow;
 
 use serde_json::Value;
 
 pub use decode::{Dialect, closest, decode, known_fields};
-pub use entry::{ENTRY_KINDS, Entry, entries, entry_id, for_each_entry, item_name};
-pub use place::{At, Place, Problem, Problems, Step};
+pub use entry::{Entry, entries, for_each_entry};
+pub use entry_kind::{ENTRY_KINDS, entry_id, item_name};
+pub use place::{At, Place, Step};
+pub use problem::{Problem, Problems};
 
 use crate::butane_spec::ButaneSpec;
 use crate::spec::Version;

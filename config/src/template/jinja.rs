@@ -9,6 +9,7 @@ use minijinja::value::{Object, Value};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
 use super::budget::{Cost, HostBudget, VALUE_BYTES};
+use super::failure::StringFailure;
 use super::overruns::{MOST_OVERRUNS, Overruns};
 use super::program::Program;
 use super::uses::{Uses, truth_of};
@@ -48,12 +49,6 @@ fn to_bool(value: Value) -> Result<bool, Error> {
 
 pub fn has_jinja(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
-}
-
-/// What is wrong, and on which line of the string.
-pub struct StringFailure {
-    pub line: usize,
-    pub cause: String,
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@
 
 mod budget;
 mod costs;
+mod failure;
 mod guards;
 mod jinja;
 mod nesting;
@@ -20,20 +21,21 @@ use serde_json::Value;
 pub(crate) use values::HostValues;
 
 use crate::acceptance::Acceptances;
-use crate::butane::{self, Encoding, Expanded, LocalFiles, Source, TreeNode};
+use crate::butane::{self, ButaneSource, Encoding, Expanded, LocalFiles, TreeNode};
 use crate::butane_spec::Variant;
 use crate::document::{Lines, Style};
 use crate::finding::{Finding, Severity};
 use crate::limits::{MAX_EXPANDED_TEMPLATE_BYTES, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_STRINGS, MIB};
 use crate::rule::Rule;
-use jinja::{JinjaStrings, StringFailure, has_jinja};
+use failure::StringFailure;
+use jinja::{JinjaStrings, has_jinja};
 
 pub(crate) const SUFFIX: &str = ".host.bu";
 
 pub(crate) struct Template {
     /// The file's path, as findings name it.
     pub file: String,
-    source: Source,
+    source: ButaneSource,
     strings: JinjaStrings,
     /// Where each of `strings` starts, in the same order.
     starts: Vec<StringStart>,
@@ -127,13 +129,13 @@ pub(crate) fn unfilled(file: &str, text: &str) -> Option<Finding> {
     Some(Finding::new(Severity::Warning, file, Some(line), cause).with_id(Rule::Template))
 }
 
-fn parse(file: &str, text: &str) -> Result<Source, Finding> {
+fn parse(file: &str, text: &str) -> Result<ButaneSource, Finding> {
     let refuse = |cause: &str| Finding::error(file, cause).with_id(Rule::Template);
     if text.len() > MAX_TEMPLATE_BYTES {
         let cause = format!("it is larger than the limit of {} KiB for a template", MAX_TEMPLATE_BYTES >> 10);
         return Err(refuse(&(cause + "; move what is the same for every host to a plain .bu file")));
     }
-    let source = Source::parse(file, text).map_err(|error| blame_unquoted_jinja(file, text, error))?;
+    let source = ButaneSource::parse(file, text).map_err(|error| blame_unquoted_jinja(file, text, error))?;
     if source.spec.variant == Variant::OpenShift {
         return Err(refuse("a template is part of an overlay, so its variant must be fcos or flatcar"));
     }

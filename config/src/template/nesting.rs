@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use minijinja::machinery::{Span, Token};
 
-use super::jinja::StringFailure;
+use super::failure::StringFailure;
 use crate::limits::{MAX_TEMPLATE_CHAIN, MAX_TEMPLATE_NAMES, MAX_TEMPLATE_NESTING};
 
 /// What is known of one tag, or of one pair of brackets in it.

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use hyper::StatusCode;
@@ -9,10 +10,11 @@ use tokio::net::TcpListener;
 
 use super::flags::DEFAULT_METRICS_ADDRESS;
 use super::gauges::Gauges;
-use super::server::POLL;
 use crate::http::{self, Readiness, Reply, auxiliary, probe_reply, reply, text_reply};
 use crate::platform::health::{Check, Health, Part};
 use crate::platform::tasks::Tasks;
+
+const BIND_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Listener {
     address: SocketAddr,
@@ -40,7 +42,7 @@ impl Listener {
         let listener = loop {
             match self.bound.take().or_else(|| self.binding.report(bind(self.address))) {
                 Some(listener) => break listener,
-                None => tokio::time::sleep(POLL).await,
+                None => tokio::time::sleep(BIND_AGAIN_AFTER).await,
             }
         };
         let endpoints = Arc::new(Endpoints { gauges, readiness, tasks });

@@ -191,7 +191,7 @@ fn write_pointers(server: &Server) {
     let published = server.published.clone();
     let check = server.health.check(Part::Jobs, "pointers");
     let mut write = move |count| {
-        check.report(pointers.write(published.catalog().pools().take(count).map(|(pool, _)| pool)));
+        check.report(pointers.write(published.catalog().served_pools().take(count).map(|(pool, _)| pool)));
     };
     write(POINTERS_WRITTEN_FIRST);
     server.tasks.repeat("pointers", POLL, move || write(usize::MAX));

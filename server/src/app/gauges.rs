@@ -107,7 +107,7 @@ impl Gauges {
         let metrics = lock(&self.metrics);
         let readiness = &self.status.readiness;
         self.observe_catalog(&readiness.published.catalog());
-        self.observe_fleet(&self.fleet.today(self.status.boot_port.is_some()));
+        self.observe_fleet(&self.fleet.expectations(self.status.boot_port.is_some())?);
         self.observe_certificates();
         let errors = self.status.health.errors();
         for part in Part::iter() {
@@ -140,7 +140,7 @@ impl Gauges {
     fn observe_catalog(&self, catalog: &Catalog) {
         self.rendered.reset();
         self.pool_held.reset();
-        for (pool, entry) in catalog.pools() {
+        for (pool, entry) in catalog.served_pools() {
             let served = &entry.ready.served;
             self.rendered.with_label_values(&[pool, &*served.name, &served.pinned.to_string()]).set(1);
             self.pool_held.with_label_values(&[pool]).set(0);

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::ServerFlags;
-use crate::handoff::Progress;
+use crate::handoff::HandoffProgress;
 use crate::http::{ConfigServer, Ports, Readiness};
 use crate::platform::health::Check;
 
@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_millis(50);
 
 pub(super) struct ConfigPorts {
     flags: ServerFlags,
-    progress: Arc<Progress>,
+    progress: Arc<HandoffProgress>,
     standby_port: Option<u16>,
     /// This is `None` while the ports are taken, or a finished hand-off keeps them closed.
     bound: Option<Ports>,
@@ -30,7 +30,7 @@ pub(super) struct ConfigPorts {
 
 impl ConfigPorts {
     /// A port that is taken is an error, unless the other party of a hand-off may have it.
-    pub fn bind(flags: &ServerFlags, standby_port: Option<u16>, progress: Arc<Progress>) -> Result<Self> {
+    pub fn bind(flags: &ServerFlags, standby_port: Option<u16>, progress: Arc<HandoffProgress>) -> Result<Self> {
         let may_wait = standby_port.is_some() || progress.has_begun_in_cluster();
         let bound = if progress.is_closed() {
             None

@@ -18,8 +18,8 @@ use super::ports::ConfigPorts;
 use super::status::StatusReporter;
 use super::{ServerFlags, admin, signals, storage};
 use crate::fleet::{Fleet, Recorder};
-use crate::handoff::Progress;
-use crate::http::{self, AccessLog, ConfigServer, Readiness, Router, Threads};
+use crate::handoff::HandoffProgress;
+use crate::http::{self, AccessLog, ConfigServer, Readiness, Router};
 use crate::kubernetes::{Cluster, names};
 use crate::netboot::{Images, NetBoot};
 use crate::operator::Leadership;
@@ -58,7 +58,7 @@ pub struct Server {
     pub state: StateDir,
     pub keys: Arc<KeyManager>,
     pub published: Arc<Published>,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<HandoffProgress>,
     pub port: u16,
     pub boot_port: Option<u16>,
     pub(super) tasks: Tasks,
@@ -87,8 +87,7 @@ impl Server {
         let store = Arc::new(storage::open_store(&state)?);
         storage::keep_on_disk(store.clone(), &tasks, &health)?;
 
-        let progress = Arc::new(Progress::resume(store.clone())?);
-        let quiet = start_runtime(Builder::new_multi_thread().worker_threads(1).thread_name("configs"))?;
+        let progress = Arc::new(HandoffProgress::resume(store.clone())?);
         let ports = ConfigPorts::bind(flags, mode.standby_port, progress.clone())?;
         let port = ports.secure_port;
         let boot_port = ports.boot_port;
@@ -148,12 +147,12 @@ impl Server {
         });
         let instance_id = HeaderValue::from_str(&hex::encode(pki::random_bytes::<8>()?))?;
         let images = Arc::new(Images::new(state.images(), mode.files_dir));
-        let boot = match boot_port {
-            Some(_) => start_runtime(Builder::new_multi_thread().thread_name("network boot"))?,
+        let boot_threads = match boot_port {
+            Some(_) => start_boot_threads()?,
             None => Handle::current(),
         };
         if boot_port.is_some() {
-            let _on_boot_threads = boot.enter();
+            let _on_boot_threads = boot_threads.enter();
             tasks.spawn("images", images.clone().follow(published.clone(), health.check(Part::Jobs, "images")));
         }
         let netboot = NetBoot {
@@ -175,7 +174,7 @@ impl Server {
             instance_id: instance_id.clone(),
             log: AccessLog::new(recorder.clone(), fleet.clone(), !mode.kind.renders_pools(), &metrics)?,
         };
-        let config_server = ConfigServer::new(router, descriptors, Threads { quiet, boot }, &metrics)?;
+        let config_server = ConfigServer::new(router, descriptors, boot_threads, &metrics)?;
         let status = Arc::new(StatusReporter {
             kind: mode.kind,
             readiness: readiness.clone(),
@@ -292,7 +291,7 @@ impl Server {
 }
 
 /// Starts a runtime whose threads last until the process exits.
-fn start_runtime(builder: &mut Builder) -> Result<Handle> {
-    let runtime = builder.enable_all().build()?;
+fn start_boot_threads() -> Result<Handle> {
+    let runtime = Builder::new_multi_thread().thread_name("network boot").enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle().clone())
 }

@@ -1,15 +1,15 @@
 //! Gathers what `status` and `history` show of a server, running or not.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mcs_config::{Finding, Target};
-use mcs_store::{Served, Store};
+use mcs_config::Finding;
+use mcs_store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::Fleet;
-use crate::handoff::{Progress, Report};
+use crate::handoff::{HandoffProgress, HandoffReport};
 use crate::http::Readiness;
 use crate::netboot::{ImageStatus, Images};
 use crate::operator::Leadership;
@@ -18,6 +18,7 @@ use crate::platform::clock;
 use crate::platform::health::Health;
 use crate::platform::state_dir::StateDir;
 use crate::publish::SourceKind;
+use crate::view::{PoolSummary, StoreView, View};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {
@@ -51,17 +52,7 @@ pub struct Status {
     pub old_token_keys_expire: Vec<String>,
     #[serde(rename = "troubles")]
     pub errors: Vec<String>,
-    pub handoff: Option<Report>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct PoolSummary {
-    pub name: String,
-    pub rendered: Option<String>,
-    pub pinned: bool,
-    pub rolled_back: bool,
-    /// What keeps its newest inputs out of service.
-    pub errors: Vec<String>,
+    pub handoff: Option<HandoffReport>,
 }
 
 /// One render of a pool.
@@ -72,17 +63,6 @@ pub struct HistoryEntry {
     pub last_fetched: Option<String>,
     pub served: bool,
     pub pinned: bool,
-}
-
-impl PoolSummary {
-    fn serving(name: &str, served: Option<&Served>) -> Self {
-        Self {
-            name: name.to_owned(),
-            rendered: served.map(|served| served.name.to_string()),
-            pinned: served.is_some_and(|served| served.pinned),
-            ..Self::default()
-        }
-    }
 }
 
 impl Status {
@@ -138,17 +118,10 @@ impl Status {
         findings.chain(pool_errors).filter(|line| seen.insert(line.clone())).collect()
     }
 
-    pub(super) fn of_stopped(state: &StateDir, store: &Store, handoff: Option<Report>) -> Result<Self> {
+    pub(super) fn of_stopped(state: &StateDir, store: &Store, handoff: Option<HandoffReport>) -> Result<Self> {
         let served = store.served()?;
         let keys = KeyDir::of(state).in_use(None)?;
-        let rollbacks = store.rollbacks()?;
-        let mut pools = Vec::new();
-        for (path, served) in &served {
-            if let Some(Target::Pool(name)) = Target::from_path(path) {
-                let rolled_back = rollbacks.contains_key(&name);
-                pools.push(PoolSummary { rolled_back, ..PoolSummary::serving(&name, Some(served)) });
-            }
-        }
+        let pools = StoreView(store).pools()?;
         Ok(Self {
             mode: "stopped".to_owned(),
             unable_to_serve: Some("no server is running; this is what the store holds".to_owned()),
@@ -171,7 +144,7 @@ pub(super) struct StatusReporter {
     pub kind: SourceKind,
     pub readiness: Arc<Readiness>,
     pub revocations: Arc<Revocations>,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<HandoffProgress>,
     pub leadership: Option<Leadership>,
     pub images: Arc<Images>,
     pub boot_port: Option<u16>,
@@ -196,18 +169,6 @@ impl StatusReporter {
         let published = &self.readiness.published;
         let credentials = self.readiness.keys.current();
         let catalog = published.catalog();
-        let mut pools: BTreeMap<_, _> = catalog
-            .pools()
-            .map(|(pool, entry)| (pool, PoolSummary::serving(pool, Some(&entry.ready.served))))
-            .collect();
-        for (target, findings) in &catalog.held {
-            let Some(pool) = target.pool() else { continue };
-            let status = pools.entry(pool).or_insert_with(|| PoolSummary::serving(pool, None));
-            status.errors = findings.iter().filter(|finding| finding.is_error()).map(Finding::to_string).collect();
-        }
-        for pool in pools.values_mut() {
-            pool.rolled_back = catalog.rolled_back.contains(&pool.name);
-        }
         let held_hosts = catalog.held.keys().filter(|target| target.pool().is_none());
         let (served_overlays, _) = catalog.overlay_counts();
         Ok(Status {
@@ -219,7 +180,7 @@ impl StatusReporter {
             unable_to_serve: self.readiness.unable_to_serve().map(str::to_owned),
             source: published.location.clone(),
             source_stale_seconds: published.stale_for().map(|time| time.as_secs()),
-            pools: pools.into_values().collect(),
+            pools: catalog.pools()?,
             hosts: catalog.declared_hosts().count(),
             overlays: served_overlays,
             held_hosts: held_hosts.map(|host| host.name().to_owned()).collect(),

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use mcs_config::{API_GROUP, Additions, BOOTSTRAP_ROLE, Findings, ROLE_LABEL, Snapshot, Spec, data_url, to_yaml};
 use serde_json::{Value, json};
 
-use super::Install;
+use super::ClusterInstall;
 use super::folder::Files;
 use super::install::Runtime;
 use super::kubernetes::BINARY;
@@ -25,7 +25,7 @@ const SECRETS_DIR: &str = "/etc/machine-config-server/secrets";
 const STATE_DIR: &str = "/var/lib/machine-config-server-bootstrap";
 const PRIVATE_DIR: u32 = 0o700;
 
-fn arguments(install: &Install) -> Vec<String> {
+fn arguments(install: &ClusterInstall) -> Vec<String> {
     let flags = install.flags;
     // Where the cluster's servers hand out the credential to join with, a worker must wait for them.
     let control_plane_only =
@@ -61,7 +61,7 @@ fn arguments(install: &Install) -> Vec<String> {
 }
 
 /// Returns each host directory that the server needs, and whether it is only read.
-fn mounts<'a>(install: &Install<'a>) -> BTreeMap<&'a str, bool> {
+fn mounts<'a>(install: &ClusterInstall<'a>) -> BTreeMap<&'a str, bool> {
     let flags = install.flags;
     let mut mounts = BTreeMap::from([(BOOTSTRAP_MANIFESTS, true), (CLUSTER_MANIFESTS, true)]);
     // A kubeconfig's whole folder is mounted, as the file comes later.
@@ -78,7 +78,7 @@ fn mounts<'a>(install: &Install<'a>) -> BTreeMap<&'a str, bool> {
 }
 
 /// Returns the file name and the text of the static pod or the unit.
-pub fn runner(install: &Install) -> (String, String) {
+pub fn runner(install: &ClusterInstall) -> (String, String) {
     match install.flags.runtime {
         Runtime::StaticPod => (format!("{NAME}-pod.yaml"), to_yaml(&static_pod(install))),
         Runtime::Podman => (format!("{NAME}.service"), podman_unit(install)),
@@ -86,7 +86,7 @@ pub fn runner(install: &Install) -> (String, String) {
 }
 
 /// The server runs as root, who owns the kubeconfig and the keys, but with no capability.
-fn static_pod(install: &Install) -> Value {
+fn static_pod(install: &ClusterInstall) -> Value {
     let mut volumes = Vec::new();
     let mut volume_mounts = Vec::new();
     for (index, (path, read_only)) in mounts(install).into_iter().enumerate() {
@@ -127,7 +127,7 @@ fn static_pod(install: &Install) -> Value {
 }
 
 /// systemd logs what podman prints, so podman itself must not.
-fn podman_unit(install: &Install) -> String {
+fn podman_unit(install: &ClusterInstall) -> String {
     let volume = |(path, read_only)| format!("--volume={path}:{path}{}", if read_only { ":ro" } else { "" });
     let dirs = Vec::from_iter(mounts(install).into_keys()).join(" ");
     let volumes = Vec::from_iter(mounts(install).into_iter().map(volume)).join(" \\\n  ");
@@ -160,7 +160,12 @@ WantedBy=multi-user.target
 /// Returns the bootstrap host's whole Ignition config.
 ///
 /// Our files are one more MachineConfig of role `bootstrap`, so that they merge with the user's by the usual rules.
-pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_cluster: &Files) -> Result<String> {
+pub fn ignition(
+    install: &ClusterInstall,
+    keys: &KeyFiles,
+    for_bootstrap: &Files,
+    for_cluster: &Files,
+) -> Result<String> {
     let mut snapshot = Snapshot::default();
     snapshot.add_object(super::BOOTSTRAP_IGNITION, server_config(install, keys, for_bootstrap, for_cluster)?);
     let bootstrap_pool = install.renders.pools.get(BOOTSTRAP_ROLE).and_then(|render| render.as_ref().ok());
@@ -184,7 +189,12 @@ pub fn ignition(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_c
 }
 
 /// Returns the MachineConfig that gives the host the server, with its manifests, keys and secrets.
-fn server_config(install: &Install, keys: &KeyFiles, for_bootstrap: &Files, for_cluster: &Files) -> Result<Value> {
+fn server_config(
+    install: &ClusterInstall,
+    keys: &KeyFiles,
+    for_bootstrap: &Files,
+    for_cluster: &Files,
+) -> Result<Value> {
     let mut files = Vec::new();
     for (dir, set) in [(BOOTSTRAP_MANIFESTS, for_bootstrap), (CLUSTER_MANIFESTS, for_cluster)] {
         for (name, file) in set {

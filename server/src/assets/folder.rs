@@ -30,13 +30,13 @@ impl File {
 /// Files by their relative paths.
 pub type Files = BTreeMap<String, File>;
 
-pub struct Folder<'a> {
+pub struct OutputFolder<'a> {
     path: &'a Path,
     /// The files that earlier runs wrote.
     earlier: BTreeSet<String>,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> OutputFolder<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let index = files::read_if_present(&path.join(INDEX))?.unwrap_or_default();
         let is_inside = |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));

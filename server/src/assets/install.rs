@@ -122,7 +122,7 @@ pub enum Runtime {
     Podman,
 }
 
-pub struct Install<'a> {
+pub struct ClusterInstall<'a> {
     pub flags: &'a InstallFlags,
     pub snapshot: &'a Snapshot,
     pub renders: &'a Renders,
@@ -131,7 +131,7 @@ pub struct Install<'a> {
     pub secrets: SecretValues,
 }
 
-impl<'a> Install<'a> {
+impl<'a> ClusterInstall<'a> {
     pub fn new(flags: &'a InstallFlags, snapshot: &'a Snapshot, renders: &'a Renders) -> Result<Self> {
         let topology = match flags.topology {
             Some(given) => given,

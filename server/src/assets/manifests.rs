@@ -12,9 +12,9 @@ use mcs_config::{
 };
 use serde_json::{Value, json};
 
-use super::Install;
+use super::ClusterInstall;
 use super::folder::{File, Files};
-use super::kubernetes::{self, Shape};
+use super::kubernetes::{self, Topology};
 use crate::kubernetes::names::NAMESPACE;
 use crate::kubernetes::{named, secret_of};
 use crate::pki::{Keys, Placement};
@@ -25,7 +25,7 @@ const LONGEST_FILE_STEM: usize = 200;
 /// Returns what the bootstrap server renders, marked so that no pool is rendered before all that it is made of is there.
 ///
 /// Folders become a set, as `translate` will later replace them.
-pub fn for_bootstrap(install: &Install) -> Result<Files> {
+pub fn for_bootstrap(install: &ClusterInstall) -> Result<Files> {
     let mut objects = cluster_objects(install.snapshot, install.renders);
     if install.snapshot.has_folders() {
         mark_as_set(&mut objects);
@@ -63,10 +63,10 @@ pub fn for_bootstrap(install: &Install) -> Result<Files> {
 }
 
 /// Returns what goes into the cluster. The file names give the order of creation.
-pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Files {
+pub fn for_cluster(install: &ClusterInstall, keys: &Keys, for_bootstrap: &Files) -> Files {
     let flags = install.flags;
     let advertised_port = flags.advertise.first().and_then(|name| name.port).unwrap_or(SECURE_PORT);
-    let shape = Shape {
+    let shape = Topology {
         image: &flags.image,
         external_port: if install.is_external() { Some(advertised_port) } else { None },
         keys: Some(flags.pki),
@@ -100,7 +100,7 @@ pub fn for_cluster(install: &Install, keys: &Keys, for_bootstrap: &Files) -> Fil
 }
 
 /// Grants the servers the right to keep the user-data Secrets that pools want in other namespaces.
-fn user_data_access(install: &Install) -> Files {
+fn user_data_access(install: &ClusterInstall) -> Files {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     for pool in install.snapshot.pools() {
         if let Some(UserDataSettings { secret, namespace: Some(namespace), .. }) = &pool.user_data

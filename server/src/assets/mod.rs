@@ -14,12 +14,12 @@ use anyhow::Result;
 use mcs_config::CONTROL_PLANE_POOL;
 use serde_json::json;
 
-pub use install::{Install, InstallFlags};
+pub use install::{ClusterInstall, InstallFlags};
 pub use pointers::{Installed, installed};
 
 use crate::pki::{KeyDir, Keys, Placement};
 use crate::platform::files;
-use folder::{File, Files, Folder};
+use folder::{File, Files, OutputFolder};
 
 const BOOTSTRAP_IGNITION: &str = "bootstrap.ign";
 
@@ -30,10 +30,10 @@ pub struct Written {
 }
 
 /// Writes the assets. The same input and state give the same bytes, or Terraform would replace hosts.
-pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
+pub fn write(install: &ClusterInstall, dest_dir: &Path) -> Result<Written> {
     let for_bootstrap = manifests::for_bootstrap(install)?;
     let state = install.flags.state.resolve()?;
-    let folder = Folder::open(dest_dir)?;
+    let folder = OutputFolder::open(dest_dir)?;
     let key_dir = KeyDir::of(&state);
     folder.ensure_ca_is(&key_dir.read()?.shared())?;
     state.create()?;
@@ -64,7 +64,7 @@ pub fn write(install: &Install, dest_dir: &Path) -> Result<Written> {
     Ok(Written { ignition, remarks })
 }
 
-fn provide_keys(install: &Install, dir: &KeyDir, keys: &mut Keys) -> Result<Keys> {
+fn provide_keys(install: &ClusterInstall, dir: &KeyDir, keys: &mut Keys) -> Result<Keys> {
     anyhow::ensure!(
         keys.provider.is_none() && !keys.is_replica,
         "this state has no CA key of its own; give `assets` another --state-dir"
@@ -79,7 +79,7 @@ fn provide_keys(install: &Install, dir: &KeyDir, keys: &mut Keys) -> Result<Keys
     Ok(Keys { host_files: keys.host_files, ..keys.shared() })
 }
 
-fn terraform_variables(install: &Install, ignition: &BTreeMap<String, String>) -> Result<String> {
+fn terraform_variables(install: &ClusterInstall, ignition: &BTreeMap<String, String>) -> Result<String> {
     let config_of = |name: &str| ignition.get(&format!("{name}.ign"));
     let masters = Vec::from_iter(install.control_plane_hosts().iter().filter_map(|host| config_of(host)));
     let hosts =

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use mcs_config::{BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, Declared, POOL_ANNOTATION, Target};
 use serde::{Deserialize, Serialize};
 
-use super::Install;
+use super::ClusterInstall;
 use crate::identity::{Claims, Issued, Token, pointer};
 use crate::pki::{HostTokens, KeyDir, Keys};
 use crate::platform::state_dir::StateDir;
@@ -18,7 +18,7 @@ const KEPT_FILE: &str = "assets";
 
 /// What the last run left in the state directory.
 #[derive(Default, Serialize, Deserialize)]
-struct Kept {
+struct EarlierPointers {
     /// The token in each pointer, by file name.
     tokens: BTreeMap<String, KeptToken>,
     targets: BTreeSet<Target>,
@@ -33,7 +33,7 @@ struct KeptToken {
     life: Option<Duration>,
 }
 
-impl Kept {
+impl EarlierPointers {
     fn read(state: &StateDir) -> Result<Option<Self>> {
         let path = state.pointers().join(KEPT_FILE);
         let Some(bytes) = files::read_if_present(&path)? else { return Ok(None) };
@@ -54,7 +54,7 @@ pub struct Installed {
 }
 
 pub fn installed(state: &StateDir) -> Result<Option<Installed>> {
-    let Some(Kept { tokens, targets, hosts }) = Kept::read(state)? else { return Ok(None) };
+    let Some(EarlierPointers { tokens, targets, hosts }) = EarlierPointers::read(state)? else { return Ok(None) };
     let claims = tokens.values().filter_map(|kept| Claims::unverified(&kept.token));
     let mut pools: BTreeMap<_, _> =
         claims.filter_map(|claims| Some((Target::Host(claims.host?), claims.pool?))).collect();
@@ -69,7 +69,7 @@ struct Holder {
 }
 
 /// Revokes the tokens of the Hosts that have been deleted since the last run, and returns every revoked id.
-fn end_deleted_hosts(install: &Install, earlier: &Kept, dir: &KeyDir) -> Result<BTreeSet<String>> {
+fn end_deleted_hosts(install: &ClusterInstall, earlier: &EarlierPointers, dir: &KeyDir) -> Result<BTreeSet<String>> {
     let revoked = dir.revoked()?;
     let deleted = earlier.hosts.keys().filter(|name| install.snapshot.host(name).is_none());
     let ids = BTreeSet::from_iter(deleted.flat_map(|name| HostTokens { name, uid: None }.ids_for_deletion(&revoked)));
@@ -81,16 +81,16 @@ fn end_deleted_hosts(install: &Install, earlier: &Kept, dir: &KeyDir) -> Result<
 
 /// Returns the text of each pointer by file name, and keeps the tokens for the next run.
 pub fn issue(
-    install: &Install,
+    install: &ClusterInstall,
     state: &StateDir,
     keys: &Keys,
     remarks: &mut Vec<String>,
 ) -> Result<BTreeMap<String, String>> {
-    let earlier = match Kept::read(state) {
+    let earlier = match EarlierPointers::read(state) {
         Ok(Some(kept)) => kept,
-        Ok(None) => Kept::default(),
+        Ok(None) => EarlierPointers::default(),
         // --new-tokens is the remedy for a damaged file.
-        Err(_) if install.flags.new_tokens => Kept::default(),
+        Err(_) if install.flags.new_tokens => EarlierPointers::default(),
         Err(error) => return Err(error),
     };
     let revoked = end_deleted_hosts(install, &earlier, &KeyDir::of(state))?;
@@ -133,7 +133,7 @@ pub fn issue(
     let pools = install.renders.pools.keys().cloned().map(Target::Pool);
     let targets = pools.chain(install.renders.overlays.keys().cloned().map(Target::Host)).collect();
     let hosts = install.snapshot.hosts().map(|host| (host.name.clone(), host.spec.pool.clone())).collect();
-    let kept = serde_json::to_vec(&Kept { tokens, targets, hosts })?;
+    let kept = serde_json::to_vec(&EarlierPointers { tokens, targets, hosts })?;
     files::write(&state.pointers().join(KEPT_FILE), &kept, files::SECRET)?;
     Ok(pointers)
 }
@@ -151,7 +151,7 @@ fn trouble_with(token: &Token, revoked: &BTreeSet<String>, now: i64) -> Option<S
     token.key_expires.map(|time| format!("stops working with its key at {}", clock::show(time)))
 }
 
-fn holders_by_file(install: &Install, remarks: &mut Vec<String>) -> Result<BTreeMap<String, Holder>> {
+fn holders_by_file(install: &ClusterInstall, remarks: &mut Vec<String>) -> Result<BTreeMap<String, Holder>> {
     let pools = pools_with_pointers(install).map(|pool| (pool.clone(), Holder { pool: pool.clone(), host: None }));
     let hosts = pools_of_hosts(install, remarks)?;
     let hosts = hosts.into_iter().map(|(host, pool)| (host.clone(), Holder { pool, host: Some(host) }));
@@ -169,12 +169,12 @@ fn holders_by_file(install: &Install, remarks: &mut Vec<String>) -> Result<BTree
 }
 
 /// The bootstrap host gets its config whole, so its pool needs no pointer.
-fn pools_with_pointers<'a>(install: &Install<'a>) -> impl Iterator<Item = &'a String> {
+fn pools_with_pointers<'a>(install: &ClusterInstall<'a>) -> impl Iterator<Item = &'a String> {
     install.renders.pools.keys().filter(|pool| *pool != BOOTSTRAP_ROLE)
 }
 
 /// Returns each host that gets a pointer of its own, with its pool.
-fn pools_of_hosts(install: &Install, remarks: &mut Vec<String>) -> Result<BTreeMap<String, String>> {
+fn pools_of_hosts(install: &ClusterInstall, remarks: &mut Vec<String>) -> Result<BTreeMap<String, String>> {
     let worker_pools = Vec::from_iter(pools_with_pointers(install).filter(|pool| *pool != CONTROL_PLANE_POOL));
     let has_folders = install.snapshot.has_folders();
     let mut hosts: BTreeMap<_, _> =

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::offline;
 use super::output::{self, OutputFlag};
-use crate::assets::{self, Install, InstallFlags};
+use crate::assets::{self, ClusterInstall, InstallFlags};
 use crate::source::directory::FilesDirFlag;
 
 /// Each cloud's limit on user data, in bytes before any encoding.
@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
     // The manifests are judged as the servers will judge them, on a host where nobody is watching.
     let renders = mcs_config::render(&snapshot, Purpose::Serve);
     offline::report(&renders.findings)?;
-    let install = Install::new(&args.install, &snapshot, &renders)?;
+    let install = ClusterInstall::new(&args.install, &snapshot, &renders)?;
     let written = assets::write(&install, &args.dest_dir)?;
     for remark in &written.remarks {
         output::note(format!("warning: {remark}"));

@@ -34,11 +34,11 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
     let address = keys.pointer_address()?;
     let pointer = |pool| PoolPointer::of(&server.state, pool).pointer.display().to_string();
     let rows = catalog
-        .pools()
+        .served_pools()
         .take(POOLS_SHOWN)
         .map(|(pool, entry)| [pool.to_owned(), entry.ready.served.name.to_string(), pointer(pool)]);
     let mut text = format!("Serving on https://{address}\n\n{}", output::table(["POOL", "RENDERED", "POINTER"], rows));
-    if catalog.pools().count() > POOLS_SHOWN {
+    if catalog.served_pools().count() > POOLS_SHOWN {
         text += "`status` lists the other pools.\n";
     }
     if let Some(first) = catalog.hosts.first() {
@@ -52,7 +52,7 @@ fn summary(server: &Server, listen: Option<IpAddr>) -> Result<String> {
     if ca_file.is_none() {
         text += "\nThe pointers hold no CA, so hosts must already trust the issuer of --cert; --ca adds one.\n";
     }
-    let Some((pool, _)) = catalog.pools().take(POOLS_SHOWN).last() else {
+    let Some((pool, _)) = catalog.served_pools().take(POOLS_SHOWN).last() else {
         return Ok(text + "Every pool waits for a secret.\n");
     };
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use globset::{Glob, GlobSet};
-use mcs_config::{Finding, Report, Rule, SecretLookup, SourceFile};
+use mcs_config::{CheckReport, Finding, Rule, SecretLookup, SourceFile};
 
 use super::offline::counted;
 use super::output::{self, ReaderGone};
@@ -38,11 +38,11 @@ pub struct Args {
 
     /// How the result is written; github annotates a pull request
     #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: FindingsFormat,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
-enum Format {
+enum FindingsFormat {
     Text,
     Json,
     Github,
@@ -74,9 +74,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut report = mcs_config::check_files(&files, lookup);
     report.findings.retain(|finding| finding.is_error() || !args.accept.contains(&finding.id));
     let shown = match args.output {
-        Format::Text => output::text(as_text(&report)),
-        Format::Json => output::json(&report),
-        Format::Github => output::text(report.findings.iter().map(as_annotation).collect::<String>()),
+        FindingsFormat::Text => output::text(as_text(&report)),
+        FindingsFormat::Json => output::json(&report),
+        FindingsFormat::Github => output::text(report.findings.iter().map(as_annotation).collect::<String>()),
     };
     let errors = report.findings.iter().filter(|finding| finding.is_error()).count();
     let summary = summary(&report, errors, report.findings.len() - errors);
@@ -119,7 +119,7 @@ fn read_standard_input(files_dir: Option<&Path>) -> SourceFile {
     }
 }
 
-fn summary(Report { files, hosts, .. }: &Report, errors: usize, warnings: usize) -> String {
+fn summary(CheckReport { files, hosts, .. }: &CheckReport, errors: usize, warnings: usize) -> String {
     let mut text = counted(files.checked, "file");
     if *hosts > 0 {
         text += &format!(" and {}", counted(*hosts, "host"));
@@ -137,7 +137,7 @@ fn summary(Report { files, hosts, .. }: &Report, errors: usize, warnings: usize)
     text
 }
 
-fn as_text(report: &Report) -> String {
+fn as_text(report: &CheckReport) -> String {
     let findings: String = report.findings.iter().map(|finding| format!("{finding}\n")).collect();
     let rows = report.pools.iter().map(|pool| {
         let specs = Vec::from_iter(pool.specs.iter().map(ToString::to_string)).join(" ");

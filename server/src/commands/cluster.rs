@@ -5,38 +5,20 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use mcs_config::{
-    Finding, Findings, HOST_LABEL, POOL_ANNOTATION, Purpose, ROLLBACK_ANNOTATION, Rendered, Renders, Target,
-};
+use mcs_config::{Finding, HOST_LABEL, Purpose, ROLLBACK_ANNOTATION, Renders, Target};
 
-use crate::app::control::Presence;
-use crate::app::status::{HistoryEntry, PoolSummary, Status};
+use crate::app::status::{HistoryEntry, Status};
 use crate::fleet::ClusterCustody;
 use crate::kubernetes::names::APP;
-use crate::kubernetes::resources::{Condition, Host, MachineConfig, MachineConfigPool};
-use crate::kubernetes::{
-    Cluster, ClusterHost, FetchRecord, Freshness, Inputs, Manifest, published_at, unless_forbidden,
-};
+use crate::kubernetes::resources::{MachineConfig, MachineConfigPool};
+use crate::kubernetes::{Cluster, Freshness, Inputs, LastFetch, Manifest, published_at, unless_forbidden};
 use crate::operator;
 use crate::platform::clock;
-
-fn pool_status(pool: MachineConfigPool) -> PoolSummary {
-    let manifest = Manifest::new(pool);
-    let rendered = manifest.pool().and_then(|pool| pool.named_render());
-    let pin = manifest.pool().and_then(|pool| pool.pin());
-    let degraded =
-        manifest.object.status.conditions.iter().filter(|condition| condition.is_true(Condition::RENDER_DEGRADED));
-    PoolSummary {
-        name: manifest.object.name_any(),
-        rendered: rendered.map(str::to_owned),
-        pinned: pin.is_some() && pin == rendered,
-        rolled_back: manifest.pool().is_some_and(|pool| pool.rollback().is_some()),
-        errors: degraded.flat_map(|condition| condition.message.lines()).map(str::to_owned).collect(),
-    }
-}
+use crate::view::{ClusterView, PoolSummary, summary_of_pool};
 
 async fn pool(cluster: &Cluster, name: &str) -> Result<Option<PoolSummary>> {
-    Ok(cluster.objects().get(name).await?.map(pool_status))
+    let Some(pool) = cluster.objects().get(name).await? else { return Ok(None) };
+    Ok(Some(summary_of_pool(&Manifest::new(pool))))
 }
 
 /// Lists what the leader of standalone replicas has left undone. A cluster with OpenShift's operator has no such Lease.
@@ -67,7 +49,7 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
         records_elsewhere: unless_forbidden(ClusterCustody::read(cluster).await)?.why_not_owner().map(str::to_owned),
         mode: "cluster".to_owned(),
         source: cluster.url().to_owned(),
-        pools: cluster.objects().list("").await?.into_iter().map(pool_status).collect(),
+        pools: inputs.pools.values().map(|pool| summary_of_pool(pool)).collect(),
         overlays: BTreeSet::from_iter(inputs.configs.values().filter_map(|config| config.overlay_host())).len(),
         errors: troubles_of_leader(cluster, &inputs).await,
         revoked_tokens: cluster.revoked().await?.len(),
@@ -77,7 +59,7 @@ pub async fn status(cluster: &Cluster) -> Result<Status> {
 
 /// A pool has its errors in its status. Those of Hosts and their images are found as a replica finds them.
 fn findings_of_hosts(inputs: &Inputs) -> Vec<Finding> {
-    let snapshot = inputs.snapshot(|_| true, |_| true);
+    let snapshot = inputs.snapshot(|_| true);
     let renders = mcs_config::render(&snapshot, Purpose::Serve);
     let overlay_errors = renders.overlays.values().filter_map(|overlay| overlay.as_ref().err()).flatten();
     let image_errors = snapshot.boot_images().by_name.values().filter_map(|image| image.as_ref().err());
@@ -104,7 +86,7 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
         HistoryEntry {
             name: config.name_any(),
             published: published_at(&config).map(|time| clock::show(time.as_second())).unwrap_or_default(),
-            last_fetched: FetchRecord::of(&config.metadata).time().map(clock::show),
+            last_fetched: LastFetch::of(&config.metadata).time().map(clock::show),
             served,
             pinned: served && pool.pinned,
         }
@@ -116,48 +98,18 @@ pub async fn history(cluster: &Cluster, name: &str) -> Result<Vec<HistoryEntry>>
 }
 
 /// Renders every pool, and the overlay of the host of that name.
-pub async fn render_for(cluster: &Cluster, name: &str) -> Result<Renders> {
+pub async fn view_for(cluster: &Cluster, name: &str) -> Result<ClusterView> {
+    let names = [name.to_owned()];
+    let inputs = cluster.list_inputs_for(&names, Freshness::Cached).await?;
     let is_wanted = |config: &Manifest<MachineConfig>| config.overlay_host().is_none_or(|host| host == name);
-    let objects = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?.snapshot(is_wanted, |_| true);
-    Ok(mcs_config::render(&objects, Purpose::Offline))
+    let objects = inputs.snapshot(is_wanted).for_hosts(&names);
+    let renders = mcs_config::render(&objects, Purpose::Offline);
+    Ok(ClusterView { inputs, objects, renders })
 }
 
-/// Returns what the target is served.
-///
-/// That is taken from `fresh` if the inputs still give it, as only a fresh render knows which MachineConfig set what.
-pub async fn served(cluster: &Cluster, fresh: &Renders, target: &Target) -> Result<Option<Rendered>> {
-    match target {
-        Target::Host(host) => {
-            let Some(overlay) = fresh.overlays.get(host) else { return Ok(None) };
-            let overlay = overlay.clone().map_err(Findings)?;
-            Ok(Some(overlay.rendered()?))
-        }
-        Target::Pool(name) => {
-            let Some(served) = pool(cluster, name).await?.and_then(|pool| pool.rendered) else { return Ok(None) };
-            match fresh.pools.get(name) {
-                Some(Ok(fresh)) if fresh.name() == served => Ok(Some(fresh.clone())),
-                _ => cluster.rendered(&served).await,
-            }
-        }
-    }
-}
-
-pub async fn presence(cluster: &Cluster, target: &Target) -> Result<Presence> {
-    if let Target::Host(name) = target
-        && let Some(host) = unless_forbidden(cluster.objects::<Host>().get(name).await)?
-    {
-        return Ok(Presence::of_host(&ClusterHost::new(host).declared));
-    }
-    Ok(match target {
-        Target::Pool(name) => match pool(cluster, name).await? {
-            Some(_) => Presence::Present(None),
-            None => Presence::Absent,
-        },
-        Target::Host(host) => {
-            let selector = format!("{HOST_LABEL}={}", mcs_config::as_label_value(host));
-            let overlays = cluster.objects::<MachineConfig>().list(&selector).await?;
-            let pool = overlays.iter().find_map(|overlay| overlay.annotations().get(POOL_ANNOTATION).cloned());
-            if overlays.is_empty() { Presence::Absent } else { Presence::Present(pool) }
-        }
-    })
+/// Reads only the target's own objects and renders nothing, as a script may make thousands of pointers in a row.
+pub async fn view_of_only(cluster: &Cluster, target: &Target) -> Result<ClusterView> {
+    let inputs = cluster.inputs_of_only(target).await?;
+    let objects = inputs.snapshot(|_| true);
+    Ok(ClusterView { inputs, objects, renders: Renders::default() })
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use mcs_config::{
-    Change, Comparable, Difference, FieldChange, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target, Unchanged,
+    Comparable, Difference, EntryChange, FieldChange, PIN_ANNOTATION, POOL_ANNOTATION, Rendered, Snapshot, Target,
+    Unchanged,
 };
 use rayon::prelude::*;
 use serde::Serialize;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use super::input::{InputFlags, parse_name};
 use super::offline;
 use super::output::{self, OutputFlag};
-use super::served::Config;
+use super::served::TargetConfig;
 use crate::platform::UsageError;
 use crate::platform::files::read_argument;
 use crate::publish::Render;
@@ -192,7 +193,7 @@ fn annotation_difference(target: &Target, [before, after]: [Option<String>; 2]) 
     }
     let field = if target.pool().is_some() { PIN_ANNOTATION } else { POOL_ANNOTATION }.to_owned();
     Some(Difference {
-        change: Change::Changed,
+        change: EntryChange::Changed,
         kind: "section",
         name: "annotations".to_owned(),
         fields: vec![FieldChange { field, before, after, patch: None }],
@@ -238,7 +239,7 @@ impl Args {
             return Ok(side_of_render(&rendered));
         }
         let served =
-            Config::in_service(&input, name, self.pool.as_deref()).await?.context("`status` lists the pools")?;
+            TargetConfig::in_service(&input, name, self.pool.as_deref()).await?.context("`status` lists the pools")?;
         Ok(Side::One(Comparable::from_rendered(&served.rendered).into(), Some(served.target)))
     }
 
@@ -252,7 +253,7 @@ impl Args {
             (None, None) => None,
         };
         let config = match name {
-            Some(name) => Config::in_directory(snapshot, name, self.pool.as_deref())?,
+            Some(name) => TargetConfig::in_directory(snapshot, name, self.pool.as_deref())?,
             None => None,
         };
         let missing = || match &likely {

@@ -8,7 +8,7 @@ use mcs_config::Rendered;
 use super::input::{InputFlags, parse_name};
 use super::offline;
 use super::output::{self, OutputFlag};
-use super::served::Config;
+use super::served::TargetConfig;
 use crate::source::directory::FilesDirFlag;
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
 fn render_from_directory(args: &Args, dir: &Path) -> Result<Rendered> {
     let name = &args.name;
     let snapshot = offline::read_pools(dir, &args.files)?;
-    let Some(config) = Config::in_directory(&snapshot, name, args.pool.as_deref())? else {
+    let Some(config) = TargetConfig::in_directory(&snapshot, name, args.pool.as_deref())? else {
         let pools = Vec::from_iter(snapshot.pools().map(|pool| pool.name.as_str()));
         bail!("there is no pool or host {name}; the pools are {}", pools.join(", "));
     };
@@ -80,7 +80,7 @@ fn render_from_directory(args: &Args, dir: &Path) -> Result<Rendered> {
 async fn ask_server(args: &Args) -> Result<Rendered> {
     let name = &args.name;
     let input = args.input.open().await?;
-    let served = Config::in_service(&input, name, args.pool.as_deref()).await;
+    let served = TargetConfig::in_service(&input, name, args.pool.as_deref()).await;
     if let Some(config) = served.context("without --manifest-dir, `explain` asks a server's store")? {
         return Ok(config.rendered);
     }

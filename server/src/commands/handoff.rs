@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::output;
 use crate::app::control::{Request, ask};
 use crate::fleet::ClusterCustody;
-use crate::handoff::Problem;
+use crate::handoff::HandoffProblem;
 use crate::kubernetes::{Cluster, names};
 use crate::platform::state_dir::StateFlag;
 
@@ -42,7 +42,7 @@ pub enum Command {
 pub async fn run(command: &Command) -> Result<()> {
     match command {
         Command::Accept { force, state } => {
-            let waived: Vec<Problem> = ask(&state.resolve()?, Request::AcceptHandoff { force: *force })?;
+            let waived: Vec<HandoffProblem> = ask(&state.resolve()?, Request::AcceptHandoff { force: *force })?;
             for problem in &waived {
                 output::text(format!("accepted: {}", problem.message))?;
             }

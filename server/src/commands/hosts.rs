@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mcs_config::Target;
-use mcs_store::Record;
+use mcs_store::FetchRecord;
 use serde_json::{Value, json};
 
 use super::offline::counted;
@@ -26,16 +26,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut records: Vec<Record> = ask(&args.state.resolve()?, Request::Records)?;
+    let mut records: Vec<FetchRecord> = ask(&args.state.resolve()?, Request::Records)?;
     records.retain(|record| !args.refused || is_refusal(record));
     args.output.show(&Vec::from_iter(records.iter().map(as_json)), |_| table(&records))
 }
 
-fn is_refusal(record: &Record) -> bool {
+fn is_refusal(record: &FetchRecord) -> bool {
     record.reason.is_some() && record.outcome != Outcome::Probe.name()
 }
 
-fn as_json(record: &Record) -> Value {
+fn as_json(record: &FetchRecord) -> Value {
     json!({
         "first": clock::show(record.first),
         "last": clock::show(record.last),
@@ -53,8 +53,8 @@ fn as_json(record: &Record) -> Value {
     })
 }
 
-pub fn table(records: &[Record]) -> String {
-    let row = |record: &Record| {
+pub fn table(records: &[FetchRecord]) -> String {
+    let row = |record: &FetchRecord| {
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
         [
             clock::show(record.last),
@@ -75,7 +75,7 @@ pub fn table(records: &[Record]) -> String {
     )
 }
 
-pub fn tally(records: &[Record]) -> String {
+pub fn tally(records: &[FetchRecord]) -> String {
     let mut served = 0;
     let mut refused = 0;
     for record in records {

@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use mcs_config::{Declared, Rendered, Renders, Target};
-use mcs_store::{Record, Store};
+use mcs_config::{Declared, Rendered, Target};
+use mcs_store::{FetchRecord, Store};
 
 use super::{cluster, output};
-use crate::app::control::{Presence, Request, ask, is_running};
+use crate::app::control::{Request, ask, is_running};
 use crate::app::status::{HistoryEntry, Status};
 use crate::assets::Installed;
 use crate::fleet::{self, Ledger, StoreCustody, TokenNote};
-use crate::handoff::{Phase, Report};
+use crate::handoff::{HandoffReport, Phase};
 use crate::identity::{Claims, Issued};
 use crate::kubernetes::{Cluster, is_not_found, names, unless_forbidden};
 use crate::pki::{Certificate, KeyDir, Keys};
 use crate::platform::state_dir::{StateDir, StateFlag};
+use crate::view::{Presence, ServedRenders};
 
 #[derive(clap::Args)]
 pub struct InputFlags {
@@ -74,30 +75,24 @@ impl Input {
     pub async fn render_named(&self, name: &str) -> Result<Option<Rendered>> {
         match self {
             Self::Cluster(cluster) => cluster.rendered(name).await,
-            Self::State(state) => ask_for_render(state, Request::Render(name.to_owned())),
+            Self::State(state) => {
+                let stored: Option<String> = ask(state, Request::Render(name.to_owned()))?;
+                Ok(stored.as_deref().map(Rendered::from_stored).transpose()?)
+            }
         }
     }
 
-    /// Returns the renders that [`Self::served`] needs for the pool or host of that name.
-    ///
-    /// A cluster's objects are listed once and rendered here. A store needs no renders.
-    pub async fn renders_for(&self, name: &str) -> Result<Renders> {
+    /// Returns what the pool or host of that name is served now. `pool` is the one to merge a host's overlay over.
+    pub async fn served(&self, name: &str, pool: Option<&str>) -> Result<Option<ServedRenders>> {
         match self {
-            Self::Cluster(cluster) => cluster::render_for(cluster, name).await,
-            Self::State(_) => Ok(Renders::default()),
-        }
-    }
-
-    pub async fn served(&self, renders: &Renders, target: &Target) -> Result<Option<Rendered>> {
-        match self {
-            Self::Cluster(cluster) => cluster::served(cluster, renders, target).await,
-            Self::State(state) => ask_for_render(state, Request::Served(target.clone())),
+            Self::Cluster(cluster) => ServedRenders::find(&cluster::view_for(cluster, name).await?, name, pool),
+            Self::State(state) => ask(state, Request::Served { name: name.to_owned(), pool: pool.map(str::to_owned) }),
         }
     }
 
     pub async fn presence(&self, target: &Target) -> Result<Presence> {
         match self {
-            Self::Cluster(cluster) => cluster::presence(cluster, target).await,
+            Self::Cluster(cluster) => Presence::of(&cluster::view_of_only(cluster, target).await?, target),
             Self::State(state) if Store::exists(&state.store()) => ask(state, Request::Presence(target.clone())),
             Self::State(state) => presence_in_assets(state, target),
         }
@@ -135,7 +130,7 @@ impl Input {
         if Issued::all(changeable(state)?)?.iter().any(|issued| issued.claims.id == id) {
             return Ok(true);
         }
-        match ask::<Vec<Record>>(state, Request::Records) {
+        match ask::<Vec<FetchRecord>>(state, Request::Records) {
             Ok(records) => Ok(records.iter().any(|record| record.token_id.as_deref() == Some(id))),
             // A store that is missing or unreadable shows no use of the token, and the caller then suggests --force.
             Err(_) => Ok(false),
@@ -237,14 +232,9 @@ fn presence_in_assets(state: &StateDir, target: &Target) -> Result<Presence> {
     Ok(targets.remove(target).map_or(Presence::Absent, Presence::Present))
 }
 
-fn ask_for_render(state: &StateDir, request: Request) -> Result<Option<Rendered>> {
-    let Some(stored) = ask::<Option<String>>(state, request)? else { return Ok(None) };
-    Ok(Some(Rendered::from_stored(&stored)?))
-}
-
 /// Fails where a change of the keys would not reach hosts.
 pub fn changeable(state: &StateDir) -> Result<&StateDir> {
-    let has_handed_off = match ask::<Option<Report>>(state, Request::Handoff) {
+    let has_handed_off = match ask::<Option<HandoffReport>>(state, Request::Handoff) {
         Ok(Some(report)) => report.phase >= Phase::Closing,
         Ok(None) => false,
         // A state may have keys and no store yet, and a revocation must not depend on a store that opens.

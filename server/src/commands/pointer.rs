@@ -8,12 +8,12 @@ use mcs_config::Target;
 
 use super::input::{Input, InputFlags, parse_name, reload_keys};
 use super::output;
-use crate::app::control::Presence;
 use crate::identity::{Claims, PointerFile, pointer};
 use crate::pki::{Address, KeyDir, Keys};
 use crate::platform::clock;
 use crate::platform::state_dir::StateDir;
 use crate::protocol::{Route, SECURE_PORT};
+use crate::view::Presence;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,15 +6,15 @@ use anyhow::{Context, Result, bail, ensure};
 use hyper::header::RANGE;
 use mcs_config::{ImageOs, Target};
 
-use super::fleet::reader::Reader;
+use super::fleet::reader::FleetReader;
 use super::input::InputFlags;
-use crate::app::control::Presence;
 use crate::client::{FetchFailure, FetchStep};
 use crate::identity::{Claims, PointerFile, Reference, Ticket, Token, pointer};
 use crate::netboot::{HostSelection, archive, http_client};
 use crate::pki::{Address, Keys};
 use crate::platform::clock;
 use crate::protocol::Route;
+use crate::view::Presence;
 
 const TOKEN_LIFE: Duration = Duration::from_mins(2);
 /// How much of the initrd's end is fetched. This is enough for a pointer with many CAs.
@@ -27,7 +27,7 @@ pub struct BootWalk<'a> {
 }
 
 /// Holds what the walk needs in order to pose as the Host's machine.
-struct Machine {
+struct StandIn {
     origin: Address,
     /// The query of a machine that is this Host, with a ticket that opens nothing.
     query: String,
@@ -37,7 +37,7 @@ struct Machine {
     keys: Keys,
 }
 
-impl Machine {
+impl StandIn {
     /// The ticket in the initrd has crossed in the clear, so it opens nothing. This gives that pointer one that has not.
     fn with_own_ticket(&self, pointer: &PointerFile) -> Result<PointerFile> {
         let public = pointer.references().first().and_then(Reference::token).context("the initrd has no ticket")?;
@@ -76,8 +76,8 @@ impl BootWalk<'_> {
         Ok(pointers)
     }
 
-    async fn pose_as_machine(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<Machine> {
-        let reader = Reader::new(input.open().await?);
+    async fn pose_as_machine(&self, input: &InputFlags, steps: &mut Vec<String>) -> Result<StandIn> {
+        let reader = FleetReader::new(input.open().await?);
         let selection = HostSelection { names: vec![self.host.to_owned()], pool: None };
         let candidate = reader.candidates(&selection).await?.pop().context("there is no such Host")?;
         if let Some(problem) = candidate.problem {
@@ -106,7 +106,7 @@ impl BootWalk<'_> {
         let readiness = if is_armed { "armed" } else { "would need `fleet arm`" };
         steps.push(format!("{} is declared, and {readiness}", self.host));
         let own_pointer = PointerFile::parse("its pointer".as_ref(), text.into())?;
-        Ok(Machine {
+        Ok(StandIn {
             origin,
             query: format!("{}&probe={ticket}", candidate.query),
             installs: candidate.terms.disk.is_some(),
@@ -116,7 +116,7 @@ impl BootWalk<'_> {
     }
 
     /// Returns the script that boots the machine, for the first architecture that has one.
-    async fn script(&self, machine: &Machine, steps: &mut Vec<String>) -> Result<String> {
+    async fn script(&self, machine: &StandIn, steps: &mut Vec<String>) -> Result<String> {
         let first = format!("http://{}/boot.ipxe", machine.origin);
         let first_script = send(|client| client.get(&first)).await?.text().await?;
         ensure!(first_script.starts_with("#!ipxe"), "{first} is not an iPXE script");

@@ -37,7 +37,7 @@ pub async fn run(args: &Args) -> Result<()> {
     ensure!(snapshot.pools().next().is_some(), "{dir} has no pool, so it cannot say what a cluster should have");
 
     let cluster = Cluster::connect(&args.kubeconfig, names::NAMESPACE).await?;
-    let present = cluster.list_inputs(Freshness::Latest).await?.snapshot(|_| true, |_| true);
+    let present = cluster.list_inputs(Freshness::Latest).await?.snapshot(|_| true);
     let leftovers = Leftovers::find(&present, translated).map_err(|ObjectName { kind, name }| {
         anyhow!("the cluster does not have the {kind} {name} as {dir} has it, so nothing is deleted; apply {dir} first")
     })?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mcs_config::listed;
-use mcs_store::Record;
+use mcs_store::FetchRecord;
 
 use super::input::{Input, InputFlags};
 use super::offline::counted;
@@ -49,7 +49,7 @@ fn frame(input: &Input, status: &Status, output: &OutputFlag) -> Result<String> 
     Ok(match input {
         Input::Cluster(_) => as_text(status),
         Input::State(state) => {
-            let records: Vec<Record> = ask(state, Request::Records)?;
+            let records: Vec<FetchRecord> = ask(state, Request::Records)?;
             let latest = &records[records.len().saturating_sub(RECENT_HOSTS)..];
             format!("{}\n{}\n{}", as_text(status), hosts::tally(&records), hosts::table(latest))
         }

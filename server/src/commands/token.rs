@@ -10,11 +10,11 @@ use serde::Serialize;
 
 use super::input::{Input, InputFlags, parse_name};
 use super::output::{self, OutputFlag};
-use crate::app::control::Presence;
 use crate::fleet::TokenNote;
 use crate::identity::{Claims, PointerFile, Reference, Token, has_valid_check_digits, is_token_id};
 use crate::pki::{HostTokens, Keys, TokenKeys};
 use crate::platform::{clock, files};
+use crate::view::Presence;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

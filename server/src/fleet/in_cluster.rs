@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
-use super::saving::Kind;
+use super::note_kind::NoteKind;
 use super::shares::Shares;
 use super::{ClusterCustody, Ledger};
 use crate::kubernetes::resources::{Host, HostStatus};
@@ -92,7 +92,7 @@ impl ClusterRecords<'_> {
                 let mut ledger = lock(self.ledger);
                 ledger.follow_row(&host.declared, now);
                 ledger.accept(name, draft);
-                ledger.unsaved.extend([(Kind::Record, name.to_owned()), (Kind::Unwritten, name.to_owned())]);
+                ledger.unsaved.extend([(NoteKind::Record, name.to_owned()), (NoteKind::Unwritten, name.to_owned())]);
                 return Ok(answer);
             }
         }

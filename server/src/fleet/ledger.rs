@@ -7,16 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use anyhow::Result;
 use jiff::Timestamp;
 use mcs_config::Host;
-use mcs_store::Store;
 
+use super::TokenNote;
 use super::formers::Formers;
-use super::saving::Kind;
+use super::note_kind::NoteKind;
 use super::visitors::Visitors;
-use super::{StoreCustody, TokenNote};
-use crate::platform::state_dir::StateDir;
 use crate::record::{Answer, Change, Circumstances, End, Event, Former, Record, hardware_of, upgrade};
 
 const MOST_TOKENS: usize = 50_000;
@@ -38,7 +35,7 @@ pub struct Ledger {
     /// See [`Circumstances::lost_at`].
     pub(super) lost_at: Option<Timestamp>,
     /// What this server's store lacks.
-    pub(super) unsaved: BTreeSet<(Kind, String)>,
+    pub(super) unsaved: BTreeSet<(NoteKind, String)>,
     /// This number grows when a former, a visitor or a token changes, as servers share those with each other.
     pub(super) shared_version: u64,
     pub(super) has_new_formers: bool,
@@ -55,12 +52,6 @@ pub(super) struct Draft {
 }
 
 impl Ledger {
-    /// Reads a stopped server's store. If that store does not own the records, it also returns why.
-    pub fn of_store(state: &StateDir, store: &Store) -> Result<(Self, Option<&'static str>)> {
-        let custody = StoreCustody::load(state, store)?;
-        Ok((Self { lost_at: custody.lost_at, ..Self::load(store)? }, custody.why_not_owner(true)))
-    }
-
     pub(super) fn circumstances<'a>(&'a self, host: Option<&'a Host>, now: Timestamp) -> Circumstances<'a> {
         let formers = host.map(|host| self.formers.like(host)).unwrap_or_default();
         Circumstances { now, host, lost_at: self.lost_at, formers }
@@ -126,7 +117,7 @@ impl Ledger {
             let dropped = unwritten.iter().position(is_minor).or_else(|| unwritten.iter().position(is_note));
             unwritten.remove(dropped.unwrap_or(0));
         }
-        self.unsaved.insert((Kind::Unwritten, name.to_owned()));
+        self.unsaved.insert((NoteKind::Unwritten, name.to_owned()));
     }
 
     /// Notes an event of a declared Host.
@@ -158,11 +149,11 @@ impl Ledger {
             return None;
         }
         if self.visitors.merge(name, events) {
-            self.mark_shared(Kind::Visitor, name);
+            self.mark_shared(NoteKind::Visitor, name);
         }
         let (surplus, address) = self.visitors.surplus()?;
         self.visitors.remove(&surplus);
-        self.mark_shared(Kind::Visitor, &surplus);
+        self.mark_shared(NoteKind::Visitor, &surplus);
         Some(address)
     }
 
@@ -174,18 +165,18 @@ impl Ledger {
             None => has_room && self.tokens.insert(id.clone(), note.clone()).is_none(),
         };
         if is_news {
-            self.mark_shared(Kind::Token, id);
+            self.mark_shared(NoteKind::Token, id);
         }
     }
 
     pub(super) fn add_former(&mut self, former: Former) {
         if let Some(key) = self.formers.add(former) {
             self.has_new_formers = true;
-            self.mark_shared(Kind::Former, &key);
+            self.mark_shared(NoteKind::Former, &key);
         }
     }
 
-    fn mark_shared(&mut self, kind: Kind, name: &str) {
+    fn mark_shared(&mut self, kind: NoteKind, name: &str) {
         self.unsaved.insert((kind, name.to_owned()));
         self.shared_version += 1;
     }
@@ -195,7 +186,7 @@ impl Ledger {
         let record = self.current(name, None, now);
         self.records.remove(name);
         self.unwritten.remove(name);
-        self.unsaved.extend([(Kind::Record, name.to_owned()), (Kind::Unwritten, name.to_owned())]);
+        self.unsaved.extend([(NoteKind::Record, name.to_owned()), (NoteKind::Unwritten, name.to_owned())]);
         if record != Record::default() {
             self.add_former(Former::of(name, record, End::Deleted, now));
         }
@@ -214,7 +205,7 @@ impl Ledger {
         }
         // It may have booted with `pointer POOL --host NAME` before it had a row.
         if let Some(timeline) = self.visitors.remove(name) {
-            self.mark_shared(Kind::Visitor, name);
+            self.mark_shared(NoteKind::Visitor, name);
             for event in timeline.events.into_iter().filter(Event::is_boot) {
                 self.add_unwritten(name, Change::Note(event));
             }
@@ -245,11 +236,11 @@ impl Ledger {
         let visitors = self.visitors.timelines.iter().filter(|(_, timeline)| timeline.has_lapsed(now));
         for name in Vec::from_iter(visitors.map(|(name, _)| name.clone())) {
             self.visitors.remove(&name);
-            self.unsaved.insert((Kind::Visitor, name));
+            self.unsaved.insert((NoteKind::Visitor, name));
         }
         let tokens = self.tokens.extract_if(.., |_, note| note.has_lapsed(now.as_second()));
-        self.unsaved.extend(tokens.map(|(id, _)| (Kind::Token, id)));
-        self.unsaved.extend(self.formers.prune(now).into_iter().map(|key| (Kind::Former, key)));
+        self.unsaved.extend(tokens.map(|(id, _)| (NoteKind::Token, id)));
+        self.unsaved.extend(self.formers.prune(now).into_iter().map(|key| (NoteKind::Former, key)));
     }
 
     /// What declared hosts did last.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use mcs_store::{Authentication, Record, Store};
+use mcs_store::{Authentication, FetchRecord, Store};
 use prometheus::IntCounter;
 use tokio::sync::Notify;
 
@@ -19,7 +19,7 @@ const FLUSH_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Recorder {
     store: Arc<Store>,
-    pending: Mutex<HashMap<Authentication, HashMap<String, Record>>>,
+    pending: Mutex<HashMap<Authentication, HashMap<String, FetchRecord>>>,
     /// Held while writing, so that a caller of `flush` finds every earlier record stored.
     flushing: Mutex<()>,
     flush_wanted: Notify,
@@ -39,7 +39,7 @@ impl Recorder {
         })
     }
 
-    pub fn add(&self, mut record: Record) {
+    pub fn add(&self, mut record: FetchRecord) {
         let identity = record.identity();
         let mut pending = lock(&self.pending);
         let alike = pending.entry(record.authentication).or_default();

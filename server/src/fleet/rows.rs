@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::today::Expected;
+use super::expectations::Expected;
 use super::visitors::Timeline;
 use super::{Expectations, Ledger};
 use crate::platform::clock;
@@ -51,19 +51,19 @@ pub struct Detail {
     pub row: Row,
     pub failed_units: Vec<String>,
     /// Oldest first.
-    pub timeline: Vec<Step>,
+    pub timeline: Vec<TimelineEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct TimelineEntry {
     pub time: String,
     pub address: Option<IpAddr>,
     pub event: String,
 }
 
 impl Row {
-    fn of(name: &str, pool: Option<String>, standing: &Standing, today: &Expectations) -> Self {
-        let served = pool.as_ref().and_then(|pool| today.pools.get(pool));
+    fn of(name: &str, pool: Option<String>, standing: &Standing, expectations: &Expectations) -> Self {
+        let served = pool.as_ref().and_then(|pool| expectations.pools.get(pool));
         let mut row = Self {
             name: name.to_owned(),
             state: standing.state,
@@ -96,26 +96,26 @@ impl Row {
         name: &str,
         expected: &Expected,
         record: &Record,
-        today: &Expectations,
+        expectations: &Expectations,
         now: Timestamp,
     ) -> (Self, Standing) {
         let held = expected.error.as_ref().map(|error| format!("it is held: {error}"));
-        let obstacle = today.records_elsewhere.or(today.obstacle).or(held.as_deref());
+        let obstacle = expectations.records_elsewhere.or(expectations.obstacle).or(held.as_deref());
         let mut standing = record.standing(obstacle, now);
-        for reason in [today.records_elsewhere, held.as_deref()].into_iter().flatten() {
+        for reason in [expectations.records_elsewhere, held.as_deref()].into_iter().flatten() {
             standing.add_reason(reason);
         }
-        let mut row = Self::of(name, Some(expected.pool.clone()), &standing, today);
+        let mut row = Self::of(name, Some(expected.pool.clone()), &standing, expectations);
         row.declared = true;
         row.checks_in = !expected.declared.skips_check_in;
         row.outdated |= differ(standing.overlay.as_ref(), expected.overlay.as_ref());
         (row, standing)
     }
 
-    fn of_visitor(name: &str, timeline: &Timeline, today: &Expectations, now: Timestamp) -> (Self, Standing) {
+    fn of_visitor(name: &str, timeline: &Timeline, expectations: &Expectations, now: Timestamp) -> (Self, Standing) {
         let standing = Standing::of_events(&timeline.events, now);
         let pool = timeline.events.iter().rev().find_map(|event| event.pool.clone());
-        (Self::of(name, pool, &standing, today), standing)
+        (Self::of(name, pool, &standing, expectations), standing)
     }
 
     fn hardware(&self) -> [Option<String>; 3] {
@@ -134,17 +134,17 @@ fn order(row: &Row) -> impl Ord {
 }
 
 /// Returns the rows sorted by pool, and then by name.
-pub fn rows(ledger: &Ledger, today: &Expectations, now: Timestamp) -> Vec<Row> {
-    let mut rows = visitor_rows(ledger, today, now);
-    for (name, expected) in &today.hosts {
+pub fn rows(ledger: &Ledger, expectations: &Expectations, now: Timestamp) -> Vec<Row> {
+    let mut rows = visitor_rows(ledger, expectations, now);
+    for (name, expected) in &expectations.hosts {
         let record = ledger.current(name, expected.host.as_deref(), now);
-        rows.push(Row::of_host(name, expected, &record, today, now).0);
+        rows.push(Row::of_host(name, expected, &record, expectations, now).0);
     }
     rows.sort_by(|a, b| order(a).cmp(&order(b)));
     rows
 }
 
-fn visitor_rows(ledger: &Ledger, today: &Expectations, now: Timestamp) -> Vec<Row> {
+fn visitor_rows(ledger: &Ledger, expectations: &Expectations, now: Timestamp) -> Vec<Row> {
     let timelines = &ledger.visitors.timelines;
     if timelines.is_empty() {
         return Vec::new();
@@ -162,22 +162,22 @@ fn visitor_rows(ledger: &Ledger, today: &Expectations, now: Timestamp) -> Vec<Ro
             matches!(last.kind, EventKind::Refused { .. }) && last_served.get(&last.address) > Some(&last.time)
         });
         let is_superseded = timeline.is_a_strangers() && was_served_later;
-        if !today.hosts.contains_key(name) && !timeline.has_lapsed(now) && !is_superseded {
-            rows.push(Row::of_visitor(name, timeline, today, now).0);
+        if !expectations.hosts.contains_key(name) && !timeline.has_lapsed(now) && !is_superseded {
+            rows.push(Row::of_visitor(name, timeline, expectations, now).0);
         }
     }
     rows.retain(|row| row.state != State::Declared);
     if rows.iter().any(|row| row.state == State::Discovered) {
-        advise_on_discovered(&mut rows, ledger, today);
+        advise_on_discovered(&mut rows, ledger, expectations);
     }
     rows
 }
 
 /// Drops the machines that have been declared since, and gives each other one a row to paste.
-fn advise_on_discovered(rows: &mut Vec<Row>, ledger: &Ledger, today: &Expectations) {
+fn advise_on_discovered(rows: &mut Vec<Row>, ledger: &Ledger, expectations: &Expectations) {
     let shared = ledger.shared_hardware();
     let mut declared = HashMap::new();
-    for host in today.hosts.values().filter_map(|expected| expected.host.as_ref()) {
+    for host in expectations.hosts.values().filter_map(|expected| expected.host.as_ref()) {
         declared.extend(hardware_of(host).into_iter().map(|key| (key, host)));
     }
     rows.retain_mut(|row| {
@@ -239,21 +239,25 @@ impl Ledger {
     }
 }
 
-pub fn detail(name: &str, ledger: &Ledger, today: &Expectations, now: Timestamp) -> Option<Detail> {
-    let (row, standing, lines) = if let Some(expected) = today.hosts.get(name) {
+pub fn detail(name: &str, ledger: &Ledger, expectations: &Expectations, now: Timestamp) -> Option<Detail> {
+    let (row, standing, lines) = if let Some(expected) = expectations.hosts.get(name) {
         let record = ledger.current(name, expected.host.as_deref(), now);
-        let (row, standing) = Row::of_host(name, expected, &record, today, now);
+        let (row, standing) = Row::of_host(name, expected, &record, expectations, now);
         (row, standing, record.timeline())
     } else {
         let timeline = ledger.visitors.timelines.get(name)?;
-        let (row, standing) = Row::of_visitor(name, timeline, today, now);
-        let listed = visitor_rows(ledger, today, now).into_iter().find(|listed| listed.name == name);
+        let (row, standing) = Row::of_visitor(name, timeline, expectations, now);
+        let listed = visitor_rows(ledger, expectations, now).into_iter().find(|listed| listed.name == name);
         (listed.unwrap_or(row), standing, timeline.events.iter().map(Line::of).collect())
     };
     let failed_units = match standing.deciding.map(|event| event.kind) {
         Some(EventKind::CheckedIn { failed_units, .. }) => failed_units,
         _ => Vec::new(),
     };
-    let step = |line: Line| Step { time: clock::show(line.time.as_second()), address: line.address, event: line.text };
+    let step = |line: Line| TimelineEntry {
+        time: clock::show(line.time.as_second()),
+        address: line.address,
+        event: line.text,
+    };
     Some(Detail { row, failed_units, timeline: lines.into_iter().map(step).collect() })
 }

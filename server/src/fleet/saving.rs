@@ -1,4 +1,4 @@
-//! The ledger as notes in the store.
+//! Reads the ledger from the notes in the store, and writes it back.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,60 +6,46 @@ use anyhow::Result;
 use mcs_store::{NoteChanges, Store};
 use serde::Serialize;
 
-use super::Ledger;
+use super::note_kind::NoteKind;
+use super::{Ledger, StoreCustody};
+use crate::platform::state_dir::StateDir;
 use crate::record::upgrade::{self, OldArming, OldTimeline};
 use crate::record::{Change, Former, Record};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Record,
-    Unwritten,
-    Former,
-    /// In 0.3.0 the declared Hosts' timelines were among these.
-    Visitor,
-    Token,
-    OldArming,
-}
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Record => "record",
-            Self::Unwritten => "unwritten",
-            Self::Former => "former",
-            Self::Visitor => "host",
-            Self::Token => "token",
-            Self::OldArming => "arming",
-        }
-    }
-}
-
 impl Ledger {
+    /// Reads a stopped server's store. If that store does not own the records, it also returns why.
+    pub fn of_store(state: &StateDir, store: &Store) -> Result<(Self, Option<&'static str>)> {
+        let custody = StoreCustody::load(state, store)?;
+        Ok((Self { lost_at: custody.lost_at, ..Self::load(store)? }, custody.why_not_owner(true)))
+    }
+
     pub(super) fn load(store: &Store) -> Result<Self> {
-        let mut ledger = Self { tokens: store.notes(Kind::Token.name())?, ..Self::default() };
-        for (name, record) in store.notes::<Record>(Kind::Record.name())? {
+        let mut ledger = Self { tokens: store.notes(NoteKind::Token.name())?, ..Self::default() };
+        for (name, record) in store.notes::<Record>(NoteKind::Record.name())? {
             ledger.set(&name, record);
         }
-        for former in store.notes::<Former>(Kind::Former.name())?.into_values() {
+        for former in store.notes::<Former>(NoteKind::Former.name())?.into_values() {
             ledger.formers.add(former);
         }
-        ledger.unwritten = store.notes::<Vec<Change>>(Kind::Unwritten.name())?;
+        ledger.unwritten = store.notes::<Vec<Change>>(NoteKind::Unwritten.name())?;
 
-        let mut armings: BTreeMap<String, OldArming> = store.notes(Kind::OldArming.name())?;
-        let mut timelines: BTreeMap<String, OldTimeline> = store.notes(Kind::Visitor.name())?;
+        let mut armings: BTreeMap<String, OldArming> = store.notes(NoteKind::OldArming.name())?;
+        let mut timelines: BTreeMap<String, OldTimeline> = store.notes(NoteKind::Visitor.name())?;
         for name in armings.keys() {
             timelines.entry(name.clone()).or_default().host.get_or_insert_default();
         }
         for (name, timeline) in timelines {
             if timeline.host.is_some() {
                 ledger.set(&name, upgrade::record_of(timeline, armings.remove(&name)));
-                ledger.unsaved.extend([Kind::Record, Kind::Visitor, Kind::OldArming].map(|kind| (kind, name.clone())));
+                ledger.unsaved.extend(
+                    [NoteKind::Record, NoteKind::Visitor, NoteKind::OldArming].map(|kind| (kind, name.clone())),
+                );
                 continue;
             }
             let events = Vec::from_iter(timeline.events.into_iter().map(|old| old.event));
             if let Some(former) = upgrade::former_of(&name, &events) {
                 ledger.add_former(former);
-                ledger.unsaved.insert((Kind::Visitor, name));
+                ledger.unsaved.insert((NoteKind::Visitor, name));
             } else {
                 ledger.visitors.merge(&name, &events);
             }
@@ -69,8 +55,8 @@ impl Ledger {
 
     /// The writes that give the store those entries as they are now. Only a replica keeps its unwritten changes there, as
     /// any other server writes them into the records at the same time.
-    pub(super) fn changes_for(&self, entries: &BTreeSet<(Kind, String)>, is_replica: bool) -> Result<NoteChanges> {
-        fn set(changes: &mut NoteChanges, kind: Kind, name: &str, note: Option<&impl Serialize>) -> Result<()> {
+    pub(super) fn changes_for(&self, entries: &BTreeSet<(NoteKind, String)>, is_replica: bool) -> Result<NoteChanges> {
+        fn set(changes: &mut NoteChanges, kind: NoteKind, name: &str, note: Option<&impl Serialize>) -> Result<()> {
             match note {
                 Some(note) => changes.put(kind.name(), name, note)?,
                 None => changes.remove(kind.name(), name),
@@ -80,13 +66,13 @@ impl Ledger {
         let mut changes = NoteChanges::default();
         for (kind, name) in entries {
             match kind {
-                Kind::Record => set(&mut changes, *kind, name, self.records.get(name))?,
-                Kind::Unwritten if is_replica => set(&mut changes, *kind, name, self.unwritten.get(name))?,
-                Kind::Unwritten => {}
-                Kind::Former => set(&mut changes, *kind, name, self.formers.by_key.get(name))?,
-                Kind::Visitor => set(&mut changes, *kind, name, self.visitors.timelines.get(name))?,
-                Kind::Token => set(&mut changes, *kind, name, self.tokens.get(name))?,
-                Kind::OldArming => changes.remove(kind.name(), name),
+                NoteKind::Record => set(&mut changes, *kind, name, self.records.get(name))?,
+                NoteKind::Unwritten if is_replica => set(&mut changes, *kind, name, self.unwritten.get(name))?,
+                NoteKind::Unwritten => {}
+                NoteKind::Former => set(&mut changes, *kind, name, self.formers.by_key.get(name))?,
+                NoteKind::Visitor => set(&mut changes, *kind, name, self.visitors.timelines.get(name))?,
+                NoteKind::Token => set(&mut changes, *kind, name, self.tokens.get(name))?,
+                NoteKind::OldArming => changes.remove(kind.name(), name),
             }
         }
         Ok(changes)

@@ -123,7 +123,9 @@ impl Shares {
     }
 
     pub fn give_all_to(&self, ledger: &mut Ledger, is_a_host: impl Fn(&str) -> bool) {
-        self.maps.keys().for_each(|name| self.give_to(name, ledger, &is_a_host));
+        for name in self.maps.keys() {
+            self.give_to(name, ledger, &is_a_host);
+        }
     }
 
     pub fn give_to(&self, name: &str, ledger: &mut Ledger, is_a_host: impl Fn(&str) -> bool) {

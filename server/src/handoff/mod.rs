@@ -15,7 +15,7 @@ use tokio::task::block_in_place;
 use tracing::warn;
 use url::Url;
 
-pub use progress::{Phase, Problem, ProblemKind, Progress, Report};
+pub use progress::{HandoffProblem, HandoffProgress, HandoffReport, Phase, ProblemKind};
 pub use verify::Verifier;
 
 use crate::fleet::{Fleet, Recorder};
@@ -61,7 +61,7 @@ pub struct Handoff {
     pub flags: HandoffFlags,
     /// This server's config port.
     pub port: u16,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<HandoffProgress>,
     pub verifier: Verifier,
     pub keys: Arc<KeyManager>,
     pub revocations: Arc<Revocations>,
@@ -93,7 +93,7 @@ impl Handoff {
             }
             if report.phase != Phase::Done {
                 let (phase, problems) = self.run_round(&report, &kubeconfig, &mut phases, &mut to_create).await;
-                check.report(block_in_place(|| self.record(before, Report { phase, problems, ..report })));
+                check.report(block_in_place(|| self.record(before, HandoffReport { phase, problems, ..report })));
             }
             tokio::time::sleep(started.elapsed().clamp(ROUND, 10 * ROUND)).await;
         }
@@ -102,22 +102,22 @@ impl Handoff {
     /// Returns the next phase, and the problems that hold the hand-off there.
     async fn run_round(
         &self,
-        report: &Report,
+        report: &HandoffReport,
         kubeconfig: &Path,
         phases: &mut Phases,
         to_create: &mut Option<&Path>,
-    ) -> (Phase, Vec<Problem>) {
+    ) -> (Phase, Vec<HandoffProblem>) {
         let cluster = Cluster::connect(kubeconfig, &self.flags.handoff_namespace).await;
         if report.phase == Phase::Closing {
             return match self.finish(cluster, kubeconfig).await {
                 Ok(true) => (Phase::Done, Vec::new()),
                 Ok(false) => (Phase::Closing, Vec::new()),
-                Err(error) => (Phase::Closing, vec![Problem::new(ProblemKind::Cluster, error)]),
+                Err(error) => (Phase::Closing, vec![HandoffProblem::new(ProblemKind::Cluster, error)]),
             };
         }
         let round = match cluster {
             Ok(cluster) => self.verify(&cluster, kubeconfig, to_create).await,
-            Err(error) => Round::NoCluster(Problem::new(ProblemKind::Cluster, error)),
+            Err(error) => Round::NoCluster(HandoffProblem::new(ProblemKind::Cluster, error)),
         };
         let now = Instant::now();
         let at_address =
@@ -126,11 +126,11 @@ impl Handoff {
     }
 
     /// A round that began before `handoff accept` or `reset` is dropped, and the next one heeds it.
-    fn record(&self, before: Option<Report>, after: Report) -> Result<()> {
+    fn record(&self, before: Option<HandoffReport>, after: HandoffReport) -> Result<()> {
         let cas = progress::ca_ids(&self.keys.current().keys)?;
         self.progress.update(|report| {
             if *report == before {
-                *report = Some(Report { cas, ..after });
+                *report = Some(HandoffReport { cas, ..after });
             }
             Ok(())
         })
@@ -161,16 +161,16 @@ impl Handoff {
             if failures.is_empty() {
                 *to_create = None;
             }
-            let acceptable = |failure: String| Problem {
+            let acceptable = |failure: String| HandoffProblem {
                 difference: Some(failure.clone()),
-                ..Problem::new(ProblemKind::Manifests, failure)
+                ..HandoffProblem::new(ProblemKind::Manifests, failure)
             };
             problems.extend(failures.into_iter().map(acceptable));
         }
         let claimed = unless_openshifts(self.fleet.claim(cluster, kubeconfig).await);
         let carried = self.carry_over(cluster).await;
         if let Err(error) = claimed.and(carried) {
-            problems.push(Problem::new(ProblemKind::Cluster, error));
+            problems.push(HandoffProblem::new(ProblemKind::Cluster, error));
         }
         let servers = match self.flags.handoff_to.as_slice() {
             [] => cluster.servers(self.port).await,
@@ -184,7 +184,7 @@ impl Handoff {
                 }
                 problems.extend(self.verifier.compare(&ready).await);
             }
-            Err(error) => problems.push(Problem::new(ProblemKind::NoSuccessor, error)),
+            Err(error) => problems.push(HandoffProblem::new(ProblemKind::NoSuccessor, error)),
         }
         if is_port_awaited { Round::PortAwaited(problems) } else { Round::Verified(problems) }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Phase, Problem, Report};
+use super::{HandoffProblem, HandoffReport, Phase};
 
 /// How long after the drain another server may take to answer at the advertised address.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -12,11 +12,11 @@ const PROBLEMS_KEPT: usize = 100;
 
 /// What one round found.
 pub(super) enum Round {
-    NoCluster(Problem),
+    NoCluster(HandoffProblem),
     /// The successors were checked, and these problems speak against them.
-    Verified(Vec<Problem>),
+    Verified(Vec<HandoffProblem>),
     /// They were checked likewise, and one of them is on this host and waits for our port.
-    PortAwaited(Vec<Problem>),
+    PortAwaited(Vec<HandoffProblem>),
 }
 
 pub(super) struct Phases {
@@ -32,7 +32,7 @@ impl Phases {
     }
 
     /// Whether [`Self::next`] would heed what answers at the advertised address.
-    pub fn depends_on_address(&self, report: &Report, now: Instant) -> bool {
+    pub fn depends_on_address(&self, report: &HandoffReport, now: Instant) -> bool {
         let has_drained = report.phase == Phase::Draining && self.drain_began.unwrap_or(now) + self.drain <= now;
         let is_backing_off =
             report.phase != Phase::Draining && self.gave_up.is_some_and(|time| now < time + DRAIN_BACKOFF);
@@ -43,11 +43,11 @@ impl Phases {
     /// address.
     pub fn next(
         &mut self,
-        report: &Report,
+        report: &HandoffReport,
         round: Round,
-        at_address: Option<Problem>,
+        at_address: Option<HandoffProblem>,
         now: Instant,
-    ) -> (Phase, Vec<Problem>) {
+    ) -> (Phase, Vec<HandoffProblem>) {
         let is_port_awaited = matches!(round, Round::PortAwaited(_));
         let (held_in, mut problems) = match round {
             Round::NoCluster(problem) => (Phase::Waiting, vec![problem]),
@@ -77,7 +77,7 @@ impl Phases {
         (phase, problems)
     }
 
-    fn next_in_drain(&mut self, at_address: Option<Problem>, now: Instant) -> (Phase, Vec<Problem>) {
+    fn next_in_drain(&mut self, at_address: Option<HandoffProblem>, now: Instant) -> (Phase, Vec<HandoffProblem>) {
         let drained_for = now.duration_since(self.drain_began.unwrap_or(now));
         let Some(overdue) = drained_for.checked_sub(self.drain) else { return (Phase::Draining, Vec::new()) };
         let Some(problem) = at_address else { return (Phase::Closing, Vec::new()) };
@@ -114,7 +114,7 @@ mod tests {
     /// Each round is a second, what it finds, and the phase that must follow. The drain is 30 s.
     fn follow(rounds: &[(u64, Found, Phase)]) {
         let mut phases = Phases::new(Duration::from_secs(30));
-        let mut report = Report::default();
+        let mut report = HandoffReport::default();
         let start = Instant::now();
         let mut last = Good;
         for (second, found, expected) in rounds {
@@ -122,13 +122,14 @@ mod tests {
                 Accept(force) => drop(report.accept(*force)),
                 found => last = *found,
             }
-            let problem = |kind| Problem::new(kind, "");
+            let problem = |kind| HandoffProblem::new(kind, "");
             let round = match last {
                 NoCluster => Round::NoCluster(problem(ProblemKind::Cluster)),
                 Failing => Round::Verified(vec![problem(ProblemKind::Fetch)]),
-                Differing(name) => {
-                    Round::Verified(vec![Problem { difference: Some(name.into()), ..problem(ProblemKind::Differs) }])
-                }
+                Differing(name) => Round::Verified(vec![HandoffProblem {
+                    difference: Some(name.into()),
+                    ..problem(ProblemKind::Differs)
+                }]),
                 Standby(is_good) => Round::PortAwaited(Vec::from_iter((!is_good).then(|| problem(ProblemKind::Fetch)))),
                 _ => Round::Verified(Vec::new()),
             };

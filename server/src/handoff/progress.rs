@@ -42,7 +42,7 @@ pub enum ProblemKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Problem {
+pub struct HandoffProblem {
     pub kind: ProblemKind,
     pub message: String,
     /// Names a difference, so that accepting it does not accept the next one.
@@ -50,16 +50,16 @@ pub struct Problem {
     pub difference: Option<String>,
 }
 
-impl Problem {
+impl HandoffProblem {
     pub fn new(kind: ProblemKind, message: impl std::fmt::Display) -> Self {
         Self { kind, message: mcs_config::printable(&format!("{message:#}")).into_owned(), difference: None }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Report {
+pub struct HandoffReport {
     pub phase: Phase,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<HandoffProblem>,
     /// The differences that the operator accepted, once they have.
     pub accepted: Option<BTreeSet<String>>,
     /// Whether the operator waived every check.
@@ -68,16 +68,16 @@ pub struct Report {
     pub cas: BTreeSet<String>,
 }
 
-impl Report {
+impl HandoffReport {
     /// Returns the problems that no longer block the hand-off.
-    pub(super) fn accept(&mut self, force: bool) -> Vec<Problem> {
+    pub(super) fn accept(&mut self, force: bool) -> Vec<HandoffProblem> {
         let differences = self.problems.iter().filter_map(|problem| problem.difference.clone());
         self.accepted.get_or_insert_default().extend(differences);
         self.forced |= force;
         self.problems.iter().filter(|problem| self.waives(problem)).cloned().collect()
     }
 
-    pub(super) fn waives(&self, problem: &Problem) -> bool {
+    pub(super) fn waives(&self, problem: &HandoffProblem) -> bool {
         if self.forced {
             return true;
         }
@@ -87,19 +87,19 @@ impl Report {
     }
 }
 
-pub struct Progress {
+pub struct HandoffProgress {
     store: Arc<Store>,
     /// The report is `None` where no hand-off was ever asked for.
-    report: watch::Sender<Option<Report>>,
+    report: watch::Sender<Option<HandoffReport>>,
     listening: watch::Sender<bool>,
     updating: Mutex<()>,
     /// Whether the hand-off had come as far as verifying before this start.
     was_verifying: bool,
 }
 
-impl Progress {
+impl HandoffProgress {
     pub fn load(store: Arc<Store>) -> Result<Self> {
-        let report: Option<Report> = match store.handoff()? {
+        let report: Option<HandoffReport> = match store.handoff()? {
             Some(text) => serde_json::from_str(&text).context("the stored hand-off state cannot be read")?,
             None => None,
         };
@@ -126,7 +126,7 @@ impl Progress {
         Ok(progress)
     }
 
-    pub fn report(&self) -> Option<Report> {
+    pub fn report(&self) -> Option<HandoffReport> {
         self.report.borrow().clone()
     }
 
@@ -149,7 +149,7 @@ impl Progress {
 
     /// Returns once the config ports should be open, or closed.
     pub async fn until_port_is(&self, wanted: bool) {
-        let open = |report: &Option<Report>| report.as_ref().is_none_or(|report| report.phase < Phase::Closing);
+        let open = |report: &Option<HandoffReport>| report.as_ref().is_none_or(|report| report.phase < Phase::Closing);
         let _ = self.report.subscribe().wait_for(|report| open(report) == wanted).await;
     }
 
@@ -163,7 +163,7 @@ impl Progress {
     }
 
     /// Applies a change to the report, and stores it. It blocks.
-    pub fn update<T>(&self, change: impl FnOnce(&mut Option<Report>) -> Result<T>) -> Result<T> {
+    pub fn update<T>(&self, change: impl FnOnce(&mut Option<HandoffReport>) -> Result<T>) -> Result<T> {
         let _updating = lock(&self.updating);
         let old = self.report();
         let mut new = old.clone();
@@ -181,11 +181,11 @@ impl Progress {
     /// A new CA means a new install, which has not handed off. Returns whether a hand-off was forgotten.
     pub fn forget_if_for_another_ca(&self, keys: &Keys) -> Result<bool> {
         let cas = ca_ids(keys)?;
-        let is_for_another_ca = |report: &mut Report| report.cas != cas && report.cas.is_disjoint(&cas);
+        let is_for_another_ca = |report: &mut HandoffReport| report.cas != cas && report.cas.is_disjoint(&cas);
         self.update(|report| Ok(report.take_if(is_for_another_ca).is_some()))
     }
 
-    pub fn accept(&self, force: bool) -> Result<Vec<Problem>> {
+    pub fn accept(&self, force: bool) -> Result<Vec<HandoffProblem>> {
         let none = "no hand-off is under way; `bootstrap --handoff-kubeconfig` begins one";
         self.update(|report| Ok(report.as_mut().context(none)?.accept(force)))
     }
@@ -203,7 +203,7 @@ pub(super) fn ca_ids(keys: &Keys) -> Result<BTreeSet<String>> {
 }
 
 /// Every install passes through most problems, so they are no warnings until they last.
-fn log_change(old: Option<&Report>, new: &Report) {
+fn log_change(old: Option<&HandoffReport>, new: &HandoffReport) {
     if old.is_none_or(|old| old.phase != new.phase) {
         info!("hand-off: {}", new.phase);
     }

@@ -11,7 +11,7 @@ use hyper::header::HeaderValue;
 use mcs_config::{Comparable, Spec, Target};
 use url::Url;
 
-use super::{Problem, ProblemKind};
+use super::{HandoffProblem, ProblemKind};
 use crate::client::{Client, FetchFailure, FetchStep, Fetched};
 use crate::identity::{Claims, Reference, new_token_id};
 use crate::pki::{Address, KeyManager, Revocations};
@@ -48,23 +48,23 @@ impl Verifier {
         Ok((Client::new(keys.trust()?.as_slice(), Spec::V3_6, "hand-off")?, keys.pointer_address()?))
     }
 
-    pub(super) async fn compare(&self, successors: &[Address]) -> Vec<Problem> {
+    pub(super) async fn compare(&self, successors: &[Address]) -> Vec<HandoffProblem> {
         let (client, address) = match self.as_host() {
             Ok(host) => host,
-            Err(error) => return vec![Problem::new(ProblemKind::Fetch, error)],
+            Err(error) => return vec![HandoffProblem::new(ProblemKind::Fetch, error)],
         };
         let catalog = self.published.catalog();
         let mut problems = Vec::new();
         for successor in successors {
             let client = client.clone().connecting_to(successor.clone());
             if let Err(problem) = self.answers(&client, &address).await {
-                problems.push(Problem::new(problem.kind, format!("successor {successor}: {}", problem.message)));
+                problems.push(HandoffProblem::new(problem.kind, format!("successor {successor}: {}", problem.message)));
                 continue;
             }
             let checks: Vec<_> =
                 catalog.entries.iter().map(|(target, entry)| self.check(&client, &address, target, entry)).collect();
             let outcomes: Vec<_> = stream::iter(checks).buffered(AT_ONCE).collect().await;
-            let named = |problem: Problem| Problem {
+            let named = |problem: HandoffProblem| HandoffProblem {
                 message: format!("successor {successor}: {}", problem.message),
                 ..problem
             };
@@ -74,25 +74,25 @@ impl Verifier {
     }
 
     /// Checks that hosts which go to the advertised address reach some other healthy server.
-    pub(super) async fn another_answers(&self) -> Result<(), Problem> {
-        let (client, address) = self.as_host().map_err(|error| Problem::new(ProblemKind::Address, error))?;
+    pub(super) async fn another_answers(&self) -> Result<(), HandoffProblem> {
+        let (client, address) = self.as_host().map_err(|error| HandoffProblem::new(ProblemKind::Address, error))?;
         self.answers(&client, &address).await.map_err(|problem| {
             let remedy = "point it at the cluster's servers, or run `handoff accept`";
-            Problem::new(
+            HandoffProblem::new(
                 ProblemKind::Address,
                 format!("no other server answers at {address} ({}); {remedy}", problem.message),
             )
         })
     }
 
-    async fn answers(&self, client: &Client, address: &Address) -> Result<(), Problem> {
+    async fn answers(&self, client: &Client, address: &Address) -> Result<(), HandoffProblem> {
         let url = Url::parse(&format!("https://{address}{}", Route::Health.path()))
-            .map_err(|error| Problem::new(ProblemKind::Fetch, error))?;
+            .map_err(|error| HandoffProblem::new(ProblemKind::Fetch, error))?;
         let health = client.get(&Reference::to(url)).await.map_err(failed)?;
         if health.headers.get(INSTANCE_HEADER) == Some(&self.instance_id) {
-            Err(Problem::new(ProblemKind::Fetch, "that is this server"))
+            Err(HandoffProblem::new(ProblemKind::Fetch, "that is this server"))
         } else if health.status != StatusCode::OK {
-            Err(Problem::new(ProblemKind::Fetch, format!("/healthz says {}", health.refusal())))
+            Err(HandoffProblem::new(ProblemKind::Fetch, format!("/healthz says {}", health.refusal())))
         } else {
             Ok(())
         }
@@ -104,9 +104,9 @@ impl Verifier {
         address: &Address,
         target: &Target,
         entry: &CatalogEntry,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), HandoffProblem> {
         let reference =
-            self.reference(address, target, entry).map_err(|error| Problem::new(ProblemKind::Fetch, error))?;
+            self.reference(address, target, entry).map_err(|error| HandoffProblem::new(ProblemKind::Fetch, error))?;
         let fetched = client.get(&reference).await.map_err(failed)?;
         let ours = &*entry.ready.served.name;
         let lacks_secret =
@@ -124,18 +124,18 @@ impl Verifier {
             _ if lacks_secret => {
                 let names: Vec<_> = entry.candidate.additions.secrets.keys().map(ToString::to_string).collect();
                 let message = format!("it lacks a secret for {target}, which uses {}", names.join(", "));
-                return Err(Problem::new(ProblemKind::Fetch, message));
+                return Err(HandoffProblem::new(ProblemKind::Fetch, message));
             }
             StatusCode::SERVICE_UNAVAILABLE => ("nothing".to_owned(), fetched.refusal()),
             _ => {
                 let message = format!("{target} is refused with {}", fetched.refusal());
-                return Err(Problem::new(ProblemKind::Fetch, message));
+                return Err(HandoffProblem::new(ProblemKind::Fetch, message));
             }
         };
         let message = format!("{target} differs: we serve {ours} and it serves {theirs}: {detail}");
-        Err(Problem {
+        Err(HandoffProblem {
             difference: Some(format!("{} {ours} {theirs}", target.path())),
-            ..Problem::new(ProblemKind::Differs, message)
+            ..HandoffProblem::new(ProblemKind::Differs, message)
         })
     }
 
@@ -161,13 +161,13 @@ impl Verifier {
     }
 }
 
-fn failed(failure: FetchFailure) -> Problem {
+fn failed(failure: FetchFailure) -> HandoffProblem {
     match failure.step {
-        FetchStep::Ca | FetchStep::CertificateName | FetchStep::CertificateDates => Problem::new(
+        FetchStep::Ca | FetchStep::CertificateName | FetchStep::CertificateDates => HandoffProblem::new(
             ProblemKind::Certificate,
             format!("hosts would not trust its certificate: {}", failure.problem),
         ),
-        _ => Problem::new(ProblemKind::Fetch, failure.problem),
+        _ => HandoffProblem::new(ProblemKind::Fetch, failure.problem),
     }
 }
 

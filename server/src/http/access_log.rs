@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mcs_config::{Spec, Target, printable};
-use mcs_store::{Authentication, Record};
+use mcs_store::{Authentication, FetchRecord};
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec};
 use strum::IntoEnumIterator;
 use tracing::{info, warn};
@@ -106,7 +106,7 @@ impl Exchange<'_> {
         Some(printable(&text).into_owned())
     }
 
-    fn into_record(self, outcome: Outcome, reason: Option<&str>) -> Record {
+    fn into_record(self, outcome: Outcome, reason: Option<&str>) -> FetchRecord {
         let authentication = match (&self.claims, &self.sent) {
             (Some(_), _) if reason != Some(Refusal::Revoked.reason()) => Authentication::Token,
             (_, Some(_)) => Authentication::Anonymous,
@@ -115,7 +115,7 @@ impl Exchange<'_> {
         let client = self.printable_agent();
         let now = clock::now();
         let (token_id, host) = self.claims.map(|claims| (claims.id, claims.host)).unzip();
-        Record {
+        FetchRecord {
             authentication,
             address: self.peer.ip(),
             first: now,
@@ -275,7 +275,7 @@ impl AccessLog {
         self.refusal(outcome, None, exchange.into_record(outcome, Some(reason)));
     }
 
-    fn refusal(&self, outcome: Outcome, status: Option<u16>, record: Record) {
+    fn refusal(&self, outcome: Outcome, status: Option<u16>, record: FetchRecord) {
         if let Some(skipped) = self.may_log(outcome) {
             warn!(
                 peer = %record.address,

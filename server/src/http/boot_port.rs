@@ -6,17 +6,18 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use hyper::StatusCode;
+use hyper::header::{ACCEPT_RANGES, CACHE_CONTROL, CONNECTION, CONTENT_RANGE, HeaderValue, RETRY_AFTER};
+use hyper::{Response, StatusCode};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Router;
-use super::connection::IDLE_TIMEOUT;
 use super::limiter::Permit;
-use crate::netboot::{Answer, VerifiedFile};
+use super::response::{RETRY_AFTER_SECS, TEXT, head, head_as_bytes};
+use super::{IDLE_TIMEOUT, Router};
+use crate::netboot::{BootReply, VerifiedFile};
 use crate::pki::Address;
 use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 
@@ -26,7 +27,7 @@ const TURN_BYTES: u64 = 2 << 20;
 /// The steps in which a socket's queue must run empty at the end of a file.
 const UNSENT_BYTES_STEPS: [u32; 3] = [4 << 20, 2 << 20, 1];
 
-struct Request {
+struct BootRequest {
     is_head: bool,
     target: String,
     host: Option<Address>,
@@ -48,13 +49,13 @@ pub(super) async fn answer(router: &Router, stream: &mut TcpStream, permit: &Per
     };
     let answer =
         match router.netboot.answer(&request.target, request.is_head, permit.peer.ip(), &origin.to_string()).await {
-            Answer::File(..) if !permit.start_serving() => Refusal::Overload.into(),
+            BootReply::File(..) if !permit.start_serving() => Refusal::Overload.into(),
             answer => answer,
         };
     send(stream, answer, request.is_head, request.range.as_deref()).await
 }
 
-async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Refusal>> {
+async fn read_request(stream: &mut TcpStream) -> io::Result<Result<BootRequest, Refusal>> {
     let mut head = Vec::with_capacity(1024);
     while head.len() < MAX_HEAD_BYTES {
         if stream.read_buf(&mut head).await? == 0 {
@@ -72,7 +73,7 @@ async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Refu
             let header = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
             str::from_utf8(header.value).ok()
         };
-        return Ok(Ok(Request {
+        return Ok(Ok(BootRequest {
             is_head: parsed.method == Some("HEAD"),
             target: parsed.path.unwrap_or_default().to_owned(),
             host: header("host").and_then(|host| host.parse().ok()),
@@ -83,11 +84,13 @@ async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Refu
     Ok(Err(Refusal::HeadersTooLarge))
 }
 
-fn response_head(status: StatusCode, content_type: &str, length: u64, extra_headers: &str) -> String {
-    format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\nCache-Control: no-store\r\n\
-         Connection: close\r\n{extra_headers}\r\n"
-    )
+/// Returns the head of the only response on a connection.
+fn last_head(status: StatusCode, content_type: &'static str, length: u64) -> Response<()> {
+    let mut response = head(status, content_type, length);
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    response
 }
 
 enum WantedRange {
@@ -110,31 +113,35 @@ fn wanted_range(header: Option<&str>, length: u64) -> WantedRange {
     }
 }
 
-async fn send(stream: &mut TcpStream, answer: Answer, is_head: bool, range: Option<&str>) -> io::Result<()> {
+async fn send(stream: &mut TcpStream, answer: BootReply, is_head: bool, range: Option<&str>) -> io::Result<()> {
     let (file, appended) = match answer {
-        Answer::File(file, appended) => (file, appended),
-        Answer::Text(status, text) => {
-            let retry = if status == StatusCode::SERVICE_UNAVAILABLE { "Retry-After: 5\r\n" } else { "" };
-            let mut response = response_head(status, "text/plain; charset=utf-8", text.len() as u64, retry);
-            if !is_head {
-                response.push_str(&text);
+        BootReply::File(file, appended) => (file, appended),
+        BootReply::Text(status, text) => {
+            let mut response = last_head(status, TEXT, text.len() as u64);
+            if status == StatusCode::SERVICE_UNAVAILABLE {
+                response.headers_mut().insert(RETRY_AFTER, RETRY_AFTER_SECS);
             }
-            return write(stream, response.as_bytes()).await;
+            let mut bytes = head_as_bytes(&response);
+            if !is_head {
+                bytes.extend(text.bytes());
+            }
+            return write(stream, &bytes).await;
         }
     };
     let length = file.len + appended.len() as u64;
-    let (status, part, range_header) = match wanted_range(range, length) {
-        WantedRange::Whole => (StatusCode::OK, 0..length, "Accept-Ranges: bytes\r\n".to_owned()),
+    let (status, part, (range_header, range_value)) = match wanted_range(range, length) {
+        WantedRange::Whole => (StatusCode::OK, 0..length, (ACCEPT_RANGES, "bytes".to_owned())),
         WantedRange::Part(part) => {
-            let stated = format!("Content-Range: bytes {}-{}/{length}\r\n", part.start, part.end - 1);
-            (StatusCode::PARTIAL_CONTENT, part, stated)
+            let stated = format!("bytes {}-{}/{length}", part.start, part.end - 1);
+            (StatusCode::PARTIAL_CONTENT, part, (CONTENT_RANGE, stated))
         }
         WantedRange::Unsatisfiable => {
-            (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, format!("Content-Range: bytes */{length}\r\n"))
+            (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, (CONTENT_RANGE, format!("bytes */{length}")))
         }
     };
-    let head = response_head(status, "application/octet-stream", part.end - part.start, &range_header);
-    write(stream, head.as_bytes()).await?;
+    let mut response = last_head(status, "application/octet-stream", part.end - part.start);
+    response.headers_mut().insert(range_header, range_value.parse().map_err(io::Error::other)?);
+    write(stream, &head_as_bytes(&response)).await?;
     if is_head {
         return Ok(());
     }

@@ -25,12 +25,10 @@ use super::bounded_stream::BoundedStream;
 use super::limiter::{ConnectionLimiter, ConnectionMetrics, Permit, Turn};
 use super::listener::{accept, bind, canonical};
 use super::response::Refused;
-use super::{Router, boot_port, handshake, proxy_protocol};
+use super::{IDLE_TIMEOUT, Router, boot_port, handshake, proxy_protocol};
 use crate::platform::metrics::Metrics;
 use crate::protocol::{MAX_HEAD_BYTES, Refusal};
 
-/// The limit for the handshake, for a request's headers, and for silence between requests.
-pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a client may take to close, once the server wants to.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: usize = 16_384;
@@ -70,23 +68,16 @@ pub struct ConfigServer {
     router: Arc<Router>,
     capacity: usize,
     metrics: ConnectionMetrics,
-    threads: Threads,
-}
-
-#[derive(Clone)]
-pub struct Threads {
-    /// A single thread, which serves configs until the server is busy. Several would wake one another for most hosts.
-    pub quiet: Handle,
     /// The boot port has threads of its own, so that no config waits for a disk or a large file.
-    pub boot: Handle,
+    boot_threads: Handle,
 }
 
 impl ConfigServer {
-    pub fn new(router: Router, descriptors: usize, threads: Threads, metrics: &Metrics) -> Result<Self> {
+    pub fn new(router: Router, descriptors: usize, boot_threads: Handle, metrics: &Metrics) -> Result<Self> {
         let capacity = descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 4).min(MAX_CONNECTIONS);
         let open = metrics.gauge("mcs_open_connections", "Connections open on the config ports.")?;
         let evicted = metrics.counter("mcs_evicted_connections_total", "Idle connections closed to make room.")?;
-        Ok(Self { router: router.into(), capacity, metrics: ConnectionMetrics { open, evicted }, threads })
+        Ok(Self { router: router.into(), capacity, metrics: ConnectionMetrics { open, evicted }, boot_threads })
     }
 
     /// Serves until `closing`, then closes the ports and finishes every response that it has begun.
@@ -101,20 +92,15 @@ impl ConfigServer {
             let limiter = if port == Port::Boot { boot_limiter.clone() } else { limiter.clone() };
             let router = self.router.clone();
             let tasks = tasks.clone();
-            let Threads { quiet, boot } = self.threads.clone();
-            let all_cores = Handle::current();
-            // The listener is registered anew, so that it is the quiet thread which waits for its events.
-            let _on_quiet_thread = self.threads.quiet.enter();
-            let listener = TcpListener::from_std(listener.into_std()?)?;
+            let boot_threads = self.boot_threads.clone();
             acceptors.spawn(async move {
                 loop {
                     let (stream, permit) = accept(&listener, &limiter).await;
                     let router = router.clone();
-                    let threads = if permit.is_server_busy() { &all_cores } else { &quiet };
                     match port {
-                        Port::Secure => tasks.spawn_on(serve_tls(router, stream, permit), threads),
-                        Port::Plain => tasks.spawn_on(serve_plain(router, stream, permit), threads),
-                        Port::Boot => boot.spawn(serve_boot(router, stream, permit)),
+                        Port::Secure => tasks.spawn(serve_tls(router, stream, permit)),
+                        Port::Plain => tasks.spawn(serve_plain(router, stream, permit)),
+                        Port::Boot => boot_threads.spawn(serve_boot(router, stream, permit)),
                     };
                 }
             });
@@ -249,8 +235,7 @@ async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWr
         Err(_) if head_bytes.load(Relaxed) >= MAX_HEAD_BYTES => {
             let refused = Refused::from(Refusal::HeadersTooLarge);
             router.log.request(Exchange::with(permit.peer), Some(&refused));
-            let refusing =
-                async { stream.write_all(refused.on_the_wire().as_bytes()).await.and(stream.shutdown().await) };
+            let refusing = async { stream.write_all(&refused.as_bytes()).await.and(stream.shutdown().await) };
             return timeout(CLOSE_TIMEOUT, refusing).await.is_ok();
         }
         Err(error) if error.is_parse() => {

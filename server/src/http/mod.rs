@@ -16,10 +16,15 @@ mod reports;
 mod response;
 mod router;
 
+use std::time::Duration;
+
 pub use access_log::AccessLog;
-pub use connection::{ConfigServer, Ports, Threads};
+pub use connection::{ConfigServer, Ports};
 pub use listener::{bind, raise_descriptor_limit};
 pub use networks::Networks;
 pub use readiness::Readiness;
 pub use response::{Reply, probe_reply, reply, text_reply};
 pub use router::Router;
+
+/// The limit for the handshake, for a request's headers, and for silence between requests.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);

@@ -42,7 +42,7 @@ impl Readiness {
             return Some(reason);
         }
         let catalog = self.published.catalog();
-        let Some((_, entry)) = catalog.pools().next() else { return Some(NO_POOL) };
+        let Some((_, entry)) = catalog.served_pools().next() else { return Some(NO_POOL) };
         if entry.has_expired_credential(clock::now()) {
             return Some(Refusal::JoinExpired.reason());
         }

@@ -1,24 +1,44 @@
 //! Builds responses. A body is shared, and never copied for a request.
 
 use bytes::Bytes;
+use heck::ToTrainCase;
 use http_body_util::Full;
 use hyper::header::{ALLOW, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 
 use crate::protocol::{REFUSAL_HEADER, Refusal};
 
-const TEXT: &str = "text/plain; charset=utf-8";
+pub(super) const TEXT: &str = "text/plain; charset=utf-8";
+pub(super) const RETRY_AFTER_SECS: HeaderValue = HeaderValue::from_static("5");
 
 pub type Reply = Response<Full<Bytes>>;
 
+/// Returns a response's status and headers, for a body of that length.
+pub(super) fn head(status: StatusCode, content_type: &'static str, length: u64) -> Response<()> {
+    let mut response = Response::new(());
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(CONTENT_LENGTH, length.into());
+    response
+}
+
+/// Writes the head of a response that hyper does not send. Its names have capitals, as GRUB knows no other spelling.
+pub(super) fn head_as_bytes<Body>(response: &Response<Body>) -> Vec<u8> {
+    let mut bytes = format!("HTTP/1.1 {}\r\n", response.status()).into_bytes();
+    for (name, value) in response.headers() {
+        bytes.extend(name.as_str().to_train_case().bytes());
+        bytes.extend(b": ");
+        bytes.extend(value.as_bytes());
+        bytes.extend(b"\r\n");
+    }
+    bytes.extend(b"\r\n");
+    bytes
+}
+
 pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
     let body = body.into();
-    let length = HeaderValue::from(body.len());
-    let mut response = Response::new(Full::new(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(CONTENT_LENGTH, length);
-    response
+    head(status, content_type, body.len() as u64).map(|()| Full::new(body))
 }
 
 pub fn text_reply(status: StatusCode, line: &str) -> Reply {
@@ -64,18 +84,15 @@ impl Refused {
         if status == StatusCode::METHOD_NOT_ALLOWED {
             headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         } else if status == StatusCode::SERVICE_UNAVAILABLE {
-            headers.insert(RETRY_AFTER, HeaderValue::from_static("5"));
+            headers.insert(RETRY_AFTER, RETRY_AFTER_SECS);
         }
         response
     }
 
     /// Returns the response as raw HTTP, for a request that hyper never saw whole.
-    pub fn on_the_wire(&self) -> String {
-        let status = self.refusal.status();
-        let reason = self.reason();
-        let length = reason.len() + 1;
-        format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {TEXT}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{reason}\n"
-        )
+    pub fn as_bytes(&self) -> Vec<u8> {
+        let mut bytes = head_as_bytes(&self.reply());
+        bytes.extend(format!("{}\n", self.reason()).bytes());
+        bytes
     }
 }

@@ -75,9 +75,9 @@ pub fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }
 }
 
-pub trait Kind: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {}
+pub trait ApiObject: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
-impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Kind for K {}
+impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> ApiObject for K {}
 
 /// The objects of one kind, in one namespace if the kind has them.
 #[derive(Clone)]
@@ -116,7 +116,7 @@ impl Cluster {
     }
 }
 
-impl<K: Kind> Objects<K> {
+impl<K: ApiObject> Objects<K> {
     fn post_options(&self) -> PostParams {
         PostParams { field_manager: Some(self.field_manager.to_owned()), ..PostParams::default() }
     }

@@ -7,11 +7,12 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use mcs_config::{HOST_LABEL, LAST_APPLIED, Packer, Pool, RENDER_PREFIX, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION};
+use mcs_config::{HOST_LABEL, LAST_APPLIED, Pool, RENDER_PREFIX, SET_LABEL, Snapshot, TEMPLATE_ANNOTATION, Target};
+use mcs_packing::Packer;
 use serde_json::json;
 
-use super::api::{Kind, unless_forbidden};
-use super::rendered::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
+use super::api::{ApiObject, unless_forbidden};
+use super::names::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::{BootImage, ControllerConfig, Host, MachineConfig, MachineConfigPool};
 use super::watch::{Kept, entry};
 use super::{Cluster, ClusterHost, Creation, Freshness, Watch, Watched};
@@ -37,7 +38,7 @@ impl<K: kube::Resource> Manifest<K> {
 }
 
 /// A kind that configs are made from.
-pub trait InputKind: Kind<DynamicType = ()> + Default {
+pub trait InputKind: ApiObject<DynamicType = ()> + Default {
     /// Tells whether nothing is read of the object but its name and its parsed form.
     fn is_only_parsed(&self) -> bool {
         false
@@ -69,7 +70,7 @@ impl<K: InputKind> Kept<K> for Manifest<K> {
     }
 }
 
-impl<K: Kind<DynamicType = ()>> Manifest<K> {
+impl<K: ApiObject<DynamicType = ()>> Manifest<K> {
     /// Returns what findings call the object, in place of a file.
     pub fn place(&self) -> String {
         format!("{}/{}", K::kind(&()).to_lowercase(), self.object.name_any())
@@ -159,7 +160,7 @@ impl Manifest<MachineConfigPool> {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     pub configs: Arc<Watched<Manifest<MachineConfig>>>,
     pub pools: Arc<Watched<Manifest<MachineConfigPool>>>,
@@ -182,16 +183,11 @@ impl Inputs {
 
     /// Returns a snapshot of all but the overlays of undeclared hosts.
     pub fn snapshot_of_declared(&self) -> Snapshot {
-        self.snapshot(|config| config.overlay_host().is_none_or(|host| self.hosts.contains_key(host)), |_| true)
+        self.snapshot(|config| config.overlay_host().is_none_or(|host| self.hosts.contains_key(host)))
     }
 
-    /// Returns a snapshot of the pools, the ControllerConfigs, the BootImages and the renders in use, with the other
-    /// MachineConfigs and the Hosts that are wanted.
-    pub fn snapshot(
-        &self,
-        is_wanted: impl Fn(&Manifest<MachineConfig>) -> bool,
-        mut is_host_wanted: impl FnMut(&mcs_config::Host) -> bool,
-    ) -> Snapshot {
+    /// Returns a snapshot of every input but the MachineConfigs that are not wanted. It has the renders in use too.
+    pub fn snapshot(&self, is_wanted: impl Fn(&Manifest<MachineConfig>) -> bool) -> Snapshot {
         let in_use = self.renders_in_use();
         let mut snapshot = Snapshot::default();
         for (name, config) in self.configs.iter() {
@@ -210,7 +206,7 @@ impl Inputs {
         for image in self.images.values() {
             snapshot.extend(image.parsed());
         }
-        snapshot.add_hosts(self.hosts.values().map(|host| &host.declared).filter(|host| is_host_wanted(host)).cloned());
+        snapshot.add_hosts(self.hosts.values().map(|host| host.declared.clone()));
         snapshot
     }
 }
@@ -263,33 +259,51 @@ impl Cluster {
         self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    /// Lists the inputs with only some Hosts: the latest of those names, and any in the cache that clash with them.
-    /// `freshness` applies to the MachineConfigs, all of which the API server would read even to select by a label.
+    /// Lists the inputs with the latest Hosts of those names. The other Hosts may be out of date or missing, and serve
+    /// only to find clashes. `freshness` applies to the MachineConfigs, all of which the API server would read even to
+    /// select by a label.
     pub async fn list_inputs_for(&self, names: &[String], freshness: Freshness) -> Result<Inputs> {
         let configs = self.objects::<MachineConfig>();
-        let (configs, hosts) = tokio::join!(configs.list_large(freshness), self.hosts_around(names));
+        let (configs, hosts) = tokio::join!(configs.list_large(freshness), self.named_and_cached_hosts(names));
         self.inputs_with(configs?, unless_forbidden(hosts)?).await
     }
 
-    async fn hosts_around(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
+    async fn named_and_cached_hosts(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
+        let mut named = self.named_hosts(names).await?;
+        let has_hardware = named.values().any(|host| host.declared.identities().next().is_some());
+        if !has_hardware {
+            return Ok(named);
+        }
+        let mut hosts = self.objects::<Host>().list_large::<ClusterHost>(Freshness::Cached).await?;
+        hosts.retain(|name, _| !names.contains(name));
+        hosts.append(&mut named);
+        Ok(hosts)
+    }
+
+    async fn named_hosts(&self, names: &[String]) -> Result<Watched<ClusterHost>> {
         let objects = self.objects::<Host>();
         let valid = names.iter().filter(|name| mcs_config::is_valid_name(name));
         let found = try_join_all(Vec::from_iter(valid.map(|name| objects.get(name)))).await?;
-        let mut named = Watched::<ClusterHost>::from_iter(found.into_iter().flatten().map(|host| entry(host, None)));
-        if named.values().any(|host| host.declared.identities().next().is_some()) {
-            let mut related = objects.list_large::<ClusterHost>(Freshness::Cached).await?;
-            related.retain(|name, cached| {
-                !names.contains(name) && named.values().any(|host| host.declared.is_related_to(&cached.declared))
-            });
-            named.append(&mut related);
+        Ok(found.into_iter().flatten().map(|host| entry(host, None)).collect())
+    }
+
+    /// Reads only a pool's object, or a Host's. For a host that has no such object, it reads the overlay's.
+    pub async fn inputs_of_only(&self, target: &Target) -> Result<Inputs> {
+        let mut inputs = Inputs::default();
+        match target {
+            Target::Pool(name) => inputs.pools = by_name(self.objects().get(name).await?),
+            Target::Host(name) => {
+                inputs.hosts = unless_forbidden(self.named_hosts(std::slice::from_ref(name)).await)?.into();
+                if inputs.hosts.is_empty() {
+                    let selector = format!("{HOST_LABEL}={}", mcs_config::as_label_value(name));
+                    inputs.configs = by_name(self.objects().list(&selector).await?);
+                }
+            }
         }
-        Ok(named)
+        Ok(inputs)
     }
 
     async fn inputs_with(&self, configs: Watched<MachineConfig>, hosts: Watched<ClusterHost>) -> Result<Inputs> {
-        fn by_name<K: Kind>(objects: impl IntoIterator<Item = K>) -> Arc<Watched<Manifest<K>>> {
-            Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(Manifest::new(object)))).collect())
-        }
         Ok(Inputs {
             configs: by_name(configs.into_values().map(Arc::unwrap_or_clone)),
             pools: by_name(self.objects().list("").await?),
@@ -299,4 +313,8 @@ impl Cluster {
             hides_hosts: false,
         })
     }
+}
+
+fn by_name<K: ApiObject>(objects: impl IntoIterator<Item = K>) -> Arc<Watched<Manifest<K>>> {
+    Arc::new(objects.into_iter().map(|object| (object.name_any(), Arc::new(Manifest::new(object)))).collect())
 }

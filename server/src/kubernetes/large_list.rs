@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 use tokio_util::io::SyncIoBridge;
 
-use super::api::{Kind, NOT_FOUND, Objects};
+use super::api::{ApiObject, NOT_FOUND, Objects};
 use super::watch::{Kept, Watched, entry};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -34,14 +34,14 @@ struct ListItem<K, T> {
     kind: PhantomData<K>,
 }
 
-impl<'de, K: Kind, T: Kept<K>> Deserialize<'de> for ListItem<K, T> {
+impl<'de, K: ApiObject, T: Kept<K>> Deserialize<'de> for ListItem<K, T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let object = K::deserialize(deserializer)?;
         Ok(Self { entry: entry(object, None), kind: PhantomData })
     }
 }
 
-impl<K: Kind> Objects<K> {
+impl<K: ApiObject> Objects<K> {
     /// A kind that the cluster does not know has no objects.
     pub async fn list_large<T: Kept<K> + Send + Sync + 'static>(&self, freshness: Freshness) -> Result<Watched<T>> {
         let options = ListParams::default();

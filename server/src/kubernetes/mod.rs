@@ -28,7 +28,7 @@ pub use inputs::{InputKind, InputWatches, Inputs, Manifest};
 pub use keys::{keys_in, revoked_in, secret_of};
 pub use large_list::Freshness;
 pub use ownership::{Creation, Creator, KUBECTL_MANAGER, is_applied_client_side};
-pub use rendered::{FetchRecord, published_at, to_machine_config};
+pub use rendered::{LastFetch, published_at, to_machine_config};
 pub use servers::Servers;
 pub use watch::{Watch, Watched};
 

@@ -19,6 +19,12 @@ pub const HTTPS_PORT_NAME: &str = "https";
 pub const STANDBY_PORT_NAME: &str = "standby";
 /// This label is `true` on the nodes that received the keys as host files. `label-node.sh` sets it.
 pub const HOST_FILES_NODE_LABEL: &str = "machine-config-server/pki";
+/// This says when a host last fetched the render, or `never`. Only the configs that we created have it, and only those
+/// are pruned.
+pub const FETCHED_ANNOTATION: &str = "machine-config-server/fetched";
+/// This says when a pool last moved on to the render. The time of creation will not do, as it is exact only to the
+/// second, and a pool may come back to a render.
+pub const PUBLISHED_ANNOTATION: &str = "machine-config-server/published";
 /// The signer of a kubelet's client certificate.
 pub const KUBELET_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 

@@ -6,28 +6,23 @@ use kube::api::ObjectMeta;
 use mcs_config::{Findings, Rendered};
 
 use super::inputs::without_server_fields;
+use super::names::{FETCHED_ANNOTATION, PUBLISHED_ANNOTATION};
 use super::resources::MachineConfig;
 use super::{Cluster, Manifest, named};
 use crate::platform::clock;
 
-/// This says when a host last fetched the render, or `never`. Only the configs that we created have it, and only those
-/// are pruned.
-pub(super) const FETCHED_ANNOTATION: &str = "machine-config-server/fetched";
-/// This says when a pool last moved on to the render. The time of creation will not do, as it is exact only to the
-/// second, and a pool may come back to a render.
-pub(super) const PUBLISHED_ANNOTATION: &str = "machine-config-server/published";
 /// A fetch is noted only this precisely, so that many boots are few writes.
 const FETCH_PRECISION_SECS: i64 = 3600;
 
 /// What a render's annotation says.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FetchRecord {
+pub enum LastFetch {
     NotOurs,
     Never,
     At(i64),
 }
 
-impl FetchRecord {
+impl LastFetch {
     pub fn of(metadata: &ObjectMeta) -> Self {
         match metadata.annotations.as_ref().and_then(|annotations| annotations.get(FETCHED_ANNOTATION)) {
             None => Self::NotOurs,
@@ -83,7 +78,7 @@ impl Cluster {
     pub async fn note_fetch(&self, name: &str, time: i64) -> Result<bool> {
         let configs = self.objects::<MachineConfig>();
         let Some(metadata) = configs.get_metadata(name).await? else { return Ok(false) };
-        if FetchRecord::of(&metadata).is_outdated_by(time) {
+        if LastFetch::of(&metadata).is_outdated_by(time) {
             let only_name = MachineConfig { metadata: named(name), ..MachineConfig::default() };
             configs.patch(&with_fetch(only_name, Some(time))).await?;
         }

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use tokio::sync::watch::{Receiver, Sender};
 
-use super::api::{Kind, Objects, describe, is_forbidden, is_not_found};
+use super::api::{ApiObject, Objects, describe, is_forbidden, is_not_found};
 use crate::platform::tasks::Tasks;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ pub trait Kept<K> {
     fn keep(object: K, earlier: Option<&Self>) -> Self;
 }
 
-impl<K: Kind> Kept<K> for K {
+impl<K: ApiObject> Kept<K> for K {
     fn keep(mut object: K, _: Option<&K>) -> K {
         object.meta_mut().managed_fields = None;
         object
@@ -41,7 +41,7 @@ impl<K: Kind> Kept<K> for K {
 }
 
 /// Returns the object's name, and what is kept of it. `earlier` is what was held before.
-pub(super) fn entry<K: Kind, T: Kept<K>>(object: K, earlier: Option<&Watched<T>>) -> (String, Arc<T>) {
+pub(super) fn entry<K: ApiObject, T: Kept<K>>(object: K, earlier: Option<&Watched<T>>) -> (String, Arc<T>) {
     let name = object.name_any();
     let kept = T::keep(object, earlier.and_then(|objects| objects.get(&name)).map(Arc::as_ref));
     (name, kept.into())
@@ -175,7 +175,7 @@ impl<T> Watch<T> {
     }
 }
 
-impl<K: Kind<DynamicType = ()>> Objects<K> {
+impl<K: ApiObject<DynamicType = ()>> Objects<K> {
     pub fn watch_all<T: Kept<K> + Send + Sync + 'static>(self, tasks: &Tasks) -> Watch<T> {
         self.watch(WatchScope::All, tasks)
     }

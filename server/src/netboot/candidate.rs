@@ -1,21 +1,21 @@
 //! What someone should know before arming a Host.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use mcs_config::{Host, Renders, Snapshot, Wipes, listed};
+use mcs_config::{Host, Wipes, listed};
 use serde::{Deserialize, Serialize};
 
 use super::machine::is_identifiable;
-use super::plan::BootInputs;
+use super::plan::BootPlan;
 use crate::fleet::Ledger;
 use crate::identity::new_token_id;
 use crate::platform::{clock, lock};
-use crate::publish::Catalog;
 use crate::record::{Change, Holds, Record, Terms, hardware_of};
+use crate::view::{HostView, View};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostSelection {
@@ -41,47 +41,42 @@ impl HostSelection {
         self.names.contains(name) || (pool.is_some() && pool == self.pool.as_ref())
     }
 
-    fn among<'a>(&self, hosts: impl Iterator<Item = &'a Arc<Host>>) -> Result<Vec<&'a Arc<Host>>> {
-        let found = Vec::from_iter(hosts.filter(|host| self.has(&host.name, Some(&host.spec.pool))));
-        let unknown = Vec::from_iter(self.names.iter().filter(|name| found.iter().all(|host| host.name != **name)));
+    /// Returns the selected Hosts. It fails if there is none, or if a name is no Host's.
+    fn among(&self, view: &dyn View) -> Result<Vec<Arc<Host>>> {
+        let names = if self.pool.is_some() { view.host_names()? } else { self.names.clone() };
+        let mut found = BTreeMap::new();
+        for name in names {
+            if let Some(HostView { host: Some(host), .. }) = view.host_view(&name)?
+                && self.has(&name, Some(&host.spec.pool))
+            {
+                found.insert(name, host);
+            }
+        }
+        let unknown = Vec::from_iter(self.names.iter().filter(|name| !found.contains_key(*name)));
         ensure!(
             unknown.is_empty(),
             "no Host is named {}; declare it in hosts.csv",
             listed(unknown.iter().map(|name| name.as_str()))
         );
         ensure!(!found.is_empty(), "that pool has no declared Host; `fleet` lists the hosts and their pools");
-        Ok(found)
+        Ok(found.into_values().collect())
     }
 
-    pub fn in_catalog(&self, catalog: &Catalog, ledger: &Mutex<Ledger>) -> Result<Vec<ArmingCandidate>> {
+    /// The ledger is locked for one host at a time, as a running server's requests wait for it.
+    pub fn candidates(&self, view: &dyn View, ledger: &Mutex<Ledger>) -> Result<Vec<ArmingCandidate>> {
         let shared = lock(ledger).shared_hardware();
-        let candidate = |host: &Arc<Host>| {
-            let record = lock(ledger).current(&host.name, Some(host), Timestamp::now());
-            ArmingCandidate::of(host, &BootInputs::in_catalog(catalog, host), &record, &shared)
-        };
-        Ok(self.among(catalog.hosts.iter())?.into_iter().map(candidate).collect())
-    }
-
-    pub fn in_cluster(&self, objects: &Snapshot, renders: &Renders, ledger: &Ledger) -> Result<Vec<ArmingCandidate>> {
-        let shared = ledger.shared_hardware();
-        let candidate = |host: &Arc<Host>| {
-            let named = objects.pool(&host.spec.pool).and_then(|pool| objects.rendered(pool.named_render()?)?.ok());
-            let inputs = BootInputs {
-                pool: named.as_ref().or_else(|| renders.pools.get(&host.spec.pool)?.as_ref().ok()),
-                overlay: renders.overlays.get(&host.name).and_then(|overlay| overlay.as_ref().ok()),
-                has_daemon: objects.controller_config().is_some(),
-                images: Some(objects.boot_images()),
-            };
-            let record = ledger.current(&host.name, Some(host), Timestamp::now());
-            ArmingCandidate::of(host, &inputs, &record, &shared)
-        };
-        Ok(self.among(objects.hosts())?.into_iter().map(candidate).collect())
+        let mut candidates = Vec::new();
+        for host in self.among(view)? {
+            let record = lock(ledger).current(&host.name, Some(&host), Timestamp::now());
+            candidates.push(ArmingCandidate::of(&host, view, &record, &shared));
+        }
+        Ok(candidates)
     }
 }
 
 impl ArmingCandidate {
     /// `shared` is the hardware that several unknown machines have sent.
-    fn of(host: &Host, inputs: &BootInputs, record: &Record, shared: &HashSet<String>) -> Self {
+    fn of(host: &Host, view: &dyn View, record: &Record, shared: &HashSet<String>) -> Self {
         let is_like_several = host.spec.macs.is_empty() && hardware_of(host).iter().any(|key| shared.contains(key));
         let plan = if host.identities().next().is_none() {
             Err("it has no mac, uuid or serial, so no machine can be it".to_owned())
@@ -90,7 +85,7 @@ impl ArmingCandidate {
         } else if let Some(doubt) = record.doubt() {
             Err(doubt)
         } else {
-            inputs.plan(host)
+            BootPlan::of(view, host)
         };
         let fields = [
             ("mac", host.spec.macs.first().map_or("", |mac| mac)),

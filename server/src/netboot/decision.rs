@@ -9,7 +9,7 @@ use tracing::info;
 use super::NetBoot;
 use super::images::Release;
 use super::machine::{Machine, Match};
-use super::plan::BootInputs;
+use super::plan::BootPlan;
 use crate::fleet::Unavailable;
 use crate::identity::{Claims, Ticket, new_token_id};
 use crate::platform::clock;
@@ -159,7 +159,7 @@ impl NetBoot {
         if self.published.is_removal_pending() {
             return Err("something was removed from the source, and that change is about to be published".to_owned());
         }
-        let plan = BootInputs::in_catalog(catalog, host).plan(host)?;
+        let plan = BootPlan::of(catalog, host)?;
         let release = self.images.release(&plan.image, client.machine.arch)?;
         self.keys.current().keys.token_keys().map_err(|_| "the server does not have its keys yet")?;
         let mut arguments = match (release.os, &release.files.rootfs) {

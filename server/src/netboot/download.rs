@@ -12,8 +12,7 @@ use hyper::header::{CONTENT_RANGE, RANGE};
 use mcs_config::ImageFile;
 use tokio::task::spawn_blocking;
 
-use super::VerifiedFile;
-use super::images::Verification;
+use super::verified_file::{Verification, VerifiedFile};
 use crate::source::directory::FilesDir;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,8 +1,6 @@
 //! Keeps the files that BootImages name. An image goes into service once all its files are verified, and stays until its
 //! successor has. A file that changes on disk takes its image out of service until it is verified or fetched again.
 
-mod verified_file;
-
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
@@ -18,12 +16,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::download::{Download, DownloadError, DownloadProgress};
+use super::verified_file::VerifiedFile;
 use crate::platform::health::Check;
 use crate::platform::{files, lock};
 use crate::publish::Published;
 use crate::record::TICKET_LIFE;
-pub(super) use verified_file::Verification;
-pub use verified_file::VerifiedFile;
 
 const ROUND: Duration = Duration::from_millis(200);
 const DOWNLOADS_AT_ONCE: usize = 3;

@@ -15,6 +15,7 @@ pub mod releases;
 mod requests;
 mod script;
 mod tickets;
+mod verified_file;
 
 use std::sync::Arc;
 
@@ -22,8 +23,9 @@ use prometheus::IntCounterVec;
 
 pub use candidate::{ArmingCandidate, HostSelection};
 pub use download::http_client;
-pub use images::{ImageStatus, Images, VerifiedFile};
-pub use requests::Answer;
+pub use images::{ImageStatus, Images};
+pub use requests::BootReply;
+pub use verified_file::VerifiedFile;
 
 use crate::fleet::Fleet;
 use crate::pki::{KeyManager, Revocations};

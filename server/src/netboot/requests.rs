@@ -17,13 +17,13 @@ use crate::protocol::{Refusal, Route};
 
 const NO_SUCH_PATH: &str = "no such path; iPXE starts at /boot.ipxe, and GRUB at /grub.cfg";
 
-pub enum Answer {
+pub enum BootReply {
     Text(StatusCode, String),
     /// The body is the file, followed by these bytes.
     File(Arc<VerifiedFile>, Vec<u8>),
 }
 
-impl From<Refusal> for Answer {
+impl From<Refusal> for BootReply {
     fn from(refusal: Refusal) -> Self {
         Self::Text(refusal.status(), format!("{}\n", refusal.reason()))
     }
@@ -31,10 +31,10 @@ impl From<Refusal> for Answer {
 
 impl NetBoot {
     /// `origin` is the boot port's `HOST:PORT`, as the machine knows it. `HEAD` begins no attempt.
-    pub async fn answer(&self, target: &str, is_head: bool, address: IpAddr, origin: &str) -> Answer {
+    pub async fn answer(&self, target: &str, is_head: bool, address: IpAddr, origin: &str) -> BootReply {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let query: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        let script = |text| Answer::Text(StatusCode::OK, text);
+        let script = |text| BootReply::Text(StatusCode::OK, text);
         let loader = match path.rsplit_once('/').unwrap_or_default() {
             ("", "boot.ipxe") => return script(Loader::Ipxe.first_script(origin)),
             ("", "grub" | "grub.cfg") if query.is_empty() => return script(Loader::Grub.first_script(origin)),
@@ -43,12 +43,12 @@ impl NetBoot {
             ("", "grub" | "grub.cfg") => Loader::Grub,
             ("/images", hash) => {
                 return match self.file(hash) {
-                    Ok(file) => Answer::File(file, Vec::new()),
+                    Ok(file) => BootReply::File(file, Vec::new()),
                     Err(answer) => answer,
                 };
             }
             ("/initrd", hash) => return self.initrd(hash, query.get("ticket")).unwrap_or_else(|answer| answer),
-            _ => return Answer::Text(StatusCode::NOT_FOUND, format!("{NO_SUCH_PATH}\n")),
+            _ => return BootReply::Text(StatusCode::NOT_FOUND, format!("{NO_SUCH_PATH}\n")),
         };
         let probed = match query.get("probe") {
             None => None,
@@ -69,12 +69,13 @@ impl NetBoot {
         script(loader.script(&decision, origin))
     }
 
-    fn file(&self, hash: &str) -> Result<Arc<VerifiedFile>, Answer> {
+    fn file(&self, hash: &str) -> Result<Arc<VerifiedFile>, BootReply> {
         self.images.file(hash).map_err(|missing| match missing {
-            MissingFile::NotReady => {
-                Answer::Text(StatusCode::SERVICE_UNAVAILABLE, "that file is not ready here; `images` says why\n".into())
-            }
-            MissingFile::Unknown => Answer::Text(StatusCode::NOT_FOUND, "no BootImage has that file\n".into()),
+            MissingFile::NotReady => BootReply::Text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "that file is not ready here; `images` says why\n".into(),
+            ),
+            MissingFile::Unknown => BootReply::Text(StatusCode::NOT_FOUND, "no BootImage has that file\n".into()),
         })
     }
 
@@ -92,7 +93,7 @@ impl NetBoot {
 
     /// Answers with the initramfs, followed by a pointer that holds the ticket. Every replica makes the same bytes of
     /// the same ticket.
-    fn initrd(&self, hash: &str, token: Option<&String>) -> Result<Answer, Answer> {
+    fn initrd(&self, hash: &str, token: Option<&String>) -> Result<BootReply, BootReply> {
         let claims = self.verify(token)?;
         let file = self.file(hash)?;
         let credentials = self.keys.current();
@@ -107,6 +108,6 @@ impl NetBoot {
             anyhow::Ok(archive::following(file.len, ticket.os, &text)?)
         };
         let appended = make_archive().map_err(|_| Refusal::NoKeys)?;
-        Ok(Answer::File(file, appended))
+        Ok(BootReply::File(file, appended))
     }
 }

@@ -7,7 +7,7 @@ use mcs_config::Host;
 use super::NetBoot;
 use super::decision::file_path;
 use super::installer::Installer;
-use super::plan::BootInputs;
+use super::plan::BootPlan;
 use crate::fleet::Unavailable;
 use crate::identity::{Claims, Issued, pointer};
 use crate::pki::{Address, Keys};
@@ -29,7 +29,7 @@ impl NetBoot {
         }
         let host = catalog.host(name).ok_or(Refusal::UnknownHost)?;
         // Errors and a removal that waits may each hide an edit that voids the arming.
-        let plan = BootInputs::in_catalog(catalog, host).plan(host).ok();
+        let plan = BootPlan::of(catalog, host).ok();
         let terms = match plan {
             Some(plan) if !self.published.is_removal_pending() => Some(plan.terms),
             _ => None,
@@ -86,7 +86,7 @@ impl NetBoot {
             return Err(refuse(Refusal::WrongUse));
         };
         let host = catalog.host(name).ok_or(refuse(Refusal::UnknownHost))?;
-        let plan = BootInputs::in_catalog(catalog, host).plan(host).map_err(|why| (Refusal::NotRendered, why))?;
+        let plan = BootPlan::of(catalog, host).map_err(|why| (Refusal::NotRendered, why))?;
         let flatcar = if ticket.os == mcs_config::ImageOs::Flatcar {
             Some(self.images.release(&plan.image, &ticket.arch).map_err(|why| (Refusal::NotRendered, why))?)
         } else {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Goal;
 use crate::kubernetes::names::APP;
 use crate::kubernetes::resources::{Condition, Configuration, MachineConfig, MachineConfigPool, PoolStatus};
-use crate::kubernetes::{Cluster, FetchRecord, Inputs, named, to_machine_config};
+use crate::kubernetes::{Cluster, Inputs, LastFetch, named, to_machine_config};
 use crate::platform::clock;
 
 const ERRORS_SHOWN: usize = 10;
@@ -69,7 +69,7 @@ async fn ensure_rendered(cluster: &Cluster, inputs: &Inputs, ours: &Rendered) ->
     let present = &manifest.object;
     let is_intact = present.spec.parse::<Value>()["config"] == ours.object()["spec"]["config"];
     if !is_intact {
-        let mut restored = to_machine_config(ours, FetchRecord::of(&present.metadata).time());
+        let mut restored = to_machine_config(ours, LastFetch::of(&present.metadata).time());
         restored.metadata.resource_version = present.resource_version();
         configs.replace(&restored).await?;
     }

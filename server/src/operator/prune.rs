@@ -9,7 +9,7 @@ use mcs_config::RENDER_PREFIX;
 use mcs_store::{KEPT_AFTER_FETCH_SECS, KEPT_RENDERS, Store};
 
 use crate::kubernetes::resources::MachineConfig;
-use crate::kubernetes::{Cluster, FetchRecord, Inputs, Manifest, Watch, published_at};
+use crate::kubernetes::{Cluster, Inputs, LastFetch, Manifest, Watch, published_at};
 use crate::platform::clock;
 use crate::platform::health::Check;
 
@@ -27,7 +27,7 @@ pub async fn note_fetches(
         let noted = async {
             for (name, time) in fetched? {
                 let Some(config) = configs.get(&name) else { continue };
-                if FetchRecord::of(&config.object.metadata).is_outdated_by(time) {
+                if LastFetch::of(&config.object.metadata).is_outdated_by(time) {
                     cluster.note_fetch(&name, time).await?;
                 }
             }
@@ -54,7 +54,7 @@ fn surplus(inputs: &Inputs, now: i64) -> Vec<&MachineConfig> {
         inputs.configs.range(RENDER_PREFIX.to_owned()..).take_while(|(name, _)| name.starts_with(RENDER_PREFIX));
     for (name, manifest) in renders {
         let config = &manifest.object;
-        if FetchRecord::of(&config.metadata) != FetchRecord::NotOurs && config.is_rendered() {
+        if LastFetch::of(&config.metadata) != LastFetch::NotOurs && config.is_rendered() {
             by_pool.entry(mcs_config::pool_of_render(name)).or_default().push(config);
         }
     }
@@ -64,7 +64,7 @@ fn surplus(inputs: &Inputs, now: i64) -> Vec<&MachineConfig> {
     });
     let in_use = inputs.renders_in_use();
     let is_needed = |render: &MachineConfig| {
-        let fetched = FetchRecord::of(&render.metadata).time();
+        let fetched = LastFetch::of(&render.metadata).time();
         in_use.contains(render.name_any().as_str()) || fetched.is_some_and(|time| now.saturating_sub(time) < kept_for)
     };
     older.filter(|render| !is_needed(render)).collect()

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::FallocateFlags;
 
 use super::key_files::{
-    ADDRESS, ADVERTISE, CA_CERT, CA_KEY, GIVEN_CA, PREVIOUS_TOKEN_KEYS, PROVIDER, REPLICA, REVOKED, TLS_CERT,
-    TOKEN_KEY, as_lines, lines_of,
+    ADDRESS, ADVERTISE, CA_CERT, CA_KEY, GIVEN_CA, PROVIDER, REPLICA, REVOKED, TLS_CERT, as_lines, lines_of,
 };
+use super::token_keys::{PREVIOUS_TOKEN_KEYS, TOKEN_KEY};
 use super::{KeyFiles, Keys, TokenKeys};
 use crate::platform::state_dir::StateDir;
 use crate::platform::{clock, files};

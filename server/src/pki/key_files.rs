@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 
 use super::keys::{Ca, ServingPair};
+use super::token_keys::{PREVIOUS_TOKEN_KEYS, TOKEN_KEY};
 use super::{Address, Keys, TokenKeys};
 use crate::platform::files;
 
@@ -16,8 +17,6 @@ const NEXT_CA_KEY: &str = "ca-next.key";
 const CROSS_CERT: &str = "ca-cross.crt";
 pub(super) const TLS_CERT: &str = "tls.crt";
 const TLS_KEY: &str = "tls.key";
-pub(super) const TOKEN_KEY: &str = "token.key";
-pub(super) const PREVIOUS_TOKEN_KEYS: &str = "token-previous.key";
 pub(super) const ADVERTISE: &str = "advertise";
 pub(super) const ADDRESS: &str = "address";
 pub(super) const PROVIDER: &str = "provider";

@@ -8,9 +8,10 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::key_files::{PREVIOUS_TOKEN_KEYS, TOKEN_KEY};
 use crate::platform::clock;
 
+pub(super) const TOKEN_KEY: &str = "token.key";
+pub(super) const PREVIOUS_TOKEN_KEYS: &str = "token-previous.key";
 const MIN_KEY_BYTES: usize = 32;
 
 #[derive(Clone, PartialEq)]

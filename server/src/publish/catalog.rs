@@ -101,13 +101,13 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn pools(&self) -> impl Iterator<Item = (&str, &CatalogEntry)> {
+    pub fn served_pools(&self) -> impl Iterator<Item = (&str, &CatalogEntry)> {
         // Pools sort before hosts, so this stops at the first overlay.
         self.entries.iter().map_while(|(target, entry)| Some((target.pool()?, entry)))
     }
 
     pub fn has_pools(&self) -> bool {
-        self.pools().next().is_some()
+        self.served_pools().next().is_some()
     }
 
     /// Whether the source has the target, even if errors hold it.

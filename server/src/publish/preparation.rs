@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use mcs_config::{Additions, Finding, Packer, Rendered, Target};
+use mcs_config::{Additions, Finding, Rendered, Target};
+use mcs_packing::Packer;
 use mcs_store::{Digest, Store};
 use tracing::error;
 
@@ -84,7 +85,7 @@ impl<'a> Preparation<'a> {
         let mut catalog = Catalog {
             hosts: old.hosts.clone(),
             images: old.images.clone(),
-            held: old.pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect(),
+            held: old.served_pools().map(|(pool, _)| (Target::Pool(pool.to_owned()), errors.clone())).collect(),
             findings: findings.to_vec(),
             all_held: true,
             is_synced: true,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use mcs_config::{Finding, Rendered, SecretName, Target};
-use mcs_store::{Publication, Source, Store};
+use mcs_store::{Publication, Publishable, Source, Store};
 use prometheus::IntCounter;
 use tracing::{info, warn};
 
@@ -84,7 +84,7 @@ impl Publisher {
         } else {
             source = Source { location: published.location.clone(), id: None };
         }
-        let had_controller = catalog.pools().any(|(_, entry)| entry.candidate.additions.daemon);
+        let had_controller = catalog.served_pools().any(|(_, entry)| entry.candidate.additions.daemon);
         published.swap(catalog);
         Ok(Self {
             policy: Policy::new(kind, &source.location, published.filter.clone(), inputs, had_controller),
@@ -300,15 +300,8 @@ impl Publisher {
         if !catalog.has_pools() && self.store.source()?.location != self.source.location {
             return Ok(());
         }
-        let entry_at = |path: &str| catalog.entries.get(&Target::from_path(path)?);
-        let publication = Publication {
-            source: &self.source,
-            inputs,
-            served: catalog.entries.iter().map(|(target, entry)| (target.path(), &entry.ready.served)).collect(),
-            // The store asks only about the paths in `served`, and each of those has an entry.
-            values: &|path| entry_at(path).map(|entry| entry.candidate.encode()).unwrap_or_default(),
-            base: &|path| entry_at(path)?.candidate.render.overlay()?.base(),
-        };
+        let configs = catalog.entries.iter().map(|(target, entry)| (target.path(), entry as &dyn Publishable));
+        let publication = Publication { source: &self.source, inputs, configs: configs.collect() };
         self.store.publish(&publication, clock::now())?;
         Ok(())
     }

@@ -4,21 +4,27 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use mcs_config::{Additions, Overlay, Packer, Rendered, Target, Unreadable};
-use mcs_store::{Digest, Served, Store};
+use mcs_config::{Additions, Overlay, Rendered, Target, Unreadable};
+use mcs_packing::{PackedText, Packer};
+use mcs_store::{Digest, Publishable, Served, Store};
 
-use super::{Candidate, Render};
+use super::{Candidate, CatalogEntry, Render};
 
-impl Candidate {
-    /// Returns the texts of the config and of the additions.
-    pub(super) fn encode(&self) -> [String; 2] {
-        let config = match &self.render {
-            Render::Pool(rendered) => rendered.to_stored(),
-            Render::Overlay(overlay) => overlay.to_stored(),
-        };
-        [config, self.additions_text()]
+impl Publishable for CatalogEntry {
+    fn served(&self) -> &Served {
+        &self.ready.served
     }
 
+    fn values(&self) -> [PackedText; 2] {
+        let config = match &self.candidate.render {
+            Render::Pool(rendered) => PackedText::alone(&rendered.to_stored()),
+            Render::Overlay(overlay) => overlay.packed().clone(),
+        };
+        [config, PackedText::alone(&self.candidate.additions_text())]
+    }
+}
+
+impl Candidate {
     fn additions_text(&self) -> String {
         let Ok(text) = serde_json::to_string(&self.additions) else {
             // This is never reached: only a map whose keys are not text could fail, and the additions have none.

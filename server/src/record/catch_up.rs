@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use mcs_config::Host;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, End, Event, Holds, INSTALL_LIFE, Line, Progress, Record, Terms, hardware_of};
+use super::{End, Event, Holds, INSTALL_LIFE, InstallProgress, Line, Record, Terms, hardware_of};
 
 const KEPT_AFTER_ROW: SignedDuration = SignedDuration::from_hours(30 * 24);
 
@@ -37,7 +37,7 @@ impl Former {
         record.end_arming(end, now);
         let mut installs = std::mem::take(&mut record.installs);
         for install in installs.iter_mut().filter(|install| !record.has_booted_since(install.began)) {
-            install.progress = Progress::Orphaned;
+            install.progress = InstallProgress::Orphaned;
         }
         record.installs = installs;
         Self { name: name.to_owned(), left_at: now, record }
@@ -75,8 +75,8 @@ impl Record {
         }
         let mut abandoned = Vec::new();
         for install in &mut self.installs {
-            if install.progress == Progress::Running && now.duration_since(install.began) >= INSTALL_LIFE {
-                install.progress = Progress::Abandoned;
+            if install.progress == InstallProgress::Running && now.duration_since(install.began) >= INSTALL_LIFE {
+                install.progress = InstallProgress::Abandoned;
                 abandoned.push(install.id.clone());
             }
         }
@@ -174,25 +174,6 @@ impl Record {
             }
         }
         self.learn(seen.holds, now);
-    }
-
-    /// Returns what a hand-off puts in place of the record that the cluster has. Doing it again changes nothing.
-    pub fn handed_over(&self, in_cluster: &Self, circumstances: &Circumstances) -> Self {
-        let now = circumstances.now;
-        let (found, _) = in_cluster.clone().step(&Change::CatchUp, circumstances);
-        let mut record = self.clone();
-        if record == Self::default() {
-            record = found.clone();
-            // The bootstrap server has been saying that this host is not armed.
-            record.end_arming(End::RecordLost, now);
-        }
-        record.remember(&found, now);
-        record.lost_at = None;
-        record.bind(circumstances);
-        if record != *in_cluster {
-            record.revision = self.revision.max(in_cluster.revision.saturating_add(1));
-        }
-        record
     }
 
     /// An arming that was made in ignorance of what the machine holds ends.

@@ -7,6 +7,7 @@ mod arming;
 mod cases;
 mod catch_up;
 mod event;
+mod handover;
 mod log;
 mod standing;
 mod step;
@@ -86,12 +87,12 @@ pub struct Install {
     pub arming: String,
     pub terms: Terms,
     pub began: Timestamp,
-    pub progress: Progress,
+    pub progress: InstallProgress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Progress {
+pub enum InstallProgress {
     Running,
     Finished(Timestamp),
     Abandoned,
@@ -166,7 +167,7 @@ impl Record {
     }
 
     fn finished_install(&self) -> Option<&Install> {
-        self.installs.iter().find(|install| matches!(install.progress, Progress::Finished(_)))
+        self.installs.iter().find(|install| matches!(install.progress, InstallProgress::Finished(_)))
     }
 
     /// Makes this the successor of the record that its owner holds, if the two differ. Returns whether they do.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
 use super::arming::MOST_ATTEMPTS;
-use super::{Arming, End, Event, EventKind, Progress, Record, TICKET_LIFE};
+use super::{Arming, End, Event, EventKind, InstallProgress, Record, TICKET_LIFE};
 
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(15);
 
@@ -139,14 +139,14 @@ impl Record {
         let last_event = standing.deciding.as_ref().map(|event| event.time);
         for install in &self.installs {
             match install.progress {
-                Progress::Finished(time) if last_event <= Some(time) => {
+                InstallProgress::Finished(time) if last_event <= Some(time) => {
                     let reason = "it has not started from its disk; look at its console and its boot order";
                     let is_late = now.duration_since(time) >= OVERDUE_AFTER;
                     standing.set(State::Installed, time, is_late.then_some(reason));
                 }
-                Progress::Finished(_) => {}
+                InstallProgress::Finished(_) => {}
                 _ if self.has_booted_since(install.began) => {}
-                Progress::Orphaned => {
+                InstallProgress::Orphaned => {
                     let reason = "its row was removed, renamed or given other hardware during its install, which ended \
                                   its pointer; run `fleet arm` again";
                     standing.set(State::Failed, install.began, Some(reason));

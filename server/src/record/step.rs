@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::arming::Attempt;
-use super::{Arming, Circumstances, End, Event, Holds, Install, Line, Progress, Record, Terms};
+use super::{Arming, Circumstances, End, Event, Holds, Install, InstallProgress, Line, Record, Terms};
 use crate::protocol::Refusal;
 
 /// One host may have this many tickets that are good at the same time.
@@ -142,7 +142,7 @@ impl Record {
         self.arming = Some(arming.into());
         // An installer that is running will use this arming up, so its first boot may wipe what was shown now.
         for install in &mut self.installs {
-            if install.progress == Progress::Running && install.terms.machine == terms.machine {
+            if install.progress == InstallProgress::Running && install.terms.machine == terms.machine {
                 install.terms = terms.clone();
             }
         }
@@ -249,7 +249,13 @@ impl Record {
         self.write_from(address, &format!("{address} used its ticket"), now);
         if terms.disk.is_some() {
             let id = ticket.to_owned();
-            self.begin(Install { id, arming: arming_id.to_owned(), terms, began: now, progress: Progress::Running });
+            self.begin(Install {
+                id,
+                arming: arming_id.to_owned(),
+                terms,
+                began: now,
+                progress: InstallProgress::Running,
+            });
         } else if is_for_one_boot {
             self.end_arming(End::Booted, now);
         }
@@ -280,12 +286,15 @@ impl Record {
                 arming: String::new(),
                 terms: self.arming.as_ref().map(|arming| arming.terms.clone()).unwrap_or_default(),
                 began: now,
-                progress: Progress::Running,
+                progress: InstallProgress::Running,
             },
         };
         // Only the installer of a later arming may still finish. The pointers of all others are of no use now.
         for other in std::mem::take(&mut self.installs) {
-            if other.progress == Progress::Running && other.arming != finished.arming && other.began > finished.began {
+            if other.progress == InstallProgress::Running
+                && other.arming != finished.arming
+                && other.began > finished.began
+            {
                 self.installs.push(other);
             } else {
                 self.end_token(&other.id);
@@ -298,7 +307,7 @@ impl Record {
         } else {
             self.write(Line::remark(time, "installed".to_owned()));
         }
-        finished.progress = Progress::Finished(time);
+        finished.progress = InstallProgress::Finished(time);
         self.installs.insert(0, finished);
         self.holds = self.holds.max(Holds::Config);
         Answer::Done

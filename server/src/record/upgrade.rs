@@ -7,7 +7,7 @@ use mcs_config::Wipes;
 use serde::Deserialize;
 
 use super::arming::Attempt;
-use super::{Arming, End, Event, EventKind, Former, Holds, Install, Line, Progress, Record, Terms};
+use super::{Arming, End, Event, EventKind, Former, Holds, Install, InstallProgress, Line, Record, Terms};
 
 #[derive(Deserialize)]
 pub struct OldEvent {
@@ -78,9 +78,9 @@ fn add_arming(record: &mut Record, old: OldArming) {
         record.write(Line::remark(time, end.describe()));
     }
     let progress = match ended {
-        Some((End::Installed, time)) => Some(Progress::Finished(time)),
+        Some((End::Installed, time)) => Some(InstallProgress::Finished(time)),
         _ if terms.disk.is_some() && old.attempts.iter().any(|attempt| attempt.holder.is_some()) => {
-            Some(Progress::Running)
+            Some(InstallProgress::Running)
         }
         _ => None,
     };

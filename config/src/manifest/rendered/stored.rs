@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
+use mcs_packing::{PackedText, Packer};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,7 +14,6 @@ use super::{Origins, Rendered};
 use crate::document::{room_for_json, sha256_of_json};
 use crate::finding::Finding;
 use crate::manifest::Host;
-use crate::packing::{PackedText, Packer};
 use crate::secret::{self, SecretValues};
 use crate::secret_name::SecretName;
 
@@ -53,16 +53,17 @@ impl From<&Host> for Declared {
 
 /// One host's own config, which the host merges over its pool's. Clones share it.
 #[derive(Clone)]
-pub struct Overlay(Arc<Packed>);
+pub struct Overlay(Arc<PackedOverlay>);
 
 /// An overlay's stored text, with what must be known of it without unpacking that.
-struct Packed {
+struct PackedOverlay {
     name: Arc<str>,
     pool: Option<String>,
     declared: Option<Declared>,
     secrets: Box<[SecretName]>,
     interprets_secrets: bool,
     text: PackedText,
+    text_bytes: usize,
     sha256: [u8; 32],
 }
 
@@ -106,16 +107,20 @@ impl Stored<&Value, &Origins> {
     }
 }
 
-impl Packed {
-    fn new<Object, Sources>(name: Arc<str>, text: &str, stored: Stored<Object, Sources>, packer: &mut Packer) -> Self {
-        let Stored { pool, host: declared, secrets, interprets_secrets, .. } = stored;
-        let secrets = secrets.into_iter().collect();
-        let sha256 = Sha256::digest(text).into();
-        Self { name, pool, declared, secrets, interprets_secrets, text: packer.pack(text), sha256 }
-    }
-}
-
 impl Overlay {
+    fn pack<Object, Sources>(name: Arc<str>, text: &str, stored: Stored<Object, Sources>, packer: &mut Packer) -> Self {
+        Self(Arc::new(PackedOverlay {
+            name,
+            pool: stored.pool,
+            declared: stored.host,
+            secrets: stored.secrets.into_iter().collect(),
+            interprets_secrets: stored.interprets_secrets,
+            text: packer.pack(text),
+            text_bytes: text.len(),
+            sha256: Sha256::digest(text).into(),
+        }))
+    }
+
     pub(crate) fn new(
         rendered: &Rendered,
         pool: Option<String>,
@@ -123,7 +128,7 @@ impl Overlay {
         packer: &mut Packer,
     ) -> Self {
         let stored = stored(rendered, pool, declared);
-        Self(Packed::new(rendered.name().into(), &stored.to_text(), stored, packer).into())
+        Self::pack(rendered.name().into(), &stored.to_text(), stored, packer)
     }
 
     pub fn from_stored(text: &str, packer: &mut Packer) -> Result<Self, Unreadable> {
@@ -136,7 +141,7 @@ impl Overlay {
             name: Arc<str>,
         }
         let stored: Stored<NamedObject, IgnoredAny> = serde_json::from_str(text).map_err(|_| Unreadable)?;
-        Ok(Self(Packed::new(stored.object.metadata.name.clone(), text, stored, packer).into()))
+        Ok(Self::pack(stored.object.metadata.name.clone(), text, stored, packer))
     }
 
     /// Returns `overlay-HOST-HASH`.
@@ -163,17 +168,17 @@ impl Overlay {
         &self.0.secrets
     }
 
-    pub fn to_stored(&self) -> String {
-        self.0.text.unpack()
+    pub fn to_stored(&self) -> Result<String, Unreadable> {
+        self.0.text.unpack().ok_or(Unreadable)
     }
 
-    /// Returns the stored text of another overlay, which this one's is nearly the same as.
-    pub fn base(&self) -> Option<&str> {
-        self.0.text.base()
+    /// Returns the stored text as it is kept in memory, which is how a store keeps it too.
+    pub fn packed(&self) -> &PackedText {
+        &self.0.text
     }
 
     pub fn stored_bytes(&self) -> usize {
-        self.0.text.len()
+        self.0.text_bytes
     }
 
     /// Returns the hash of the stored text.
@@ -183,7 +188,7 @@ impl Overlay {
 
     /// Unpacks the overlay. It was checked when it was rendered, and is not checked again.
     pub fn rendered(&self) -> Result<Rendered, Unreadable> {
-        let Stored { object, origins, .. } = serde_json::from_str(&self.to_stored()).map_err(|_| Unreadable)?;
+        let Stored { object, origins, .. } = serde_json::from_str(&self.to_stored()?).map_err(|_| Unreadable)?;
         Rendered::from_own_object(object, origins).ok_or(Unreadable)
     }
 

@@ -24,7 +24,7 @@ const ROW_HASH_LETTERS: usize = 6;
 
 /// How a Host belongs to a set.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Listing {
+pub(crate) enum Membership {
     /// It was written by hand, or translated without its pool.
     #[default]
     Independent,
@@ -33,7 +33,7 @@ pub(crate) enum Listing {
     Row(Box<str>),
 }
 
-impl Listing {
+impl Membership {
     pub fn of(host: &Value) -> Self {
         let metadata = &host["metadata"];
         match metadata["annotations"][ROW_ANNOTATION].as_str() {
@@ -45,7 +45,7 @@ impl Listing {
 }
 
 /// How many objects the set with that label has.
-pub(super) fn size_of_set(label: &str) -> Option<usize> {
+pub fn size_of_set(label: &str) -> Option<usize> {
     let (_hash, size) = label.rsplit_once('-')?;
     size.parse().ok()
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use mcs_config::{Declared, Host, Overlay, Packer, Target};
+use mcs_config::Target;
 use mcs_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -18,7 +18,7 @@ pub use socket::{ask, is_running};
 
 use super::status::{HistoryEntry, Status, StatusReporter};
 use crate::fleet::{self, Expectations, Fleet, Ledger, Recorder, StoreCustody, Unavailable};
-use crate::handoff::Progress;
+use crate::handoff::HandoffProgress;
 use crate::netboot::HostSelection;
 use crate::pki::{KeyDir, KeyManager, Revocations};
 use crate::platform::clock;
@@ -26,14 +26,18 @@ use crate::platform::health::Health;
 use crate::platform::state_dir::StateDir;
 use crate::publish::{PoolFilter, Published, REMOVAL_WAIT, rollbacks, stored};
 use crate::record::Change;
+use crate::view::{Presence, ServedRenders, StoreView, View};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Status,
     Records,
     History(Target),
-    /// What a target serves now, as stored text.
-    Served(Target),
+    /// What a pool or a host is served now.
+    Served {
+        name: String,
+        pool: Option<String>,
+    },
     /// A render by name, as stored text.
     Render(String),
     Presence(Target),
@@ -61,40 +65,6 @@ pub enum Request {
     ResetHandoff,
 }
 
-/// Whether the source has a pool or an overlay, even if errors hold it.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Presence {
-    /// With the pool that an overlay names.
-    Present(Option<String>),
-    /// A Host, with its pool.
-    Declared(String, Declared),
-    Absent,
-    HiddenByErrors,
-    /// No server has run yet.
-    Unknown,
-}
-
-impl Presence {
-    fn of(overlay: &Overlay) -> Self {
-        match (overlay.pool().map(str::to_owned), overlay.declared()) {
-            (Some(pool), Some(declared)) => Self::Declared(pool, declared.clone()),
-            (pool, _) => Self::Present(pool),
-        }
-    }
-
-    pub fn of_host(host: &Host) -> Self {
-        Self::Declared(host.spec.pool.clone(), host.into())
-    }
-
-    /// The one that a Host or an overlay names.
-    pub fn pool(&self) -> Option<&str> {
-        match self {
-            Self::Declared(pool, _) | Self::Present(Some(pool)) => Some(pool),
-            _ => None,
-        }
-    }
-}
-
 /// What only a running server can say or do.
 pub(super) struct RunningServer {
     pub status: Arc<StatusReporter>,
@@ -103,7 +73,7 @@ pub(super) struct RunningServer {
     pub revocations: Arc<Revocations>,
     pub recorder: Arc<Recorder>,
     pub fleet: Arc<Fleet>,
-    pub progress: Arc<Progress>,
+    pub progress: Arc<HandoffProgress>,
 }
 
 /// Blocks.
@@ -113,10 +83,13 @@ fn answer(
     store: &Arc<Store>,
     running: Option<&RunningServer>,
 ) -> Result<Box<RawValue>> {
-    let progress =
-        || running.map_or_else(|| Progress::load(store.clone()).map(Arc::new), |server| Ok(server.progress.clone()));
-    let served = |target: &Target| {
-        anyhow::Ok(store.served_at(&target.path())?.map(|served| store.read(&served.config)).transpose()?)
+    let progress = || {
+        running.map_or_else(|| HandoffProgress::load(store.clone()).map(Arc::new), |server| Ok(server.progress.clone()))
+    };
+    let catalog = running.map(|server| server.published.catalog());
+    let view: &dyn View = match &catalog {
+        Some(catalog) => &**catalog,
+        None => &StoreView(store),
     };
     let fleet = || running.map_or_else(|| stopped_fleet(state, store), |server| Ok(server.fleet.clone()));
     // The others do not wait for the disk.
@@ -129,26 +102,22 @@ fn answer(
         (Request::Status, None) => to_raw_value(&Status::of_stopped(state, store, progress()?.report())?)?,
         (Request::Records, _) => to_raw_value(&store.records()?)?,
         (Request::History(target), _) => to_raw_value(&history(store, &target)?)?,
-        (Request::Served(target), _) => to_raw_value(&served(&target)?)?,
+        (Request::Served { name, pool }, _) => to_raw_value(&ServedRenders::find(view, &name, pool.as_deref())?)?,
         (Request::Render(name), _) => to_raw_value(&stored::text_by_name(store, &name)?)?,
-        (Request::Presence(target), Some(server)) => to_raw_value(&server.presence(&target))?,
-        (Request::Presence(target), None) => {
-            let stored =
-                served(&target)?.map(|text| Overlay::from_stored(&text, &mut Packer::default())).transpose()?;
-            to_raw_value(&stored.as_ref().map_or(Presence::Absent, Presence::of))?
-        }
-        (Request::Fleet, _) => to_raw_value(&with_fleet(state, store, running, |ledger, today| {
-            fleet::rows(ledger, today, Timestamp::now())
+        (Request::Presence(target), Some(server)) => to_raw_value(&server.presence(&target)?)?,
+        (Request::Presence(target), None) => to_raw_value(&Presence::of(view, &target)?)?,
+        (Request::Fleet, _) => to_raw_value(&with_fleet(state, store, running, |ledger, expectations| {
+            fleet::rows(ledger, expectations, Timestamp::now())
         })?)?,
-        (Request::FleetHost(name), _) => to_raw_value(&with_fleet(state, store, running, |ledger, today| {
-            fleet::detail(&name, ledger, today, Timestamp::now())
+        (Request::FleetHost(name), _) => to_raw_value(&with_fleet(state, store, running, |ledger, expectations| {
+            fleet::detail(&name, ledger, expectations, Timestamp::now())
         })?)?,
         (Request::Candidates(selection), Some(server)) => {
             server.await_source();
             if !server.status.kind.is_cluster() {
                 server.fleet.follow_catalog();
             }
-            to_raw_value(&selection.in_catalog(&server.published.catalog(), &server.fleet.ledger)?)?
+            to_raw_value(&selection.candidates(&*server.published.catalog(), &server.fleet.ledger)?)?
         }
         (Request::Candidates(_), None) => {
             bail!("no server is running, and only it knows the hosts' disks; start it first")
@@ -205,11 +174,11 @@ fn with_fleet<T>(
     answer: impl FnOnce(&Ledger, &Expectations) -> T,
 ) -> Result<T> {
     if let Some(server) = running {
-        let today = server.fleet.today(server.status.boot_port.is_some());
-        return Ok(answer(&server.fleet.ledger(), &today));
+        let expectations = server.fleet.expectations(server.status.boot_port.is_some())?;
+        return Ok(answer(&server.fleet.ledger(), &expectations));
     }
     let (ledger, records_elsewhere) = Ledger::of_store(state, store)?;
-    Ok(answer(&ledger, &Expectations { records_elsewhere, ..Expectations::of_store(store)? }))
+    Ok(answer(&ledger, &Expectations { records_elsewhere, ..Expectations::of(&StoreView(store))? }))
 }
 
 impl RunningServer {
@@ -224,23 +193,15 @@ impl RunningServer {
         is_current()
     }
 
-    fn presence(&self, target: &Target) -> Presence {
+    fn presence(&self, target: &Target) -> Result<Presence> {
         let is_known_pool = target.pool().is_some() && self.published.catalog().knows(target);
-        let (is_current, catalog) = (is_known_pool || self.await_source(), self.published.catalog());
-        let host = Some(target.name()).filter(|_| target.pool().is_none());
-        if let Some(overlay) =
-            host.and_then(|host| catalog.overlay(host)).filter(|overlay| overlay.declared().is_some())
-        {
-            Presence::of(overlay)
-        } else if let Some(host) = host.and_then(|host| catalog.host(host)) {
-            Presence::of_host(host)
-        } else if catalog.knows(target) {
-            host.and_then(|host| catalog.overlay(host)).map_or(Presence::Present(None), Presence::of)
-        } else if is_current && !catalog.all_held {
-            Presence::Absent
-        } else {
-            Presence::HiddenByErrors
+        let is_current = is_known_pool || self.await_source();
+        let catalog = self.published.catalog();
+        let presence = Presence::of(&*catalog, target)?;
+        if presence == Presence::Absent && (catalog.all_held || !is_current) {
+            return Ok(Presence::HiddenByErrors);
         }
+        Ok(presence)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::pki::Placement;
 pub const BINARY: &str = "/usr/bin/machine-config-server";
 
 /// The choices that the servers' objects depend on.
-pub struct Shape<'a> {
+pub struct Topology<'a> {
     pub image: &'a str,
     /// The port of the Service that hosts reach, if the control plane is not ours.
     pub external_port: Option<u16>,
@@ -28,7 +28,7 @@ pub struct Shape<'a> {
     pub proxies: Option<&'a Networks>,
 }
 
-pub fn server(shape: &Shape) -> Files {
+pub fn server(shape: &Topology) -> Files {
     // Host networking and the state's host directory need this label.
     let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}});
@@ -44,7 +44,7 @@ pub fn crds() -> Files {
     files([("01-crds.yaml", [crds::of_openshift(), crds::own()].concat())])
 }
 
-pub fn node_access(shape: &Shape, approve_new_nodes: bool) -> Files {
+pub fn node_access(shape: &Topology, approve_new_nodes: bool) -> Files {
     files([("11-node-access.yaml", rbac::for_nodes(shape, approve_new_nodes))])
 }
 
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn generated_kubernetes_manifests_have_not_drifted() {
         let image = format!("localhost/{APP}:{}", env!("CARGO_PKG_VERSION"));
-        let shape = Shape {
+        let shape = Topology {
             image: &image,
             external_port: None,
             keys: None,

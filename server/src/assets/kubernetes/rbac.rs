@@ -3,7 +3,7 @@
 use mcs_config::{API_GROUP, OWN_API_GROUP};
 use serde_json::{Value, json};
 
-use super::{Shape, object};
+use super::{Topology, object};
 use crate::kubernetes::names::{
     APP, CA_CONFIG_MAP, KUBELET_SIGNER, NAMESPACE, OPENSHIFT_DEPLOYMENTS, OPENSHIFT_LEASES, REVOKED_CONFIG_MAP,
 };
@@ -73,7 +73,7 @@ pub fn for_server() -> Vec<Value> {
     objects
 }
 
-pub fn for_nodes(shape: &Shape, approve_new_nodes: bool) -> Vec<Value> {
+pub fn for_nodes(shape: &Topology, approve_new_nodes: bool) -> Vec<Value> {
     let renewal = "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient";
     let nodes = json!({"apiGroup": RBAC, "kind": "Group", "name": "system:nodes"});
     let mut objects = vec![

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::rbac::BOOTSTRAPPER;
-use super::{BINARY, Shape, object};
+use super::{BINARY, Topology, object};
 use crate::kubernetes::names::{
     APP, APP_LABEL, HOST_FILES_NODE_LABEL, HTTPS_PORT_NAME, NAMESPACE, STANDBY_PORT_NAME, WEBHOOK_SERVICE,
 };
@@ -15,7 +15,7 @@ const STATE_DIR: &str = "/var/lib/machine-config-server";
 const BOOT_PORT_NAME: &str = "boot";
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
-pub fn workload(shape: &Shape) -> Value {
+pub fn workload(shape: &Topology) -> Value {
     let labels = json!({APP_LABEL: APP});
     let mut pod = pod(shape);
     let is_external = shape.external_port.is_some();
@@ -43,7 +43,7 @@ pub fn workload(shape: &Shape) -> Value {
     object("apps/v1", kind, Some(NAMESPACE), APP, json!({"spec": spec}))
 }
 
-fn pod(shape: &Shape) -> Value {
+fn pod(shape: &Topology) -> Value {
     let mut arguments =
         vec!["start".to_owned(), "--standalone".to_owned(), format!("--metrics-listen=[::]:{METRICS_PORT}")];
     let mut volumes = vec![json!({"name": "state", "hostPath": {"path": STATE_DIR, "type": "DirectoryOrCreate"}})];
@@ -131,7 +131,7 @@ fn pod(shape: &Shape) -> Value {
 }
 
 /// The webhook has a Service of its own, so that a load balancer never exposes it.
-pub fn services(shape: &Shape) -> Vec<Value> {
+pub fn services(shape: &Topology) -> Vec<Value> {
     let kind = if shape.external_port.is_some() { "LoadBalancer" } else { "ClusterIP" };
     let mut ports = vec![(HTTPS_PORT_NAME, shape.external_port.unwrap_or(SECURE_PORT))];
     if let Some(port) = shape.boot_port {

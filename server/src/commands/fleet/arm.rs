@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use mcs_config::listed;
 
-use super::reader::Reader;
+use super::reader::FleetReader;
 use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::offline::counted;
 use crate::commands::output;
@@ -49,12 +49,12 @@ pub struct Args {
 }
 
 impl Hosts {
-    async fn open(self) -> Result<(Reader, HostSelection)> {
+    async fn open(self) -> Result<(FleetReader, HostSelection)> {
         ensure!(
             self.pool.is_some() || !self.names.is_empty(),
             "name the hosts, or give --pool POOL; `fleet` lists them"
         );
-        Ok((Reader::new(self.input.open().await?), HostSelection { names: self.names, pool: self.pool }))
+        Ok((FleetReader::new(self.input.open().await?), HostSelection { names: self.names, pool: self.pool }))
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 use mcs_config::listed;
 
-use super::reader::Reader;
+use super::reader::FleetReader;
 use crate::app::control::{Request, ask};
 use crate::commands::input::{Input, changeable};
 use crate::fleet::{ClusterRecords, Ledger, is_in_doubt};
@@ -23,7 +23,7 @@ const WRITES_AT_ONCE: usize = 16;
 #[error("nothing was armed, as {0} has changed since it was shown; look again")]
 struct Changed(String);
 
-impl Reader {
+impl FleetReader {
     /// Fails unless the hosts are still as they were shown.
     pub async fn ensure_unchanged(&self, selection: &HostSelection, shown: &[ArmingCandidate]) -> Result<()> {
         let present = self.candidates(selection).await?;

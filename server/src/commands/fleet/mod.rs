@@ -15,7 +15,7 @@ use super::offline::counted;
 use super::output::{self, LiveView, OutputFlag};
 use crate::fleet::{Detail, MOST_STRANGERS, Row};
 use crate::record::State;
-use reader::Reader;
+use reader::FleetReader;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -69,7 +69,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     match args.command.take() {
         None => list(&args).await,
         Some(Command::Show { name, input, output }) => {
-            let detail = Reader::new(input.open().await?).detail(&name).await?;
+            let detail = FleetReader::new(input.open().await?).detail(&name).await?;
             let detail = detail.with_context(|| format!("there is no host {name}; `fleet` lists them"))?;
             output.show(&detail, describe)
         }
@@ -81,7 +81,7 @@ pub async fn run(mut args: Args) -> Result<()> {
 }
 
 async fn list(args: &Args) -> Result<()> {
-    let mut reader = Reader::new(args.input.open().await?);
+    let mut reader = FleetReader::new(args.input.open().await?);
     let mut view = LiveView::new(&args.output);
     if let Some(pool) = &args.pool {
         let pools = reader.input.status().await?.pools;

@@ -1,22 +1,24 @@
 //! Reads the fleet from a state directory or a cluster, as often as a live view needs.
 
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mcs_config::{Purpose, RenderCache};
+use mcs_config::RenderCache;
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
-use crate::fleet::{self, Detail, Expectations, Ledger, Row};
-use crate::kubernetes::{Cluster, Freshness, Inputs};
+use crate::fleet::{self, ClusterCustody, Detail, Expectations, Ledger, Row};
+use crate::kubernetes::{Cluster, Freshness, Watched};
 use crate::netboot::{ArmingCandidate, HostSelection};
+use crate::view::ClusterView;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// Each Host that is read by name takes a call of its own, so beyond this many they are all listed.
 const MOST_READ_BY_NAME: usize = 32;
 
-pub struct Reader {
+pub struct FleetReader {
     pub input: Input,
     /// A cluster does not hold what each Host would get today, so that is rendered here.
     cache: RenderCache,
@@ -24,7 +26,7 @@ pub struct Reader {
     took: Duration,
 }
 
-impl Reader {
+impl FleetReader {
     pub fn new(input: Input) -> Self {
         Self { input, cache: RenderCache::default(), took: Duration::ZERO }
     }
@@ -44,12 +46,14 @@ impl Reader {
         let rows = match &self.input {
             Input::State(state) => ask(state, Request::Fleet),
             Input::Cluster(cluster) => {
-                let inputs = match latest {
-                    Some(selection) => latest_inputs(cluster, selection).await?,
-                    None => cluster.list_inputs(Freshness::Cached).await?,
+                let reading = match latest {
+                    Some(selection) => {
+                        ClusterFleet::read(cluster, few_names(selection), Freshness::Latest, &mut self.cache)
+                    }
+                    None => ClusterFleet::read(cluster, None, Freshness::Cached, &mut self.cache),
                 };
-                let (ledger, expectations) = read_records(cluster, inputs, &mut self.cache).await?;
-                Ok(fleet::rows(&ledger, &expectations, Timestamp::now()))
+                let read = reading.await?;
+                Ok(fleet::rows(&read.ledger, &read.expectations()?, Timestamp::now()))
             }
         };
         self.took = started.elapsed();
@@ -60,9 +64,10 @@ impl Reader {
         match &self.input {
             Input::State(state) => ask(state, Request::FleetHost(name.to_owned())),
             Input::Cluster(cluster) => {
-                let inputs = cluster.list_inputs_for(&[name.to_owned()], Freshness::Cached).await?;
-                let (ledger, expectations) = read_records(cluster, inputs, &mut RenderCache::default()).await?;
-                Ok(fleet::detail(name, &ledger, &expectations, Timestamp::now()))
+                let names = [name.to_owned()];
+                let read =
+                    ClusterFleet::read(cluster, Some(&names), Freshness::Cached, &mut RenderCache::default()).await?;
+                Ok(fleet::detail(name, &read.ledger, &read.expectations()?, Timestamp::now()))
             }
         }
     }
@@ -72,10 +77,9 @@ impl Reader {
             Input::State(state) => return ask(state, Request::Candidates(selection.clone())),
             Input::Cluster(cluster) => cluster,
         };
-        let inputs = latest_inputs(cluster, selection).await?;
-        let objects = inputs.snapshot_of_declared();
-        let (ledger, _) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
-        selection.in_cluster(&objects, &mcs_config::render(&objects, Purpose::Serve), &ledger)
+        let read =
+            ClusterFleet::read(cluster, few_names(selection), Freshness::Latest, &mut RenderCache::default()).await?;
+        selection.candidates(&read.view, &Mutex::new(read.ledger))
     }
 
     /// Returns how long to wait before the next read. A large fleet is asked for less often.
@@ -84,19 +88,47 @@ impl Reader {
     }
 }
 
-async fn latest_inputs(cluster: &Cluster, selection: &HostSelection) -> Result<Inputs> {
-    match (&selection.pool, selection.names.len()) {
-        (None, 1..=MOST_READ_BY_NAME) => cluster.list_inputs_for(&selection.names, Freshness::Latest).await,
-        _ => cluster.list_inputs(Freshness::Latest).await,
-    }
+/// Returns the selection's names, if it has nothing else and they are few enough to read one by one.
+fn few_names(selection: &HostSelection) -> Option<&[String]> {
+    let are_few = (1..=MOST_READ_BY_NAME).contains(&selection.names.len());
+    if are_few && selection.pool.is_none() { Some(&selection.names) } else { None }
 }
 
-async fn read_records(cluster: &Cluster, inputs: Inputs, cache: &mut RenderCache) -> Result<(Ledger, Expectations)> {
-    let objects = inputs.snapshot_of_declared();
-    let (ledger, custody) = Ledger::of_cluster(cluster, &inputs.hosts).await?;
-    let expectations = Expectations::of_cluster(&objects, &cache.render(&objects));
-    Ok((
-        ledger,
-        Expectations { records_elsewhere: custody.why_not_owner(), obstacle: custody.obstacle(), ..expectations },
-    ))
+/// A cluster's hosts and their records at one moment.
+struct ClusterFleet {
+    view: ClusterView,
+    ledger: Ledger,
+    custody: ClusterCustody,
+}
+
+impl ClusterFleet {
+    /// Reads the Hosts of those names, or else all of them.
+    async fn read(
+        cluster: &Cluster,
+        names: Option<&[String]>,
+        freshness: Freshness,
+        cache: &mut RenderCache,
+    ) -> Result<Self> {
+        let inputs = match names {
+            Some(names) => cluster.list_inputs_for(names, freshness).await?,
+            None => cluster.list_inputs(freshness).await?,
+        };
+        let objects = match names {
+            Some(names) => inputs.snapshot_of_declared().for_hosts(names),
+            None => inputs.snapshot_of_declared(),
+        };
+        let mut hosts = Watched::clone(&inputs.hosts);
+        hosts.retain(|name, _| objects.host(name).is_some());
+        let (ledger, custody) = Ledger::of_cluster(cluster, &hosts).await?;
+        let renders = cache.render(&objects);
+        Ok(Self { view: ClusterView { inputs, objects, renders }, ledger, custody })
+    }
+
+    fn expectations(&self) -> Result<Expectations> {
+        Ok(Expectations {
+            records_elsewhere: self.custody.why_not_owner(),
+            obstacle: self.custody.obstacle(),
+            ..Expectations::of(&self.view)?
+        })
+    }
 }

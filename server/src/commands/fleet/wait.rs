@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use super::reader::Reader;
+use super::reader::FleetReader;
 use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::offline::counted;
 use crate::commands::output;
@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut reader = Reader::new(args.input.open().await?);
+    let mut reader = FleetReader::new(args.input.open().await?);
     let deadline = Instant::now() + args.timeout;
     let selection = HostSelection { names: args.names.clone(), pool: args.pool.clone() };
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));

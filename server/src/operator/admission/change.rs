@@ -157,23 +157,23 @@ impl ObjectChange {
             config.overlay_host().is_none_or(|name| affected_hosts.contains(&Some(name)))
         };
 
+        let file = self.file();
+        let mut snapshot = inputs.snapshot(is_config_wanted).filter(|object| object.file != file);
         let is_shared_template = object.is_some_and(|object| object.is_template() && object.overlay_host().is_none());
-        let mut seen_by_pool = HashMap::<String, usize>::new();
-        let is_host_wanted = |declared: &mcs_config::Host| {
-            if let Some(host) = host {
-                declared.name != host.name && declared.is_related_to(host)
-            } else if is_shared_template {
-                // A template is tried on a few hosts of each pool.
-                let seen = seen_by_pool.entry(declared.spec.pool.clone()).or_default();
+        if let Some(host) = host {
+            snapshot.retain_hosts(|other| other.name != host.name);
+            snapshot.retain_hosts_clashing_with(std::slice::from_ref(host));
+        } else if is_shared_template {
+            // A template is tried on a few hosts of each pool.
+            let mut seen_by_pool = HashMap::<String, usize>::new();
+            snapshot.retain_hosts(|other| {
+                let seen = seen_by_pool.entry(other.spec.pool.clone()).or_default();
                 *seen += 1;
                 *seen <= HOSTS_TRIED_A_POOL
-            } else {
-                affected_hosts.contains(&Some(&declared.name))
-            }
-        };
-
-        let file = self.file();
-        let mut snapshot = inputs.snapshot(is_config_wanted, is_host_wanted).filter(|object| object.file != file);
+            });
+        } else {
+            snapshot.retain_hosts(|other| affected_hosts.contains(&Some(&other.name)));
+        }
         if let Some(pin) = self.pin.as_deref()
             && !inputs.renders_in_use().contains(pin)
             && let Some(pinned) = inputs.configs.get(pin)

@@ -226,10 +226,9 @@ impl ClusterSource {
             }
             // Beside OpenShift's operator only overlays are ours to render, and its other MachineConfigs are not
             // parsed.
-            _ => inputs.snapshot(
-                |config| self.kind.renders_pools() || config.overlay_host().is_some() || config.object.is_template(),
-                |_| true,
-            ),
+            _ => inputs.snapshot(|config| {
+                self.kind.renders_pools() || config.overlay_host().is_some() || config.object.is_template()
+            }),
         };
         let differs = |old: &Contents| {
             input_digests(&old.objects).ne(input_digests(&objects))

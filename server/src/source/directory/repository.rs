@@ -17,7 +17,7 @@ pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded:
     let mut server_dirs = BTreeSet::new();
     let mut dead_links = BTreeSet::new();
     for path in &paths {
-        let mut layout = Layout::beneath(path, is_excluded);
+        let mut layout = Survey::beneath(path, is_excluded);
         // In a server's own directory, all that lies beneath is the server's too.
         if !layout.server_dirs.contains(path) {
             server_dirs.append(&mut layout.server_dirs);
@@ -31,14 +31,14 @@ pub fn read_repository(paths: &[PathBuf], files_dir: Option<&Path>, is_excluded:
 
 /// What a first walk finds beneath a path.
 #[derive(Default)]
-struct Layout {
+struct Survey {
     /// The directories that have a config in `pools/POOL/`.
     server_dirs: BTreeSet<PathBuf>,
     /// The links that lead nowhere, other than those that are named like a file of ours.
     dead_links: Vec<PathBuf>,
 }
 
-impl Layout {
+impl Survey {
     fn beneath(root: &Path, is_excluded: &dyn Fn(&Path) -> bool) -> Self {
         let mut layout = Self::default();
         let mut walk = Walk::new(root);

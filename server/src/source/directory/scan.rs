@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use mcs_config::{Folder, MAX_FILE_BYTES, Packer, Snapshot, SourceFile};
+use mcs_config::{Folder, MAX_FILE_BYTES, Snapshot, SourceFile};
+use mcs_packing::Packer;
 use sha2::{Digest, Sha256, Sha512_256};
 
 use super::locals::{Fingerprints, NamedFiles, NotingFiles};

@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use super::reader::Reader;
+use super::reader::FleetReader;
 use crate::app::status::Status;
 use crate::commands::input::{InputFlags, parse_name};
 use crate::commands::output;
@@ -43,7 +43,7 @@ type Query = HashMap<String, String>;
 
 /// What every open page shares, so that ten cost the server no more than one.
 struct Latest {
-    reader: Reader,
+    reader: FleetReader,
     rows: Vec<Row>,
     status: Status,
     /// Why those two are out of date.
@@ -57,7 +57,7 @@ struct Ui {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut reader = Reader::new(args.input.open().await?);
+    let mut reader = FleetReader::new(args.input.open().await?);
     let (rows, status) = (reader.rows().await?, reader.input.status().await?);
     let latest = Latest { reader, rows, status, failure: None, read_at: Instant::now() };
     let ui = Arc::new(Ui { key: hex::encode(pki::random_bytes::<16>()?), latest: Mutex::new(latest) });

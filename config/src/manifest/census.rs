@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::marks::{Listing, size_of_set};
+use super::set::{Membership, size_of_set};
+use super::{Host, Object, Pool};
 use crate::finding::{Finding, Severity};
-use crate::manifest::{Host, Object, Pool, Snapshot};
 use crate::names::{ROWS_ANNOTATION, SET_LABEL, TABLE_ANNOTATION};
 use crate::rule::Rule;
 
@@ -54,8 +54,13 @@ pub(crate) struct Sets {
 
 impl Sets {
     /// `objects` are those of the snapshot in order, so that the same flaw is named each time.
-    pub fn of<'a>(snapshot: &Snapshot, objects: impl Iterator<Item = &'a Object>) -> Self {
-        let mut sets = Self { counts: snapshot.filtered_out.clone(), ..Self::default() };
+    pub fn of<'a>(
+        filtered_out: &SetCounts,
+        objects: impl Iterator<Item = &'a Object>,
+        pools: impl Iterator<Item = &'a Pool>,
+        hosts: &[Arc<Host>],
+    ) -> Self {
+        let mut sets = Self { counts: filtered_out.clone(), ..Self::default() };
         for object in objects {
             sets.counts.count(object);
             if let Some(set) = object.set()
@@ -65,10 +70,10 @@ impl Sets {
                 sets.flaws.insert(set.to_owned(), error);
             }
         }
-        let mut pools = Vec::from_iter(snapshot.unordered_pools().filter(|pool| sets.is_in_force(&pool.object)));
+        let mut pools = Vec::from_iter(pools.filter(|pool| sets.is_in_force(&pool.object)));
         pools.sort_by_key(|pool| &pool.name);
         sets.compare_tables(&pools);
-        sets.compare_rows(&pools, snapshot.unordered_hosts());
+        sets.compare_rows(&pools, hosts);
         sets
     }
 
@@ -97,9 +102,9 @@ impl Sets {
         let mut present_rows = HashSet::new();
         for host in hosts {
             let is_unlisted = match &host.listing {
-                Listing::Independent => false,
-                Listing::WithoutRow => pools_with_table.contains(host.spec.pool.as_str()),
-                Listing::Row(row) => {
+                Membership::Independent => false,
+                Membership::WithoutRow => pools_with_table.contains(host.spec.pool.as_str()),
+                Membership::Row(row) => {
                     present_rows.insert(row.as_ref());
                     !listed_rows.contains(row.as_ref())
                 }

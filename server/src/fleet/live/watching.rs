@@ -1,172 +1,34 @@
-//! A replica's part: it asks the API server for each decision, and remembers each record that it has seen.
+//! Keeps a replica's ledger in step with the cluster, round by round.
 //!
-//! That memory is what keeps an ended arming ended when etcd is restored, and what outlives a deleted Host.
+//! The replica remembers each record that it has seen. That memory keeps an ended arming ended when etcd is restored, and
+//! it outlives a deleted Host.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use tokio::sync::{Semaphore, watch};
 use tokio::task::block_in_place;
-use tokio::time::timeout;
 
-use super::in_cluster::{WRITES_AT_ONCE, record_of};
-use super::live::Owner;
-use super::saving::Kind;
-use super::shares::Shares;
-use super::{ClusterCustody, ClusterRecords, Fleet, Unavailable};
-use crate::kubernetes::{Cluster, ClusterHost, Watch, Watched};
-use crate::platform::health::{Check, Health, Part};
+use super::replica::Replica;
+use super::{Fleet, Owner};
+use crate::fleet::in_cluster::{ClusterRecords, WRITES_AT_ONCE, record_of};
+use crate::fleet::note_kind::NoteKind;
+use crate::fleet::shares::Shares;
+use crate::kubernetes::{ClusterHost, Watch, Watched};
+use crate::platform::health::Check;
 use crate::platform::lock;
-use crate::record::{Answer, Change, End};
+use crate::record::{Change, End};
 
-const UNREACHABLE: &str = "this replica cannot reach the hosts' records, so it boots no machine; `status` says why";
 const ROUND: Duration = Duration::from_millis(500);
 /// A host becomes overdue without any event, so all are reviewed. Each thousand hosts add this much to the interval.
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
-/// A host sends its report again, and one that waited here would keep others from their configs.
-const MOST_WAITING_REPORTS: usize = 256;
 const WRITES_IN_A_ROUND: usize = 256;
-/// After a question has timed out, those that can do without an answer are not asked for this long.
-const PAUSE_AFTER_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub(super) struct Replica {
-    cluster: Cluster,
-    hosts: OnceLock<Watch<ClusterHost>>,
-    /// It is `None` while the cluster is not being followed.
-    custody: watch::Sender<Option<ClusterCustody>>,
-    /// Anyone on the boot network can make us ask about an unarmed host, and that must delay no armed one.
-    glances: Lane,
-    boots: Lane,
-    reports: Lane,
-    waiting_reports: Semaphore,
-    timed_out_at: Mutex<Option<Instant>>,
-    changing: Check,
-}
-
-/// Why a replica asks the API server about a record.
-#[derive(Clone, Copy, PartialEq)]
-enum Errand {
-    /// No machine is harmed if it goes unanswered.
-    Glance,
-    Boot,
-    Report,
-}
-
-/// Limits the calls for one kind of errand.
-struct Lane {
-    turns: Semaphore,
-    limit: Duration,
-}
-
-impl Replica {
-    pub fn new(cluster: Cluster, health: &Health) -> Self {
-        let lane = |turns, limit| Lane { turns: Semaphore::new(turns), limit };
-        Self {
-            cluster,
-            hosts: OnceLock::new(),
-            custody: watch::Sender::default(),
-            glances: lane(8, Duration::from_millis(750)),
-            boots: lane(WRITES_AT_ONCE, Duration::from_secs(4)),
-            reports: lane(2 * WRITES_AT_ONCE, Duration::from_secs(20)),
-            waiting_reports: Semaphore::new(MOST_WAITING_REPORTS),
-            timed_out_at: Mutex::default(),
-            changing: health.check(Part::Jobs, "the hosts' records"),
-        }
-    }
-
-    pub fn why_not_owner(&self) -> Option<&'static str> {
-        self.custody.borrow().as_ref()?.why_not_owner()
-    }
-
-    pub fn outage(&self) -> Option<&'static str> {
-        self.custody.borrow().is_none().then_some(UNREACHABLE)
-    }
-
-    fn watched(&self, name: &str) -> Option<Arc<ClusterHost>> {
-        self.hosts.get()?.clone().current()?.get(name).cloned()
-    }
-}
 
 impl Fleet {
-    pub(super) async fn change_in_cluster(
-        &self,
-        replica: &Replica,
-        name: &str,
-        change: Change,
-    ) -> Result<Answer, Unavailable> {
-        let errand = match change {
-            Change::Ask { .. } if self.record(name).open_arming().is_some() => Errand::Boot,
-            Change::Ask { .. } | Change::CatchUp => Errand::Glance,
-            Change::Redeem { .. } => Errand::Boot,
-            _ => Errand::Report,
-        };
-        let lane = match errand {
-            Errand::Glance => &replica.glances,
-            Errand::Boot => &replica.boots,
-            Errand::Report => &replica.reports,
-        };
-        let _place = match change {
-            Change::CheckIn { .. } | Change::Installed { .. } => {
-                Some(replica.waiting_reports.try_acquire().map_err(|_| Unavailable::Busy)?)
-            }
-            _ => None,
-        };
-        let is_glance = errand == Errand::Glance;
-        if is_glance && lock(&replica.timed_out_at).is_some_and(|time| time.elapsed() < PAUSE_AFTER_TIMEOUT) {
-            return Err(Unavailable::Failed(UNREACHABLE.to_owned()));
-        }
-        let asking = async {
-            let _turn = lane.turns.acquire().await?;
-            // Only the watch knows of an edit that has been undone, so no machine boots without it.
-            if matches!(change, Change::Ask { .. } | Change::Redeem { .. }) {
-                replica.custody.subscribe().wait_for(Option::is_some).await?;
-            }
-            let known = replica.custody.borrow().clone();
-            // The watch may be behind. A new claim must stop a boot at once, and one that has ended must stop nothing.
-            let custody = match known.filter(|known| known.why_not_owner().is_none()) {
-                Some(known) if errand != Errand::Boot => known,
-                _ => ClusterCustody::read(&replica.cluster).await?,
-            };
-            if let Some(reason) = custody.why_not_owner() {
-                return Ok(Err(Unavailable::NotOwner(reason)));
-            }
-            let records = ClusterRecords { cluster: &replica.cluster, ledger: &self.ledger, custody: &custody };
-            let watched = if is_glance { None } else { replica.watched(name) };
-            let answer = records.change(name, &change, watched).await?;
-            self.revocations.add(&self.record(name).ended_tokens.into_iter().collect());
-            anyhow::Ok(Ok(answer))
-        };
-        let answer = timeout(lane.limit, asking).await;
-        if is_glance && answer.is_err() {
-            *lock(&replica.timed_out_at) = Some(Instant::now());
-        }
-        let answer = answer.unwrap_or_else(|_| Err(anyhow!("the API server timed out")));
-        // The watches report an outage, and no machine is harmed by a glance that fails.
-        let answer = if is_glance { answer.ok() } else { replica.changing.report(answer) };
-        answer.unwrap_or_else(|| Err(Unavailable::Failed(UNREACHABLE.to_owned())))
-    }
-
-    /// Keeps what this replica has seen in its own store. Blocks.
-    pub(super) fn save_copy(&self) {
-        let _writing = lock(&self.writing);
-        let mut ledger = self.ledger();
-        let unsaved = std::mem::take(&mut ledger.unsaved);
-        let changes = ledger.changes_for(&unsaved, true);
-        drop(ledger);
-        if unsaved.is_empty() {
-            return;
-        }
-        let saved = changes.and_then(|changes| Ok(self.store.commit_notes(changes)?));
-        if self.saving.report(saved.context("cannot write to the store; hosts are still served")).is_none() {
-            self.ledger().unsaved.extend(unsaved);
-        }
-    }
-
     /// Takes up what the cluster holds, and writes what no request waits for.
     pub async fn follow_cluster(
         self: Arc<Self>,
@@ -268,7 +130,7 @@ impl Fleet {
         if remembered == found {
             ledger.follow_row(&host.declared, now);
             if ledger.set(name, found) {
-                ledger.unsaved.insert((Kind::Record, name.to_owned()));
+                ledger.unsaved.insert((NoteKind::Record, name.to_owned()));
             }
             ledger.review(name, Some(&host.declared), now);
         } else {

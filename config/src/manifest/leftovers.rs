@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::Listing;
-use crate::manifest::{Object, Snapshot};
+use super::{Membership, Object, Snapshot};
 use crate::names::{HOST, POOL, SET_LABEL};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -51,7 +50,7 @@ impl Leftovers {
             }
         }
         for host in cluster.hosts() {
-            let is_from_a_table = host.listing != Listing::Independent;
+            let is_from_a_table = host.listing != Membership::Independent;
             if is_from_a_table && own.host(&host.name).is_none() && !pools_of_others.contains(host.spec.pool.as_str()) {
                 leftovers.objects.push(host_named(&host.name));
             }

@@ -1,18 +1,20 @@
-//! A running server's fleet: what requests change or note, and how the records follow each publish.
+//! Holds a running server's fleet, and passes each change on to the owner of the records.
 
-use std::collections::BTreeSet;
+mod edits;
+mod handover;
+mod in_store;
+mod replica;
+mod watching;
+
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mcs_config::Target;
 use mcs_store::Store;
 use tracing::warn;
 
 use super::custody::NO_BOOT_PORT;
-use super::in_store::StoreOwner;
-use super::replica::Replica;
 use super::{Expectations, Ledger, MOST_STRANGERS, TokenNote};
 use crate::identity::Claims;
 use crate::kubernetes::Cluster;
@@ -22,7 +24,9 @@ use crate::platform::lock;
 use crate::platform::state_dir::StateDir;
 use crate::platform::wakeup::Wakeup;
 use crate::publish::{Catalog, Published};
-use crate::record::{Answer, Change, End, Event, Holds, Record};
+use crate::record::{Answer, Change, Event, Holds, Record};
+use in_store::StoreOwner;
+use replica::Replica;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 /// What time alone brings about is shown at once, and is written this often.
@@ -30,7 +34,7 @@ const REVIEW_EVERY: Duration = Duration::from_secs(60);
 const SETTLE_WITHIN: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_mins(10);
 
-pub(super) enum Owner {
+enum Owner {
     Store(StoreOwner),
     Cluster(Box<Replica>),
 }
@@ -49,17 +53,17 @@ pub enum Unavailable {
 }
 
 pub struct Fleet {
-    pub(super) store: Arc<Store>,
-    pub(super) published: Arc<Published>,
-    pub(super) revocations: Arc<Revocations>,
+    store: Arc<Store>,
+    published: Arc<Published>,
+    revocations: Arc<Revocations>,
     pub ledger: Mutex<Ledger>,
-    pub(super) owner: Owner,
+    owner: Owner,
     /// The catalog that the records have followed. It is held while they follow another.
     followed: Mutex<Arc<Catalog>>,
     /// It is held from the drafting of a write to the store until the ledger has its result.
-    pub(super) writing: Mutex<()>,
-    pub(super) flush_wanted: Wakeup,
-    pub(super) saving: Check,
+    writing: Mutex<()>,
+    flush_wanted: Wakeup,
+    saving: Check,
     reviewed_at: Mutex<Instant>,
     warned_at: Mutex<Option<Instant>>,
 }
@@ -158,7 +162,7 @@ impl Fleet {
     }
 
     /// Returns what the hosts would get now. It blocks.
-    pub fn today(&self, has_boot_port: bool) -> Expectations {
+    pub fn expectations(&self, has_boot_port: bool) -> Result<Expectations> {
         let outage = match &self.owner {
             Owner::Store(owner) => {
                 self.follow_catalog();
@@ -174,68 +178,7 @@ impl Fleet {
         } else {
             outage
         };
-        Expectations { records_elsewhere: self.why_not_owner(), obstacle, ..Expectations::of_catalog(&catalog) }
-    }
-
-    /// The publisher calls this for every catalog, so that no edit is missed that is soon undone. Blocks.
-    pub fn follow_catalog(&self) {
-        let mut followed = lock(&self.followed);
-        let catalog = self.published.catalog();
-        if !catalog.is_synced || catalog.all_held {
-            return;
-        }
-        let earlier = std::mem::replace(&mut *followed, catalog.clone());
-        let mut armed = std::mem::take(&mut self.ledger().newly_armed);
-        if !Arc::ptr_eq(&earlier, &catalog) {
-            // A replica has the Hosts sooner, from its watch.
-            if matches!(self.owner, Owner::Store(_)) {
-                self.follow_rows(&earlier, &catalog);
-            }
-            armed.extend(self.armed_hosts_whose_configs_differ(&earlier, &catalog));
-        }
-        for name in armed {
-            self.void_if_it_wipes_more(&name, &catalog);
-        }
-    }
-
-    fn follow_rows(&self, earlier: &Catalog, catalog: &Catalog) {
-        let now = Timestamp::now();
-        let edited = Vec::from_iter(catalog.hosts.iter().filter(|host| earlier.host(&host.name) != Some(host)));
-        let _writing = lock(&self.writing);
-        let mut ledger = self.ledger();
-        let known = ledger.records.keys().chain(ledger.unwritten.keys());
-        for name in BTreeSet::from_iter(known.filter(|name| !catalog.declares(name)).cloned()) {
-            ledger.retire(&name, now);
-        }
-        // All give up their hardware before any takes it up, as two rows may have swapped theirs.
-        for host in &edited {
-            ledger.follow_row(host, now);
-        }
-        for host in &edited {
-            ledger.review(&host.name, Some(host), now);
-        }
-    }
-
-    fn armed_hosts_whose_configs_differ(&self, earlier: &Catalog, catalog: &Catalog) -> Vec<String> {
-        let differs = |target: Target| earlier.served(&target) != catalog.served(&target);
-        let ledger = self.ledger();
-        let armed = ledger.records.iter().filter(|(_, record)| record.open_arming().is_some());
-        let changed = armed.filter_map(|(name, _)| catalog.host(name)).filter(|host| {
-            earlier.host(&host.name) != Some(host)
-                || differs(Target::Host(host.name.clone()))
-                || differs(Target::Pool(host.spec.pool.clone()))
-        });
-        changed.map(|host| host.name.clone()).collect()
-    }
-
-    fn void_if_it_wipes_more(&self, name: &str, catalog: &Catalog) {
-        let Some((host, wipes)) = catalog.host(name).zip(catalog.wipes_of(name)) else { return };
-        let record = self.record(name);
-        let Some(arming) = record.open_arming() else { return };
-        // An edit of the row is judged by the latest Host, which a replica's catalog may not have yet.
-        if arming.terms.are_for(host) && !arming.terms.wipes.covers(&wipes) {
-            self.ledger().void(name, &arming.id, End::WipesMore);
-        }
+        Ok(Expectations { records_elsewhere: self.why_not_owner(), obstacle, ..Expectations::of(&*catalog)? })
     }
 
     /// Blocks until it is time, or a request waits for it.
@@ -249,7 +192,7 @@ impl Fleet {
         self.flush();
     }
 
-    pub(super) fn review_all(&self) {
+    fn review_all(&self) {
         let followed = lock(&self.followed);
         let now = Timestamp::now();
         self.ledger().prune(now);

@@ -3,22 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use mcs_store::Store;
+use mcs_store::{NoteChanges, Store};
 use tokio::sync::oneshot;
+use tracing::warn;
 
-use super::custody::{StoreCustody, Tenure, mark_as_used};
-use super::ledger::Draft;
-use super::live::Owner;
-use super::saving::Kind;
-use super::{Fleet, Ledger, Unavailable};
+use super::{Fleet, Owner, Unavailable};
+use crate::fleet::custody::{ClusterCustody, StoreCustody, Tenure, mark_as_used};
+use crate::fleet::ledger::{Draft, Ledger};
+use crate::fleet::note_kind::NoteKind;
 use crate::platform::lock;
 use crate::platform::state_dir::StateDir;
 use crate::publish::Catalog;
 use crate::record::{Answer, Change};
 
+const CONFIRM_WITHIN: Duration = Duration::from_secs(2);
 const STORE_FAILS: &str = "the server cannot write to its store, so it boots no machine; `status` says why";
 
 pub(super) struct StoreOwner {
@@ -27,12 +29,12 @@ pub(super) struct StoreOwner {
     pub is_claim_confirmed: AtomicBool,
     pub is_custody_saved: AtomicBool,
     has_failed: AtomicBool,
-    requests: Mutex<Vec<Batch>>,
+    requests: Mutex<Vec<ChangeRequest>>,
     state: StateDir,
 }
 
 /// Changes that take effect together, or not at all.
-struct Batch {
+struct ChangeRequest {
     changes: Vec<(String, Change)>,
     reply: oneshot::Sender<Result<Vec<Answer>, Unavailable>>,
 }
@@ -59,9 +61,33 @@ impl StoreOwner {
         self.has_failed.load(SeqCst).then_some(STORE_FAILS)
     }
 
+    /// A server that was only paused must not go on deciding after `handoff take`. An outage of the cluster does not stop it.
+    async fn confirm_claim(&self) {
+        let successor = lock(&self.custody).successor();
+        let Ok(Some(cluster)) = successor else { return };
+        if let Ok(Ok(in_cluster)) = tokio::time::timeout(CONFIRM_WITHIN, ClusterCustody::read(&cluster)).await {
+            self.heed(&in_cluster);
+        }
+    }
+
+    /// Returns whether our claim has ended.
+    pub fn heed(&self, in_cluster: &ClusterCustody) -> bool {
+        let mut custody = lock(&self.custody);
+        let has_ended = in_cluster.ended_claims.contains(&custody.id);
+        if has_ended && custody.tenure != Tenure::Left {
+            if !matches!(custody.tenure, Tenure::Leaving(_)) {
+                warn!("`handoff take` has given the hosts' records to the cluster, so this server boots no machine");
+            }
+            custody.tenure = Tenure::Left;
+            self.is_custody_saved.store(false, SeqCst);
+        }
+        self.is_claim_confirmed.store(!has_ended, SeqCst);
+        has_ended
+    }
+
     fn enqueue(&self, changes: Vec<(String, Change)>) -> oneshot::Receiver<Result<Vec<Answer>, Unavailable>> {
         let (reply, answers) = oneshot::channel();
-        lock(&self.requests).push(Batch { changes, reply });
+        lock(&self.requests).push(ChangeRequest { changes, reply });
         answers
     }
 }
@@ -84,7 +110,7 @@ impl Fleet {
             _ => is_armed || !owner.is_claim_confirmed.load(SeqCst),
         };
         if asks_cluster {
-            self.confirm_claim(owner).await;
+            owner.confirm_claim().await;
         }
         if let Some(reason) = owner.why_not_owner() {
             return Err(Unavailable::NotOwner(reason));
@@ -111,10 +137,23 @@ impl Fleet {
         let Owner::Store(owner) = &self.owner else {
             return Err(Unavailable::NotOwner("the cluster has the hosts' records; give --kubeconfig"));
         };
-        tokio::runtime::Handle::current().block_on(self.confirm_claim(owner));
+        tokio::runtime::Handle::current().block_on(owner.confirm_claim());
         let answers = owner.enqueue(changes);
         self.flush();
         answers.blocking_recv().map_err(|_| stopped())?
+    }
+
+    /// Changes the custody between two writes of records. Blocks.
+    pub(super) fn set_custody(&self, owner: &StoreOwner, change: impl FnOnce(&mut StoreCustody)) -> Result<()> {
+        let _writing = lock(&self.writing);
+        let mut custody = lock(&owner.custody).clone();
+        change(&mut custody);
+        let mut changes = NoteChanges::default();
+        changes.set_custody(&custody)?;
+        self.store.commit_notes(changes).context("cannot store who has the hosts' records")?;
+        self.ledger().lost_at = custody.lost_at;
+        *lock(&owner.custody) = custody;
+        Ok(())
     }
 
     /// Writes all that waits. Blocks.
@@ -150,9 +189,9 @@ impl Fleet {
         let mut ended_tokens = BTreeSet::new();
         for (name, draft) in &mut drafts {
             if draft.record.succeed(&ledger.stored(name), now) {
-                changes.put(Kind::Record.name(), name, &draft.record)?;
+                changes.put(NoteKind::Record.name(), name, &draft.record)?;
                 ended_tokens.extend(draft.record.ended_tokens.iter().cloned());
-                written_records.push((Kind::Record, name.clone()));
+                written_records.push((NoteKind::Record, name.clone()));
             }
         }
         let mut unsaved = std::mem::take(&mut ledger.unsaved);
@@ -185,7 +224,11 @@ impl Fleet {
 }
 
 /// The records with the unwritten changes and those of the requests, and each request's answers.
-fn draft_all(ledger: &Ledger, catalog: &Catalog, requests: &[Batch]) -> (BTreeMap<String, Draft>, Vec<Vec<Answer>>) {
+fn draft_all(
+    ledger: &Ledger,
+    catalog: &Catalog,
+    requests: &[ChangeRequest],
+) -> (BTreeMap<String, Draft>, Vec<Vec<Answer>>) {
     let now = Timestamp::now();
     let host = |name: &str| catalog.host(name).map(AsRef::as_ref);
     let begin = |name: &str| ledger.draft(name, ledger.stored(name), host(name), now);

@@ -1,0 +1,49 @@
+//! The hosts that are expected, and what they would get if they booted now.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use mcs_config::{Declared, Finding, Host};
+
+use crate::view::View;
+
+#[derive(Default)]
+pub struct Expectations {
+    pub hosts: BTreeMap<String, Expected>,
+    /// This has the name of each pool's render.
+    pub pools: BTreeMap<String, String>,
+    /// If the records that are shown are not the ones that count, this says why.
+    pub records_elsewhere: Option<&'static str>,
+    /// This is any other reason why no machine would be booted from the network, however it is armed.
+    pub obstacle: Option<&'static str>,
+}
+
+pub struct Expected {
+    pub pool: String,
+    pub declared: Declared,
+    /// A stopped server knows only the overlay, and so has no Host here.
+    pub host: Option<Arc<Host>>,
+    pub overlay: Option<String>,
+    /// If the host is held, this says why.
+    pub error: Option<String>,
+}
+
+impl Expectations {
+    pub fn of(view: &dyn View) -> Result<Self> {
+        let mut expectations = Self::default();
+        for pool in view.pools()? {
+            if let Some(rendered) = pool.rendered {
+                expectations.pools.insert(pool.name, rendered);
+            }
+        }
+        for name in view.host_names()? {
+            let Some(host) = view.host_view(&name)? else { continue };
+            let Some((pool, declared)) = host.declaration() else { continue };
+            let overlay = host.overlay.map(|overlay| overlay.name().to_owned());
+            let error = host.errors.first().map(Finding::to_string);
+            expectations.hosts.insert(name, Expected { pool, declared, host: host.host, overlay, error });
+        }
+        Ok(expectations)
+    }
+}
