@@ -66,6 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
         "standard input is empty; did the command before | fail?"
     );
     let files = Vec::from_iter(scan.files().map(|(_, file)| file).chain(&piped));
+    // A hook that passes only the changed files may find all of them excluded, which is no failure.
     ensure!(!files.is_empty() || !globs.is_empty(), "there is no .bu, .ign, .yaml or .json file to check");
 
     let secrets = args.secrets.open(Vec::new());

@@ -175,7 +175,8 @@ fn as_text(rows: &[TokenRow]) -> String {
 
 async fn revoke_host(name: &str, force: bool, input: &Input) -> Result<()> {
     let has_tokens = force || input.tokens().await?.values().any(|note| note.claims.host.as_deref() == Some(name));
-    // A directory's server would first finish its publish, and its Hosts have no uid to learn.
+    // A revocation must not wait for a publish. Only a cluster's Hosts have a uid, so a directory is asked about the host
+    // only if nothing else shows that the name is right.
     let presence = match input {
         Input::State(_) if has_tokens => Presence::Absent,
         _ => input.presence(&Target::Host(name.to_owned())).await?,
@@ -189,6 +190,7 @@ async fn revoke_host(name: &str, force: bool, input: &Input) -> Result<()> {
         _ => None,
     };
     let revoked = input.revoked().await?;
+    // Each id ends the present generation of the host's tokens: one for those made with its uid, and one for the others.
     let ids = [None, uid].map(|uid| HostTokens { name, uid }.id_of_all(&revoked));
     input.revoke(&ids.into()).await?;
     output::text(format!("revoked every token of {name}; `pointer --host {name}` makes a new one"))

@@ -16,6 +16,7 @@ const HOSTS_TRIED_A_POOL: usize = 100;
 #[derive(Default, Serialize)]
 pub(super) struct Verdict {
     pub uid: String,
+    /// This is set just before the verdict is sent, and is true if there is no `status`.
     pub allowed: bool,
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,6 +29,7 @@ pub(super) struct ObjectChange {
     new: Snapshot,
     /// The render that the new pool is pinned to, which no pool in the cluster may use yet.
     pin: Option<String>,
+    /// These two come from the request, whose methods of the same names explain them.
     may_precede_what_it_needs: bool,
     may_take_over: bool,
 }
@@ -70,8 +72,9 @@ impl ObjectChange {
         object.set().is_some() && !self.old.only_object().is_some_and(|old| old.is_in_same_set_as(object))
     }
 
-    /// Until its last object has come, a new set renders nothing, and `translate` has checked the whole. An apply may
-    /// need two writes for one object, of which the first leaves an extra field and the second removes it.
+    /// Until its last object has come, a new set renders nothing, and `translate` has checked the whole. An extra field
+    /// is one that `translate` did not print. An apply that takes an object over from another tool may leave such a field
+    /// in its first write, and remove it in its second.
     pub fn is_judged_alone(&self) -> bool {
         self.joins_another_set()
             || has_extra_field(&self.new)
@@ -126,6 +129,7 @@ impl ObjectChange {
         }
         let on_object: Vec<Finding> =
             findings.into_iter().filter(|finding| finding.file == file && finding.id != Rule::PartialSet).collect();
+        // A write that mends a target is admitted whatever else is wrong, or two mistakes could never be mended in turn.
         // A pool's findings may be about its MachineConfigs, and were judged above.
         if errors.is_empty() && !fixes_one {
             errors = if self.new.pools().next().is_none() { on_object.clone() } else { self.new.findings() };
