@@ -30,6 +30,7 @@ mod suites {
     mod large_fleet;
     mod layers;
     mod limits;
+    mod live_system;
     mod lives;
     mod load_balancer;
     mod monitoring;

@@ -3,7 +3,7 @@
 
 peers=${XDG_CACHE_HOME:-$HOME/.cache}/machine-config-server
 dracut_module=usr/lib/dracut/modules.d/30ignition
-PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/bin:$peers/debian/sbin:$peers/debian/$dracut_module:$peers/conda/bin:$peers/cargo/bin
+PATH=$PATH:/usr/sbin:/$dracut_module:$peers/debian/usr/bin:$peers/debian/usr/sbin:$peers/debian/bin:$peers/debian/sbin:$peers/debian/$dracut_module:/usr/lib/NetworkManager:$peers/debian/usr/lib/NetworkManager:$peers/conda/bin:$peers/cargo/bin
 libraries=$peers/debian/usr/lib/$HOSTTYPE-linux-gnu
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$libraries:$libraries/pulseaudio:$peers/debian/lib/$HOSTTYPE-linux-gnu
 
@@ -46,7 +46,7 @@ provide_kubernetes() {
     provide_conda_peers etcd:etcd kube-apiserver:kubernetes-server kubectl:kubernetes-client
 }
 
-# Its makers publish it only as a crate.
+# Its makers publish it only as a crate, which also has its units and their scripts.
 provide_coreos_installer() {
     command -v coreos-installer >/dev/null && return 0
     provide_debian_peers /usr/include/zstd.h:libzstd-dev

@@ -4,13 +4,44 @@ use serde_json::{Value, json};
 
 use crate::hazards::Wipes;
 use crate::ignition;
-use crate::manifest::{Host, Rendered, Settings, kernel_arguments, shown, words};
+use crate::manifest::{Host, ImageOs, Rendered, Settings, kernel_arguments, shown, words};
 use crate::schema::{items, text_of};
 
 /// A kernel takes 2,048 bytes of arguments, and the server's own need the rest.
 const MOST_ARGUMENT_BYTES: usize = 1400;
 /// Arguments that start like these would replace the pointer.
 const RESERVED: [&str; 4] = ["initrd=", "ignition.config.url=", "flatcar.config.url=", "coreos.config.url="];
+
+/// A live system would wait for ever for the devices that these arguments name, or lose its root in memory.
+const OF_THE_INSTALLED_ROOT: [&str; 10] = [
+    "root=",
+    "rootflags=",
+    "rootfstype=",
+    "mount.usr",
+    "ostree=",
+    "boot=",
+    "resume=",
+    "rd.luks.",
+    "rd.lvm.lv=",
+    "rd.md.uuid=",
+];
+/// These arguments make an interface out of others.
+const STACKING: [&str; 4] = ["bond=", "bridge=", "team=", "vlan="];
+/// A live system passes these on to the first boot, or is connected by them, and so cannot do without them.
+const OF_THE_NETWORK: [&str; 12] = [
+    "biosdevname=",
+    "bootdev=",
+    "ifname=",
+    "ip=",
+    "ipv6.disable=",
+    "nameserver=",
+    "net.ifnames=",
+    "net.naming",
+    "rd.bootif=",
+    "rd.net.",
+    "rd.peerdns=",
+    "rd.route=",
+];
 
 #[derive(Debug, Default)]
 pub struct BootSettings {
@@ -19,13 +50,21 @@ pub struct BootSettings {
     pub unwanted_arguments: Vec<String>,
     /// The arguments that give a static address.
     pub network: Vec<String>,
+    /// Whether the static address names no interface, and so is for the one that the machine booted from.
+    pub needs_boot_interface: bool,
+}
+
+fn starts_like(argument: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| argument.starts_with(start))
 }
 
 impl BootSettings {
-    pub fn of(host: &Host, pool: &Rendered, overlay: &Rendered, has_daemon: bool) -> Result<Self, String> {
+    pub fn of(host: &Host, pool: &Rendered, overlay: &Rendered, has_daemon: bool, os: ImageOs) -> Result<Self, String> {
         let config = ignition::merge(&[&only_kernel_arguments(pool), &only_kernel_arguments(overlay)]);
         let settings = merge_spec_arguments(pool, overlay, has_daemon);
-        let arguments = kernel_arguments(&config, &settings).map_err(|conflict| conflict.cause)?;
+        let entries = kernel_arguments(&config, &settings).map_err(|conflict| conflict.cause)?;
+        // People put several arguments in one entry to keep their order.
+        let arguments = Vec::from_iter(entries.iter().flat_map(|entry| entry.split_whitespace()));
         for argument in &arguments {
             check_argument(argument)?;
         }
@@ -33,12 +72,34 @@ impl BootSettings {
         if total_bytes > MOST_ARGUMENT_BYTES {
             return Err(format!("its kernel arguments pass the limit of {MOST_ARGUMENT_BYTES} bytes"));
         }
-        let unwanted = items(&config["kernelArguments"]["shouldNotExist"]);
-        Ok(Self {
+        let unwanted = items(&config["kernelArguments"]["shouldNotExist"]).iter().map(text_of);
+        let mut settings = Self {
             arguments: arguments.into_iter().map(str::to_owned).collect(),
-            unwanted_arguments: unwanted.iter().map(|argument| text_of(argument).to_owned()).collect(),
-            network: host.spec.static_address(&host.name)?,
-        })
+            unwanted_arguments: unwanted.flat_map(str::split_whitespace).map(str::to_owned).collect(),
+            ..Self::default()
+        };
+        if let Some(address) = host.spec.static_address()? {
+            settings.network = address.arguments(&host.name, os)?;
+            settings.needs_boot_interface = address.interface.is_none();
+        }
+        Ok(settings)
+    }
+
+    /// Returns the arguments that a system in memory can start with.
+    pub fn live_arguments(&self) -> impl Iterator<Item = &String> {
+        self.arguments.iter().filter(|argument| !starts_like(argument, &OF_THE_INSTALLED_ROOT))
+    }
+
+    /// Returns all the arguments that set the network up.
+    pub fn network_arguments(&self) -> impl Iterator<Item = &String> {
+        let is_of_network =
+            |argument: &&String| starts_like(argument, &OF_THE_NETWORK) || starts_like(argument, &STACKING);
+        self.network.iter().chain(self.arguments.iter().filter(is_of_network))
+    }
+
+    /// Returns whether the static address goes to a bare port, although there is a bond or a VLAN.
+    pub(crate) fn misses_a_stacked_interface(&self) -> bool {
+        self.needs_boot_interface && self.arguments.iter().any(|argument| starts_like(argument, &STACKING))
     }
 }
 
@@ -78,7 +139,7 @@ fn check_argument(argument: &str) -> Result<(), String> {
         "is not one plain word, which is all that a boot loader can pass on"
     } else if argument.starts_with("coreos.inst.install_dev=") {
         "would install without `fleet arm`; give the disk in the Host's column disk"
-    } else if RESERVED.iter().any(|start| argument.starts_with(start)) {
+    } else if starts_like(argument, &RESERVED) {
         "is network boot's own to set"
     } else {
         return Ok(());

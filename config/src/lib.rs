@@ -18,6 +18,7 @@ mod host;
 mod ignition;
 mod inspect;
 mod limits;
+mod machine;
 mod manifest;
 mod names;
 mod render;
@@ -36,7 +37,7 @@ pub use butane::{LocalFiles, MAX_TREE_NODES, NoFiles, NodeKind, Translation, Tre
 pub use compare::{Comparable, Difference, EntryChange, FieldChange, diff, diff_hosts, diff_images};
 pub use directory::{
     EXTENSIONS, Folder, HOST_TABLE, SourceFile, as_manifest, assemble, cluster_objects, is_butane,
-    refusals_by_kubernetes,
+    refusals_by_kubernetes, write_host_table,
 };
 pub use document::{parse_documents, to_yaml};
 pub use finding::{Finding, Findings, Severity, distinct, listed, printable};
@@ -48,10 +49,15 @@ pub use inspect::{
     explain_entry,
 };
 pub use limits::{MAX_ANNOTATIONS_BYTES, MAX_FILE_BYTES, MAX_SECRET_BYTES};
+pub use machine::{
+    Disk, DiskWork, Hardware, Holder, InstallFailure, InstallMark, MAX_REPORT_BYTES, Needs, Nic, RemoteSource, Report,
+    Stop, StopKind, Survey, show_bytes, shown_logs,
+};
 pub use manifest::{
     ARCHITECTURES, BootImages, ControllerConfig, Declared, Host, HostSpec, ImageFile, ImageFiles, ImageOs, ImageSpec,
     Leftovers, Object, ObjectName, Origins, Overlay, Pool, Rendered, Snapshot, Unreadable, UserDataSettings,
-    is_rendered, is_set_name, mark_as_set, mark_for_pruning, parse_mac, parse_uuid, rendered_pool,
+    is_rendered, is_set_name, mark_as_set, mark_for_pruning, parse_disk, parse_mac, parse_uuid, release_fault,
+    rendered_pool,
 };
 pub use names::{
     API_GROUP, BOOTSTRAP_ROLE, CONTROL_PLANE_POOL, EXPECTS_ANNOTATION, HOST_LABEL, LAST_APPLIED,

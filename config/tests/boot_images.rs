@@ -54,20 +54,87 @@ fn a_host_gets_its_own_its_pools_or_the_only_one() {
     assert!(one.boot_images().by_name["a"].as_ref().unwrap().architectures["x86_64"].kernel.hash.ends_with("abab"));
 }
 
+/// `cells` are those of the columns that give a static address. It fails with what `check` would say.
+fn settings(os: ImageOs, cells: &str, arguments: &str) -> Result<BootSettings, String> {
+    let table = format!("name,pool,boot_ip,boot_gateway,boot_dns,boot_interface\na,worker,{cells}\n");
+    let config = fcos(&format!("kernel_arguments: {{should_exist: [{arguments}]}}"));
+    let files = Files(&[("hosts.csv", &table), ("pools/worker/a.bu", &config)]).snapshot();
+    let renders = render(&files, Purpose::Serve);
+    let Ok(overlay) = &renders.overlays["a"] else { return Err(said(&renders.findings)) };
+    let pool = renders.pools["worker"].as_ref().unwrap();
+    BootSettings::of(files.host("a").unwrap(), pool, &overlay.rendered().unwrap(), false, os)
+}
+
 #[test]
 fn a_static_address_is_checked_and_cannot_add_an_argument() {
-    let network = |cells: &str| {
-        let table = format!("name,pool,boot_ip,boot_gateway,boot_dns\na,worker,{cells}\n");
-        let files = Files(&[("hosts.csv", &table), ("pools/worker/a.bu", &fcos(""))]).snapshot();
-        let renders = render(&files, Purpose::Serve);
-        let Ok(overlay) = &renders.overlays["a"] else { return said(&renders.findings) };
-        let pool = renders.pools["worker"].as_ref().unwrap();
-        BootSettings::of(files.host("a").unwrap(), pool, &overlay.rendered().unwrap(), false).unwrap().network.join(" ")
-    };
+    let network =
+        |os, cells: &str| settings(os, cells, "").map_or_else(|cause| cause, |settings| settings.network.join(" "));
+    let on_coreos = |cells| network(ImageOs::FedoraCoreos, cells);
+    let cells = "2001:db8::7/64,2001:db8::1,2001:db8::53 192.0.2.53";
     assert_eq!(
-        network("2001:db8::7/64,2001:db8::1,2001:db8::53 192.0.2.53"),
+        on_coreos(cells),
         "ip=[2001:db8::7]::[2001:db8::1]:64:a::none nameserver=2001:db8::53 nameserver=192.0.2.53"
     );
-    assert_says(network("192.0.2.7"), &["hosts.csv:2: error", "with its prefix"]);
-    assert_says(network("192.0.2.7/24,192.0.2.1 init=x"), &["boot_gateway: it is not an IP address"]);
+    assert_eq!(on_coreos("192.0.2.7/24,,,bond0.20"), "ip=192.0.2.7:::255.255.255.0:a:bond0.20:none");
+    assert_says(on_coreos("192.0.2.7"), &["hosts.csv:2: error", "with its prefix"]);
+    assert_says(on_coreos("192.0.2.7/24,192.0.2.1 init=x"), &["boot_gateway: it is not an IP address"]);
+    assert_says(on_coreos("192.0.2.7/24,,,eno1 init=x"), &["boot_interface: it must be an interface's name"]);
+
+    assert_says(network(ImageOs::Flatcar, cells), &["every interface", "boot_interface"]);
+    assert_eq!(
+        network(ImageOs::Flatcar, &format!("{cells},eno1")),
+        "ip=[2001:db8::7]::[2001:db8::1]:64:a:eno1:none:[2001:db8::53]:192.0.2.53"
+    );
+}
+
+#[test]
+fn an_entry_may_hold_several_arguments_and_a_live_system_gets_none_of_the_installed_roots() {
+    let arguments = "'console=tty0 console=ttyS1,115200n8', rd.multipath=default, root=/dev/disk/by-label/dm-mpath-root, rw, mount.usr=x";
+    let settings = settings(ImageOs::FedoraCoreos, "", arguments).unwrap();
+    assert_eq!(settings.arguments.len(), 6);
+    assert_eq!(
+        Vec::from_iter(settings.live_arguments()),
+        ["console=tty0", "console=ttyS1,115200n8", "rd.multipath=default", "rw"]
+    );
+}
+
+#[test]
+fn check_warns_of_an_address_that_misses_its_bond() {
+    let config = fcos("kernel_arguments: {should_exist: ['bond=bond0:eno1,eno2']}");
+    let findings = |interface: &str| {
+        let table =
+            format!("name,pool,mac,boot_ip,boot_interface\na,worker,52:54:00:00:00:01,192.0.2.7/24,{interface}\n");
+        said(&Files(&[("hosts.csv", &table), ("pools/worker/a.bu", &config), ("a.yaml", &image("a"))]).check().findings)
+    };
+    assert_says(findings(""), &["hosts.csv:2: warning", "boot_interface"]);
+    assert!(!findings("bond0").contains("boot_interface"));
+}
+
+#[test]
+fn the_flatcar_releases_that_drop_the_pointer_are_known() {
+    for version in ["3760.2.0", "3815.2.0", "4487.0.0", "4628.0.0", "4593.1.0"] {
+        assert!(release_fault(ImageOs::Flatcar, version).is_some(), "{version}");
+    }
+    for version in ["3602.2.3", "3815.2.1", "4081.3.6", "4459.2.3", "4593.2.0", "4628.1.0", "4669.0.0", "current"] {
+        assert_eq!(release_fault(ImageOs::Flatcar, version), None, "{version}");
+    }
+    let flatcar = image("a").replace("fedora-coreos", "flatcar").replace("rootfs", "disk").replace("43.1", "3815.2.0");
+    assert_says(said(&Files(&[("a.yaml", &flatcar)]).renders().findings), &["a.yaml:6: warning", "3815.2.1 or later"]);
+}
+
+#[test]
+fn rows_are_written_under_the_tables_own_header() {
+    let macs = vec!["52:54:00:00:00:01".to_owned(), "52:54:00:00:00:02".to_owned(), "52:54:00:00:00:03".to_owned()];
+    let rows = [(String::new(), HostSpec { macs, serial: "S 1".into(), disk: "?".into(), ..HostSpec::default() })];
+    let written = |table: &str| write_host_table(Some(table.as_bytes()), &rows).unwrap();
+    assert_eq!(
+        written("\u{feff}Our rack\r\nPool;Name;MAC;MAC;IP address\r\n"),
+        "Pool;Name;MAC;MAC;IP address;disk\n;;52:54:00:00:00:01;52:54:00:00:00:02 52:54:00:00:00:03;;?\n"
+    );
+    assert_says(written(""), &["name,pool,mac,uuid,serial,disk\n", "03,,S 1,?\n"]);
+    let named = written("").replace("\n,,", "\na,worker,");
+    assert_says(
+        said(&Files(&[("hosts.csv", &named)]).check().findings),
+        &["hosts.csv:2: error", "choose one of the disks"],
+    );
 }

@@ -27,6 +27,7 @@ mod storm;
 #[path = "../support/mod.rs"]
 mod support;
 mod table;
+mod waiting;
 
 use std::path::PathBuf;
 
@@ -61,7 +62,7 @@ fn main() {
     workload.pool =
         workload.site().run("check manifests -o json").json()["pools"][0]["name"].as_str().unwrap().to_owned();
     type Part = fn(&Workload);
-    let parts: [(&str, Part); 15] = [
+    let parts: [(&str, Part); 16] = [
         ("cpu", cpu::run),
         ("storm", storm::run),
         ("start", start::run),
@@ -73,6 +74,7 @@ fn main() {
         ("commands", commands::run),
         ("fleet", fleet::run),
         ("initrd", initrd::run),
+        ("waiting", waiting::run),
         ("butane", butane::run),
         ("store", store::run),
         ("cluster", cluster::run),

@@ -4,6 +4,7 @@ use super::netboot::{A, TABLE, fleet, serve};
 use crate::peers::browser::{Browser, ENTER};
 use crate::peers::kubernetes::{Kubernetes, await_ready};
 use crate::peers::{faketime, needs};
+use crate::support::live::LiveSystem;
 use crate::support::manifests::fcos;
 use crate::support::mirror::Mirror;
 use crate::support::netboot::{BootPort, await_image, installed_by, small_image};
@@ -62,7 +63,7 @@ fn arming_names_what_it_overwrites_and_asks_for_a_host_that_has_been_up() {
     wait.wait_for_log("1 armed");
     let ticket = port.pointer(&port.ask(A), "config.ign");
     site.run("fleet disarm --pool worker").ok();
-    ticket.fetch().refused(403, "disarmed");
+    LiveSystem::start(&ticket).report().are("wait", &["not armed"]);
     port.ask(A).goes_to_disk("not armed");
     assert_eq!(wait.finish().code, Some(1));
 }
@@ -82,7 +83,7 @@ fn arming_again_neither_strands_a_boot_nor_outlasts_its_install() {
             assert_eq!(site.states("--state installing"), "a:installing");
         }
         site.run("fleet arm a --yes").ok();
-        assert_eq!(ticket.fetch().status, if between.is_empty() { 200 } else { 403 });
+        assert_eq!(ticket.fetch().status, 200);
         assert_eq!(report.report("").status, 200);
         port.ask(A).goes_to_disk("not armed");
         own.boot("");
@@ -99,7 +100,7 @@ fn an_arming_covers_only_the_devices_that_it_named_and_no_row_that_is_gone() {
     let ticket = port.pointer(&port.ask(A), "config.ign");
     site.write("manifests/hosts/a/data.bu", fcos("storage: {disks: [{device: /dev/data, wipe_table: true}]}"));
     site.run("pointer --host a").ok();
-    ticket.fetch().refused(403, "changed");
+    LiveSystem::start(&ticket).report().are("wait", &["not armed"]);
     port.ask(A).goes_to_disk("wipes a device that fleet arm did not show");
 
     site.write("manifests/hosts.csv", TABLE.replace("b,worker", "#b,worker"));
@@ -141,7 +142,7 @@ fn an_arming_ends_with_its_time_its_disk_or_its_host() {
     let ticket = port.pointer(&port.ask(A), "config.ign");
     site.write("manifests/hosts.csv", TABLE.replace("nonesuch", "other"));
     wait_until("the edit", || site.run("fleet").ok().contains("its hardware or disk was edited"));
-    ticket.fetch().refused(403, "changed");
+    LiveSystem::start(&ticket).report().are("wait", &["not armed"]);
     port.ask(A).goes_to_disk("not armed");
 
     site.write("manifests/hosts.csv", TABLE.replace("b,worker", "#b,worker"));

@@ -167,5 +167,6 @@ fn a_host_that_is_read_by_name_still_clashes_with_another() {
     assert_has(&site.run(&format!("fleet show e {}", cluster.admin())).ok(), &["is also that of d"]);
     site.run(&format!("explain e {}", cluster.admin())).fails(1, &["is also that of d"]);
     site.run(&format!("fleet disarm a nobody {}", cluster.admin())).fails(1, &["no Host is named nobody"]);
-    waited("a nobody").fails(1, &["2 of 2 hosts", "has not asked for its config", "there is no such host"]);
+    waited("a").fails(1, &["1 of 1 host", "has not asked for its config"]);
+    waited("a nobody").fails(1, &["there is no such host as nobody"]);
 }

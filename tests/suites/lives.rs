@@ -11,8 +11,8 @@ use crate::peers::kubernetes::Kubernetes;
 use crate::peers::needs;
 use crate::support::client::Pointer;
 use crate::support::disk::Disk;
+use crate::support::live::LiveSystem;
 use crate::support::manifests::fcos;
-use crate::support::netboot::installed_by;
 use crate::support::site::Site;
 use crate::support::{free_port, wait_until};
 
@@ -28,8 +28,7 @@ struct Machine {
     wipes_data: bool,
     arming: Option<Arming>,
     holds_a_system: bool,
-    /// Each with the number of its arming.
-    tickets: Vec<(Pointer, usize)>,
+    tickets: Vec<Pointer>,
     installers: Vec<Installer>,
 }
 
@@ -38,6 +37,8 @@ struct Arming {
     /// What `fleet arm` printed.
     shown: String,
     attempts: usize,
+    /// These are the tokens of its attempts.
+    tickets: Vec<Option<String>>,
 }
 
 struct Installer {
@@ -167,7 +168,8 @@ impl World {
         for installer in machine.installers.iter_mut().filter(|installer| !installer.has_finished) {
             installer.shown += &shown;
         }
-        machine.arming = Some(Arming { number, shown, attempts: 0 });
+        let tickets = machine.arming.take().map(|open| open.tickets).unwrap_or_default();
+        machine.arming = Some(Arming { number, shown, attempts: 0, tickets });
     }
 
     fn disarm(&mut self, index: usize) {
@@ -206,7 +208,9 @@ impl World {
         let machine = &mut self.machines[index];
         if let Some(arming) = machine.arming.as_mut().filter(|_| should_boot) {
             arming.attempts += 1;
-            machine.tickets.push((port.pointer(&script, "config.ign"), arming.number));
+            let ticket = port.pointer(&script, "config.ign");
+            arming.tickets.push(ticket.token.clone());
+            machine.tickets.push(ticket);
         } else if self.deciders.contains(&node) {
             machine.arming = None;
         }
@@ -221,16 +225,34 @@ impl World {
     fn redeem(&mut self, index: usize, node: usize) {
         let Some(chosen) = self.choose(self.machines[index].tickets.len()) else { return };
         let machine = &mut self.machines[index];
-        let (ticket, number) = &machine.tickets[chosen];
-        let ticket = ticket.at(self.nodes[node].server.port);
-        let response = ticket.fetch();
-        let open = machine.arming.as_ref().filter(|arming| arming.number == *number && self.deciders.contains(&node));
-        assert_eq!(response.status == 200, open.is_some(), "rule 3: {}", response.text());
+        let ticket = machine.tickets[chosen].at(self.nodes[node].server.port);
+        let is_decider = self.deciders.contains(&node);
+        assert_eq!(ticket.fetch().status == 200, is_decider, "rule 3");
+        if !is_decider {
+            return self.count("refused a ticket");
+        }
+        // A live system outlasts its own arming, and may use an attempt of a later one.
+        let is_own = machine.arming.as_ref().is_some_and(|arming| arming.tickets.contains(&ticket.token));
+        let open = machine.arming.as_mut().filter(|arming| is_own || arming.attempts < MOST_ATTEMPTS);
+        let live = LiveSystem::start(&ticket);
+        let mut orders = live.report();
+        if open.is_some() && self.cluster.is_some() {
+            wait_until("the replica to catch up", || {
+                orders.kind() == "install" || {
+                    orders = live.report();
+                    false
+                }
+            });
+        }
+        assert_eq!(orders.kind() == "install", open.is_some(), "rule 3: {}", orders.0);
         let Some(arming) = open else { return self.count("refused a ticket") };
-        let options = response.file("/etc/coreos/installer.d/0000-machine-config-server.yaml").unwrap();
-        let device = options.lines().find_map(|line| line.strip_prefix("dest-device: ")).unwrap();
+        if !is_own {
+            arming.attempts += 1;
+            arming.tickets.push(ticket.token.clone());
+        }
+        let device = orders.0.split("dest-device: ").nth(1).unwrap().lines().next().unwrap();
         assert!(arming.shown.contains(device), "rule 1: {device} is not in {}", arming.shown);
-        let (pointer, report) = installed_by(&ticket);
+        let (pointer, report) = live.installer_of(&orders);
         let shown = arming.shown.clone();
         machine.installers.push(Installer { pointer, report, arming: arming.number, shown, has_finished: false });
         machine.tickets.remove(chosen);
@@ -275,7 +297,7 @@ impl World {
 
     fn end_tokens_of(&mut self, index: usize) {
         let machine = &mut self.machines[index];
-        let tickets = machine.tickets.drain(..).map(|(ticket, _)| ticket);
+        let tickets = machine.tickets.drain(..);
         let ended = Vec::from_iter(tickets.chain(machine.installers.drain(..).map(|installer| installer.pointer)));
         for node in &self.nodes[usize::from(self.in_cluster.is_some())..] {
             // A replica learns of a revocation by its watch. No route is served to this request, so it changes nothing.

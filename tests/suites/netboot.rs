@@ -5,14 +5,15 @@ use std::net::{SocketAddr, TcpStream};
 use crate::peers::ignition::Host;
 use crate::peers::needs;
 use crate::support::client::{Pointer, accept, exchange};
+use crate::support::live::{LiveSystem, Orders};
 use crate::support::manifests::{butane_motd, fcos, host_template};
 use crate::support::netboot::{BootPort, await_image, installed_by, small_image};
-use crate::support::process::run;
+use crate::support::process::{Outcome, run};
 use crate::support::server::Server;
 use crate::support::site::Site;
 use crate::support::{assert_has, wait_until};
 
-pub const TABLE: &str = "name,pool,ip,mac,uuid,serial,disk,boot_ip,boot_gateway\n\
+pub const TABLE: &str = "name,pool,ip,mac,uuid,serial,disk,boot_ip,boot_gateway,boot_interface\n\
     a,worker,1,52:54:00:00:00:0a,,,/dev/nonesuch,192.0.2.7/23,192.0.2.1\n\
     b,worker,2,52:54:00:00:00:0b,00112233-4455-6677-8899-aabbccddeeff,SN 7,/dev/sdb\n\
     m,worker,3,52:54:00:00:00:0c\n";
@@ -42,6 +43,16 @@ fn with_arguments(site: &Site) {
     site.write("manifests/common/arguments.host.bu", fcos("kernel_arguments: {should_exist: ['own={{ ip }}']}"));
 }
 
+/// Runs the steps of an install within the site, with that command in place of CoreOS's installer.
+fn run_steps(site: &Site, orders: &Orders, installer: &str) -> Outcome {
+    let within_site = orders.0.replace("/etc/coreos", "etc/coreos").replace("cd /opt", "").replace("/opt/", "");
+    let stand_ins = "say() { :; }; mount_to_write() { echo \"mount $*\"; mkdir mount; }; install_system() { steps; }";
+    let within_site =
+        within_site.replace("/usr/libexec/coreos-installer-service", installer).replace("flatcar-install", "echo");
+    site.write("orders", format!("set -e; work=.; {stand_ins}\n{within_site}"));
+    run(&mut site.program("sh", "orders"))
+}
+
 #[test]
 fn coreos_installer_reads_what_ignition_writes_from_our_archive() {
     needs!("ignition", "coreos-installer", "curl");
@@ -62,23 +73,20 @@ fn coreos_installer_reads_what_ignition_writes_from_our_archive() {
     let pointer = run(&mut site.program("coreos-installer", "pxe ignition unwrap initrd")).ok();
     let live = Host::boot(&pointer);
     assert!(live.has("/etc/systemd/system/machine-config-server-install.service") && !live.has("/etc/motd"));
-    let options = live.read("/etc/coreos/installer.d/0000-machine-config-server.yaml");
-    site.write("options.yaml", options.replace("/etc/coreos", &live.0.path("root/etc/coreos").to_string_lossy()));
-    run(&mut site.program("coreos-installer", "install --config-file options.yaml")).fails(
+    let machine = LiveSystem::start(&Pointer::parse(&pointer));
+    let orders = machine.report();
+    let said = run_steps(&site, &orders, "coreos-installer install --config-file etc/coreos/installer.d/*");
+    said.fails(
         1,
         &["--console ttyS0,115200n8 --append-karg ds=a;b --append-karg own=1 --delete-karg quiet --offline /dev/nonesuch", "No such file"],
     );
 
-    let (dir, inside) = ("/etc/machine-config-server-install", live.0.path("root/etc/machine-config-server-install"));
-    for name in ["curlrc", "report"] {
-        std::fs::write(inside.join(name), live.read(&format!("{dir}/{name}")).replace(dir, &inside.to_string_lossy()))
-            .unwrap();
-    }
-    site.spawn(site.program("sh", "").arg(inside.join("report"))).finish().ok();
+    let (own, report) = machine.installer_of(&orders);
+    assert_eq!(site.read("etc/coreos/dest.ign").trim(), own.text);
+    assert_eq!(report.report("").status, 200);
     assert_eq!(site.states("--state installed"), "a:installed");
     port.ask(A).goes_to_disk("not armed");
-    Pointer::parse(&pointer).fetch().refused(403, "disarmed");
-    let own = Pointer::parse(&live.read("/etc/coreos/dest.ign"));
+    machine.report().are("wait", &["not armed"]);
     assert_eq!(own.motd().unwrap(), "private-text");
     own.boot("");
     assert_eq!(site.states("--state up"), "a:up");
@@ -87,21 +95,27 @@ fn coreos_installer_reads_what_ignition_writes_from_our_archive() {
 
 #[test]
 fn flatcar_installs_a_verified_image_or_runs_from_memory_without_kernel_arguments() {
-    needs!("ignition");
+    needs!("ignition", "curl");
     let site = fleet("flatcar");
     with_arguments(&site);
     let (_server, port) = serve(&site, "");
+    site.run("fleet arm --pool worker").fails(1, &["a cannot be armed", "boot_interface"]);
+    site.write("manifests/hosts.csv", TABLE.replace("192.0.2.1\n", "192.0.2.1,eno1\n"));
     site.run("fleet arm --pool worker").ok();
-    let live = Host::boot(&port.pointer(&port.ask(A), "usr/share/oem/config.ign").text);
-    assert!(live.read("/opt/flatcar_production_image.bin.bz2").starts_with("disk 1"));
-    let unit = live.read("/etc/systemd/system/machine-config-server-install.service");
+    let orders = LiveSystem::start(&port.pointer(&port.ask(A), "usr/share/oem/config.ign")).report();
     assert_has(
-        &unit,
+        &run_steps(&site, &orders, "").ok(),
+        &["image.bin.bz2: OK\n-i ./dest.ign -d /dev/nonesuch -f image.bin.bz2\nmount OEM /dev/nonesuch"],
+    );
+    assert_has(
+        &site.read("mount/grub.cfg"),
         &[
-            "flatcar-install -d /dev/nonesuch -i /etc/machine-config-server-install/dest.ign -f /opt/",
-            "address /dev/nonesuch ip=192.0.2.7:",
+            "set linux_append=\"$linux_append console=ttyS0,115200n8 ds=a;b own=1\"\nif [ -f \"($root)/flatcar/first_boot\" ]",
+            "\n    set linux_append=\"$linux_append ip=192.0.2.7::192.0.2.1:255.255.254.0:a:eno1:none\"",
         ],
     );
+    let with_other_hash = Orders(orders.0.replace("/images/sha256-", "/boot.ipxe?"));
+    assert!(!run_steps(&site, &with_other_hash, "").fails(1, &["FAILED"]).contains("-d /dev/nonesuch"));
 
     let script = port.ask(M);
     assert_eq!(script.words("kernel")[2..], ["flatcar.first_boot=1", "console=ttyS0,115200n8", "ds=a;b", "own=3"]);
@@ -173,7 +187,7 @@ fn an_unknown_or_doubtful_machine_boots_from_its_disk_and_what_it_sends_stays_te
     site.run("fleet arm new").ok();
     assert_eq!(site.states("--state discovered"), "52:54:00:00:00:98:discovered");
 
-    site.write("manifests/common/a.host.bu", fcos("kernel_arguments: {should_exist: ['own={{ ip }} init=/bin/sh']}"));
+    site.write("manifests/common/a.host.bu", fcos("kernel_arguments: {should_exist: ['own={{ ip }}|init=/bin/sh']}"));
     site.run("fleet arm a").fails(1, &["not one plain word"]);
     assert!(!port.ask(A).boots() && !port.ask(A).0.contains("init="));
 
@@ -224,4 +238,31 @@ fn probe_walks_the_chain_and_uses_up_nothing() {
     site.run("probe --host b").fails(1, &["several BootImages"]);
     site.write("manifests/hosts.csv", TABLE.replace("boot_ip", "image").replace("192.0.2.7/23", "other"));
     wait_until("the failure", || site.run("probe --host a").stdout.contains("cannot be fetched"));
+}
+
+#[test]
+fn the_real_generator_puts_a_static_address_on_the_interface_that_is_named() {
+    needs!("nm-initrd-generator");
+    let site = fleet("fedora-coreos");
+    let stack =
+        "kernel_arguments: {should_exist: ['bond=bond0:eno1,eno2:mode=802.3ad vlan=bond0.20:bond0', 'root=LABEL=a']}";
+    site.write("manifests/hosts/a/stack.bu", fcos(stack));
+    site.write(
+        "manifests/hosts.csv",
+        TABLE.replace("192.0.2.1\n", "192.0.2.1,bond0.20\n").replace("/dev/sdb", "/dev/sdb,192.0.2.8/24"),
+    );
+    let (_server, port) = serve(&site, "");
+    site.run("fleet arm a b").ok();
+    let connections_with_addresses = |identity: &str| {
+        let arguments = port.ask(identity).words("kernel").join(" ");
+        assert!(!arguments.contains("root="));
+        let printed = run(&mut site.program("nm-initrd-generator", &format!("--stdout -- {arguments}"))).ok();
+        let has_address =
+            |connection: &&str| connection.contains("address1=") || connection.contains("method=auto\n\n[ipv6]");
+        Vec::from_iter(printed.split("*** Connection").filter(has_address).map(str::to_owned))
+    };
+    let [of_vlan] = &connections_with_addresses(A)[..] else { panic!("{:?}", connections_with_addresses(A)) };
+    assert_has(of_vlan, &["type=vlan", "interface-name=bond0.20", "address1=192.0.2.7/23,192.0.2.1"]);
+    let [of_port] = &connections_with_addresses("mac=52-54-00-00-00-0b")[..] else { panic!("there are several") };
+    assert_has(of_port, &["mac-address=52:54:00:00:00:0B", "address1=192.0.2.8/24"]);
 }

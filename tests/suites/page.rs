@@ -70,7 +70,7 @@ fn the_page_follows_the_fleet_by_keyboard_and_says_when_it_is_lost() {
     assert_has(&browser.text_of("#counts"), &["12 ✓ up", "1 ✕ failed", "1 ⊘ refused", "1 ↓ fetched"]);
     browser.photograph("fleet");
     browser.press(ENTER);
-    browser.await_text("#reason", "kubelet.service; see `systemctl --failed`");
+    browser.await_text("#reason", "kubelet.service; `fleet show NAME --logs`");
     pointers[8].boot(&String::from_iter(url::form_urlencoded::byte_serialize(MARKUP.as_bytes())));
     browser.await_text("#timeline", MARKUP);
     browser.photograph("host");

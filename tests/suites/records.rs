@@ -9,6 +9,7 @@ use super::netboot::{A, M, TABLE, fleet, serve};
 use crate::peers::browser::{Browser, ENTER};
 use crate::peers::{faketime, needs};
 use crate::support::client::{Pointer, accept, exchange};
+use crate::support::live::{LiveSystem, disk_with_coreos};
 use crate::support::manifests::{butane_motd, fcos};
 use crate::support::netboot::{BootPort, await_image, installed_by};
 use crate::support::process::{BINARY, run};
@@ -22,7 +23,13 @@ const HOSTS: &str = "manifests/hosts.csv";
 /// Takes an armed machine as far as its check-in, and returns the pointer that it was installed with.
 #[track_caller]
 pub fn install(port: BootPort, machine: &str) -> Pointer {
-    let (own, report) = installed_by(&port.pointer(&port.ask(machine), "config.ign"));
+    let mut live = LiveSystem::start(&port.pointer(&port.ask(machine), "config.ign"));
+    for (field, value) in url::form_urlencoded::parse(machine.as_bytes()) {
+        if let Some(field) = ["uuid", "serial"].into_iter().find(|known| *known == field) {
+            live = live.with(field, &value);
+        }
+    }
+    let (own, report) = live.install();
     assert_eq!(report.report("").status, 200);
     own.boot("");
     own
@@ -67,7 +74,7 @@ fn a_machine_that_only_shares_a_serial_or_uuid_is_listed_and_never_installed() {
 
     let ticket = port.pointer(&port.ask("mac=52-54-00-00-00-75&serial=BARE"), "config.ign");
     port.ask("mac=52-54-00-00-00-76&serial=BARE").goes_to_disk("neither is installed");
-    ticket.fetch().refused(403, "nothing is written");
+    LiveSystem::start(&ticket).with("serial", "BARE").report().are("wait", &["neither is installed"]);
     assert_has(&site.states("--state discovered"), &["52:54:00:00:00:76"]);
     site.run("fleet arm bare").fails(1, &["52:54:00:00:00:75", "52:54:00:00:00:76"]);
 }
@@ -254,7 +261,7 @@ fn fleet_says_what_the_next_boot_would_do() {
     site.run("fleet arm a --yes").ok();
     let ticket = port.pointer(&port.ask(A), "config.ign");
     site.run("fleet disarm a").ok();
-    ticket.fetch().refused(403, "disarmed");
+    LiveSystem::start(&ticket).with_disks(&[disk_with_coreos("sda")]).report().are("leave", &["nothing is written"]);
     let healthy = row(&site, "a");
     assert!(healthy["state"] == "up" && !healthy["reason"].to_string().contains("fleet arm"), "{healthy}");
 

@@ -109,6 +109,13 @@ impl Pointer {
         self.try_send(line, headers).unwrap()
     }
 
+    /// Sends a form, as curl does.
+    pub fn try_post(&self, path: &str, fields: &[(&str, &str)]) -> io::Result<Response> {
+        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let head = self.head(&format!("POST {path}"), &[&format!("Content-Length: {}", body.len())]);
+        exchange(&mut self.connect()?, &(head + &body))
+    }
+
     #[track_caller]
     pub fn get(&self, path: &str) -> Response {
         self.send(&format!("GET {path}"), &[&accept("3.5.0")])

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod disk;
+pub mod live;
 pub mod manifests;
 pub mod mirror;
 pub mod netboot;

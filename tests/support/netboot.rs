@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::client::{Pointer, Response, exchange};
+use super::live::LiveSystem;
 use super::server::Server;
 use super::site::Site;
 use super::wait_until;
@@ -112,16 +113,9 @@ impl Script {
     }
 }
 
-/// What an installer's config holds: the installed system's pointer, and a client for the report.
+/// Takes a machine with blank disks as far as its installer. Returns the installed system's pointer, and a client for
+/// the report of success.
 #[track_caller]
 pub fn installed_by(ticket: &Pointer) -> (Pointer, Pointer) {
-    let config = ticket.fetch();
-    let own =
-        config.file("/etc/coreos/dest.ign").or_else(|| config.file("/etc/machine-config-server-install/dest.ign"));
-    let options = config.file("/etc/machine-config-server-install/curlrc").unwrap();
-    let token = options.split_once("Bearer ").unwrap().1.split('"').next();
-    (
-        Pointer::parse(&own.unwrap()).at(ticket.port),
-        Pointer { path: format!("{}ed", ticket.path), ..ticket.with_token(token) },
-    )
+    LiveSystem::start(ticket).install()
 }

@@ -20,7 +20,9 @@ const MOST_COLUMNS: usize = 1000;
 pub struct Header {
     /// The columns' names, as templates write them. A column with no name is passed over.
     columns: Vec<String>,
-    delimiter: u8,
+    /// The same names, as the table writes them.
+    pub(super) headings: Vec<String>,
+    pub(super) delimiter: u8,
     line: u32,
 }
 
@@ -75,12 +77,13 @@ impl Header {
     /// Reads the line as a header, once with each delimiter.
     fn readings(written: &str, line: u32) -> impl Iterator<Item = Result<Self, TableError>> {
         DELIMITERS.into_iter().map(move |delimiter| {
-            let mut columns = Vec::new();
+            let mut headings = Vec::new();
             if let Some(row) = CsvTable::new(written, line, delimiter)?.rows().next_row() {
-                columns.extend((0..row.width()).map(|position| variable_name(row.cell(position))));
+                headings.extend((0..row.width()).map(|position| row.cell(position).to_owned()));
             }
-            while columns.pop_if(|last| last.is_empty()).is_some() {}
-            Ok(Self { columns, delimiter, line })
+            while headings.pop_if(|last| variable_name(last).is_empty()).is_some() {}
+            let columns = headings.iter().map(|heading| variable_name(heading)).collect();
+            Ok(Self { columns, headings, delimiter, line })
         })
     }
 

@@ -11,6 +11,7 @@ mod host_table;
 mod labels;
 mod reading;
 mod standalone;
+mod table_writing;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -22,6 +23,7 @@ pub use file::{EXTENSIONS, SourceFile, is_butane};
 pub use folder::Folder;
 pub use host_table::HOST_TABLE;
 pub(crate) use standalone::read_ignition;
+pub use table_writing::write_host_table;
 
 use crate::compare::{Comparable, diff};
 use crate::finding::Finding;

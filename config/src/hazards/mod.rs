@@ -17,6 +17,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 pub(crate) use image::Os;
+pub(crate) use nested::layers_of;
 pub use wipes::Wipes;
 
 use crate::ignition::{self, Container};

@@ -54,7 +54,18 @@ pub fn is_replaced(config: &Value) -> bool {
     config["ignition"]["config"]["replace"].get("source").is_some()
 }
 
+/// Returns a part of the config and of each that it holds inline, in the order in which a host merges them.
+pub fn layers_of(config: &Value, part_of: fn(&Value) -> Value) -> Vec<Value> {
+    read(config, &mut Problems::default()).layers(config, part_of)
+}
+
 impl Nested {
+    /// `outer` is the config that these were read from. A config that another replaces takes no part.
+    pub fn layers(&self, outer: &Value, part_of: fn(&Value) -> Value) -> Vec<Value> {
+        let all = [outer].into_iter().chain(self.configs.iter().map(|inner| &inner.config));
+        all.filter(|config| !is_replaced(config)).map(part_of).collect()
+    }
+
     fn follow(&mut self, config: &Value, outermost: Option<&Place>, problems: &mut Problems) {
         let section = At::root(config).get("ignition");
         for authority in section.get("security").get("tls").get("certificateAuthorities").items() {

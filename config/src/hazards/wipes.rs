@@ -31,12 +31,7 @@ impl Wipes {
         let mut remote_configs = BTreeSet::new();
         for config in [pool, overlay] {
             let nested = nested::read(config, &mut Problems::default());
-            let inner_configs = nested.configs.iter().map(|inner| &inner.config);
-            for layer in [config].into_iter().chain(inner_configs) {
-                if !nested::is_replaced(layer) {
-                    layers.push(storage_of(layer));
-                }
-            }
+            layers.extend(nested.layers(config, storage_of));
             for source in &nested.unread_sources {
                 remote_configs.insert(hex::encode(&Sha256::digest(source)[..8]));
             }

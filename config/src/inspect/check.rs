@@ -12,6 +12,7 @@ use crate::document;
 use crate::finding::{Finding, Severity, in_reading_order};
 use crate::host::{Additions, compose};
 use crate::ignition::{self, Container};
+use crate::manifest::ImageOs;
 use crate::manifest::{Host, Rendered, Snapshot, kernel_arguments};
 use crate::render::{Options, Purpose, Renders, render_or_read_as};
 use crate::rule::Rule;
@@ -143,7 +144,10 @@ impl CheckReport {
     }
 }
 
-/// If there is a BootImage, this warns once of each cause that keeps `fleet arm` from arming a Host.
+const MISSED_INTERFACE: &str = "boot_ip goes to the bare port that it boots from, and not to its bond or VLAN; name the \
+                                interface in the column boot_interface";
+
+/// If there is a BootImage, this warns once of each cause that keeps a Host from booting over the network.
 fn unbootable_hosts(snapshot: &Snapshot, renders: &Renders) -> Vec<Finding> {
     if snapshot.boot_images().by_name.is_empty() {
         return Vec::new();
@@ -153,9 +157,16 @@ fn unbootable_hosts(snapshot: &Snapshot, renders: &Renders) -> Vec<Finding> {
         let Some(Ok(overlay)) = renders.overlays.get(&host.name) else { continue };
         let Ok(overlay) = overlay.rendered() else { continue };
         let Some(Ok(pool)) = renders.pools.get(&host.spec.pool) else { continue };
-        if let Err(cause) = BootSettings::of(host, pool, &overlay, snapshot.controller_config().is_some()) {
-            by_cause.entry(cause).or_default().push(host);
-        }
+        let images = snapshot.boot_images();
+        // An image that is unknown or has an error has a finding of its own.
+        let image = images.name_for(host).ok().and_then(|name| images.spec(name));
+        let os = image.map_or(ImageOs::FedoraCoreos, |image| image.os);
+        let cause = match BootSettings::of(host, pool, &overlay, snapshot.controller_config().is_some(), os) {
+            Err(cause) => cause,
+            Ok(settings) if settings.misses_a_stacked_interface() => MISSED_INTERFACE.to_owned(),
+            Ok(_) => continue,
+        };
+        by_cause.entry(cause).or_default().push(host);
     }
     let mut findings = Vec::new();
     for (cause, hosts) in by_cause {

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::image_os::{ImageOs, release_fault};
 use super::object::{opaque, refuse_unknown_keys};
 use super::{Host, Object};
 use crate::finding::{Finding, listed, printable};
 use crate::names::{BOOT_IMAGE, HOST_API_VERSION, IMAGE_ANNOTATION, NAME_RULE, is_valid_name};
+use crate::rule::Rule;
 use crate::schema::{At, Dialect, Problems, Shape, decode, object, text};
 
 /// The architectures are listed in the order in which their files are fetched.
@@ -20,15 +22,6 @@ const FILES: Shape = &[object("disk", FILE), object("initramfs", FILE), object("
 const SPEC: Shape =
     &[object("architectures", &[object("aarch64", FILES), object("x86_64", FILES)]), text("os"), text("version")];
 const ROOT: Shape = &[opaque("apiVersion"), opaque("kind"), opaque("metadata"), object("spec", SPEC), opaque("status")];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum ImageOs {
-    /// This also stands for RHCOS and SCOS.
-    FedoraCoreos,
-    Flatcar,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageFile {
@@ -109,6 +102,9 @@ impl BootImage {
         }
         lowercase_hashes(&mut decoded);
         let spec = if problems.has_errors() { None } else { ImageSpec::deserialize(&decoded["spec"]).ok() };
+        if let Some(fault) = spec.as_ref().and_then(|spec| release_fault(spec.os, &spec.version)) {
+            problems.warn(Rule::NetworkBoot, root.get("spec").get("version"), fault);
+        }
         Self { spec, findings: object.findings(&[], problems) }
     }
 }
@@ -200,11 +196,21 @@ pub struct BootImages {
 impl BootImages {
     /// Chooses the image that the Host names, or else the one that its pool names, or else the only one.
     pub fn name_for<'a>(&'a self, host: &'a Host) -> Result<&'a str, String> {
+        let named =
+            if host.spec.image.is_empty() { self.of_pools.get(&host.spec.pool) } else { Some(&host.spec.image) };
+        self.choose(named.map(String::as_str))
+    }
+
+    /// Returns the spec of an image that has no error.
+    pub fn spec(&self, name: &str) -> Option<&ImageSpec> {
+        self.by_name.get(name)?.as_ref().ok()
+    }
+
+    /// Chooses the image of that name, or else the only one.
+    pub fn choose<'a>(&'a self, named: Option<&'a str>) -> Result<&'a str, String> {
         let Some(first_name) = self.by_name.keys().next() else {
             return Err("there is no BootImage; `images add` writes one".to_owned());
         };
-        let named =
-            if host.spec.image.is_empty() { self.of_pools.get(&host.spec.pool) } else { Some(&host.spec.image) };
         match named {
             Some(name) if self.by_name.contains_key(name) => Ok(name),
             Some(name) => Err(format!("there is no BootImage {}; there are {}", printable(name), self.listed_names())),

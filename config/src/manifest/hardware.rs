@@ -42,6 +42,15 @@ pub(crate) fn split_macs(cell: &str) -> Vec<String> {
     cell.split(is_separator).filter(|mac| !mac.is_empty()).map(str::to_owned).collect()
 }
 
+pub fn parse_disk(text: &str) -> Result<String, &'static str> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/_-.:+=@#".contains(letter);
+    match text.strip_prefix("/dev/") {
+        Some(device) if !device.is_empty() && device.chars().all(is_plain) => Ok(text.to_owned()),
+        _ if text == "?" => Err("choose one of the disks that `fleet show` lists"),
+        _ => Err("it is not a device's path, such as /dev/sda"),
+    }
+}
+
 /// Returns a UUID in lower case with hyphens.
 pub fn parse_uuid(text: &str) -> Result<String, &'static str> {
     let digits = text.trim_matches(['{', '}']).replace('-', "");

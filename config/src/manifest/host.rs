@@ -9,9 +9,9 @@ use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::hardware::{AS_AN_ERROR, parse_mac, parse_serial, parse_uuid};
+use super::hardware::{AS_AN_ERROR, parse_disk, parse_mac, parse_serial, parse_uuid};
 use super::object::{opaque, refuse_unknown_keys};
-use super::static_address::static_address;
+use super::static_address::StaticAddress;
 use super::{Labels, Membership, Object};
 use crate::document::table::is_failed_formula;
 use crate::document::{Document, Lines};
@@ -80,13 +80,13 @@ struct Mistake {
 }
 
 impl HostSpec {
-    /// Returns the kernel arguments for the static address that the variables give, if they give one.
-    pub(crate) fn static_address(&self, host_name: &str) -> Result<Vec<String>, String> {
-        static_address(host_name, |name| self.vars.get(name).map(String::as_str).filter(|value| !value.is_empty()))
+    /// Returns the static address that the variables give, if they give one.
+    pub(crate) fn static_address(&self) -> Result<Option<StaticAddress>, String> {
+        StaticAddress::read(|name| self.vars.get(name).map(String::as_str).filter(|value| !value.is_empty()))
     }
 
     /// Looks a variable up as it was written, or else by the name that templates know it by.
-    fn variable(&self, name: &str, lowered_name: &str) -> Option<&String> {
+    pub(crate) fn variable(&self, name: &str, lowered_name: &str) -> Option<&String> {
         if let Some(value) = self.vars.get(name) {
             return Some(value);
         }
@@ -313,7 +313,7 @@ fn normalise(name: &str, spec: &mut HostSpec) -> Vec<Mistake> {
         spec.check_in = None;
     }
     normalise_hardware(spec, &mut mistakes);
-    check_variables(name, spec, &mut mistakes);
+    check_variables(spec, &mut mistakes);
     mistakes
 }
 
@@ -391,8 +391,8 @@ fn parse_field(
     }
 }
 
-fn check_variables(name: &str, spec: &HostSpec, mistakes: &mut Vec<Mistake>) {
-    if let Err(cause) = spec.static_address(name) {
+fn check_variables(spec: &HostSpec, mistakes: &mut Vec<Mistake>) {
+    if let Err(cause) = spec.static_address() {
         mistakes.push(Mistake { field: "vars", rule: Rule::HostField, cause });
     }
     let is_binary = |letter: char| letter.is_control() && !"\n\r\t".contains(letter);
@@ -401,13 +401,5 @@ fn check_variables(name: &str, spec: &HostSpec, mistakes: &mut Vec<Mistake>) {
             let cause = format!("{} holds a control character", quoted_word(variable));
             mistakes.push(Mistake { field: "vars", rule: Rule::HostField, cause });
         }
-    }
-}
-
-fn parse_disk(text: &str) -> Result<String, &'static str> {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/_-.:+=@#".contains(letter);
-    match text.strip_prefix("/dev/") {
-        Some(device) if !device.is_empty() && device.chars().all(is_plain) => Ok(text.to_owned()),
-        _ => Err("it is not a device's path, such as /dev/sda"),
     }
 }

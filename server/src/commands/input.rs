@@ -181,6 +181,10 @@ impl Input {
             }
             Self::State(state) if state.pointers().exists() => {
                 Issued::record(state, keys, claims)?;
+                // A server with no boot port must know that an armed machine can still be installed.
+                if claims.live.is_some() && Store::exists(&state.store()) {
+                    ask::<()>(state, Request::NoteToken(Box::new(Issued::now(keys, claims)?.into())))?;
+                }
                 state.leave_to_owner()
             }
             Self::State(_) => Ok(()),

@@ -20,6 +20,7 @@ mod own_state;
 mod pointer;
 mod probe;
 mod probe_boot;
+mod probe_sources;
 mod prune;
 #[cfg(test)]
 mod reference;

@@ -83,8 +83,8 @@ pub struct LiveView {
 }
 
 impl LiveView {
-    pub fn new(output: &OutputFlag) -> Self {
-        Self { clears_screen: io::stdout().is_terminal() && !output.is_json(), shown: None }
+    pub fn new(is_json: bool) -> Self {
+        Self { clears_screen: io::stdout().is_terminal() && !is_json, shown: None }
     }
 
     pub fn show(&mut self, frame: Result<String>) -> Result<()> {

@@ -8,17 +8,20 @@ use mcs_config::Target;
 
 use super::input::{Input, InputFlags, parse_name, reload_keys};
 use super::output;
-use crate::identity::{Claims, PointerFile, pointer};
+use crate::identity::{Claims, LiveStart, PointerFile, new_token_id, pointer};
+use crate::netboot::live_config;
 use crate::pki::{Address, KeyDir, Keys};
 use crate::platform::clock;
 use crate::platform::state_dir::StateDir;
 use crate::protocol::{Route, SECURE_PORT};
 use crate::view::Presence;
 
+const INSTALLER_LIFE: Duration = Duration::from_hours(30 * 24);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The pool that the host belongs to; a declared Host needs none
-    #[arg(value_parser = parse_name, required_unless_present = "host")]
+    #[arg(value_parser = parse_name, required_unless_present_any = ["host", "installer"])]
     pool: Option<String>,
 
     /// Make the token this host's own, and merge its overlay if it has one. A declared Host's pointer follows its pool
@@ -29,13 +32,17 @@ pub struct Args {
     #[arg(long, requires = "host")]
     overlay: bool,
 
-    /// How long the token lasts, such as 2h or 30d [default: for ever; a day where it opens host files]
+    /// How long the token lasts, such as 2h or 30d [default: for ever; a day where it opens host files; 30d with --installer]
     #[arg(long, value_name = "DURATION", value_parser = clock::parse_duration)]
     ttl: Option<Duration>,
 
     /// End the token at the check-in of its declared Host
     #[arg(long, requires = "host")]
     once: bool,
+
+    /// Print the config of a live system that installs whichever armed Host it runs on, for `coreos-installer iso customize --live-ignition`
+    #[arg(long, conflicts_with_all = ["pool", "host", "from"])]
+    installer: bool,
 
     /// Give this pointer, such as the OpenShift installer's, the token and the current CA, and keep the rest
     #[arg(long, value_name = "FILE")]
@@ -61,6 +68,13 @@ pub async fn run(args: Args) -> Result<()> {
         (Input::Cluster(_), Some(dir)) => Keys::read_provided(dir)?,
         (Input::Cluster(cluster), None) => cluster.update_keys(|keys| Ok(args.with_name(keys))).await?,
     };
+    if args.installer {
+        let expires = clock::after(clock::now(), args.ttl.unwrap_or(INSTALLER_LIFE));
+        let claims =
+            Claims { id: new_token_id()?, expires: Some(expires), live: Some(LiveStart::Iso), ..Claims::default() };
+        let text = live_config(&keys, &args.address(&keys)?, &claims, &[])?;
+        return args.hand_out(&input, &keys, &claims, text).await;
+    }
     let presence = match &args.host {
         Some(host) => input.presence(&Target::Host(host.clone())).await?,
         None => Presence::Absent,
@@ -90,17 +104,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         pointer::build(&keys, &args.address(&keys)?, &routes, &token)?
     };
-    if let Err(error) = input.note_token(&keys, &claims).await {
-        output::note(format!("warning: {error:#}, so `token list` and `ca rotate` will not know of this pointer"));
-    }
-    if args.from.is_none() && keys.trust()?.is_none() {
-        output::note(
-            "warning: the pointer holds no CA, so hosts must already trust the issuer of --cert; the server's --ca \
-             adds one",
-        );
-    }
-    output::note(describe_token(&claims));
-    output::raw((text + "\n").as_bytes())
+    args.hand_out(&input, &keys, &claims, text).await
 }
 
 fn describe_token(claims: &Claims) -> String {
@@ -120,6 +124,20 @@ fn describe_token(claims: &Claims) -> String {
 }
 
 impl Args {
+    async fn hand_out(&self, input: &Input, keys: &Keys, claims: &Claims, text: String) -> Result<()> {
+        if let Err(error) = input.note_token(keys, claims).await {
+            output::note(format!("warning: {error:#}, so `token list` and `ca rotate` will not know of this pointer"));
+        }
+        if self.from.is_none() && keys.trust()?.is_none() {
+            output::note(
+                "warning: the pointer holds no CA, so hosts must already trust the issuer of --cert; the server's --ca \
+             adds one",
+            );
+        }
+        output::note(describe_token(claims));
+        output::raw((text + "\n").as_bytes())
+    }
+
     /// Keys are made only for someone who says where hosts will go: otherwise a mistyped directory would look fine.
     fn local_keys(&self, state: &StateDir) -> Result<Keys> {
         let dir = KeyDir::of(state);

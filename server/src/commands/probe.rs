@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256, Sha512};
 use super::input::{InputFlags, parse_name};
 use super::output::OutputFlag;
 use super::probe_boot::BootWalk;
+use super::probe_sources::try_sources;
 use crate::client::{Client, FetchFailure, FetchStep, Fetched};
 use crate::identity::{Claims, PointerFile, Reference};
 use crate::pki::Address;
@@ -60,6 +61,9 @@ struct ProbeResult {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     network_boot: Vec<String>,
     fetched: Vec<Success>,
+    /// These lines say how the sources of a Host's config answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sources: Vec<String>,
     failure: Option<FetchFailure>,
 }
 
@@ -95,6 +99,9 @@ fn as_text(result: &ProbeResult) -> String {
         }
         text.push('\n');
     }
+    for line in &result.sources {
+        text += &format!("{line}\n");
+    }
     if let Some(FetchFailure { step, problem, remedy }) = &result.failure {
         text += &format!("failed at {step}: {problem}\nremedy: {remedy}\n");
     }
@@ -115,12 +122,16 @@ impl Args {
         for pointer in pointers {
             let name = self.pointer.as_ref().map_or("the pointer".into(), |path| path.to_string_lossy());
             ensure_valid(&name, pointer.text().to_vec()).map_err(unusable)?;
-            self.probe(&pointer, &mut result.fetched).await?;
+            let configs = self.probe(&pointer, &mut result.fetched).await?;
+            if self.host.is_some() {
+                try_sources(&configs, &mut result.sources).await?;
+            }
         }
         Ok(())
     }
 
-    async fn probe(&self, pointer: &PointerFile, successes: &mut Vec<Success>) -> Result<(), FetchFailure> {
+    /// Returns the configs that the pointer leads to.
+    async fn probe(&self, pointer: &PointerFile, successes: &mut Vec<Success>) -> Result<Vec<Bytes>, FetchFailure> {
         let spec = self.spec.unwrap_or(if pointer.version().starts_with("2.") { Spec::V2_2 } else { Spec::V3_6 });
         let mut client =
             client_for(pointer, spec).map_err(|error| FetchFailure::new(FetchStep::Ca, error, NEW_POINTER))?;
@@ -150,7 +161,7 @@ impl Args {
             "each config is valid alone, so change the later one; `explain POOL PATH` names the pool's MachineConfig";
         match mcs_config::check_merge(&merged, spec) {
             Some(problem) => Err(FetchFailure::new(FetchStep::Merge, problem, remedy)),
-            None => Ok(()),
+            None => Ok(configs.split_off(1)),
         }
     }
 }

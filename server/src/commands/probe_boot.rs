@@ -100,7 +100,15 @@ impl BootWalk<'_> {
         let claims = claims.for_host(Some(&declared), &reader.input.revoked().await?);
         let token = keys.token_keys()?.sign(&Claims { is_probe: true, ..claims.clone() })?;
         let text = pointer::build(&keys, &address, &Route::of_host(self.host), &token)?;
-        let ticket = Ticket { installs: false, os: ImageOs::FedoraCoreos, arch: String::new(), origin: String::new() };
+        let ticket = Ticket {
+            installs: false,
+            os: ImageOs::FedoraCoreos,
+            arch: String::new(),
+            origin: String::new(),
+            inspects: false,
+            mac: None,
+            setup: String::new(),
+        };
         let ticket = keys.token_keys()?.sign(&Claims { ticket: Some(ticket.into()), ..claims })?;
         let is_armed = reader.detail(self.host).await?.is_some_and(|detail| detail.row.armed);
         let readiness = if is_armed { "armed" } else { "would need `fleet arm`" };

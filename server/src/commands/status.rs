@@ -31,7 +31,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let input = args.input.open().await?;
-    let mut view = LiveView::new(&args.output);
+    let mut view = LiveView::new(args.output.is_json());
     loop {
         let status = input.status().await;
         if !args.watch {

@@ -12,6 +12,7 @@ use super::input::{Input, InputFlags, parse_name};
 use super::output::{self, OutputFlag};
 use crate::fleet::TokenNote;
 use crate::identity::{Claims, PointerFile, Reference, Token, has_valid_check_digits, is_token_id};
+use crate::netboot::token_in_live_config;
 use crate::pki::{HostTokens, Keys, TokenKeys};
 use crate::platform::{clock, files};
 use crate::view::Presence;
@@ -123,6 +124,8 @@ struct TokenRow {
     made: Option<String>,
     expires: Option<String>,
     once: bool,
+    /// Whether it is from `pointer --installer`.
+    installer: bool,
     last_used: Option<String>,
     /// A token whose key has ended counts as revoked too.
     revoked: bool,
@@ -150,6 +153,7 @@ impl TokenRow {
             made: made.map(clock::show),
             expires: expires.map(clock::show),
             once: claims.once,
+            installer: claims.live.is_some(),
             last_used: last_used.map(clock::show),
         }
     }
@@ -162,7 +166,7 @@ fn as_text(rows: &[TokenRow]) -> String {
         let revoked = if row.revoked { "yes" } else { "no" };
         [
             row.id.clone(),
-            or(&row.pool, "(its Host's)"),
+            or(&row.pool, if row.installer { "(an installer)" } else { "(its Host's)" }),
             or(&row.host, ""),
             or(&row.made, ""),
             expires,
@@ -203,7 +207,9 @@ fn tokens_in(given: &str) -> Result<Vec<String>> {
         return tokens_in(String::from_utf8_lossy(&files::read(path)?).trim());
     }
     let mut tokens = if path.is_file() {
-        PointerFile::read(path)?.references().iter().filter_map(Reference::token).collect()
+        let file = PointerFile::read(path)?;
+        let of_live_system = serde_json::from_slice(file.text()).ok().and_then(|config| token_in_live_config(&config));
+        file.references().iter().filter_map(Reference::token).chain(of_live_system).collect()
     } else {
         vec![given.trim_start_matches("Authorization: ").trim_start_matches("Bearer ").to_owned()]
     };

@@ -1,5 +1,7 @@
 //! The unit that a declared Host reports its first boot with, and what it reports.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use mcs_config::{AddedFile, AddedUnit, Additions};
 
@@ -29,7 +31,7 @@ pub fn added_file(dir: &str, name: &str, contents: &str, mode: u32) -> AddedFile
 }
 
 /// Returns `DIR/curlrc` and the CA, for a report to that URL. In a file, the token is not in the list of processes.
-pub fn curl_files(dir: &str, keys: &Keys, url: &str, claims: &Claims) -> Result<Vec<AddedFile>> {
+fn curl_files(dir: &str, keys: &Keys, url: &str, claims: &Claims) -> Result<Vec<AddedFile>> {
     let token = keys.token_keys()?.sign(&claims.for_check_in())?;
     let ca = keys.trust()?;
     let mut options = format!("url = \"{url}\"\nheader = \"Authorization: Bearer {token}\"\ngloboff\n");
@@ -42,18 +44,17 @@ pub fn curl_files(dir: &str, keys: &Keys, url: &str, claims: &Claims) -> Result<
     Ok(files)
 }
 
-/// Reads a check-in from the request's query, and cuts each part to size.
-pub fn report_in(query: &str) -> EventKind {
+/// Reads a check-in from its form, and cuts each part to size. The logs are as the host sent them.
+pub fn report_in(form: &[u8]) -> (EventKind, String) {
+    let fields: HashMap<_, _> = url::form_urlencoded::parse(form).collect();
+    let field = |name: &str| fields.get(name).map_or("", |value| value);
     let word = |text: &str| mcs_config::printable(text).chars().take(LONGEST_WORD_CHARS).collect::<String>();
-    let field = |name: &str| {
-        url::form_urlencoded::parse(query.as_bytes())
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value)
-            .unwrap_or_default()
+    let units = |name: &str| field(name).split_whitespace().take(MOST_UNITS).map(word).collect();
+    let kind = EventKind::CheckedIn {
+        os: word(field("os")),
+        version: word(field("version")),
+        failed_units: units("failed"),
+        restarting_units: units("restarting"),
     };
-    EventKind::CheckedIn {
-        os: word(&field("os")),
-        version: word(&field("version")),
-        failed_units: field("failed").split_whitespace().take(MOST_UNITS).map(word).collect(),
-    }
+    (kind, field("logs").to_owned())
 }

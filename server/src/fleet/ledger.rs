@@ -14,6 +14,7 @@ use super::TokenNote;
 use super::formers::Formers;
 use super::note_kind::NoteKind;
 use super::visitors::Visitors;
+use crate::identity::LiveStart;
 use crate::record::{Answer, Change, Circumstances, End, Event, Former, Record, hardware_of, upgrade};
 
 const MOST_TOKENS: usize = 50_000;
@@ -133,7 +134,7 @@ impl Ledger {
     }
 
     /// Adds the event to a visitor's timeline. If another timeline was dropped to make room, returns its address.
-    pub(super) fn note_visitor(&mut self, name: &str, mut event: Event) -> Option<IpAddr> {
+    pub fn note_visitor(&mut self, name: &str, mut event: Event) -> Option<IpAddr> {
         if let Some(timeline) = self.visitors.timelines.get(name) {
             if event.repeats(&timeline.events) {
                 return None;
@@ -241,6 +242,21 @@ impl Ledger {
         let tokens = self.tokens.extract_if(.., |_, note| note.has_lapsed(now.as_second()));
         self.unsaved.extend(tokens.map(|(id, _)| (NoteKind::Token, id)));
         self.unsaved.extend(self.formers.prune(now).into_iter().map(|key| (NoteKind::Former, key)));
+    }
+
+    pub fn events_of_visitor(&self, name: &str) -> &[Event] {
+        self.visitors.timelines.get(name).map_or(&[], |timeline| &timeline.events)
+    }
+
+    /// Returns whether an ISO from `pointer --installer` may still install machines, which needs no boot port.
+    pub fn knows_an_installer(&self, now: Timestamp) -> bool {
+        let is_good = |note: &TokenNote| note.claims.expires.is_some_and(|expires| now.as_second() < expires);
+        self.tokens.values().any(|note| note.claims.live == Some(LiveStart::Iso) && is_good(note))
+    }
+
+    /// Returns a number that changes whenever the stored record does.
+    pub fn revision_of(&self, name: &str) -> i64 {
+        self.records.get(name).map_or(0, |record| record.revision)
     }
 
     /// What declared hosts did last.

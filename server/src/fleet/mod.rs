@@ -6,6 +6,7 @@
 pub mod check_in;
 mod config_map;
 mod custody;
+mod discovery;
 mod expectations;
 mod formers;
 mod in_cluster;
@@ -25,7 +26,7 @@ pub use in_cluster::{ClusterRecords, is_in_doubt};
 pub use ledger::Ledger;
 pub use live::{Fleet, Unavailable};
 pub use recorder::Recorder;
-pub use rows::{Detail, Row, detail, rows};
-pub use shares::note_token;
+pub use rows::{Detail, Row, detail, rows, table_rows};
+pub use shares::{note_token, note_visitors};
 pub use tokens::TokenNote;
 pub use visitors::MOST_STRANGERS;

@@ -1,16 +1,18 @@
 //! The fleet as it is listed: a row for each host, and one host's timeline.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use mcs_config::{Hardware, HostSpec, parse_mac};
 use serde::{Deserialize, Serialize};
 
+use super::discovery::Discovery;
 use super::expectations::Expected;
 use super::visitors::Timeline;
 use super::{Expectations, Ledger};
 use crate::platform::clock;
-use crate::record::{EventKind, Line, Record, Standing, State, hardware_key, hardware_of};
+use crate::record::{EventKind, Line, Record, Standing, State};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Row {
@@ -35,6 +37,8 @@ pub struct Row {
     pub awaits_boot: bool,
     /// Whether it was disarmed by hand, and has not booted since it was armed.
     pub disarmed: bool,
+    /// Whether it cannot come up until someone does something.
+    pub stuck: bool,
     pub os: Option<String>,
     /// These three are a discovered machine's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,6 +54,12 @@ pub struct Detail {
     #[serde(flatten)]
     pub row: Row,
     pub failed_units: Vec<String>,
+    pub restarting_units: Vec<String>,
+    /// This is what the machine's live system last reported.
+    pub hardware: Option<Hardware>,
+    /// Only `fleet show --logs` may show these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logs: Option<String>,
     /// Oldest first.
     pub timeline: Vec<TimelineEntry>,
 }
@@ -75,6 +85,7 @@ impl Row {
             armed: standing.is_armed,
             awaits_boot: standing.awaits_boot,
             disarmed: standing.is_disarmed,
+            stuck: standing.is_stuck,
             pool,
             ..Self::default()
         };
@@ -113,14 +124,27 @@ impl Row {
     }
 
     fn of_visitor(name: &str, timeline: &Timeline, expectations: &Expectations, now: Timestamp) -> (Self, Standing) {
-        let standing = Standing::of_events(&timeline.events, now);
+        let mut standing = Standing::of_events(&timeline.events, now);
+        standing.add_live_system(&timeline.events, now);
         let pool = timeline.events.iter().rev().find_map(|event| event.pool.clone());
         (Self::of(name, pool, &standing, expectations), standing)
     }
 
-    fn hardware(&self) -> [Option<String>; 3] {
-        [("MAC", &self.mac), ("UUID", &self.uuid), ("serial", &self.serial)]
-            .map(|(noun, value)| Some(hardware_key(noun, value.as_ref()?)))
+    /// A MAC names its machine in any spelling.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || (!self.declared && parse_mac(name).is_ok_and(|mac| mac == self.name))
+    }
+
+    /// Returns true if there are no states to choose by.
+    pub fn is_in_any(&self, states: &[State]) -> bool {
+        states.is_empty()
+            || states.contains(&self.state)
+            || (self.is_discovered() && states.contains(&State::Discovered))
+    }
+
+    /// Returns whether it is an unknown machine that has asked to boot, which it stays while it is inspected.
+    pub fn is_discovered(&self) -> bool {
+        !self.declared && matches!(self.state, State::Discovered | State::Inspecting)
     }
 }
 
@@ -167,97 +191,75 @@ fn visitor_rows(ledger: &Ledger, expectations: &Expectations, now: Timestamp) ->
         }
     }
     rows.retain(|row| row.state != State::Declared);
-    if rows.iter().any(|row| row.state == State::Discovered) {
+    if rows.iter().any(Row::is_discovered) {
         advise_on_discovered(&mut rows, ledger, expectations);
     }
     rows
 }
 
-/// Drops the machines that have been declared since, and gives each other one a row to paste.
+/// Drops the machines that have been declared since, and tells how to declare each other one.
 fn advise_on_discovered(rows: &mut Vec<Row>, ledger: &Ledger, expectations: &Expectations) {
-    let shared = ledger.shared_hardware();
-    let mut declared = HashMap::new();
-    for host in expectations.hosts.values().filter_map(|expected| expected.host.as_ref()) {
-        declared.extend(hardware_of(host).into_iter().map(|key| (key, host)));
-    }
+    let discovery = Discovery::new(ledger, expectations);
     rows.retain_mut(|row| {
-        if row.state != State::Discovered {
+        if !row.is_discovered() {
             return true;
         }
-        let [mac, uuid, serial] = row.hardware();
-        if mac.is_some_and(|mac| declared.contains_key(&mac)) {
-            return false;
-        }
-        let mut cells = [row.mac.clone(), row.uuid.clone(), row.serial.clone()];
-        let mut likeness = String::new();
-        for ((noun, key), cell) in [("UUID", uuid), ("serial", serial)].into_iter().zip(&mut cells[1..]) {
-            let Some(key) = key else { continue };
-            if let Some(host) = declared.get(&key) {
-                let is_unique = !shared.contains(&key) && ledger.stored(&host.name).doubt().is_none();
-                if row.mac.is_none() || (host.spec.macs.is_empty() && is_unique) {
-                    return false;
-                }
-                let name = &host.name;
-                likeness = format!(
-                    "it has the {noun} of {name}, but not its MAC; if it is {name}, add this MAC to that row; "
-                );
-            }
-            if shared.contains(&key) || declared.contains_key(&key) {
-                *cell = None;
-            }
-        }
-        row.reason = Some(likeness + &row_to_paste(&cells));
+        let Some(newcomer) = discovery.newcomer(&row.name) else { return false };
+        let reasons = Vec::from_iter(row.reason.take().into_iter().chain([newcomer.advice]));
+        row.reason = Some(reasons.join("; "));
         true
     });
 }
 
-/// A serial that a table or a spreadsheet could take for something else is left out.
-fn row_to_paste(identities: &[Option<String>; 3]) -> String {
-    let is_plain = |text: &&str| {
-        text.starts_with(char::is_alphanumeric)
-            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || ":-_. ".contains(letter))
-    };
-    let cells = identities.each_ref().map(|cell| cell.as_deref().filter(is_plain).unwrap_or_default()).join(",");
-    format!("to declare it, add NAME,POOL,{cells},DISK to hosts.csv, under name,pool,mac,uuid,serial,disk")
-}
-
-impl Ledger {
-    /// The UUIDs and serials that more than one discovered machine has sent.
-    pub fn shared_hardware(&self) -> HashSet<String> {
-        let mut seen = HashSet::new();
-        let mut shared = HashSet::new();
-        for last in self.visitors.timelines.values().filter_map(|timeline| timeline.events.last()) {
-            let EventKind::Discovered { uuid, serial, .. } = &last.kind else { continue };
-            for (noun, value) in [("UUID", uuid), ("serial", serial)] {
-                let Some(key) = value.as_ref().map(|value| hardware_key(noun, value)) else { continue };
-                if !seen.insert(key.clone()) {
-                    shared.insert(key);
-                }
-            }
+/// Returns what `hosts.csv` has or could have for each declared or discovered machine, by the name that `fleet` lists.
+pub fn table_rows(ledger: &Ledger, expectations: &Expectations) -> BTreeMap<String, HostSpec> {
+    let discovery = Discovery::new(ledger, expectations);
+    let mut specs = BTreeMap::new();
+    for name in ledger.visitors.timelines.keys() {
+        if let Some(newcomer) = discovery.newcomer(name) {
+            specs.insert(name.clone(), newcomer.spec);
         }
-        shared
     }
+    for host in expectations.hosts.values().filter_map(|expected| expected.host.as_ref()) {
+        specs.insert(host.name.clone(), host.spec.clone());
+    }
+    specs
 }
 
 pub fn detail(name: &str, ledger: &Ledger, expectations: &Expectations, now: Timestamp) -> Option<Detail> {
+    let hardware;
+    let mut logs = None;
     let (row, standing, lines) = if let Some(expected) = expectations.hosts.get(name) {
         let record = ledger.current(name, expected.host.as_deref(), now);
         let (row, standing) = Row::of_host(name, expected, &record, expectations, now);
+        hardware = match &expected.host {
+            Some(host) => ledger.hardware_of(host, &record).cloned(),
+            None => record.reported_hardware().cloned(),
+        };
+        logs.clone_from(&record.logs);
         (row, standing, record.timeline())
     } else {
         let timeline = ledger.visitors.timelines.get(name)?;
         let (row, standing) = Row::of_visitor(name, timeline, expectations, now);
+        hardware = timeline.hardware().cloned();
         let listed = visitor_rows(ledger, expectations, now).into_iter().find(|listed| listed.name == name);
         (listed.unwrap_or(row), standing, timeline.events.iter().map(Line::of).collect())
     };
-    let failed_units = match standing.deciding.map(|event| event.kind) {
-        Some(EventKind::CheckedIn { failed_units, .. }) => failed_units,
-        _ => Vec::new(),
+    let (failed_units, restarting_units) = match standing.deciding.map(|event| event.kind) {
+        Some(EventKind::CheckedIn { failed_units, restarting_units, .. }) => (failed_units, restarting_units),
+        _ => (Vec::new(), Vec::new()),
     };
     let step = |line: Line| TimelineEntry {
         time: clock::show(line.time.as_second()),
         address: line.address,
         event: line.text,
     };
-    Some(Detail { row, failed_units, timeline: lines.into_iter().map(step).collect() })
+    Some(Detail {
+        row,
+        failed_units,
+        restarting_units,
+        hardware,
+        logs,
+        timeline: lines.into_iter().map(step).collect(),
+    })
 }

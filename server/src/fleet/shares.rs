@@ -18,8 +18,9 @@ use super::{ClusterCustody, Ledger, TokenNote};
 use crate::kubernetes::Cluster;
 use crate::kubernetes::names::{CUSTODY_CONFIG_MAP, FLEET_LABEL, FLEET_MAPS, fleet_map};
 use crate::platform::lock;
-use crate::record::Former;
+use crate::record::{Event, Former};
 
+const ATTEMPTS: usize = 5;
 const MOST_STRANGERS_IN_A_SHARE: usize = 2 * MOST_STRANGERS / FLEET_MAPS;
 /// A share with more formers than this drops their logs, to leave room in its ConfigMap.
 const MOST_FORMERS_WITH_LOGS: usize = 64;
@@ -84,6 +85,14 @@ impl Share {
         }
         Ok(())
     }
+}
+
+/// Cuts each share to the size of a ConfigMap.
+fn fitted(mut shares: BTreeMap<String, Share>) -> Result<BTreeMap<String, Share>> {
+    for share in shares.values_mut() {
+        share.make_room()?;
+    }
+    Ok(shares)
 }
 
 /// What the ConfigMaps were last seen to hold.
@@ -173,10 +182,17 @@ impl Shares {
         ledger: &Mutex<Ledger>,
         is_a_host: impl Fn(&str) -> bool,
     ) -> Result<bool> {
-        let completed = tokio::task::block_in_place(|| self.completed(&lock(ledger), is_a_host));
+        let completed = tokio::task::block_in_place(|| {
+            // Requests wait for the ledger, so it is let go before anything is compressed.
+            let completed = self.completed(&lock(ledger), is_a_host);
+            fitted(completed)
+        });
+        self.write_all(cluster, completed?).await
+    }
+
+    async fn write_all(&self, cluster: &Cluster, shares: BTreeMap<String, Share>) -> Result<bool> {
         let mut outcome = Ok(true);
-        for (name, mut share) in completed {
-            tokio::task::block_in_place(|| share.make_room())?;
+        for (name, share) in shares {
             let stored = self.maps.get(&name);
             if stored.map_or(share == Share::default(), |(_, stored)| *stored == share) {
                 continue;
@@ -191,7 +207,6 @@ impl Shares {
 
 /// Adds the note of a token that was made outside any replica.
 pub async fn note_token(cluster: &Cluster, note: &TokenNote) -> Result<()> {
-    const ATTEMPTS: usize = 5;
     let name = map_of(&note.claims.id);
     for _ in 0..ATTEMPTS {
         let map = cluster.own::<ConfigMap>().get(&name).await?;
@@ -202,4 +217,20 @@ pub async fn note_token(cluster: &Cluster, note: &TokenNote) -> Result<()> {
         }
     }
     bail!("the ConfigMap {name} keeps changing")
+}
+
+/// Adds an event to the timelines of machines that have no row, from outside any replica.
+pub async fn note_visitors(cluster: &Cluster, names: &[String], event: &Event) -> Result<()> {
+    for _ in 0..ATTEMPTS {
+        let shares = Shares::read(cluster).await?;
+        let mut ledger = Ledger::default();
+        shares.give_all_to(&mut ledger, |_| false);
+        for name in names {
+            ledger.note_visitor(name, event.clone());
+        }
+        if shares.write_all(cluster, fitted(shares.completed(&ledger, |_| false))?).await? {
+            return Ok(());
+        }
+    }
+    bail!("the fleet's ConfigMaps keep changing")
 }

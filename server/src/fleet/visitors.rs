@@ -1,9 +1,11 @@
-//! What machines without a row have done. It is only shown, so two servers' timelines merge by taking the events of both.
+//! What machines without a row have done. No disk is written because of it, so two servers' timelines merge by taking the events of both.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem::discriminant;
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
+use mcs_config::Hardware;
 use serde::{Deserialize, Serialize};
 
 use crate::record::Event;
@@ -26,12 +28,21 @@ impl Timeline {
         let mut all = [&self.events, events].concat();
         all.sort();
         all.dedup();
+        let mut kinds_seen = HashSet::new();
+        all.reverse();
+        all.retain(|event| !event.is_of_a_live_system() || kinds_seen.insert(discriminant(&event.kind)));
+        all.reverse();
         // Refusals go first, so that whoever has a dead token cannot push a boot out.
         while all.len() > EVENTS_KEPT {
-            all.remove(all[..all.len() - 2].iter().position(|event| !event.is_boot()).unwrap_or(0));
+            let is_minor = |event: &Event| !event.is_boot() && !event.is_of_a_live_system();
+            all.remove(all[..all.len() - 2].iter().position(is_minor).unwrap_or(0));
         }
         all.shrink_to_fit();
         std::mem::replace(&mut self.events, all) != self.events
+    }
+
+    pub fn hardware(&self) -> Option<&Hardware> {
+        self.events.iter().find_map(Event::hardware)
     }
 
     pub fn is_a_strangers(&self) -> bool {
@@ -51,8 +62,9 @@ pub fn most_dispensable<'a>(strangers: impl Iterator<Item = (&'a String, &'a Tim
     for (_, last) in &last_events {
         *counts.entry(last.address).or_default() += 1;
     }
-    let (name, last) =
-        last_events.into_iter().max_by_key(|(_, last)| (counts.get(&last.address), std::cmp::Reverse(last.time)))?;
+    let (name, last) = last_events.into_iter().max_by_key(|(_, last)| {
+        (!last.address.is_unspecified(), counts.get(&last.address), std::cmp::Reverse(last.time))
+    })?;
     Some((name.clone(), last.address))
 }
 

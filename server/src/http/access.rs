@@ -17,7 +17,7 @@ pub enum Wanted {
 pub fn grant(claims: &Claims, wanted: &Wanted, catalog: &Catalog) -> Result<Target, Refusal> {
     let ticket_opens_no_config =
         claims.ticket.as_ref().is_some_and(|ticket| ticket.installs || claims.arming.is_none());
-    if ticket_opens_no_config || claims.is_for_check_in {
+    if ticket_opens_no_config || claims.is_for_check_in || claims.live.is_some() {
         return Err(Refusal::WrongUse);
     }
     if let Wanted::Target(Target::Host(host)) | Wanted::PoolOf(host) = wanted

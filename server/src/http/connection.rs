@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -24,6 +26,7 @@ use super::access_log::Exchange;
 use super::bounded_stream::BoundedStream;
 use super::limiter::{ConnectionLimiter, ConnectionMetrics, Permit, Turn};
 use super::listener::{accept, bind, canonical};
+use super::request_body::RequestBody;
 use super::response::Refused;
 use super::{IDLE_TIMEOUT, Router, boot_port, handshake, proxy_protocol};
 use crate::platform::metrics::Metrics;
@@ -208,9 +211,11 @@ async fn serve_boot(router: Arc<Router>, mut stream: TcpStream, mut permit: Perm
 async fn answer_requests(router: &Router, stream: &mut (impl AsyncRead + AsyncWrite + Unpin), permit: &Permit) -> bool {
     let head_bytes = AtomicUsize::new(0);
     let mut has_ended = false;
-    let service = service_fn(|request| {
+    let service = service_fn(|request: Request<Incoming>| {
         head_bytes.store(0, Relaxed);
-        async move { Ok::<_, Infallible>(router.answer(permit, &request).await) }
+        let (head, body) = request.into_parts();
+        let body = RequestBody { incoming: body, head_bytes: &head_bytes };
+        async move { Ok::<_, Infallible>(router.answer(permit, &Request::from_parts(head, ()), body).await) }
     });
     let ended = {
         let mut builder = http1::Builder::new();

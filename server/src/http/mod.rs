@@ -9,10 +9,12 @@ mod connection;
 mod handshake;
 mod limiter;
 mod listener;
+mod live;
 mod networks;
 mod proxy_protocol;
 mod readiness;
 mod reports;
+mod request_body;
 mod response;
 mod router;
 

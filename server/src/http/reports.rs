@@ -1,21 +1,23 @@
-//! Answers the routes around a host's first boot: its installer's config, that installer's report, and the check-in.
+//! Answers the routes around a host's first boot: its installer's report of success, and the check-in.
 
-use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::{Request, StatusCode};
 use mcs_config::Target;
 use tracing::info;
 
 use super::access_log::Exchange;
 use super::limiter::Permit;
-use super::response::{Refused, Reply, reply, text_reply};
-use super::router::{address_used, verify_token, wants_gzip};
+use super::request_body::RequestBody;
+use super::response::{Refused, Reply, text_reply};
+use super::router::verify_token;
 use super::{Router, access};
 use crate::fleet::check_in;
-use crate::identity::Claims;
+use crate::identity::{Claims, new_token_id};
 use crate::platform::clock;
 use crate::protocol::Refusal;
-use crate::publish::{self, Catalog};
+use crate::publish::Catalog;
 use crate::record::{Change, Event};
+
+const MOST_CHECK_IN_BYTES: usize = 512 << 10;
 
 impl Router {
     /// Returns the claims of the request's token, if the token is good and belongs to that host.
@@ -54,6 +56,7 @@ impl Router {
     pub(super) async fn check_in<B>(
         &self,
         request: &Request<B>,
+        body: RequestBody<'_>,
         host: &str,
         exchange: &mut Exchange<'_>,
     ) -> Result<Reply, Refused> {
@@ -61,14 +64,32 @@ impl Router {
         if !claims.is_for_check_in {
             return Err(Refusal::WrongUse.into());
         }
-        let report = check_in::report_in(request.uri().query().unwrap_or_default());
+        let query = request.uri().query().unwrap_or_default();
+        let form = [query.as_bytes(), &body.read(MOST_CHECK_IN_BYTES).await?].join(&b'&');
+        let (report, logs) = check_in::report_in(&form);
         let event = Event::now(exchange.peer.ip(), None, report);
         let description = event.describe();
-        let ends_token = if claims.once { Some(claims.id) } else { None };
-        self.netboot.change(host, Change::CheckIn { event, ends_token }).await?;
+        let is_unsound = event.is_unsound();
+        let logs = if logs.is_empty() { None } else { Some(self.published.catalog().shown_logs(host, &logs)) };
+        // Only the token for reporting a repair expires, and it lasts until the host is sound.
+        let awaits_repair = is_unsound && claims.expires.is_some();
+        let ends_token = if claims.once && !awaits_repair { Some(claims.id.clone()) } else { None };
+        let answer = match (is_unsound, &ends_token) {
+            (false, _) => "noted".to_owned(),
+            (true, None) => "unsound".to_owned(),
+            (true, Some(_)) => format!("unsound {}", self.token_for_repair(claims).map_err(|_| Refusal::NoKeys)?),
+        };
+        self.netboot.change(host, Change::CheckIn { event, ends_token, logs }).await?;
         info!(peer = %exchange.peer.ip(), host, "{description}");
         exchange.has_checked_in = true;
-        Ok(text_reply(StatusCode::OK, "noted"))
+        Ok(text_reply(StatusCode::OK, &answer))
+    }
+
+    /// The pointer ends with this check-in all the same, so the next one needs a token of its own.
+    fn token_for_repair(&self, ended: Claims) -> anyhow::Result<String> {
+        let claims =
+            Claims { id: new_token_id()?, expires: Some(clock::now() + clock::DAY_SECS), arming: None, ..ended };
+        self.keys.current().keys.token_keys()?.sign(&claims)
     }
 
     pub(super) async fn installed<B>(
@@ -87,41 +108,5 @@ impl Router {
         }
         self.netboot.finish_install(host, &claims).await?;
         Ok(text_reply(StatusCode::OK, "noted"))
-    }
-
-    pub(super) async fn installer<B>(
-        &self,
-        permit: &Permit,
-        request: &Request<B>,
-        host: &str,
-        exchange: &mut Exchange<'_>,
-    ) -> Result<Reply, Refused> {
-        let claims = self.claims_of(request, host, exchange)?;
-        // The ticket that `probe` gets in the clear is for no arming, and `probe` signs another for this request.
-        let is_allowed = claims.arming.is_some() || claims.is_probe;
-        let opens_installer = claims.ticket.as_ref().is_some_and(|ticket| ticket.installs);
-        if !is_allowed || !opens_installer {
-            return Err(Refusal::WrongUse.into());
-        }
-        // The config and the terms come from one catalog, so that an edit in between cannot name a disk that nobody armed.
-        let catalog = self.published.catalog();
-        let address = address_used(permit, request, &self.keys.current().keys).map_err(|_| Refusal::NoKeys)?;
-        let made = self.netboot.installer(&claims, &catalog, &address);
-        let (config, pointer) = made.map_err(|(refusal, why)| Refused::because(refusal, why))?;
-        if !permit.start_serving() {
-            return Err(Refusal::Overload.into());
-        }
-        self.admit(permit, &claims, &catalog).await?;
-        if claims.arming.is_some() {
-            self.netboot.note_pointer(&pointer);
-        }
-        let mut reply = if wants_gzip(request) {
-            let packed = publish::gzip(config.as_bytes(), false).map_err(|_| Refusal::Overload)?;
-            reply(StatusCode::OK, "application/gzip", packed)
-        } else {
-            reply(StatusCode::OK, "application/json", config)
-        };
-        reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        Ok(reply)
     }
 }

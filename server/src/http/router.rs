@@ -11,6 +11,7 @@ use mcs_config::{Accepted, Rendered, Spec, Target};
 use super::access::{self, Wanted};
 use super::access_log::Exchange;
 use super::limiter::Permit;
+use super::request_body::RequestBody;
 use super::response::{Refused, Reply, probe_reply, reply};
 use super::{AccessLog, Networks, Readiness};
 use crate::fleet::check_in;
@@ -44,11 +45,14 @@ pub struct Router {
 }
 
 impl Router {
-    pub(super) async fn answer<B>(&self, permit: &Permit, request: &Request<B>) -> Reply {
+    pub(super) async fn answer<B>(&self, permit: &Permit, request: &Request<B>, body: RequestBody<'_>) -> Reply {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let mut response = match Route::parse(request.uri().path()) {
             Some(Route::Health) if is_read => probe_reply(self.readiness.unhealthy()),
-            route => self.logged(permit, request, route, is_read).await,
+            Some(Route::Live) if request.method() == Method::POST => {
+                Box::pin(self.live_report(permit, request, body)).await
+            }
+            route => self.logged(permit, request, body, route, is_read).await,
         };
         response.headers_mut().insert(INSTANCE_HEADER, self.instance_id.clone());
         // Closing frees a connection's buffers as soon as the kernel has the body.
@@ -59,18 +63,26 @@ impl Router {
     }
 
     /// Answers and logs a request. Futures that wait for a record are boxed, so that other connections stay small.
-    async fn logged<B>(&self, permit: &Permit, request: &Request<B>, route: Option<Route>, is_read: bool) -> Reply {
+    async fn logged<B>(
+        &self,
+        permit: &Permit,
+        request: &Request<B>,
+        body: RequestBody<'_>,
+        route: Option<Route>,
+        is_read: bool,
+    ) -> Reply {
         let started = Instant::now();
         let agent = request.headers().get(USER_AGENT).map(HeaderValue::as_bytes);
         let mut exchange = Exchange { agent, ..Exchange::with(permit.peer) };
         let is_post = request.method() == Method::POST;
         let answer = match route {
-            Some(Route::CheckIn(host)) if is_post => Box::pin(self.check_in(request, &host, &mut exchange)).await,
+            Some(Route::CheckIn(host)) if is_post => Box::pin(self.check_in(request, body, &host, &mut exchange)).await,
             Some(Route::Installed(host)) if is_post => {
                 Box::pin(self.installed(permit, request, &host, &mut exchange)).await
             }
             _ if !is_read => Err(Refusal::BadMethod.into()),
-            Some(Route::Install(host)) => Box::pin(self.installer(permit, request, &host, &mut exchange)).await,
+            Some(Route::Install(host)) => Box::pin(self.live_config(permit, request, Some(&host), &mut exchange)).await,
+            Some(Route::Live) => Box::pin(self.live_config(permit, request, None, &mut exchange)).await,
             Some(Route::Config(target)) => self.config(permit, request, &Wanted::Target(target), &mut exchange).await,
             Some(Route::PoolOf(host)) => self.config(permit, request, &Wanted::PoolOf(host), &mut exchange).await,
             _ => Err(Refusal::BadPath.into()),

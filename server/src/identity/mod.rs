@@ -9,4 +9,4 @@ mod token;
 pub use issued::Issued;
 pub use pointer_file::{PointerFile, Reference};
 pub use pool_pointers::{PoolPointer, PoolPointers};
-pub use token::{Claims, Ticket, Token, has_valid_check_digits, is_token_id, new_token_id};
+pub use token::{Claims, LiveStart, Ticket, Token, has_valid_check_digits, is_token_id, new_token_id};

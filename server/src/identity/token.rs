@@ -53,17 +53,38 @@ pub struct Claims {
     pub wipes: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Box<Ticket>>,
+    /// This marks the token that a live system reports with. It never crosses the network in the clear.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<LiveStart>,
 }
 
-/// Marks a token that crosses the boot network in the clear. One with no arming is `probe`'s, and opens no config.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LiveStart {
+    /// The token is of one boot, and still has that boot's ticket.
+    Network,
+    /// The token is in an ISO, and so is that of every machine which starts from it.
+    Iso,
+}
+
+/// Marks a token that crosses the boot network in the clear. One that is for no arming and no inspection is `probe`'s,
+/// and opens no config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
-    /// Whether it opens the installer, and then no config.
+    /// Whether it opens the live system that reports and installs, and then no config.
     pub installs: bool,
     pub os: ImageOs,
     pub arch: String,
     /// Where the machine reached the boot port.
     pub origin: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inspects: bool,
+    /// This is the MAC that the machine booted from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<String>,
+    /// This is a hash of the image and the network arguments that the machine was booted with.
+    #[serde(default)]
+    pub setup: String,
 }
 
 impl Claims {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use mcs_config::{Host, Wipes, listed};
+use mcs_config::{Disk, Host, Stop, StopKind, Wipes, listed};
 use serde::{Deserialize, Serialize};
 
 use super::machine::is_identifiable;
@@ -23,7 +23,7 @@ pub struct HostSelection {
     pub pool: Option<String>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ArmingCandidate {
     pub name: String,
     /// See [`Record::version`].
@@ -32,6 +32,12 @@ pub struct ArmingCandidate {
     pub query: String,
     pub terms: Terms,
     pub holds: Holds,
+    /// These are the disks that the machine last reported.
+    pub disks: Vec<Disk>,
+    /// Whether those disks may have been written to since.
+    pub are_contents_stale: bool,
+    /// The last install stopped for these causes, which arming the host accepts.
+    pub stops: Vec<Stop>,
     /// Why the host cannot be booted.
     pub problem: Option<String>,
 }
@@ -68,7 +74,11 @@ impl HostSelection {
         let mut candidates = Vec::new();
         for host in self.among(view)? {
             let record = lock(ledger).current(&host.name, Some(&host), Timestamp::now());
-            candidates.push(ArmingCandidate::of(&host, view, &record, &shared));
+            let mut candidate = ArmingCandidate::of(&host, view, &record, &shared);
+            if let Some(hardware) = lock(ledger).hardware_of(&host, &record) {
+                candidate.disks.clone_from(&hardware.disks);
+            }
+            candidates.push(candidate);
         }
         Ok(candidates)
     }
@@ -92,21 +102,55 @@ impl ArmingCandidate {
             ("uuid", &host.spec.uuid),
             ("serial", &host.spec.serial),
         ];
+        let problem = plan.as_ref().err().cloned();
+        let terms = match plan {
+            Ok(plan) => plan.terms,
+            Err(_) => Terms::of(host, Wipes::default()),
+        };
         Self {
             name: host.name.clone(),
             version: record.version(),
             query: url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish(),
             holds: record.holds,
-            problem: plan.as_ref().err().cloned(),
-            terms: match plan {
-                Ok(plan) => plan.terms,
-                Err(_) => Terms::of(host, Wipes::default()),
-            },
+            disks: Vec::new(),
+            are_contents_stale: record.has_written_since_report(),
+            stops: record.acceptable_stops(&terms),
+            problem,
+            terms,
         }
     }
 
-    /// Tells whether the machine may hold something that would be missed.
+    /// Has the live system wipe those devices too. A yes then does not accept a second system, as these devices may
+    /// not include its disk.
+    pub fn also_wipe(&mut self, devices: &[String]) {
+        if devices.is_empty() {
+            return;
+        }
+        if self.terms.disk.is_none() {
+            self.problem = Some("it runs from memory, so no installer would wipe anything".to_owned());
+        }
+        self.terms.also_wiped.extend(devices.iter().cloned());
+        self.terms.wipes.devices.extend(devices.iter().cloned());
+        self.stops.retain(|stop| stop.kind != StopKind::SecondSystem);
+    }
+
+    /// Returns the disk that a path led to when the machine last reported.
+    pub fn disk_at(&self, path: &str) -> Option<&Disk> {
+        self.disks.iter().find(|disk| disk.is_at(path))
+    }
+
+    /// Tells whether the machine has reported contents on a disk that would be overwritten.
+    pub fn overwrites_contents(&self) -> bool {
+        self.terms.wipes.devices.iter().any(|path| self.disk_at(path).is_some_and(|disk| disk.holds.is_some()))
+    }
+
+    /// Tells whether someone must say yes before the host is armed.
     pub fn needs_consent(&self) -> bool {
+        self.may_have_been_up() || self.overwrites_contents() || !self.stops.is_empty()
+    }
+
+    /// Tells whether the machine may hold something that would be missed.
+    pub fn may_have_been_up(&self) -> bool {
         self.holds.needs_consent(&self.terms)
     }
 
@@ -128,6 +172,20 @@ impl ArmingCandidate {
             Some(life) => Some(Timestamp::from_second(clock::after(clock::now(), life))?),
             None => None,
         };
-        Ok(Change::Arm { version: self.version.clone(), id: new_token_id()?, until, terms: self.terms.clone() })
+        let mut terms = self.terms.clone();
+        terms.accepted = self.stops.iter().map(Stop::key).collect();
+        for path in &self.terms.wipes.devices {
+            let is_shown_blank = match self.disk_at(path) {
+                Some(disk) => {
+                    terms.shown_disks.insert(path.clone(), disk.identity());
+                    disk.holds.is_none() && !self.are_contents_stale
+                }
+                None => !self.disks.is_empty() && !self.are_contents_stale,
+            };
+            if is_shown_blank {
+                terms.shown_blank.insert(path.clone());
+            }
+        }
+        Ok(Change::Arm { version: self.version.clone(), id: new_token_id()?, until, terms })
     }
 }

@@ -3,18 +3,20 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use mcs_config::{Host, ImageOs};
+use jiff::Timestamp;
+use mcs_config::{BootSettings, Declared, Host, ImageOs, release_fault};
 use tracing::info;
 
 use super::NetBoot;
 use super::images::Release;
+use super::judgement::REMOVAL_PENDING;
 use super::machine::{Machine, Match};
-use super::plan::BootPlan;
+use super::plan::{BootPlan, setup_hash};
 use crate::fleet::Unavailable;
 use crate::identity::{Claims, Ticket, new_token_id};
 use crate::platform::clock;
 use crate::publish::Catalog;
-use crate::record::{Answer, Change, Event, EventKind, TICKET_LIFE, Terms};
+use crate::record::{Answer, Change, Event, EventKind, TICKET_LIFE, open_inspection};
 
 pub enum Decision {
     /// The machine boots from its disk, for this reason. If it has nothing to boot there, it asks again.
@@ -44,8 +46,10 @@ pub struct BootClient<'a> {
 /// All that a boot needs but an arming.
 struct PreparedBoot {
     release: Release,
-    arguments: Vec<String>,
-    terms: Terms,
+    settings: BootSettings,
+    /// This is the disk that the boot is to install to.
+    disk: Option<String>,
+    is_inspection: bool,
 }
 
 impl NetBoot {
@@ -56,8 +60,13 @@ impl NetBoot {
                 Decision::Disk("the server has not read its hosts yet".into())
             }
             Match::Unknown { like } => {
+                let name = client.machine.name().unwrap_or_default();
+                let events = self.fleet.ledger().events_of_visitor(&name).to_vec();
+                if let Some(decision) = self.inspect(&name, &events, None, &catalog, client) {
+                    return decision;
+                }
                 self.note_as_discovered(client);
-                let mac = client.machine.mac.as_deref().unwrap_or_default();
+                let mac = client.machine.mac().map_or("", |mac| mac);
                 for host in like {
                     let reason = format!(
                         "{mac} has its UUID or serial, and is not installed; if that is it, add the MAC to its row"
@@ -97,23 +106,73 @@ impl NetBoot {
     }
 
     fn note_as_discovered(&self, client: &BootClient<'_>) {
-        let Machine { mac, uuid, serial, .. } = &client.machine;
         if let Some(name) = client.machine.name() {
-            let discovered = EventKind::Discovered { mac: mac.clone(), uuid: uuid.clone(), serial: serial.clone() };
-            self.note(&name, client, discovered);
+            self.note(&name, client, client.machine.discovery());
         }
     }
 
+    /// Returns `None` unless the machine may be inspected. If that cannot be done, the machine is not kept from its disk.
+    fn inspect(
+        &self,
+        name: &str,
+        events: &[Event],
+        host: Option<&Host>,
+        catalog: &Catalog,
+        client: &BootClient<'_>,
+    ) -> Option<Decision> {
+        let inspection = open_inspection(events, Timestamp::now()).filter(|_| client.probed.is_none())?;
+        let prepare = || {
+            let images = catalog.images.as_deref().ok_or("the server has not read its images yet")?;
+            let image = match (inspection.image, host) {
+                (None, Some(host)) => images.name_for(host)?,
+                (named, _) => images.choose(named)?,
+            };
+            let release = self.images.release(image, client.machine.arch)?;
+            if let Some(fault) = release_fault(release.os, &release.version) {
+                return Err(fault);
+            }
+            // A row that has an error, such as for lack of a disk, is a good reason to inspect its machine.
+            let plan = host.and_then(|host| BootPlan::of(catalog, host).ok()?.for_release(host, &release).ok());
+            let settings = plan.map(|plan| plan.settings).unwrap_or_default();
+            let id = new_token_id().map_err(|error| error.to_string())?;
+            let boot = PreparedBoot { release, settings, disk: None, is_inspection: true };
+            self.boot(&boot, host, Claims { id, ..Claims::default() }, client).map_err(|error| error.to_string())
+        };
+        Some(match prepare() {
+            Ok(boot) => {
+                self.note(name, client, EventKind::InspectionBegun);
+                Decision::Boot(boot)
+            }
+            Err(reason) => {
+                let reason = format!("it cannot be inspected yet, as {reason}");
+                if host.is_none() {
+                    self.note_as_discovered(client);
+                }
+                Decision::Disk(reason)
+            }
+        })
+    }
+
     async fn decide_for(&self, host: &Host, catalog: &Catalog, client: &BootClient<'_>) -> Result<Decision> {
+        let events = self.fleet.ledger().current(&host.name, Some(host), Timestamp::now()).latest;
+        if self.fleet.why_not_owner().is_none()
+            && let Some(decision) = self.inspect(&host.name, &events, Some(host), catalog, client)
+        {
+            return Ok(decision);
+        }
         let prepared = self.prepare(host, catalog, client);
         let id = new_token_id()?;
         let arming = match &client.probed {
             Some(probed) if *probed == host.name => None,
             Some(_) => return Ok(Decision::Disk("the ticket of `probe` is for another host".to_owned())),
             None => {
-                let offer = prepared.as_ref().map(|prepared| prepared.terms.clone()).map_err(String::clone);
-                let ask =
-                    Change::Ask { ticket: id.clone(), address: client.address, mac: client.machine.mac.clone(), offer };
+                let offer = prepared.as_ref().map(|(plan, _)| plan.terms.clone()).map_err(String::clone);
+                let ask = Change::Ask {
+                    ticket: id.clone(),
+                    address: client.address,
+                    mac: client.machine.mac().cloned(),
+                    offer,
+                };
                 match self.fleet.change(&host.name, ask).await? {
                     Answer::Boot { arming } => Some(arming),
                     Answer::Wait(reason) => return Ok(Decision::Wait(reason)),
@@ -122,47 +181,65 @@ impl NetBoot {
                 }
             }
         };
-        let PreparedBoot { release, arguments, terms } = match prepared {
+        let (plan, release) = match prepared {
             Ok(prepared) => prepared,
             Err(reason) => return Ok(Decision::Wait(reason)),
         };
-        let installs = terms.disk.is_some();
-        let ticket =
-            Ticket { installs, os: release.os, arch: client.machine.arch.into(), origin: client.origin.into() };
-        let claims = Claims {
-            id,
-            host: Some(host.name.clone()),
-            expires: Some(clock::now() + TICKET_LIFE.as_secs()),
-            arming,
-            ticket: Some(ticket.into()),
-            ..Claims::default()
+        let boot = PreparedBoot { release, settings: plan.settings, disk: plan.terms.disk, is_inspection: false };
+        Ok(Decision::Boot(self.boot(&boot, Some(host), Claims { id, arming, ..Claims::default() }, client)?))
+    }
+
+    /// Fails with the reason why the machine must wait.
+    fn prepare(&self, host: &Host, catalog: &Catalog, client: &BootClient<'_>) -> Result<(BootPlan, Release), String> {
+        if self.published.is_removal_pending() {
+            return Err(REMOVAL_PENDING.to_owned());
+        }
+        let prepared = self.with_release(BootPlan::of(catalog, host)?, host, client.machine.arch)?;
+        self.keys.current().keys.token_keys().map_err(|_| "the server does not have its keys yet")?;
+        Ok(prepared)
+    }
+
+    /// Makes the ticket of a boot, from claims that have only its id and its arming.
+    fn boot(&self, boot: &PreparedBoot, host: Option<&Host>, claims: Claims, client: &BootClient<'_>) -> Result<Boot> {
+        let release = &boot.release;
+        let ticket = Ticket {
+            installs: boot.starts_live_system(),
+            inspects: boot.is_inspection,
+            os: release.os,
+            arch: client.machine.arch.into(),
+            origin: client.origin.into(),
+            mac: client.machine.mac().cloned(),
+            setup: setup_hash(release, &boot.settings),
         };
-        let claims = claims.for_host(Some(&host.into()), &self.revocations.all());
+        let expires = Some(clock::now() + TICKET_LIFE.as_secs());
+        let claims =
+            Claims { host: host.map(|host| host.name.clone()), expires, ticket: Some(ticket.into()), ..claims };
+        let claims = claims.for_host(host.map(Declared::from).as_ref(), &self.revocations.all());
         let token = self.keys.current().keys.token_keys()?.sign(&claims)?;
         let system = format!("{} {}", release.os, release.version);
-        let purpose = if installs {
-            format!("installing {system} to {} as {}", host.spec.disk, host.name)
-        } else {
-            format!("running {system} from memory as {}", host.name)
+        let purpose = match (host, &boot.disk) {
+            (Some(host), Some(disk)) => format!("installing {system} to {disk} as {}", host.name),
+            (Some(host), None) if !boot.is_inspection => format!("running {system} from memory as {}", host.name),
+            _ => format!("starting {system} to inspect this machine, with nothing written"),
         };
-        if claims.arming.is_some() {
-            self.images.keep_for_a_boot(&release);
+        if client.probed.is_none() {
+            self.images.keep_for_a_boot(release);
             info!(peer = %client.address, token_id = claims.id, "network boot: {purpose}");
         }
         let kernel = file_path(&release.files.kernel.hash);
         let initrd = format!("/initrd/{}?ticket={token}", release.files.initramfs.hash);
-        Ok(Decision::Boot(Boot { purpose, kernel, initrd, arguments }))
+        Ok(Boot { purpose, kernel, initrd, arguments: boot.arguments(client) })
+    }
+}
+
+impl PreparedBoot {
+    /// Any other boot is of a host that runs from memory.
+    fn starts_live_system(&self) -> bool {
+        self.is_inspection || self.disk.is_some()
     }
 
-    /// Fails with the reason why the machine must wait.
-    fn prepare(&self, host: &Host, catalog: &Catalog, client: &BootClient<'_>) -> Result<PreparedBoot, String> {
-        if self.published.is_removal_pending() {
-            return Err("something was removed from the source, and that change is about to be published".to_owned());
-        }
-        let plan = BootPlan::of(catalog, host)?;
-        let release = self.images.release(&plan.image, client.machine.arch)?;
-        self.keys.current().keys.token_keys().map_err(|_| "the server does not have its keys yet")?;
-        let mut arguments = match (release.os, &release.files.rootfs) {
+    fn arguments(&self, client: &BootClient<'_>) -> Vec<String> {
+        let mut arguments = match (self.release.os, &self.release.files.rootfs) {
             (ImageOs::FedoraCoreos, Some(rootfs)) => vec![
                 format!("coreos.live.rootfs_url=http://{}{}", client.origin, file_path(&rootfs.hash)),
                 "ignition.firstboot".to_owned(),
@@ -170,15 +247,19 @@ impl NetBoot {
             ],
             _ => vec!["flatcar.first_boot=1".to_owned()],
         };
-        // An address that names no interface goes to the one that the machine booted from.
-        if let Some(mac) = &client.machine.mac
-            && !plan.settings.network.is_empty()
+        if let Some(mac) = client.machine.mac()
+            && self.settings.needs_boot_interface
         {
             arguments.push(format!("BOOTIF=01-{}", mac.replace(':', "-")));
         }
-        arguments.extend(plan.settings.network);
-        arguments.extend(plan.settings.arguments);
-        Ok(PreparedBoot { release, arguments, terms: plan.terms })
+        arguments.extend(self.settings.network.iter().cloned());
+        // A Flatcar that runs from memory can keep its root on a disk.
+        if self.release.os == ImageOs::Flatcar && !self.starts_live_system() {
+            arguments.extend(self.settings.arguments.iter().cloned());
+        } else {
+            arguments.extend(self.settings.live_arguments().cloned());
+        }
+        arguments
     }
 }
 

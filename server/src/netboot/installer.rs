@@ -1,94 +1,124 @@
-//! The live system's config for a host with a disk: install, report, reboot. It holds nothing of the host's own config.
+//! Writes the steps of an install, as the live system runs them. They end with the filesystem for the mark mounted.
 
-use anyhow::Result;
-use mcs_config::{AddedFile, BootSettings, data_url, to_yaml};
-use serde_json::{Value, json};
+use mcs_config::{BootSettings, DiskWork, Holder, to_yaml};
+use serde_json::json;
 
-use crate::fleet::check_in::{added_file, curl_files};
-use crate::identity::Claims;
-use crate::pki::Keys;
-use crate::platform::files::{PUBLIC, SECRET};
-
-const DIR: &str = "/etc/machine-config-server-install";
-const UNIT_NAME: &str = "machine-config-server-install.service";
-const FLATCAR_IMAGE: &str = "/opt/flatcar_production_image.bin.bz2";
+use super::shell::Script;
 
 pub struct Installer<'a> {
-    pub disk: &'a str,
+    pub work: &'a DiskWork,
     pub settings: &'a BootSettings,
-    /// The installed system's.
-    pub pointer: String,
-    pub claims: &'a Claims,
-    pub report_url: String,
-    pub keys: &'a Keys,
+    /// The installed system boots with this pointer.
+    pub pointer: &'a str,
+}
+
+/// What Flatcar installs. Without a download, its installer fetches and verifies that version from Flatcar.
+pub struct FlatcarImage<'a> {
+    pub version: &'a str,
+    /// These are the URL and the hash.
+    pub download: Option<(String, &'a str)>,
 }
 
 impl Installer<'_> {
-    /// coreos-installer starts by itself, passes the address on to the first boot, and reboots after our unit.
-    pub fn for_coreos(&self) -> Result<String> {
-        let (arguments, unwanted) = (&self.settings.arguments, &self.settings.unwanted_arguments);
-        let consoles = Vec::from_iter(arguments.iter().filter_map(|argument| argument.strip_prefix("console=")));
-        // It sets GRUB's console too, but respells any other, which Ignition would then add again with a reboot.
-        let consoles =
-            if consoles.iter().all(|console| is_as_the_installer_spells_it(console)) { consoles } else { Vec::new() };
+    /// The installer's own service script passes the live system's network arguments on to the first boot. Those of
+    /// an ISO are not the host's.
+    pub fn for_coreos(&self, is_from_iso: bool) -> Script {
+        let mut steps = Script::default();
+        steps.line("mkdir -p /etc/coreos/installer.d");
+        steps.write(self.pointer, ">/etc/coreos/dest.ign");
+        steps.write(&self.coreos_options(), ">/etc/coreos/installer.d/0000-machine-config-server.yaml");
+        self.clear_disks(&mut steps);
+        steps.line("/usr/libexec/coreos-installer-service");
+        steps.command("mount_to_write boot", &[&self.work.target]);
+        if is_from_iso && !self.settings.network.is_empty() {
+            let arguments = within_grub_quotes(&self.settings.network);
+            let line = format!("set ignition_network_kcmdline=\"rd.neednet=1 {arguments}\"");
+            steps.write(&line, ">>\"$work/mount/ignition.firstboot\"");
+        }
+        steps
+    }
+
+    fn coreos_options(&self) -> String {
+        let arguments = &self.settings.arguments;
+        let mut consoles = Vec::from_iter(arguments.iter().filter_map(|argument| argument.strip_prefix("console=")));
+        // The installer sets GRUB's console too, but respells any other, which Ignition would then add again with a reboot.
+        if !consoles.iter().all(|console| is_as_the_installer_spells_it(console)) {
+            consoles.clear();
+        }
         let appended = Vec::from_iter(
             arguments.iter().filter(|argument| consoles.is_empty() || !argument.starts_with("console=")),
         );
-        let mut options = json!({"dest-device": self.disk, "ignition-file": "/etc/coreos/dest.ign", "offline": true});
-        for (name, list) in
-            [("append-karg", json!(appended)), ("delete-karg", json!(unwanted)), ("console", json!(consoles))]
-        {
+        let saved = Vec::from_iter(self.work.saved_labels.iter().map(|label| globset::escape(label)));
+        let mut options =
+            json!({"dest-device": self.work.target, "ignition-file": "/etc/coreos/dest.ign", "offline": true});
+        for (name, list) in [
+            ("append-karg", json!(appended)),
+            ("delete-karg", json!(self.settings.unwanted_arguments)),
+            ("console", json!(consoles)),
+            ("save-partlabel", json!(saved)),
+        ] {
             if list != json!([]) {
                 options[name] = list;
             }
         }
-        let files = [
-            added_file("/etc/coreos", "dest.ign", &self.pointer, SECRET),
-            added_file("/etc/coreos/installer.d", "0000-machine-config-server.yaml", &to_yaml(&options), SECRET),
-        ];
-        let unit = format!(
-            "[Unit]\nDescription=Tell machine-config-server of the install\nRequires=coreos-installer.service\n\
-             After=coreos-installer.service\nBefore=coreos-installer.target\n\n\
-             [Service]\nType=oneshot\nExecStart=/bin/sh {DIR}/report\nStandardOutput=journal+console\n\n\
-             [Install]\nRequiredBy=coreos-installer.target\n"
-        );
-        self.config(files.iter().map(file_entry).collect(), &unit)
+        to_yaml(&options)
     }
 
-    /// `image` is the URL and the hash of what to install. Ignition checks that before the disk is touched.
-    pub fn for_flatcar(&self, version: &str, image: Option<(String, &str)>) -> Result<String> {
-        let mut files = vec![file_entry(&added_file(DIR, "dest.ign", &self.pointer, SECRET))];
-        let source = if image.is_some() { format!("-f {FLATCAR_IMAGE}") } else { format!("-V {version}") };
-        files.extend(image.map(
-            |(url, hash)| json!({"path": FLATCAR_IMAGE, "contents": {"source": url, "verification": {"hash": hash}}}),
-        ));
-        let mut steps = vec![format!("/usr/bin/flatcar-install -d {} -i {DIR}/dest.ign {source}", self.disk)];
-        if !self.settings.network.is_empty() {
-            files.push(file_entry(&added_file(DIR, "address", include_str!("flatcar-address.sh"), PUBLIC)));
-            steps.push(format!("/bin/sh {DIR}/address {} {}", self.disk, self.settings.network.join(" ")));
+    pub fn for_flatcar(&self, image: &FlatcarImage) -> Script {
+        let target = self.work.target.as_str();
+        let mut steps = Script::default();
+        steps.write(self.pointer, ">\"$work/dest.ign\"");
+        // The image is whole and verified before any disk is touched.
+        if let Some((url, hash)) = &image.download {
+            let (program, digits) = match hash.strip_prefix("sha512-") {
+                Some(digits) => ("sha512sum", digits),
+                None => ("sha256sum", hash.trim_start_matches("sha256-")),
+            };
+            steps.line("cd /opt");
+            steps.command(
+                "curl --fail --silent --show-error --noproxy '*' --globoff --retry 20 --output image.bin.bz2",
+                &[url],
+            );
+            steps.write(&format!("{digits}  image.bin.bz2"), ">image.sum");
+            steps.command(program, &["--check", "image.sum"]);
         }
-        steps.extend([format!("/bin/sh {DIR}/report"), "/usr/bin/systemctl --no-block reboot".to_owned()]);
-        let steps = steps.join("\nExecStart=");
-        let unit = format!(
-            "[Unit]\nDescription=Install Flatcar for machine-config-server\nWants=network-online.target\n\
-             After=network-online.target\n\n[Service]\nType=oneshot\nExecStart={steps}\nStandardOutput=journal+console\n\n\
-             [Install]\nWantedBy=multi-user.target\n"
-        );
-        self.config(files, &unit)
+        self.clear_disks(&mut steps);
+        let source = if image.download.is_some() { ["-f", "/opt/image.bin.bz2"] } else { ["-V", image.version] };
+        steps.command("flatcar-install -i \"$work/dest.ign\"", &["-d", target, source[0], source[1]]);
+        steps.command("mount_to_write OEM", &[target]);
+        let to_grub = ">>\"$work/mount/grub.cfg\"";
+        // Ignition knows the arguments of such a line as its own, and so does not reboot to add them.
+        if !self.settings.arguments.is_empty() {
+            steps.write(&appending(&self.settings.arguments), to_grub);
+        }
+        // GRUB reads this file before it has set `first_boot`. Ignition passes over a line that is indented.
+        if !self.settings.network.is_empty() {
+            let line = appending(&self.settings.network);
+            steps.write(&format!("if [ -f \"($root)/flatcar/first_boot\" ]; then\n    {line}\nfi"), to_grub);
+        }
+        steps
     }
 
-    fn config(&self, mut files: Vec<Value>, unit: &str) -> Result<String> {
-        let report = added_file(DIR, "report", include_str!("report.sh"), PUBLIC);
-        files
-            .extend(curl_files(DIR, self.keys, &self.report_url, self.claims)?.iter().chain([&report]).map(file_entry));
-        let units = [json!({"name": UNIT_NAME, "enabled": true, "contents": unit})];
-        Ok(json!({"ignition": {"version": "3.2.0"}, "storage": {"files": files}, "systemd": {"units": units}})
-            .to_string())
+    fn clear_disks(&self, steps: &mut Script) {
+        for holder in &self.work.closed {
+            match holder {
+                Holder::Array(path) => steps.command("mdadm --stop", &[path]),
+                Holder::Mapping(path) => steps.command("dmsetup remove --retry", &[path]),
+            }
+        }
+        for device in &self.work.erased {
+            steps.command("erase", &[device]);
+        }
     }
 }
 
-fn file_entry(file: &AddedFile) -> Value {
-    json!({"path": file.path, "mode": file.mode, "overwrite": true, "contents": {"source": data_url(&file.contents)}})
+/// No argument holds a quote or a backslash, but GRUB would expand a variable.
+fn within_grub_quotes(arguments: &[String]) -> String {
+    arguments.join(" ").replace('$', "\\$")
+}
+
+fn appending(arguments: &[String]) -> String {
+    format!("set linux_append=\"$linux_append {}\"", within_grub_quotes(arguments))
 }
 
 /// Such as `tty0` and `ttyS0,115200n8`.

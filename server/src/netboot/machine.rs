@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mcs_config::{Host, listed, parse_mac, parse_uuid, printable};
+use mcs_config::{Hardware, Host, listed, parse_mac, parse_uuid, printable};
+
+use crate::record::EventKind;
 
 const LONGEST_SERIAL_CHARS: usize = 128;
+const MOST_MACS_NAMED: usize = 8;
 /// What makers leave in many machines alike.
 const PLACEHOLDER_SERIALS: [&str; 9] = [
     "to be filled by o.e.m.",
@@ -25,7 +28,8 @@ const PLACEHOLDER_UUIDS: [&str; 3] = [
 ];
 
 pub struct Machine {
-    pub mac: Option<String>,
+    /// A boot loader tells only the MAC that the machine booted from, which comes first.
+    pub macs: Vec<String>,
     pub uuid: Option<String>,
     pub serial: Option<String>,
     /// The architecture is spelled as in a BootImage.
@@ -52,7 +56,7 @@ impl Machine {
         };
         let serial = String::from_iter(printable(serial.trim_matches([' ', '\0'])).chars().take(LONGEST_SERIAL_CHARS));
         Self {
-            mac: parse_mac(field("mac")).ok(),
+            macs: Vec::from_iter(parse_mac(field("mac"))),
             uuid: parse_uuid(field("uuid")).ok().filter(|uuid| !is_placeholder_uuid(uuid)),
             serial: Some(serial).filter(|serial| !serial.is_empty() && !is_placeholder_serial(serial)),
             arch: match field("arch") {
@@ -64,9 +68,59 @@ impl Machine {
         }
     }
 
+    /// Describes the machine that a live system runs on. Only its ticket knows its architecture.
+    pub fn reporting(hardware: &Hardware) -> Self {
+        let serial =
+            hardware.serial.as_ref().map(|serial| String::from_iter(serial.chars().take(LONGEST_SERIAL_CHARS)));
+        Self {
+            macs: hardware.macs().cloned().collect(),
+            uuid: hardware.uuid.clone().filter(|uuid| !is_placeholder_uuid(uuid)),
+            serial: serial.filter(|serial| !is_placeholder_serial(serial)),
+            arch: "",
+        }
+    }
+
+    /// A machine that has booted from the network is known by that port alone, as it was to its boot loader.
+    pub fn boot_from(&mut self, mac: Option<&str>) {
+        if let Some(mac) = mac {
+            self.macs = vec![mac.to_owned()];
+        }
+    }
+
+    pub fn mac(&self) -> Option<&String> {
+        self.macs.first()
+    }
+
+    pub fn discovery(&self) -> EventKind {
+        EventKind::Discovered { mac: self.mac().cloned(), uuid: self.uuid.clone(), serial: self.serial.clone() }
+    }
+
+    pub fn describe(&self) -> String {
+        let mut parts = Vec::from_iter(self.uuid.iter().map(|uuid| format!("UUID {uuid}")));
+        parts.extend(self.serial.iter().map(|serial| format!("serial {serial}")));
+        parts.extend(self.macs.iter().take(MOST_MACS_NAMED).map(|mac| format!("MAC {mac}")));
+        if parts.is_empty() { "nothing".to_owned() } else { parts.join(", ") }
+    }
+
+    /// Compares the MACs, the UUID and the serial. Each is `None` unless both the machine and the host have it.
+    fn compare(&self, host: &Host) -> [Option<bool>; 3] {
+        let uuids = self.uuid.as_ref().map(|uuid| [uuid.clone(), in_other_byte_order(uuid)]);
+        [self.mac_agrees(host), uuid_agrees(uuids.as_ref(), host), self.serial_agrees(host)]
+    }
+
+    /// Returns whether the two have anything in common.
+    pub fn is_like(&self, host: &Host) -> bool {
+        self.compare(host).contains(&Some(true))
+    }
+
+    /// Returns whether something speaks for the machine's being the host's, and nothing against it.
+    pub fn agrees_with(&self, host: &Host) -> bool {
+        self.is_like(host) && !self.compare(host).contains(&Some(false))
+    }
+
     /// Returns the name that `fleet` lists the machine by while it is unknown.
     pub fn name(&self) -> Option<String> {
-        if let Some(id) = self.mac.as_ref().or(self.uuid.as_ref()) {
+        if let Some(id) = self.mac().or(self.uuid.as_ref()) {
             return Some(id.clone());
         }
         self.serial.as_ref().map(|serial| format!("serial:{serial}"))
@@ -104,10 +158,10 @@ impl Machine {
 
     /// Returns `None` unless both the machine and the host have a MAC.
     fn mac_agrees(&self, host: &Host) -> Option<bool> {
-        if host.spec.macs.is_empty() {
+        if host.spec.macs.is_empty() || self.macs.is_empty() {
             return None;
         }
-        Some(host.spec.macs.contains(self.mac.as_ref()?))
+        Some(self.macs.iter().any(|mac| host.spec.macs.contains(mac)))
     }
 
     /// Returns `None` unless both the machine and the host have a serial.

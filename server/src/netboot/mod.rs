@@ -9,11 +9,15 @@ mod decision;
 mod download;
 mod images;
 mod installer;
+mod judgement;
+mod live;
+mod live_config;
 mod machine;
 mod plan;
 pub mod releases;
 mod requests;
 mod script;
+mod shell;
 mod tickets;
 mod verified_file;
 
@@ -24,6 +28,8 @@ use prometheus::IntCounterVec;
 pub use candidate::{ArmingCandidate, HostSelection};
 pub use download::http_client;
 pub use images::{ImageStatus, Images};
+pub use live::{LiveClient, News};
+pub use live_config::{live_config, token_in_live_config};
 pub use requests::BootReply;
 pub use verified_file::VerifiedFile;
 

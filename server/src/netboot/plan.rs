@@ -1,7 +1,9 @@
 //! Says what a Host would be booted with, or why it cannot be.
 
-use mcs_config::{BootSettings, Host, Rendered, Wipes};
+use mcs_config::{BootSettings, Host, ImageOs, Rendered, Wipes, release_fault};
+use sha2::{Digest, Sha256};
 
+use super::images::Release;
 use crate::record::Terms;
 use crate::view::View;
 
@@ -9,8 +11,13 @@ const HELD: &str = "errors hold its config; `status` shows them";
 
 pub struct BootPlan {
     pub image: String,
+    pub os: ImageOs,
+    pub version: String,
     pub settings: BootSettings,
     pub terms: Terms,
+    pub pool_render: Rendered,
+    pub overlay: Rendered,
+    has_daemon: bool,
 }
 
 impl BootPlan {
@@ -23,9 +30,35 @@ impl BootPlan {
         let Some(pool_render) = &inputs.pool_render else {
             return Err(format!("its pool {pool} is not served; `status` says why"));
         };
-        let settings = BootSettings::of(host, pool_render, &overlay, inputs.has_daemon)?;
-        let terms = Terms::of(host, Wipes::of(pool_render, &overlay));
-        Ok(Self { image: inputs.images.name_for(host)?.to_owned(), settings, terms })
+        let image = inputs.images.name_for(host)?;
+        // A Host can be armed while its image has an error, as the last good release may still be in service.
+        let spec = inputs.images.spec(image);
+        let os = spec.map_or(ImageOs::FedoraCoreos, |spec| spec.os);
+        if let Some(fault) = spec.and_then(|spec| release_fault(spec.os, &spec.version)) {
+            return Err(fault);
+        }
+        Ok(Self {
+            image: image.to_owned(),
+            os,
+            version: spec.map_or("one with an error", |spec| &spec.version).to_owned(),
+            settings: BootSettings::of(host, pool_render, &overlay, inputs.has_daemon, os)?,
+            terms: Terms::of(host, Wipes::of(pool_render, &overlay)),
+            pool_render: pool_render.clone(),
+            overlay,
+            has_daemon: inputs.has_daemon,
+        })
+    }
+
+    /// Fits the plan to the release in service, which lags behind a BootImage that is new or has an error.
+    pub(super) fn for_release(mut self, host: &Host, release: &Release) -> Result<Self, String> {
+        if let Some(fault) = release_fault(release.os, &release.version) {
+            return Err(fault);
+        }
+        if release.os != self.os {
+            self.os = release.os;
+            self.settings = BootSettings::of(host, &self.pool_render, &self.overlay, self.has_daemon, self.os)?;
+        }
+        Ok(self)
     }
 }
 
@@ -36,4 +69,13 @@ fn sound_overlay(view: &dyn View, host: &Host) -> Option<Rendered> {
         return None;
     }
     served.overlay?.rendered().ok()
+}
+
+/// A live system can install a host only if it was booted with the same hash as that host would be.
+pub(super) fn setup_hash(release: &Release, settings: &BootSettings) -> String {
+    let mut hasher = Sha256::new();
+    for part in release.files.all().map(|file| &file.hash).chain(settings.network_arguments()) {
+        hasher.update(format!("{part}\n"));
+    }
+    hex::encode(&hasher.finalize()[..8])
 }

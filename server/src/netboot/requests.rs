@@ -53,7 +53,9 @@ impl NetBoot {
         let probed = match query.get("probe") {
             None => None,
             Some(token) => match self.verify(Some(token)) {
-                Ok(Claims { host: Some(host), arming: None, .. }) => Some(host),
+                Ok(Claims { host: Some(host), arming: None, ticket: Some(ticket), .. }) if !ticket.inspects => {
+                    Some(host)
+                }
                 // Any other ticket is still that of a probe, but for a name that no host has.
                 Ok(_) => Some(String::new()),
                 Err(refusal) => return refusal.into(),
@@ -85,7 +87,7 @@ impl NetBoot {
         let keys = credentials.keys.tokens.as_ref().ok_or(Refusal::NoKeys)?;
         let token = Token::verify(keys, token.ok_or(Refusal::NoToken)?, now).ok_or(Refusal::ForeignToken)?;
         token.check(&self.revocations.all(), now)?;
-        if token.claims.ticket.is_none() {
+        if token.claims.ticket.is_none() || token.claims.live.is_some() {
             return Err(Refusal::WrongUse);
         }
         Ok(token.claims)
@@ -97,10 +99,12 @@ impl NetBoot {
         let claims = self.verify(token)?;
         let file = self.file(hash)?;
         let credentials = self.keys.current();
-        let Claims { host: Some(host), ticket: Some(ticket), .. } = claims else {
-            return Err(Refusal::WrongUse.into());
+        let ticket = claims.ticket.ok_or(Refusal::WrongUse)?;
+        let routes = match claims.host {
+            None => vec![Route::Live],
+            Some(host) if ticket.installs => vec![Route::Install(host)],
+            Some(host) => Route::of_host(&host).to_vec(),
         };
-        let routes = if ticket.installs { vec![Route::Install(host)] } else { Route::of_host(&host).to_vec() };
         let token = token.ok_or(Refusal::NoToken)?;
         let make_archive = || {
             let keys = &credentials.keys;

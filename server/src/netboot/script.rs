@@ -3,10 +3,8 @@
 use super::decision::{Boot, Decision};
 
 const PAUSE_SECS: u8 = 10;
-/// Under UEFI, only an iPXE from 2024 on can start a disk. An older one leaves that to the firmware's next entry.
-const IPXE_FROM_DISK: &str = "iseq ${platform} pcbios && sanboot --no-describe --drive 0x80 ||\n\
-                              iseq ${platform} efi && sanboot --no-describe --drive 0 ||\n\
-                              iseq ${platform} efi && exit 1 ||";
+/// Each of these keeps its shim in a folder of that name.
+const SHIM_VENDORS: [&str; 3] = ["fedora", "redhat", "centos"];
 const GRUB_FROM_DISK: &str = "if [ \"$grub_platform\" = efi ]; then\n  exit 1\nfi\n\
                               if chainloader '(hd0)+1'; then\n  set root=hd0\n  boot\nfi";
 
@@ -24,6 +22,23 @@ fn plain(text: &str) -> String {
         .collect()
 }
 
+/// Under UEFI, only an iPXE from 2024 on can start a disk. An older one leaves that to the firmware's next entry.
+///
+/// CoreOS's shim comes first, as the disk's default loader would change the boot order, and reset a machine with a TPM.
+fn ipxe_from_disk() -> String {
+    let mut lines = vec!["iseq ${platform} pcbios && sanboot --no-describe --drive 0x80 ||".to_owned()];
+    let on_uefi = "iseq ${platform} efi &&";
+    for (arch, shim) in [("x86_64", "shimx64.efi"), ("arm64", "shimaa64.efi")] {
+        for vendor in SHIM_VENDORS {
+            let start = format!("sanboot --no-describe --drive 0 --filename \\EFI\\{vendor}\\{shim}");
+            lines.push(format!("{on_uefi} iseq ${{buildarch}} {arch} && {start} ||"));
+        }
+    }
+    lines.push(format!("{on_uefi} sanboot --no-describe --drive 0 ||"));
+    lines.push(format!("{on_uefi} exit 1 ||"));
+    lines.join("\n")
+}
+
 fn ipxe_question(origin: &str) -> String {
     let identity = "mac=${netX/mac:hexhyp}&uuid=${uuid}&serial=${serial:hexraw}&arch=${buildarch}&platform=${platform}";
     format!("http://{origin}/ipxe?{identity}&encoding=hex")
@@ -36,13 +51,12 @@ impl Loader {
         match self {
             Self::Ipxe => {
                 let question = ipxe_question(origin);
-                format!(
-                    "#!ipxe\n:ask\nchain --autofree {question} ||\n{IPXE_FROM_DISK}\nsleep {PAUSE_SECS}\ngoto ask\n"
-                )
+                let from_disk = ipxe_from_disk();
+                format!("#!ipxe\n:ask\nchain --autofree {question} ||\n{from_disk}\nsleep {PAUSE_SECS}\ngoto ask\n")
             }
-            // A serial may hold a space, which GRUB would send as it is.
+            // A serial may hold a space, which GRUB would send as it is. Fedora's signed GRUB has neither `smbios` nor `true`.
             Self::Grub => format!(
-                "insmod smbios\nsmbios --type 1 --get-uuid 8 --set uuid\nwhile true; do\nset waits=\n\
+                "if insmod smbios; then\n  smbios --type 1 --get-uuid 8 --set uuid\nfi\nwhile [ 1 = 1 ]; do\nset waits=\n\
                  source \"(http,{origin})/grub.cfg?mac=$net_default_mac&uuid=$uuid&arch=$grub_cpu&platform=$grub_platform\"\n\
                  if [ -z \"$waits\" ]; then\n{GRUB_FROM_DISK}\nfi\nsleep {PAUSE_SECS}\ndone\n"
             ),
@@ -55,7 +69,7 @@ impl Loader {
         let message = format!("machine-config-server: {prefix}{}", plain(text));
         let ask_again = || format!("sleep {PAUSE_SECS}\nchain --replace --autofree {}", ipxe_question(origin));
         let commands = match (self, decision) {
-            (Self::Ipxe, Decision::Disk(_)) => format!("{IPXE_FROM_DISK}\n{}", ask_again()),
+            (Self::Ipxe, Decision::Disk(_)) => format!("{}\n{}", ipxe_from_disk(), ask_again()),
             (Self::Ipxe, Decision::Wait(_)) => ask_again(),
             (Self::Ipxe, Decision::Boot(Boot { kernel, initrd, arguments, .. })) => format!(
                 "imgfree\nkernel http://{origin}{kernel} initrd=main {}\ninitrd --name main http://{origin}{initrd}\nboot",

@@ -2,18 +2,17 @@
 
 use std::net::IpAddr;
 
-use mcs_config::Host;
+use mcs_config::Needs;
 
-use super::NetBoot;
-use super::decision::file_path;
-use super::installer::Installer;
 use super::plan::BootPlan;
+use super::{NetBoot, live_config};
 use crate::fleet::Unavailable;
-use crate::identity::{Claims, Issued, pointer};
-use crate::pki::{Address, Keys};
-use crate::protocol::{Refusal, Route};
+use crate::identity::{Claims, LiveStart};
+use crate::pki::Address;
+use crate::platform::clock;
+use crate::protocol::Refusal;
 use crate::publish::Catalog;
-use crate::record::{Answer, Change, INSTALL_LIFE};
+use crate::record::{Answer, Change, TICKET_LIFE};
 
 impl NetBoot {
     /// Decides whether a config from that catalog may be sent. A ticket becomes that address's, and an installed
@@ -73,65 +72,26 @@ impl NetBoot {
         }
     }
 
-    /// Returns the config of the live system for a host with a disk, and the claims of the pointer in it. `address` is
-    /// where that host found us.
-    pub fn installer(
+    /// Returns the live system's config for a ticket, which then belongs to that address. `server` is where the machine
+    /// found us.
+    pub async fn redeem_for_live_system(
         &self,
-        claims: &Claims,
-        catalog: &Catalog,
-        address: &Address,
-    ) -> Result<(String, Claims), (Refusal, String)> {
-        let refuse = |refusal: Refusal| (refusal, refusal.reason().to_owned());
-        let Claims { host: Some(name), ticket: Some(ticket), .. } = claims else {
-            return Err(refuse(Refusal::WrongUse));
-        };
-        let host = catalog.host(name).ok_or(refuse(Refusal::UnknownHost))?;
-        let plan = BootPlan::of(catalog, host).map_err(|why| (Refusal::NotRendered, why))?;
-        let flatcar = if ticket.os == mcs_config::ImageOs::Flatcar {
-            Some(self.images.release(&plan.image, &ticket.arch).map_err(|why| (Refusal::NotRendered, why))?)
-        } else {
-            None
-        };
-        let disk_image = flatcar.as_ref().and_then(|release| release.files.disk.as_ref());
-        let make = |keys: &Keys| {
-            let wipes = catalog.wipes_of(name).map(|wipes| wipes.digest());
-            let installed = Claims { wipes, ..self.pointer_claims(claims, host, keys)? };
-            let token = keys.token_keys()?.sign(&installed)?;
-            let installer = Installer {
-                disk: &host.spec.disk,
-                settings: &plan.settings,
-                pointer: pointer::build(keys, address, &Route::of_host(name), &token)?,
-                report_url: format!("https://{address}{}", Route::Installed(name.clone()).path()),
-                claims: &installed,
-                keys,
-            };
-            let source =
-                disk_image.map(|file| (format!("http://{}{}", ticket.origin, file_path(&file.hash)), &*file.hash));
-            let config = match &flatcar {
-                Some(release) => installer.for_flatcar(&release.version, source)?,
-                None => installer.for_coreos()?,
-            };
-            anyhow::Ok((config, installed))
-        };
-        make(&self.keys.current().keys).map_err(|_| refuse(Refusal::NoKeys))
-    }
-
-    /// The installed pointer has its ticket's id, by which the record knows the install. `probe` gets a pointer
-    /// that has long expired.
-    fn pointer_claims(&self, ticket: &Claims, host: &Host, keys: &Keys) -> anyhow::Result<Claims> {
-        if ticket.arming.is_none() {
-            return Ok(Claims { expires: Some(0), ..Claims::default() });
+        ticket: &Claims,
+        address: IpAddr,
+        server: &Address,
+    ) -> Result<String, Refusal> {
+        let catalog = self.published.catalog();
+        let host = ticket.host.as_ref().and_then(|name| catalog.host(name));
+        if let (Some(name), Some(_)) = (&ticket.host, &ticket.arming) {
+            self.change(name, Change::RedeemForLiveSystem { ticket: ticket.id.clone(), address }).await?;
         }
-        let installed = Claims::new(keys, &host.spec.pool, Some(&host.name), Some(INSTALL_LIFE.unsigned_abs()))?;
-        let installed = installed.for_host(Some(&host.into()), &self.revocations.all());
-        let once = host.spec.check_in != Some(false);
-        Ok(Claims { id: ticket.id.clone(), arming: ticket.arming.clone(), once, ..installed })
-    }
-
-    /// Notes an installed pointer's token, so that `token list` has it.
-    pub fn note_pointer(&self, claims: &Claims) {
-        if let Ok(issued) = Issued::now(&self.keys.current().keys, claims) {
-            self.fleet.ledger().merge_token(&issued.into());
-        }
+        let ssh_keys = match host.map(|host| BootPlan::of(&*catalog, host)) {
+            Some(Ok(plan)) => tokio::task::block_in_place(|| Needs::of(&plan.pool_render, &plan.overlay).ssh_keys),
+            _ => Vec::new(),
+        };
+        // `probe` gets a token that has long expired.
+        let expires = if ticket.is_probe { 0 } else { clock::now() + TICKET_LIFE.as_secs() };
+        let claims = Claims { live: Some(LiveStart::Network), expires: Some(expires), ..ticket.clone() };
+        live_config(&self.keys.current().keys, server, &claims, &ssh_keys).map_err(|_| Refusal::NoKeys)
     }
 }

@@ -37,9 +37,11 @@ pub enum Route {
     /// The config of whichever pool this Host has.
     PoolOf(String),
     CheckIn(String),
-    /// The config that runs a host's installer.
+    /// The config of a host's live system.
     Install(String),
-    /// That installer's report of success.
+    /// The same for a machine with no row, and where every live system sends its report.
+    Live,
+    /// An installer's report of success.
     Installed(String),
 }
 
@@ -52,6 +54,7 @@ impl Route {
     pub fn parse(path: &str) -> Option<Self> {
         match path.trim_end_matches('/') {
             "/healthz" => Some(Self::Health),
+            "/live" => Some(Self::Live),
             path if let Some(host) = host_in(path, "/pool") => Some(Self::PoolOf(host)),
             path if let Some(host) = host_in(path, "/check-in") => Some(Self::CheckIn(host)),
             path if let Some(host) = host_in(path, "/install") => Some(Self::Install(host)),
@@ -63,6 +66,7 @@ impl Route {
     pub fn path(&self) -> String {
         match self {
             Self::Health => "/healthz".to_owned(),
+            Self::Live => "/live".to_owned(),
             Self::Config(target) => target.path(),
             Self::PoolOf(host) => format!("{}/pool", Target::Host(host.clone()).path()),
             Self::Install(host) => format!("{}/install", Target::Host(host.clone()).path()),

@@ -14,7 +14,7 @@ pub enum Outcome {
     /// A request from `probe` or a hand-off, whatever the answer.
     Probe,
     CheckedIn,
-    /// An installer's config, or its report.
+    /// A live system's config, or an answer to it.
     Install,
     Refused(Refusal),
     HandshakeFailed(HandshakeFault),
@@ -50,6 +50,7 @@ pub enum HandshakeFault {
 pub enum Refusal {
     Malformed,
     HeadersTooLarge,
+    BadReport,
     BadMethod,
     BadPath,
     UnsupportedSpec,
@@ -83,7 +84,7 @@ impl Refusal {
     /// A 4xx fails a boot and a 5xx makes the host retry, so whatever can be fixed on the server is a 5xx.
     pub fn status(self) -> StatusCode {
         match self {
-            Self::Malformed | Self::UnsupportedSpec => StatusCode::BAD_REQUEST,
+            Self::Malformed | Self::BadReport | Self::UnsupportedSpec => StatusCode::BAD_REQUEST,
             Self::HeadersTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::BadMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::BadPath => StatusCode::NOT_FOUND,
@@ -105,6 +106,7 @@ impl Refusal {
         match self {
             Self::Malformed => "the request is not HTTP/1.1",
             Self::HeadersTooLarge => "the request's headers pass the limit of 16 KiB; send fewer",
+            Self::BadReport => "the report is cut short, or too large",
             Self::BadMethod => "use GET or HEAD",
             Self::BadPath => "no such path; use /config/POOL, /hosts/NAME or /healthz",
             Self::UnsupportedSpec => "Accept asks for a spec that is not served; use 2.2 or 3.0 to 3.6",

@@ -141,6 +141,14 @@ impl Catalog {
         Some(Wipes::of(&pool_render, &overlay_render))
     }
 
+    /// Makes a host's last log lines fit to keep, with the secrets of its configs masked.
+    pub fn shown_logs(&self, host: &str, logs: &str) -> String {
+        let pool = self.overlay(host).and_then(Overlay::pool).map(|pool| Target::Pool(pool.to_owned()));
+        let targets = pool.into_iter().chain([Target::Host(host.to_owned())]);
+        let entries = targets.filter_map(|target| self.entries.get(&target));
+        mcs_config::shown_logs(logs, entries.flat_map(|entry| entry.candidate.additions.secrets.values()))
+    }
+
     /// Returns the name and uid of each Host that the source has or that is served.
     pub fn declared_hosts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let in_source = self.hosts.iter().map(|host| (host.name.as_str(), host.uid.as_deref()));

@@ -1,5 +1,6 @@
 //! Someone's permission to boot one host from the network, and what has become of it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
@@ -11,6 +12,8 @@ use crate::platform::clock;
 
 pub const TICKET_LIFE: SignedDuration = SignedDuration::from_mins(30);
 pub(super) const MOST_ATTEMPTS: usize = 3;
+/// One host may have this many tickets that are good at the same time.
+pub(super) const MOST_BOOTS: usize = 32;
 pub(super) const NOT_ARMED: &str = "it is not armed; `fleet arm` allows it to boot from the network";
 
 /// Whoever arms a host is shown these terms, and so agrees to them.
@@ -22,6 +25,18 @@ pub struct Terms {
     pub disk: Option<String>,
     /// This covers that disk, and what the host's config wipes.
     pub wipes: Wipes,
+    /// The live system wipes these devices too. They are among the `wipes`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub also_wiped: BTreeSet<String>,
+    /// Where the machine had reported its disks, this has the identity of the one that each path led to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shown_disks: BTreeMap<String, String>,
+    /// At these paths the machine had reported a blank disk, or none.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub shown_blank: BTreeSet<String>,
+    /// These are the keys of the stops that the install goes on in spite of.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub accepted: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,13 +83,16 @@ pub enum End {
     HoldsSystem,
     RecordLost,
     Upgraded,
+    /// The live system found a reason not to write.
+    Stopped,
+    InstallerFailed,
 }
 
 impl Terms {
     pub fn of(host: &Host, mut wipes: Wipes) -> Self {
         let disk = Some(host.spec.disk.clone()).filter(|disk| !disk.is_empty());
         wipes.devices.extend(disk.clone());
-        Self { machine: machine_of(host), disk, wipes }
+        Self { machine: machine_of(host), disk, wipes, ..Self::default() }
     }
 
     /// Whether the row still has the hardware and the disk that were shown.
@@ -129,6 +147,10 @@ impl Arming {
         self.ended.map(|(end, _)| end)
     }
 
+    pub fn has_attempt(&self, id: &str) -> bool {
+        self.attempts.iter().any(|attempt| attempt.id == id)
+    }
+
     pub(super) fn attempt_under_way(&self, now: Timestamp) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.is_under_way(now))
     }
@@ -166,6 +188,8 @@ impl End {
             Self::WipesMore => Some("its config wipes a device that `fleet arm` did not show, or may do so"),
             Self::HoldsSystem => Some("its hardware has been up, which `fleet arm` did not show"),
             Self::RecordLost => Some("its record was restored or taken over, and may be out of date"),
+            Self::Stopped => Some("its install stopped with nothing written"),
+            Self::InstallerFailed => Some("its installer failed"),
             Self::Upgraded => Some("the server was upgraded"),
         }
     }

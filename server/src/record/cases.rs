@@ -3,12 +3,16 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use mcs_config::{Host, Wipes};
+use mcs_config::{Hardware, Host, InstallFailure, InstallMark, Stop, StopKind, Wipes};
 use serde_json::json;
 
-use super::State::{Armed, Declared, Failed, Fetched, Installed, Installing, Up};
-use super::{Answer, Change, Circumstances, End, Event, EventKind, Former, Holds, Record, Standing, State, Terms};
+use super::State::{Armed, Declared, Failed, Fetched, Inspecting, Installed, Installing, Up};
+use super::{
+    Answer, Arming, Change, Circumstances, End, Event, EventKind, Former, Holds, INSPECTION_LIFE, Judgement,
+    LiveReport, Record, Standing, State, Terms, Verdict, open_inspection,
+};
 use crate::protocol::Refusal;
+use Found::*;
 use Step::*;
 
 const HERE: [u8; 4] = [192, 0, 2, 1];
@@ -26,7 +30,18 @@ enum Step {
     Ask,
     AskWithMac(&'static str),
     AskWhileNotReady,
+    /// The machine shows that ticket. If it has a disk, its live system then reports, and nothing stops it.
     Redeem(usize),
+    /// The live system of that number reports, and the server finds this. Those from 100 up have had no ticket.
+    Hear(usize, Found),
+    /// The machine's disk now holds a system.
+    HasSystem,
+    /// The disk gets the mark of that live system's install.
+    Mark(usize),
+    InstallerFails(usize),
+    Inspect,
+    /// Answers whether the next boot would be an inspection.
+    IsInspected,
     RedeemElsewhere(usize),
     Report(usize),
     /// Answers whether the pointer of that ticket gets the present config.
@@ -46,10 +61,20 @@ enum Step {
     Snapshot,
     /// The snapshot comes back, and a replica remembers what it has seen since.
     RestoreEtcd,
+    RestoreUnseen,
+    EndToken(usize),
     RestoreBackup,
     Rename,
     /// The row gets the hardware of that number, where the first machine has 1.
     SetMachine(u8),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Found {
+    Ready,
+    Obstacle,
+    OtherImage,
+    UntriedSource,
 }
 
 struct Life {
@@ -64,6 +89,8 @@ struct Life {
     /// The arming of each ticket.
     tickets: Vec<String>,
     armings: usize,
+    holds_a_system: bool,
+    marks: Vec<InstallMark>,
 }
 
 impl Life {
@@ -80,6 +107,8 @@ impl Life {
             shown: None,
             tickets: Vec::new(),
             armings: 0,
+            holds_a_system: false,
+            marks: Vec::new(),
         }
     }
 
@@ -112,8 +141,40 @@ impl Life {
     }
 
     fn redeem(&mut self, ticket: usize, address: IpAddr) -> Answer {
+        if !self.host.spec.disk.is_empty() {
+            return match self.change(&Change::RedeemForLiveSystem { ticket: ticket.to_string(), address }) {
+                Answer::Done => self.hear(ticket, Ready, None),
+                refused => refused,
+            };
+        }
         let arming = self.tickets[ticket - 1].clone();
         self.change(&Change::Redeem { arming, ticket: ticket.to_string(), address, terms: Some(self.terms()) })
+    }
+
+    /// A live system's first install has its number as its id.
+    fn hear(&mut self, number: usize, found: Found, failure: Option<InstallFailure>) -> Answer {
+        let session = number.to_string();
+        let judge = |arming: &Arming| {
+            let verdict = match found {
+                _ if arming.terms.breach(&self.terms()).is_some() => Verdict::NotReady("an edit".to_owned()),
+                Ready => Verdict::Install,
+                Obstacle => Verdict::Stop(vec![Stop::new(StopKind::SecondSystem, "a cause", "a remedy")]),
+                OtherImage => Verdict::Restart,
+                UntriedSource => Verdict::NeedsFacts,
+            };
+            Judgement { terms: arming.terms.clone(), armed_at: arming.at, verdict }
+        };
+        let is_first = self.record.installs.iter().all(|install| install.id != session);
+        self.change(&Change::Report(Box::new(LiveReport {
+            address: HERE.into(),
+            hardware: Hardware::default(),
+            holds_a_system: self.holds_a_system,
+            marks: self.marks.clone(),
+            failure,
+            judgement: self.record.open_arming().map(judge),
+            new_install: if is_first { session.clone() } else { format!("{session}0") },
+            session,
+        })))
     }
 
     fn event(&self, kind: EventKind) -> Event {
@@ -140,14 +201,28 @@ impl Life {
             AskWhileNotReady => self.ask(None, Err("no image".to_owned())),
             Redeem(ticket) => self.redeem(ticket, HERE.into()),
             RedeemElsewhere(ticket) => self.redeem(ticket, [192, 0, 2, 2].into()),
+            Hear(number, found) => self.hear(number, found, None),
+            InstallerFails(number) => {
+                self.hear(number, Ready, Some(InstallFailure { install: number.to_string(), logs: "why".to_owned() }))
+            }
+            Inspect => {
+                let kind = EventKind::InspectionAllowed { until: self.now + INSPECTION_LIFE, image: None };
+                self.change(&Change::Note(self.event(kind)))
+            }
+            IsInspected => return yes_if(open_inspection(&self.record.latest, self.now).is_some()),
             Report(ticket) => self.change(&Change::Installed { install: ticket.to_string() }),
             Fetch => {
                 let kind = EventKind::FetchedOverlay { rendered: "overlay".into(), has_check_in: true };
                 self.change(&Change::Note(self.event(kind)))
             }
             CheckIn => {
-                let kind = EventKind::CheckedIn { os: "os".into(), version: "1".into(), failed_units: Vec::new() };
-                self.change(&Change::CheckIn { event: self.event(kind), ends_token: None })
+                let kind = EventKind::CheckedIn {
+                    os: "os".into(),
+                    version: "1".into(),
+                    failed_units: Vec::new(),
+                    restarting_units: Vec::new(),
+                };
+                self.change(&Change::CheckIn { event: self.event(kind), ends_token: None, logs: None })
             }
             FirstBoot(ticket) => return yes_if(self.record.allows_first_boot(&ticket.to_string(), &self.wipes)),
             IsEnded(ticket) => return yes_if(self.record.ended_tokens.contains(&ticket.to_string())),
@@ -163,6 +238,8 @@ impl Life {
             Answer::Changed => "changed",
             Answer::WasNotArmed => "not armed",
             Answer::Boot { .. } => "boot",
+            Answer::Install { .. } => "install",
+            Answer::Restart => "restart",
             Answer::Wait(_) => "wait",
             Answer::Disk(_) => "disk",
             Answer::Refused(Refusal::NotRendered) => "wait",
@@ -174,6 +251,12 @@ impl Life {
         match step {
             Show => self.shown = Some(self.arming(Some(SignedDuration::from_hours(1)))),
             Minutes(minutes) => self.now += SignedDuration::from_mins(minutes),
+            HasSystem => self.holds_a_system = true,
+            Mark(number) => {
+                self.holds_a_system = true;
+                self.marks =
+                    vec![InstallMark { arming: self.tickets[number - 1].clone(), install: number.to_string() }];
+            }
             SetDisk(disk) => self.host.spec.disk = disk.to_owned(),
             SetMac(mac) => self.host.spec.macs = Vec::from_iter((!mac.is_empty()).then(|| mac.to_owned())),
             Wipe(device) => {
@@ -190,6 +273,8 @@ impl Life {
                 let seen = std::mem::replace(&mut self.record, self.snapshot.clone());
                 self.record.remember(&seen, self.now);
             }
+            RestoreUnseen => self.record = self.snapshot.clone(),
+            EndToken(number) => self.record.end_token(&number.to_string()),
             RestoreBackup => {
                 self.record = self.snapshot.clone();
                 self.lost_at = Some(self.now);
@@ -214,29 +299,29 @@ type Row = (Step, &'static str, State);
 const INSTALLED_AND_UP: &[Row] = &[
     (Arm, "", Armed),
     (Ask, "boot", Installing),
-    (Redeem(1), "", Installing),
+    (Redeem(1), "install", Installing),
     (Report(1), "", Installed),
     (Fetch, "", Fetched),
     (CheckIn, "", Up),
 ];
-const INSTALLER_RUNS: &[Row] = &[(Arm, "", Armed), (Ask, "boot", Installing), (Redeem(1), "", Installing)];
+const INSTALLER_RUNS: &[Row] = &[(Arm, "", Armed), (Ask, "boot", Installing), (Redeem(1), "install", Installing)];
 
 #[rustfmt::skip]
 const CASES: &[(&str, &[&[Row]])] = &[
     ("nothing is installed unarmed", &[&[(Ask, "disk", Declared), (Disarm, "not armed", Declared), (NeedsConsent, "no", Declared)]]),
-    ("an install disarms", &[INSTALLED_AND_UP, &[(Ask, "disk", Up), (Redeem(1), "not-armed", Up), (NeedsConsent, "yes", Up), (AwaitsBoot, "no", Up)]]),
+    ("an install disarms", &[INSTALLED_AND_UP, &[(Ask, "disk", Up), (Redeem(1), "wait", Up), (NeedsConsent, "yes", Up), (AwaitsBoot, "no", Up)]]),
     ("waiting uses no attempt", &[&[(Arm, "", Armed)], &[(AskWhileNotReady, "wait", Armed); 4], &[(Ask, "boot", Installing)]]),
-    ("three attempts", &[&[(Arm, "", Armed)], &[(Ask, "boot", Installing); 3], &[(Ask, "disk", Failed), (Redeem(3), "not-armed", Failed), (Arm, "", Armed)]]),
-    ("a ticket has one holder", &[INSTALLER_RUNS, &[(RedeemElsewhere(1), "ticket-taken", Installing), (Redeem(1), "", Installing)]]),
+    ("three attempts", &[&[(Arm, "", Armed)], &[(Ask, "boot", Installing); 3], &[(Ask, "disk", Failed), (Redeem(3), "wait", Failed), (Arm, "", Armed)]]),
+    ("a ticket has one holder", &[INSTALLER_RUNS, &[(RedeemElsewhere(1), "ticket-taken", Installing), (Redeem(1), "install", Installing)]]),
     ("one arming finishes one install", &[INSTALLER_RUNS, &[
-        (Ask, "boot", Installing), (Redeem(2), "", Installing), (Report(2), "", Installed), (IsEnded(1), "yes", Installed),
+        (Ask, "boot", Installing), (Redeem(2), "install", Installing), (Report(2), "", Installed), (IsEnded(1), "yes", Installed),
         (Report(1), "revoked", Installed), (FirstBoot(1), "no", Installed), (FirstBoot(2), "yes", Installed),
     ]]),
-    ("arming again is the same arming", &[INSTALLER_RUNS, &[(Arm, "", Installing); 40], &[(Redeem(1), "", Installing), (Report(1), "", Installed), (Ask, "disk", Installed)]]),
+    ("arming again is the same arming", &[INSTALLER_RUNS, &[(Arm, "", Installing); 40], &[(Redeem(1), "install", Installing), (Report(1), "", Installed), (Ask, "disk", Installed)]]),
     ("an install uses up a later arming", &[INSTALLER_RUNS, &[(Disarm, "", Installing), (Arm, "", Armed), (Report(1), "", Installed), (Ask, "disk", Installed)]]),
     ("a repeated report ends no new arming", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Report(1), "", Armed), (Ask, "boot", Installing)]]),
     ("a yes after an install", &[INSTALLED_AND_UP, &[
-        (Arm, "", Armed), (Show, "", Armed), (Ask, "boot", Installing), (Redeem(2), "", Installing), (Report(2), "", Installed),
+        (Arm, "", Armed), (Show, "", Armed), (Ask, "boot", Installing), (Redeem(2), "install", Installing), (Report(2), "", Installed),
         (Confirm, "changed", Installed), (Ask, "disk", Installed),
     ]]),
     ("a yes counts once", &[&[(Show, "", Declared), (Confirm, "", Armed), (Disarm, "", Declared), (Confirm, "changed", Declared)]]),
@@ -246,20 +331,20 @@ const CASES: &[(&str, &[&[Row]])] = &[
     ("an undone edit", &[&[(Arm, "", Armed), (SetDisk("/dev/b"), "", Declared), (SetDisk("/dev/a"), "", Declared), (Ask, "disk", Declared), (AwaitsBoot, "yes", Declared)]]),
     ("a new wipe", &[&[
         (Arm, "", Armed), (Ask, "boot", Installing), (Wipe("/dev/data"), "", Installing), (Ask, "wait", Installing), (Redeem(1), "wait", Installing),
-        (Publish, "", Declared), (Wipe(""), "", Declared), (Redeem(1), "not-armed", Declared), (Ask, "disk", Declared),
+        (Publish, "", Declared), (Wipe(""), "", Declared), (Redeem(1), "wait", Declared), (Ask, "disk", Declared),
     ]]),
     ("fewer wipes", &[&[(Wipe("/dev/data"), "", Declared), (Arm, "", Armed), (Wipe(""), "", Armed), (Publish, "", Armed), (Ask, "boot", Installing)]]),
     ("a wipe after the installer has its config", &[INSTALLER_RUNS, &[
         (Wipe("/dev/data"), "", Installing), (Publish, "", Installing), (Report(1), "", Installed), (FirstBoot(1), "no", Installed),
         (Wipe(""), "", Installed), (FirstBoot(1), "yes", Installed),
     ]]),
-    ("disarming in time", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Ask, "boot", Installing), (Disarm, "", Up), (Redeem(2), "not-armed", Up), (AwaitsBoot, "no", Up)]]),
-    ("disarming too late", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Ask, "boot", Installing), (Redeem(2), "", Installing), (Disarm, "", Installing), (Minutes(30), "", Failed)]]),
+    ("disarming in time", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Ask, "boot", Installing), (Disarm, "", Up), (Redeem(2), "wait", Up), (AwaitsBoot, "no", Up)]]),
+    ("disarming too late", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Ask, "boot", Installing), (Redeem(2), "install", Installing), (Disarm, "", Installing), (Minutes(30), "", Failed)]]),
     ("an open arming shows", &[&[(Arm, "", Armed), (Fetch, "", Armed), (CheckIn, "", Armed), (Ask, "boot", Installing), (CheckIn, "", Installing)]]),
     ("a lapse", &[INSTALLED_AND_UP, &[
         (Arm, "", Armed), (Minutes(60), "", Up), (AwaitsBoot, "yes", Up), (Minutes(-30), "", Up), (Ask, "disk", Up), (Disarm, "not armed", Up), (AwaitsBoot, "no", Up),
     ]]),
-    ("a boot outlasts the hour", &[&[(Arm, "", Armed), (Minutes(59), "", Armed), (Ask, "boot", Installing), (Minutes(5), "", Installing), (Redeem(1), "", Installing), (Ask, "disk", Failed)]]),
+    ("a boot outlasts the hour", &[&[(Arm, "", Armed), (Minutes(59), "", Armed), (Ask, "boot", Installing), (Minutes(5), "", Installing), (Redeem(1), "install", Installing), (Ask, "disk", Failed)]]),
     ("a clock that is set back", &[&[(Arm, "", Armed), (Minutes(-31), "", Declared), (Ask, "disk", Declared), (Arm, "", Armed), (Ask, "boot", Installing)]]),
     ("an abandoned install", &[INSTALLER_RUNS, &[(Minutes(1439), "", Failed), (IsEnded(1), "no", Failed), (Minutes(1), "", Failed), (IsEnded(1), "yes", Failed), (Report(1), "revoked", Failed)]]),
     ("a boot from memory", &[&[
@@ -271,7 +356,7 @@ const CASES: &[(&str, &[&[Row]])] = &[
     ]]),
     ("two machines match a row with no MAC", &[&[
         (SetMac(""), "", Declared), (Arm, "", Armed), (AskWithMac("one"), "boot", Installing), (AskWithMac("two"), "disk", Installing),
-        (Redeem(1), "not-armed", Installing), (AskWithMac("one"), "disk", Installing), (SetMac("02:00:00:00:00:01"), "", Declared), (Arm, "", Armed),
+        (Redeem(1), "wait", Installing), (AskWithMac("one"), "disk", Installing), (SetMac("02:00:00:00:00:01"), "", Declared), (Arm, "", Armed),
     ]]),
     ("etcd is restored after a disarm", &[&[(Arm, "", Armed), (Snapshot, "", Armed), (Disarm, "", Declared), (RestoreEtcd, "", Declared), (Ask, "disk", Declared)]]),
     ("etcd is restored after an install", &[&[(Arm, "", Armed), (Snapshot, "", Armed)], INSTALLED_AND_UP, &[(RestoreEtcd, "", Up), (Ask, "disk", Up)]]),
@@ -281,6 +366,9 @@ const CASES: &[(&str, &[&[Row]])] = &[
     ("a record is lost during an install", &[INSTALLER_RUNS, &[
         (RestoreBackup, "", Declared), (NeedsConsent, "yes", Declared), (Arm, "", Armed), (Report(1), "", Installed), (Ask, "disk", Installed), (FirstBoot(1), "yes", Installed),
     ]]),
+    ("a restored arming lets no later install wipe more", &[&[
+        (Wipe("/dev/data"), "", Declared), (Arm, "", Armed), (Snapshot, "", Armed), (Disarm, "", Declared), (Wipe(""), "", Declared),
+    ], INSTALLER_RUNS, &[(RestoreBackup, "", Declared), (Wipe("/dev/data"), "", Declared), (Report(1), "", Installed), (FirstBoot(1), "no", Installed)]]),
     ("a rename during an install", &[INSTALLER_RUNS, &[(Report(1), "", Installed), (Rename, "", Failed), (NeedsConsent, "yes", Failed), (Arm, "", Armed)]]),
     ("another machine takes the row", &[INSTALLED_AND_UP, &[(SetMachine(2), "", Declared), (NeedsConsent, "yes", Declared), (SetMachine(1), "", Up)]]),
     ("another machine takes the row during an install", &[INSTALLER_RUNS, &[
@@ -289,6 +377,45 @@ const CASES: &[(&str, &[&[Row]])] = &[
     ("the row of a host that came by a pointer is corrected", &[&[(CheckIn, "", Up), (SetMachine(2), "", Up)]]),
     ("a row with no MAC is replaced by one with only that", &[&[
         (SetMac(""), "", Declared), (AskWithMac("02:00:00:00:00:03"), "disk", Declared), (CheckIn, "", Up), (Rename, "", Up), (SetMachine(3), "", Up), (Rename, "", Up),
+    ]]),
+    ("a stop ends the arming, and the machine waits for the next", &[&[
+        (HasSystem, "", Declared), (Arm, "", Armed), (Ask, "boot", Installing), (Hear(1, Obstacle), "wait", Failed), (Hear(1, Ready), "wait", Failed),
+        (Ask, "disk", Failed), (Arm, "", Armed), (Hear(1, Ready), "install", Installing), (Report(1), "", Installed),
+    ]]),
+    ("a stop spoils a yes", &[&[(Arm, "", Armed), (Show, "", Armed), (Hear(100, Obstacle), "wait", Failed), (Confirm, "changed", Failed)]]),
+    ("a stopped machine returns to its system at a lapse", &[&[
+        (HasSystem, "", Declared), (Arm, "", Armed), (Hear(100, Obstacle), "wait", Failed), (Minutes(60), "", Failed), (Hear(100, Ready), "disk", Failed),
+    ]]),
+    ("or at a disarm", &[INSTALLED_AND_UP, &[
+        (HasSystem, "", Up), (Arm, "", Armed), (Hear(100, Obstacle), "wait", Failed), (Disarm, "not armed", Up), (Hear(100, Ready), "disk", Up),
+    ]]),
+    ("a failed installer loses its pointer, and runs again only when armed again", &[INSTALLER_RUNS, &[
+        (InstallerFails(1), "wait", Failed), (IsEnded(1), "yes", Failed), (Hear(1, Ready), "wait", Failed), (Arm, "", Armed),
+        (InstallerFails(1), "install", Installing), (Report(1), "revoked", Installing), (Report(10), "", Installed),
+    ]]),
+    ("another live system cannot fail an install", &[INSTALLER_RUNS, &[(Disarm, "", Installing), (InstallerFails(100), "wait", Installing), (Report(1), "", Installed)]]),
+    ("a mark stands in for a lost report", &[INSTALLER_RUNS, &[
+        (Mark(1), "", Installing), (Ask, "boot", Installing), (Redeem(2), "disk", Installed), (Ask, "disk", Installed), (FirstBoot(1), "yes", Installed),
+    ]]),
+    ("a mark outlasts a restore of etcd that no replica saw", &[&[(Arm, "", Armed), (Snapshot, "", Armed)], INSTALLED_AND_UP, &[
+        (Mark(1), "", Up), (RestoreUnseen, "", Armed), (Ask, "boot", Installing), (Redeem(2), "disk", Installed), (Ask, "disk", Installed),
+    ]]),
+    ("the mark of an earlier arming stops no reinstall", &[INSTALLED_AND_UP, &[(Mark(1), "", Up), (Arm, "", Armed), (Ask, "boot", Installing), (Redeem(2), "install", Installing)]]),
+    ("a mark whose pointer has ended", &[INSTALLER_RUNS, &[
+        (Mark(1), "", Installing), (EndToken(1), "", Installing), (Hear(100, Ready), "wait", Failed), (Arm, "", Armed), (Hear(100, Ready), "install", Installing),
+    ]]),
+    ("a live system that waits uses an attempt", &[&[(Arm, "", Armed)], &[(Hear(100, UntriedSource), "", Installing), (Hear(101, UntriedSource), "", Installing), (Hear(102, UntriedSource), "", Installing)], &[
+        (Hear(103, Ready), "wait", Installing), (Hear(100, Ready), "install", Installing),
+    ]]),
+    ("a blank machine waits after its inspection, and installs with no boot", &[&[
+        (Inspect, "", Declared), (IsInspected, "yes", Declared), (Hear(100, Ready), "wait", Inspecting), (Minutes(61), "", Declared), (Hear(100, Ready), "wait", Inspecting),
+        (IsInspected, "no", Inspecting), (Arm, "", Armed), (Hear(100, Ready), "install", Installing), (Report(100), "", Installed),
+    ]]),
+    ("or restarts for another image", &[&[
+        (Inspect, "", Declared), (Hear(100, Ready), "wait", Inspecting), (Arm, "", Armed), (Hear(100, OtherImage), "restart", Armed), (IsInspected, "no", Armed),
+    ]]),
+    ("a machine with a system leaves after its inspection", &[INSTALLED_AND_UP, &[
+        (HasSystem, "", Up), (Inspect, "", Up), (Hear(100, Ready), "disk", Up), (IsInspected, "no", Up), (Inspect, "", Up), (IsInspected, "yes", Up), (Disarm, "", Up), (IsInspected, "no", Up),
     ]]),
     ("a rename", &[INSTALLED_AND_UP, &[(Arm, "", Armed), (Rename, "", Up), (Ask, "disk", Up), (NeedsConsent, "yes", Up), (Minutes(99_999), "", Up)]]),
 ];
@@ -374,6 +501,7 @@ fn the_state_follows_the_last_event_that_bears_on_it() {
         os: "os".into(),
         version: "1".into(),
         failed_units: units.iter().map(ToString::to_string).collect(),
+        restarting_units: Vec::new(),
     };
     for (events, minutes_later, expected) in [
         (vec![(1, pool(true))], 0, Declared),
@@ -384,6 +512,8 @@ fn the_state_follows_the_last_event_that_bears_on_it() {
         (vec![(1, overlay(false))], 99, Fetched),
         (vec![(1, overlay(true)), (1, checked_in(&[]))], 99, Up),
         (vec![(1, checked_in(&["a.service"]))], 0, Failed),
+        (vec![(1, checked_in(&["NetworkManager-wait-online.service"]))], 0, Up),
+        (vec![(1, checked_in(&["NetworkManager-wait-online.service", "a.service"]))], 0, Failed),
         (vec![(1, checked_in(&[])), (2, refused())], 0, Up),
         (vec![(1, checked_in(&[])), (1, refused())], 0, State::Refused),
         (vec![(1, checked_in(&[])), (1, EventKind::Probed)], 0, Up),
@@ -394,5 +524,18 @@ fn the_state_follows_the_last_event_that_bears_on_it() {
         let events = Vec::from_iter(events.into_iter().map(event));
         let now = time + SignedDuration::from_mins(minutes_later);
         assert_eq!(Standing::of_events(&events, now).state, expected, "{events:?}");
+    }
+}
+
+#[test]
+fn a_strange_live_system_changes_no_record_that_is_neither_armed_nor_inspected() {
+    let mut life = Life::new();
+    for (step, ..) in INSTALLED_AND_UP {
+        life.take(*step);
+    }
+    let before = life.record.clone();
+    for step in [Hear(100, Obstacle), Hear(1, Ready), InstallerFails(1), Mark(1), Hear(100, Ready)] {
+        life.take(step);
+        assert_eq!(life.record, before, "{step:?}");
     }
 }

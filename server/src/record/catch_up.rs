@@ -40,6 +40,7 @@ impl Former {
             install.progress = InstallProgress::Orphaned;
         }
         record.installs = installs;
+        record.logs = None;
         Self { name: name.to_owned(), left_at: now, record }
     }
 
@@ -102,6 +103,7 @@ impl Record {
         for install in std::mem::take(&mut self.installs) {
             self.end_token(&install.id);
         }
+        self.logs = None;
         let time = self.next_time(now);
         for event in std::mem::take(&mut self.latest) {
             self.write(Line::of(&event));
@@ -119,6 +121,10 @@ impl Record {
         // A host that booted with a pointer is not tied to its row's hardware, which may only have been corrected.
         if !self.installs.is_empty() && self.shares_hardware_with(host) == Some(false) {
             self.give_up_machine(now);
+        }
+        // What another machine reported must not be shown for this one.
+        if self.shares_hardware_with(host) == Some(false) {
+            self.latest.retain(|event| !event.is_of_a_live_system());
         }
         if !self.seen_macs.is_empty() && self.hardware != hardware_of(host) {
             self.seen_macs.clear();

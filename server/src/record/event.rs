@@ -1,9 +1,12 @@
 //! What a machine did at one of the server's ports.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use jiff::Timestamp;
+use mcs_config::Hardware;
 use serde::{Deserialize, Serialize};
+
+use crate::platform::clock;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Event {
@@ -52,12 +55,60 @@ pub enum EventKind {
         os: String,
         version: String,
         failed_units: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        restarting_units: Vec<String>,
     },
+    /// Someone has let the machine start a live system that only reports.
+    InspectionAllowed {
+        until: Timestamp,
+        image: Option<String>,
+    },
+    /// The machine's boot loader was given that live system.
+    InspectionBegun,
+    /// A live system has described its machine.
+    Reported {
+        hardware: Box<Hardware>,
+        /// This tells one boot of a live system from another.
+        session: String,
+        /// This is false once the live system has been told to install, to leave or to restart.
+        is_waiting: bool,
+    },
+}
+
+/// Such a unit fails whenever a spare port has a link and no lease, which harms nothing.
+pub fn is_wait_online(unit: &str) -> bool {
+    unit.contains("-wait-online")
 }
 
 impl Event {
     pub fn now(address: IpAddr, pool: Option<String>, kind: EventKind) -> Self {
         Self { time: Timestamp::now(), address, pool, kind }
+    }
+
+    /// Makes an event that an operator caused, and that so has no machine's address.
+    pub fn of_operator(kind: EventKind) -> Self {
+        Self::now(Ipv4Addr::UNSPECIFIED.into(), None, kind)
+    }
+
+    pub fn hardware(&self) -> Option<&Hardware> {
+        match &self.kind {
+            EventKind::Reported { hardware, .. } => Some(hardware),
+            _ => None,
+        }
+    }
+
+    /// Of each of these kinds, only the newest event counts.
+    pub fn is_of_a_live_system(&self) -> bool {
+        matches!(
+            self.kind,
+            EventKind::InspectionAllowed { .. } | EventKind::InspectionBegun | EventKind::Reported { .. }
+        )
+    }
+
+    /// Returns whether this is a check-in with something to repair.
+    pub fn is_unsound(&self) -> bool {
+        let EventKind::CheckedIn { failed_units, restarting_units, .. } = &self.kind else { return false };
+        !restarting_units.is_empty() || failed_units.iter().any(|unit| !is_wait_online(unit))
     }
 
     /// Returns whether a host got a config, or checked in.
@@ -70,7 +121,8 @@ impl Event {
 
     /// Returns whether anyone at all can have caused the event.
     pub fn is_a_strangers(&self) -> bool {
-        matches!(self.kind, EventKind::Refused { is_stranger: true, .. } | EventKind::Discovered { .. })
+        self.is_of_a_live_system()
+            || matches!(self.kind, EventKind::Refused { is_stranger: true, .. } | EventKind::Discovered { .. })
     }
 
     pub fn is_check_in(&self) -> bool {
@@ -91,10 +143,22 @@ impl Event {
             EventKind::FetchedPool { rendered, .. } | EventKind::FetchedOverlay { rendered, .. } => {
                 format!("fetched {rendered}")
             }
-            EventKind::CheckedIn { os, version, failed_units } => match &failed_units[..] {
-                [] => format!("checked in: {os} {version}, with no failed unit"),
-                units => format!("checked in: {os} {version}, with the failed units {}", units.join(", ")),
-            },
+            EventKind::CheckedIn { os, version, failed_units, restarting_units } => {
+                let mut text = match &failed_units[..] {
+                    [] => format!("checked in: {os} {version}, with no failed unit"),
+                    units => format!("checked in: {os} {version}, with the failed units {}", units.join(", ")),
+                };
+                if !restarting_units.is_empty() {
+                    text += &format!("; these keep restarting: {}", restarting_units.join(", "));
+                }
+                text
+            }
+            EventKind::InspectionAllowed { until, .. } => {
+                format!("may be inspected until {}", clock::show(until.as_second()))
+            }
+            EventKind::InspectionBegun => "booted from the network, to be inspected".to_owned(),
+            EventKind::Reported { is_waiting: true, .. } => "its live system reported, and waits".to_owned(),
+            EventKind::Reported { .. } => "its live system reported".to_owned(),
         }
     }
 }

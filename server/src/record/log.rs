@@ -14,6 +14,8 @@ const LONGEST_LINE_CHARS: usize = 240;
 /// Ignition may fetch twice in one boot.
 const SAME_BOOT: SignedDuration = SignedDuration::from_mins(1);
 const STILL_ASKING: SignedDuration = SignedDuration::from_hours(12);
+/// A live system that waits is noted this often, so that one which was switched off does not seem to wait for ever.
+pub(super) const STILL_WAITING: SignedDuration = SignedDuration::from_mins(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Line {
@@ -32,9 +34,12 @@ impl Line {
     }
 
     pub fn of(event: &Event) -> Self {
-        let is_minor =
-            matches!(event.kind, EventKind::Refused { .. } | EventKind::NotBooted { .. } | EventKind::Probed);
-        Self { time: event.time, address: Some(event.address), text: event.describe(), is_minor }
+        let is_minor = matches!(
+            event.kind,
+            EventKind::Refused { .. } | EventKind::NotBooted { .. } | EventKind::Probed | EventKind::Reported { .. }
+        );
+        let address = Some(event.address).filter(|address| !address.is_unspecified());
+        Self { time: event.time, address, text: event.describe(), is_minor }
     }
 }
 
@@ -50,7 +55,8 @@ impl Event {
             this_boot.filter(|old| age(old) < SAME_BOOT).any(|old| old.is_like(self))
         } else {
             // A machine that keeps asking is noted now and then, so that it stays listed.
-            earlier.last().is_some_and(|last| last.is_like(self) && age(last) < STILL_ASKING)
+            let interval = if self.is_of_a_live_system() { STILL_WAITING } else { STILL_ASKING };
+            earlier.last().is_some_and(|last| last.is_like(self) && age(last) < interval)
         }
     }
 
@@ -95,6 +101,11 @@ impl Record {
             let oldest_minor = self.log.iter().position(|line| line.is_minor).filter(|_| minor_count > 1);
             self.log.remove(oldest_minor.unwrap_or(0));
         }
+    }
+
+    pub(super) fn write_from(&mut self, address: IpAddr, text: &str, now: Timestamp) {
+        let line = Line::remark(self.next_time(now), text.to_owned());
+        self.write(Line { address: Some(address), ..line });
     }
 
     /// An event may arrive late or twice, as each replica writes those that it saw.

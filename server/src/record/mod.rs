@@ -6,24 +6,30 @@ mod arming;
 #[cfg(test)]
 mod cases;
 mod catch_up;
+mod change;
 mod event;
 mod handover;
+mod inspection;
+mod install;
+mod live;
 mod log;
 mod standing;
 mod step;
 pub mod upgrade;
 
 use jiff::{SignedDuration, Timestamp};
-use mcs_config::{Host, Wipes};
+use mcs_config::{Host, Stop, Wipes};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use arming::{Arming, End, TICKET_LIFE, Terms};
 pub use catch_up::{Circumstances, Former};
+pub use change::{Answer, Change, Judgement, LiveReport, Verdict};
 pub use event::{Event, EventKind};
+pub use inspection::{INSPECTION_LIFE, open_inspection};
+pub use live::{IDLE, Stopped, idle_answer};
 pub use log::Line;
 pub use standing::{Standing, State};
-pub use step::{Answer, Change};
 
 /// An installer may take this long to report. The pointer that it brings lasts as long, unless it does report.
 pub const INSTALL_LIFE: SignedDuration = SignedDuration::from_hours(24);
@@ -54,6 +60,11 @@ pub struct Record {
     /// These are the last install that finished, and each that has begun since.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub installs: Vec<Install>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Box<Stopped>>,
+    /// These are the last lines of the installer or of the units that failed, with known secrets masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs: Option<String>,
     /// This has the newest event of each kind, oldest first. They say what the host booted with, and how that went.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub latest: Vec<Event>,
@@ -79,12 +90,15 @@ pub enum Holds {
     System,
 }
 
-/// An installer that was given its config, and so may have written to the disk.
+/// A live system that was told to install, and so may have written to the disk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Install {
-    /// The installer's ticket has this id, and so has the token in the pointer that it installs.
+    /// The token in the pointer that it installs has this id too.
     pub id: String,
     pub arming: String,
+    /// See [`LiveReport::session`]. It is empty where that is not known.
+    #[serde(default)]
+    pub session: String,
     pub terms: Terms,
     pub began: Timestamp,
     pub progress: InstallProgress,
@@ -95,6 +109,7 @@ pub struct Install {
 pub enum InstallProgress {
     Running,
     Finished(Timestamp),
+    Failed(Timestamp),
     Abandoned,
     /// Its row was removed or given to another machine before its first boot, which ended its pointer.
     Orphaned,
@@ -122,8 +137,16 @@ impl Record {
         let arming = self.arming.as_ref().map(|arming| (&arming.id, arming.is_open()));
         let install = self.finished_install().map(|install| &install.id);
         let check_in = self.latest.iter().find(|event| event.is_check_in()).map(|event| event.time);
-        let facts = serde_json::json!([arming, install, check_in, self.holds]);
+        let facts = serde_json::json!([arming, install, check_in, self.holds, self.stopped]);
         hex::encode(&Sha256::digest(facts.to_string())[..8])
+    }
+
+    /// Returns the stops that a yes to those terms would accept.
+    pub fn acceptable_stops(&self, terms: &Terms) -> Vec<Stop> {
+        let Some(stopped) = self.stopped.as_deref().filter(|stopped| stopped.machine == terms.machine) else {
+            return Vec::new();
+        };
+        stopped.stops.iter().filter(|stop| stop.can_be_accepted()).cloned().collect()
     }
 
     pub fn open_arming(&self) -> Option<&Arming> {
@@ -178,6 +201,13 @@ impl Record {
             self.revision = highest.saturating_add(1).max(now.as_millisecond());
         }
         differs
+    }
+
+    fn see_mac(&mut self, mac: Option<&str>) {
+        let Some(mac) = mac else { return };
+        if self.doubt().is_none() && self.seen_macs.iter().all(|seen| seen != mac) {
+            self.seen_macs.push(mac.to_owned());
+        }
     }
 
     fn end_arming(&mut self, end: End, now: Timestamp) {

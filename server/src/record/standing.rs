@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
 use super::arming::MOST_ATTEMPTS;
+use super::event::is_wait_online;
+use super::inspection::{idle_live_system, open_inspection, was_allowed};
 use super::{Arming, End, Event, EventKind, InstallProgress, Record, TICKET_LIFE};
 
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(15);
+/// A unit may restart for a while only because it waits for another.
+const RESTARTS_SETTLE_WITHIN: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(
     Clone,
@@ -35,6 +39,7 @@ pub enum State {
     Installed,
     Installing,
     Armed,
+    Inspecting,
     #[default]
     Declared,
     Discovered,
@@ -56,6 +61,8 @@ pub struct Standing {
     pub awaits_boot: bool,
     /// Whether it was disarmed by hand, and has not booted since it was armed.
     pub is_disarmed: bool,
+    /// Whether it cannot come up until someone does something.
+    pub is_stuck: bool,
     /// The pool's render that it booted with.
     pub rendered: Option<String>,
     pub overlay: Option<String>,
@@ -80,11 +87,8 @@ impl Standing {
                 let since = event.time.checked_add(OVERDUE_AFTER).unwrap_or(event.time);
                 standing.set(State::Overdue, since, Some(reason));
             }
-            EventKind::CheckedIn { failed_units, .. } if failed_units.is_empty() => standing.state = State::Up,
-            EventKind::CheckedIn { failed_units, .. } => {
-                let units = failed_units.join(", ");
-                let reason = format!("these units failed: {units}; see `systemctl --failed` on the host");
-                standing.set(State::Failed, event.time, Some(&reason));
+            EventKind::CheckedIn { failed_units, restarting_units, .. } => {
+                standing.add_check_in(event, failed_units, restarting_units, now);
             }
             _ => standing.state = State::Fetched,
         }
@@ -102,6 +106,49 @@ impl Standing {
         self.state = state;
         self.since = Some(since);
         self.reasons = Vec::from_iter(reason.map(str::to_owned));
+        self.is_stuck = state == State::Failed;
+    }
+
+    fn add_check_in(&mut self, event: &Event, failed_units: &[String], restarting_units: &[String], now: Timestamp) {
+        let failed = failed_units.join(", ");
+        if !event.is_unsound() {
+            let note = format!("{failed} failed, as it does if a port has a link and gets no address");
+            return self.set(State::Up, event.time, if failed.is_empty() { None } else { Some(&note) });
+        }
+        self.set(State::Failed, event.time, None);
+        if !failed_units.is_empty() {
+            self.add_reason(&format!("these units failed: {failed}"));
+        }
+        if !restarting_units.is_empty() {
+            self.add_reason(&format!("these units keep restarting: {}", restarting_units.join(", ")));
+        }
+        self.add_reason("`fleet show NAME --logs` has their last lines");
+        let only_restarts = failed_units.iter().all(|unit| is_wait_online(unit));
+        self.is_stuck = !only_restarts || now.duration_since(event.time) >= RESTARTS_SETTLE_WITHIN;
+    }
+
+    /// Adds what the events say of a live system that has nothing to do, or that the next boot would start.
+    pub fn add_live_system(&mut self, events: &[Event], now: Timestamp) {
+        let is_at_work = matches!(self.state, State::Armed | State::Installing);
+        match idle_live_system(events, now) {
+            Some(_) if self.state == State::Installing => {}
+            Some(event) => {
+                if was_allowed(events) && !is_at_work {
+                    self.set(State::Inspecting, event.time, None);
+                }
+                self.address = Some(event.address);
+                let has_reported = event.hardware().is_some();
+                self.add_reason(if has_reported {
+                    "it waits in the live system"
+                } else {
+                    "it is starting the live system"
+                });
+            }
+            None if open_inspection(events, now).is_some() => {
+                self.add_reason("its next boot from the network inspects it");
+            }
+            None => {}
+        }
     }
 
     pub fn add_reason(&mut self, reason: &str) {
@@ -127,7 +174,12 @@ fn deciding(events: &[Event]) -> Option<&Event> {
     events.iter().rfind(|event| match event.kind {
         EventKind::FetchedPool { has_more, .. } => !has_more,
         EventKind::Refused { .. } => !is_anothers(event),
-        EventKind::NotBooted { .. } | EventKind::WasUpAs { .. } | EventKind::Probed => false,
+        EventKind::NotBooted { .. }
+        | EventKind::WasUpAs { .. }
+        | EventKind::Probed
+        | EventKind::InspectionAllowed { .. }
+        | EventKind::InspectionBegun
+        | EventKind::Reported { .. } => false,
         EventKind::Discovered { .. } | EventKind::FetchedOverlay { .. } | EventKind::CheckedIn { .. } => true,
     })
 }
@@ -146,13 +198,20 @@ impl Record {
                 }
                 InstallProgress::Finished(_) => {}
                 _ if self.has_booted_since(install.began) => {}
+                InstallProgress::Failed(time) => {
+                    standing.set(
+                        State::Failed,
+                        time,
+                        Some("its installer failed; `fleet show NAME --logs` has its last lines"),
+                    );
+                }
                 InstallProgress::Orphaned => {
                     let reason = "its row was removed, renamed or given other hardware during its install, which ended \
                                   its pointer; run `fleet arm` again";
                     standing.set(State::Failed, install.began, Some(reason));
                 }
                 _ if now.duration_since(install.began) < TICKET_LIFE => {
-                    let reason = "it is no longer armed, but its installer has its config and is not stopped";
+                    let reason = "it is no longer armed, but its installer has begun and is not stopped";
                     standing.set(State::Installing, install.began, Some(reason));
                 }
                 _ => {
@@ -165,6 +224,7 @@ impl Record {
             let is_unused = !self.has_booted_since(arming.at);
             match arming.ended {
                 None => self.add_open_arming(arming, is_unused, obstacle, now, &mut standing),
+                Some((End::Stopped, time)) if is_unused => self.add_stops(time, &mut standing),
                 Some((end, time)) if is_unused => add_ended_arming(arming, end, time, now, &mut standing),
                 Some(_) => {}
             }
@@ -183,7 +243,20 @@ impl Record {
         {
             standing.add_reason(reason);
         }
+        standing.add_live_system(&self.latest, now);
         standing
+    }
+
+    fn add_stops(&self, time: Timestamp, standing: &mut Standing) {
+        standing.set(State::Failed, time, Some("it stopped with nothing written"));
+        standing.awaits_boot = true;
+        let stops = Vec::from_iter(self.stopped.iter().flat_map(|stopped| &stopped.stops));
+        for stop in &stops {
+            standing.add_reason(&format!("{}; {}", stop.cause, stop.remedy));
+        }
+        if stops.iter().all(|stop| stop.can_be_accepted()) {
+            standing.add_reason("run `fleet arm` again, where a yes accepts whatever is still so");
+        }
     }
 
     fn add_open_arming(
@@ -204,7 +277,8 @@ impl Record {
                 standing.set(State::Installing, attempt.at, (count > 1).then_some(&reason));
                 standing.address = Some(attempt.from);
             }
-            _ if !standing.is_armed => {}
+            // What keeps the server from booting it may pass by itself.
+            _ if !standing.is_armed => standing.is_stuck = false,
             _ if !standing.awaits_boot => standing.add_reason("it is armed always, and runs from memory at each boot"),
             // Its next boot wipes it, whatever it has done since it was armed.
             under_way => {
@@ -232,10 +306,16 @@ fn add_ended_arming(arming: &Arming, end: End, time: Timestamp, now: Timestamp, 
         );
         standing.set(State::Failed, time, Some(&reason));
         standing.address = arming.attempts.last().map(|attempt| attempt.from).or(standing.address);
+    } else if end == End::InstallerFailed {
+        standing.awaits_boot = true;
+        standing.add_reason("`fleet arm` tries again");
     } else if let Some(explanation) = end.explain().filter(|_| standing.state != State::Installed) {
         standing.awaits_boot = true;
+        standing.is_stuck |= standing.state != State::Installing;
         standing.add_reason(&explanation);
     } else if end == End::Disarmed && arming.attempt_under_way(now).is_some_and(|attempt| attempt.holder.is_none()) {
-        standing.add_reason("it was disarmed during a boot from the network, and nothing was written; reset it");
+        let remedy = if arming.terms.disk.is_some() { "" } else { "; reset it" };
+        standing
+            .add_reason(&format!("it was disarmed during a boot from the network, and nothing was written{remedy}"));
     }
 }

@@ -3,73 +3,11 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::arming::Attempt;
-use super::{Arming, Circumstances, End, Event, Holds, Install, InstallProgress, Line, Record, Terms};
+use super::arming::{Attempt, MOST_BOOTS};
+use super::change::CATCHING_UP;
+use super::{Answer, Arming, Change, Circumstances, End, EventKind, InstallProgress, Line, Record, Terms};
 use crate::protocol::Refusal;
-
-/// One host may have this many tickets that are good at the same time.
-const MOST_BOOTS: usize = 32;
-const MOST_INSTALLS: usize = 6;
-const CATCHING_UP: &str = "the server has yet to catch up with an edit of this host";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Change {
-    /// The record takes up only what follows from the circumstances.
-    CatchUp,
-    /// `version` is that of the record which was shown. `id` is for a new arming, if none is open.
-    Arm {
-        version: String,
-        id: String,
-        until: Option<Timestamp>,
-        terms: Terms,
-    },
-    Disarm,
-    /// An edit has broken that arming's terms.
-    Void {
-        arming: String,
-        end: End,
-    },
-    /// A boot loader asks what to do. `offer` is what the server would boot it on, or why it cannot yet.
-    Ask {
-        ticket: String,
-        address: IpAddr,
-        mac: Option<String>,
-        offer: Result<Terms, String>,
-    },
-    /// A live system shows its ticket. `terms` are those of the config that it would get, if they are known.
-    Redeem {
-        arming: String,
-        ticket: String,
-        address: IpAddr,
-        terms: Option<Terms>,
-    },
-    /// An installer reports its success, or the system that it wrote asks for its config.
-    Installed {
-        install: String,
-    },
-    /// `ends_token` is the id of a token that was made with `--once`.
-    CheckIn {
-        event: Event,
-        ends_token: Option<String>,
-    },
-    Note(Event),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Answer {
-    Done,
-    /// Nothing was done, as the record is no longer the one that was shown.
-    Changed,
-    WasNotArmed,
-    Boot {
-        arming: String,
-    },
-    Wait(String),
-    Disk(String),
-    Refused(Refusal),
-}
 
 impl Record {
     pub fn step(self, change: &Change, circumstances: &Circumstances) -> (Self, Answer) {
@@ -94,20 +32,31 @@ impl Record {
                 }
                 record.ask(ticket, *address, offer, now)
             }
+            Change::RedeemForLiveSystem { ticket, address } => record.redeem_for_live_system(ticket, *address, now),
             Change::Redeem { arming, ticket, address, terms } => {
                 match record.redeem(arming, ticket, *address, terms.as_ref(), circumstances) {
                     Ok(()) => Answer::Done,
                     Err(refusal) => Answer::Refused(refusal),
                 }
             }
+            Change::Report(report) => record.hear(report, circumstances),
             Change::Installed { install } => record.finish(install, now),
-            Change::CheckIn { event, ends_token } => {
+            Change::CheckIn { event, ends_token, logs } => {
+                record.logs.clone_from(logs);
                 let mut event = event.clone();
                 event.place_after(record.last_time());
                 record.add_event(&event);
                 if let Some(id) = ends_token {
                     record.end_token(id);
                 }
+                Answer::Done
+            }
+            Change::Note(event) if matches!(event.kind, EventKind::InspectionAllowed { .. }) => {
+                // The operator's clock may be behind the one that timed the machine's last report.
+                let mut event = event.clone();
+                event.place_after(record.last_time());
+                record.end_inspection(now);
+                record.add_event(&event);
                 Answer::Done
             }
             Change::Note(event) => {
@@ -130,6 +79,7 @@ impl Record {
             attempts_used: 0,
             ended: None,
         };
+        self.end_inspection(now);
         let mut is_extension = false;
         match self.arming.take() {
             Some(open) if open.is_open() => {
@@ -152,7 +102,8 @@ impl Record {
     }
 
     fn disarm(&mut self, now: Timestamp) -> Answer {
-        let Some(arming) = &self.arming else { return Answer::WasNotArmed };
+        let unless_armed = if self.end_inspection(now) { Answer::Done } else { Answer::WasNotArmed };
+        let Some(arming) = &self.arming else { return unless_armed };
         match arming.end() {
             None => {
                 self.set_end(End::Disarmed, now);
@@ -163,14 +114,7 @@ impl Record {
             // This ends a ticket that is still good, and says that nobody waits for a boot that never came.
             Some(_) => self.set_end(End::Disarmed, now),
         }
-        Answer::WasNotArmed
-    }
-
-    fn see_mac(&mut self, mac: Option<&str>) {
-        let Some(mac) = mac else { return };
-        if self.doubt().is_none() && self.seen_macs.iter().all(|seen| seen != mac) {
-            self.seen_macs.push(mac.to_owned());
-        }
+        unless_armed
     }
 
     fn ask(&mut self, ticket: &str, address: IpAddr, offer: &Result<Terms, String>, now: Timestamp) -> Answer {
@@ -205,6 +149,21 @@ impl Record {
     }
 
     /// Gives the ticket to that address, if it is the first to show it.
+    fn redeem_for_live_system(&mut self, ticket: &str, address: IpAddr, now: Timestamp) -> Answer {
+        let mut attempts = self.arming.iter_mut().flat_map(|arming| &mut arming.attempts);
+        let Some(attempt) = attempts.find(|attempt| attempt.id == ticket) else { return Answer::Done };
+        match attempt.holder {
+            Some(holder) if holder != address => return Answer::Refused(Refusal::TicketTaken),
+            Some(_) => {}
+            None => {
+                attempt.holder = Some(address);
+                self.write_from(address, &format!("{address} used its ticket"), now);
+            }
+        }
+        Answer::Done
+    }
+
+    /// Does the same for a host that runs from memory, whose ticket opens its own config.
     fn redeem(
         &mut self,
         arming_id: &str,
@@ -244,77 +203,11 @@ impl Record {
             arming.attempts.push(Attempt { id: ticket.to_owned(), at: now, from: address, holder: Some(address) });
         }
         let is_for_one_boot = arming.until.is_some();
-        let terms = arming.terms.clone();
         self.arming = Some(arming.into());
         self.write_from(address, &format!("{address} used its ticket"), now);
-        if terms.disk.is_some() {
-            let id = ticket.to_owned();
-            self.begin(Install {
-                id,
-                arming: arming_id.to_owned(),
-                terms,
-                began: now,
-                progress: InstallProgress::Running,
-            });
-        } else if is_for_one_boot {
+        if is_for_one_boot {
             self.end_arming(End::Booted, now);
         }
         Ok(())
-    }
-
-    fn begin(&mut self, install: Install) {
-        self.installs.push(install);
-        let oldest_unfinished = self.installs.iter().position(|install| !self.has_finished(&install.id));
-        if let Some(position) = oldest_unfinished.filter(|_| self.installs.len() > MOST_INSTALLS) {
-            let dropped = self.installs.remove(position);
-            self.end_token(&dropped.id);
-        }
-    }
-
-    fn finish(&mut self, id: &str, now: Timestamp) -> Answer {
-        if self.has_finished(id) {
-            return Answer::Done;
-        }
-        if self.ended_tokens.iter().any(|ended| ended == id) {
-            return Answer::Refused(Refusal::Revoked);
-        }
-        let mut finished = match self.installs.iter().position(|install| install.id == id) {
-            Some(position) => self.installs.remove(position),
-            // The record of its beginning was lost. Its first boot may wipe what was last shown, if that is known.
-            None => Install {
-                id: id.to_owned(),
-                arming: String::new(),
-                terms: self.arming.as_ref().map(|arming| arming.terms.clone()).unwrap_or_default(),
-                began: now,
-                progress: InstallProgress::Running,
-            },
-        };
-        // Only the installer of a later arming may still finish. The pointers of all others are of no use now.
-        for other in std::mem::take(&mut self.installs) {
-            if other.progress == InstallProgress::Running
-                && other.arming != finished.arming
-                && other.began > finished.began
-            {
-                self.installs.push(other);
-            } else {
-                self.end_token(&other.id);
-            }
-        }
-        // Whichever arming is open ends, or the next boot would wipe what has just been installed.
-        let time = self.next_time(now);
-        if self.open_arming().is_some() {
-            self.end_arming(End::Installed, now);
-        } else {
-            self.write(Line::remark(time, "installed".to_owned()));
-        }
-        finished.progress = InstallProgress::Finished(time);
-        self.installs.insert(0, finished);
-        self.holds = self.holds.max(Holds::Config);
-        Answer::Done
-    }
-
-    fn write_from(&mut self, address: IpAddr, text: &str, now: Timestamp) {
-        let line = Line::remark(self.next_time(now), text.to_owned());
-        self.write(Line { address: Some(address), ..line });
     }
 }

@@ -65,7 +65,7 @@ pub fn record_of(timeline: OldTimeline, arming: Option<OldArming>) -> Record {
 
 fn add_arming(record: &mut Record, old: OldArming) {
     let wipes = Wipes { devices: old.overwrites.into_iter().collect(), ..Wipes::default() };
-    let terms = Terms { machine: old.machine, disk: old.disk, wipes };
+    let terms = Terms { machine: old.machine, disk: old.disk, wipes, ..Terms::default() };
     record.write(Line::remark(old.at, terms.describe_arming(old.until, false)));
     for attempt in &old.attempts {
         let line = Line::remark(attempt.at, "booted from the network".to_owned());
@@ -87,7 +87,14 @@ fn add_arming(record: &mut Record, old: OldArming) {
     if let Some(progress) = progress {
         // The installed pointer of 0.3.0 has the arming's id.
         let id = old.id.clone();
-        record.installs.push(Install { arming: id.clone(), id, terms: terms.clone(), began: last_activity, progress });
+        record.installs.push(Install {
+            arming: id.clone(),
+            id,
+            session: String::new(),
+            terms: terms.clone(),
+            began: last_activity,
+            progress,
+        });
     }
     if record.finished_install().is_some() {
         record.holds = record.holds.max(Holds::Config);

@@ -17,7 +17,7 @@ pub(super) use socket::serve;
 pub use socket::{ask, is_running};
 
 use super::status::{HistoryEntry, Status, StatusReporter};
-use crate::fleet::{self, Expectations, Fleet, Ledger, Recorder, StoreCustody, Unavailable};
+use crate::fleet::{self, Expectations, Fleet, Ledger, Recorder, StoreCustody, TokenNote, Unavailable};
 use crate::handoff::HandoffProgress;
 use crate::netboot::HostSelection;
 use crate::pki::{KeyDir, KeyManager, Revocations};
@@ -25,7 +25,7 @@ use crate::platform::clock;
 use crate::platform::health::Health;
 use crate::platform::state_dir::StateDir;
 use crate::publish::{PoolFilter, Published, REMOVAL_WAIT, rollbacks, stored};
-use crate::record::Change;
+use crate::record::{Change, Event};
 use crate::view::{Presence, ServedRenders, StoreView, View};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +44,14 @@ pub enum Request {
     Fleet,
     /// One host's timeline.
     FleetHost(String),
+    /// What `hosts.csv` has or could have for each machine.
+    TableRows,
+    /// The names of the BootImages.
+    ImageNames,
     Candidates(HostSelection),
+    /// Adds the event to the timelines of those machines, which have no row.
+    NoteVisitors(Vec<String>, Event),
+    NoteToken(Box<TokenNote>),
     /// Each is for a host's record, and they take effect together.
     Change(Vec<(String, Change)>),
     /// Who has the records.
@@ -119,7 +126,26 @@ fn answer(
             }
             to_raw_value(&selection.candidates(&*server.published.catalog(), &server.fleet.ledger)?)?
         }
-        (Request::Candidates(_), None) => {
+        (Request::TableRows, Some(_)) => to_raw_value(&with_fleet(state, store, running, fleet::table_rows)?)?,
+        (Request::ImageNames, Some(server)) => {
+            server.await_source();
+            let catalog = server.published.catalog();
+            to_raw_value(&Vec::from_iter(catalog.images.iter().flat_map(|images| images.by_name.keys())))?
+        }
+        (Request::NoteVisitors(names, event), Some(server)) => {
+            for name in names {
+                server.fleet.note(&name, event.clone());
+            }
+            server.fleet.flush();
+            RawValue::NULL.to_owned()
+        }
+        (Request::NoteToken(note), _) => {
+            let fleet = fleet()?;
+            fleet.ledger().merge_token(&note);
+            fleet.flush();
+            RawValue::NULL.to_owned()
+        }
+        (Request::Candidates(_) | Request::TableRows | Request::ImageNames | Request::NoteVisitors(..), None) => {
             bail!("no server is running, and only it knows the hosts' disks; start it first")
         }
         (Request::Change(changes), _) => {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use mcs_config::listed;
+use mcs_config::{Disk, listed, parse_disk};
 
 use super::reader::FleetReader;
 use crate::commands::input::{InputFlags, parse_name};
@@ -43,7 +43,11 @@ pub struct Args {
     #[arg(long, conflicts_with = "life")]
     always: bool,
 
-    /// Do not ask, even for a host that has been up
+    /// Have the installer wipe this device too, such as a disk with an old system; repeat it for several
+    #[arg(long, value_name = "DEVICE", value_parser = parse_disk)]
+    wipe: Vec<String>,
+
+    /// Do not ask, even for a host that has been up or whose install has stopped
     #[arg(long, short)]
     yes: bool,
 }
@@ -58,19 +62,31 @@ impl Hosts {
     }
 }
 
+fn describe_disk(disk: &Disk, candidate: &ArmingCandidate) -> String {
+    if candidate.are_contents_stale {
+        format!("{}, in use since it was reported", disk.model_and_size())
+    } else {
+        disk.describe()
+    }
+}
+
 /// Lists what a boot of the host would overwrite.
 pub fn overwritten(candidate: &ArmingCandidate) -> String {
     let Terms { disk, wipes, .. } = &candidate.terms;
     let other_devices = wipes.devices.iter().filter(|device| Some(*device) != disk.as_ref());
-    let mut names = Vec::from_iter(disk.iter().chain(other_devices).map(String::as_str));
+    let describe = |path: &String| match candidate.disk_at(path) {
+        Some(disk) => format!("{path} ({})", describe_disk(disk, candidate)),
+        None => path.clone(),
+    };
+    let mut names = Vec::from_iter(disk.iter().chain(other_devices).map(describe));
     if !wipes.remote_configs.is_empty() {
-        names.push("whatever its remote config may wipe");
+        names.push("whatever its remote config may wipe".to_owned());
     }
     if names.is_empty() { "nothing; it runs from memory".to_owned() } else { names.join(", ") }
 }
 
 pub fn has_been_up(candidate: &ArmingCandidate) -> &'static str {
-    if !candidate.needs_consent() {
+    if !candidate.may_have_been_up() {
         "no"
     } else if candidate.holds == Holds::Unknown {
         "unknown"
@@ -83,53 +99,117 @@ fn table(candidates: &[ArmingCandidate]) -> String {
     let row = |candidate: &ArmingCandidate| {
         [candidate.name.clone(), overwritten(candidate), has_been_up(candidate).to_owned()]
     };
-    output::table(["HOST", "WILL OVERWRITE", "HAS BEEN UP"], candidates.iter().map(row))
+    let mut text = output::table(["HOST", "WILL OVERWRITE", "HAS BEEN UP"], candidates.iter().map(row));
+    for line in candidates.iter().flat_map(earlier_stops) {
+        text += &format!("{line}\n");
+    }
+    text
 }
 
-/// Asks before hosts that have been up are armed, and fails unless the user agrees. Returns whether it had to ask.
+/// Returns lines that say why the host's last install stopped, and which disks its machine reported.
+pub fn earlier_stops(candidate: &ArmingCandidate) -> Vec<String> {
+    let name = &candidate.name;
+    let mut lines = Vec::from_iter(
+        candidate.stops.iter().map(|stop| format!("{name} stopped, as {}; {}", stop.cause, stop.remedy)),
+    );
+    let lacks_its_disk =
+        candidate.terms.disk.as_ref().filter(|disk| !candidate.disks.is_empty() && candidate.disk_at(disk).is_none());
+    if let Some(disk) = lacks_its_disk {
+        lines.push(format!("warning: {name} did not report a disk {disk}"));
+    }
+    if !lines.is_empty() {
+        lines.extend(
+            candidate.disks.iter().map(|disk| format!("  it has {} ({})", disk.path, describe_disk(disk, candidate))),
+        );
+    }
+    lines
+}
+
+/// Says what a yes would agree to. It is empty if nothing needs one.
+fn risks(candidates: &[ArmingCandidate]) -> Vec<String> {
+    let mut risks = Vec::new();
+    let mut add = |concerns: fn(&ArmingCandidate) -> bool, of_one: &str, of_several: &str| {
+        let names = Vec::from_iter(
+            candidates.iter().filter(|candidate| concerns(candidate)).map(|candidate| candidate.name.as_str()),
+        );
+        match names[..] {
+            [] => {}
+            [name] => risks.push(format!("{name} {of_one}")),
+            _ => risks.push(format!("{} {of_several}", listed(names.iter().copied()))),
+        }
+    };
+    add(
+        |candidate| candidate.may_have_been_up() && candidate.holds != Holds::Unknown,
+        "has been up and will lose what it holds at the next boot",
+        "have been up and will lose what they hold at the next boot",
+    );
+    add(
+        |candidate| candidate.may_have_been_up() && candidate.holds == Holds::Unknown,
+        "has been up, or may have been, as records were lost, and will lose what it holds at the next boot",
+        "have been up, or may have been, as records were lost, and will lose what they hold at the next boot",
+    );
+    add(
+        |candidate| !candidate.may_have_been_up() && candidate.overwrites_contents(),
+        "has reported contents on a disk, and will lose them",
+        "have reported contents on their disks, and will lose them",
+    );
+    add(
+        |candidate| !candidate.stops.is_empty(),
+        "will be installed in spite of what stopped it, if that is still so",
+        "will be installed in spite of what stopped them, if that is still so",
+    );
+    risks
+}
+
+/// Asks before anything is lost or a stop is accepted, and fails unless the user agrees. Returns whether it had to ask.
 fn ask_for_consent(candidates: &[ArmingCandidate]) -> Result<bool> {
-    let used = Vec::from_iter(candidates.iter().filter(|candidate| candidate.needs_consent()));
-    if used.is_empty() {
+    let risks = risks(candidates).join(", and ");
+    if risks.is_empty() {
         return Ok(false);
     }
-    let names = listed(used.iter().map(|candidate| candidate.name.as_str()));
-    let has = if used.len() == 1 { "has" } else { "have" };
-    let its_contents = if used.len() == 1 { "what it holds" } else { "what they hold" };
-    let mut past = format!("{names} {has} been up");
-    if used.iter().any(|candidate| candidate.holds == Holds::Unknown) {
-        past += ", or may have been, as records were lost,";
-    }
-    ensure!(io::stdin().is_terminal(), "nothing was armed, as {past} and would lose {its_contents}; give --yes");
-    output::note(format!("{past} and will lose {its_contents} at the next boot. Type yes to go on:"));
+    confirm(&risks, "nothing was armed")?;
+    Ok(true)
+}
+
+/// Fails with `refusal` unless the user agrees to the risk.
+pub fn confirm(risk: &str, refusal: &str) -> Result<()> {
+    ensure!(io::stdin().is_terminal(), "{refusal}, as {risk}; give --yes");
+    output::note(format!("{risk}. Type yes to go on:"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was armed");
-    Ok(true)
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "{refusal}");
+    Ok(())
 }
 
 pub async fn arm(args: Args) -> Result<()> {
     let (reader, selection) = args.hosts.open().await?;
     let life = if args.always { None } else { Some(args.life.unwrap_or(USUAL_LIFE)) };
-    let candidates = reader.candidates(&selection).await?;
+    let found = reader.candidates(&selection).await?;
+    let mut candidates = found.clone();
+    for candidate in &mut candidates {
+        candidate.also_wipe(&args.wipe);
+    }
     // A host that cannot be armed fails the command before anything is shown or asked.
     for candidate in &candidates {
         candidate.arming(life)?;
     }
     output::text(table(&candidates))?;
     if !args.yes && ask_for_consent(&candidates)? {
-        reader.ensure_unchanged(&selection, &candidates).await?;
+        reader.ensure_unchanged(&selection, &found).await?;
     }
     reader.arm(&candidates, life).await?;
     // The hosts are armed, so nothing may fail the command from here on.
     if reader.input.state().is_some() && reader.input.status().await.is_ok_and(|status| status.boot_port.is_none()) {
-        output::note("warning: the server has no --boot-port, so no machine can boot from it");
+        output::note(
+            "warning: the server has no --boot-port, so no machine can boot from it, but only from an ISO of `pointer --installer`",
+        );
     }
     let limit = match life {
         Some(life) => clock::show(clock::after(clock::now(), life)),
         None => "`fleet disarm`".to_owned(),
     };
     output::text(format!(
-        "armed {} until {limit}; boot from the network, and run `fleet wait`",
+        "armed {} until {limit}; boot from the network any that do not wait in the live system, and run `fleet wait`",
         counted(candidates.len(), "host")
     ))
 }
@@ -137,8 +217,5 @@ pub async fn arm(args: Args) -> Result<()> {
 pub async fn disarm(hosts: Hosts) -> Result<()> {
     let (mut reader, selection) = hosts.open().await?;
     let count = reader.disarm(&selection).await?;
-    output::text(format!(
-        "disarmed {}; an installer that has its config already is not stopped",
-        counted(count, "host")
-    ))
+    output::text(format!("disarmed {}; an installer that has begun is not stopped", counted(count, "host")))
 }

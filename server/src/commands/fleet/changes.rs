@@ -1,4 +1,4 @@
-//! Arms and disarms hosts wherever their records are, and says exactly what has not happened.
+//! Arms, disarms and inspects hosts wherever their records are, and says exactly what has not happened.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use mcs_config::listed;
 
 use super::reader::FleetReader;
 use crate::app::control::{Request, ask};
 use crate::commands::input::{Input, changeable};
-use crate::fleet::{ClusterRecords, Ledger, is_in_doubt};
+use crate::fleet::{ClusterRecords, Ledger, Row, is_in_doubt, note_visitors};
 use crate::kubernetes::Cluster;
 use crate::netboot::{ArmingCandidate, HostSelection};
-use crate::record::{Answer, Change};
+use crate::record::{Answer, Change, Event, EventKind};
 
 const WRITES_AT_ONCE: usize = 16;
 
@@ -42,6 +43,22 @@ impl FleetReader {
         }
         self.change(changes, "armed").await?;
         Ok(())
+    }
+
+    /// Lets those machines start a live system that only reports.
+    pub async fn inspect(&self, rows: &[Row], image: Option<String>, until: Timestamp) -> Result<()> {
+        let event = Event::of_operator(EventKind::InspectionAllowed { until, image });
+        let (declared, unknown): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.declared);
+        if !declared.is_empty() {
+            let changes = declared.iter().map(|row| (row.name.clone(), Change::Note(event.clone())));
+            self.change(changes.collect(), "inspected").await?;
+        }
+        let unknown = Vec::from_iter(unknown.iter().map(|row| row.name.clone()));
+        match &self.input {
+            _ if unknown.is_empty() => Ok(()),
+            Input::Cluster(cluster) => note_visitors(cluster, &unknown, &event).await,
+            Input::State(state) => ask(changeable(state)?, Request::NoteVisitors(unknown, event)),
+        }
     }
 
     /// Disarms the hosts, and returns how many of them were armed. It needs no running server, and no good config.

@@ -2,18 +2,23 @@
 
 mod arm;
 mod changes;
+mod inspect;
 pub(super) mod reader;
+mod show;
 mod ui;
 mod wait;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use mcs_config::{HOST_TABLE, write_host_table};
 
 use super::input::{InputFlags, parse_name};
 use super::offline::counted;
-use super::output::{self, LiveView, OutputFlag};
-use crate::fleet::{Detail, MOST_STRANGERS, Row};
+use super::output::{self, LiveView};
+use crate::fleet::{MOST_STRANGERS, Row};
+use crate::platform::files;
 use crate::record::State;
 use reader::FleetReader;
 
@@ -38,23 +43,24 @@ pub struct Args {
     #[command(flatten)]
     input: InputFlags,
 
-    #[command(flatten)]
-    output: OutputFlag,
+    /// How the result is written; csv gives rows for hosts.csv
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: ListFormat,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum ListFormat {
+    Text,
+    Json,
+    Csv,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show one host's timeline
-    Show {
-        /// A host's name or, if it came with a pool's pointer, its address
-        name: String,
-
-        #[command(flatten)]
-        input: InputFlags,
-
-        #[command(flatten)]
-        output: OutputFlag,
-    },
+    /// Show one machine's state, hardware and timeline
+    Show(show::Args),
+    /// Let machines boot a live system that reports their hardware, and writes nothing
+    Inspect(inspect::Args),
     /// Allow hosts to boot from the network, which overwrites their disks
     Arm(arm::Args),
     /// Take that back
@@ -68,11 +74,8 @@ enum Command {
 pub async fn run(mut args: Args) -> Result<()> {
     match args.command.take() {
         None => list(&args).await,
-        Some(Command::Show { name, input, output }) => {
-            let detail = FleetReader::new(input.open().await?).detail(&name).await?;
-            let detail = detail.with_context(|| format!("there is no host {name}; `fleet` lists them"))?;
-            output.show(&detail, describe)
-        }
+        Some(Command::Show(args)) => show::run(args).await,
+        Some(Command::Inspect(args)) => inspect::run(args).await,
         Some(Command::Arm(args)) => arm::arm(args).await,
         Some(Command::Disarm(hosts)) => arm::disarm(hosts).await,
         Some(Command::Wait(args)) => wait::run(args).await,
@@ -82,7 +85,7 @@ pub async fn run(mut args: Args) -> Result<()> {
 
 async fn list(args: &Args) -> Result<()> {
     let mut reader = FleetReader::new(args.input.open().await?);
-    let mut view = LiveView::new(&args.output);
+    let mut view = LiveView::new(args.output == ListFormat::Json);
     if let Some(pool) = &args.pool {
         let pools = reader.input.status().await?.pools;
         if pools.iter().all(|known| known.name != *pool) {
@@ -91,28 +94,42 @@ async fn list(args: &Args) -> Result<()> {
         }
     }
     loop {
-        let rows = reader.rows().await.map(|rows| args.select(rows));
+        let frame = args.frame(&mut reader).await;
         if !args.watch {
-            return args.output.show(rows?.as_slice(), as_text);
+            return output::text(frame?);
         }
-        view.show(rows.and_then(|rows| frame(&rows, &args.output)))?;
+        view.show(frame)?;
         tokio::time::sleep(reader.pause()).await;
     }
 }
 
 impl Args {
-    fn select(&self, mut rows: Vec<Row>) -> Vec<Row> {
-        rows.retain(|row| {
-            let is_in_pool = self.pool.is_none() || row.pool == self.pool;
-            let is_in_state = self.state.is_empty() || self.state.contains(&row.state);
-            is_in_pool && is_in_state
-        });
-        rows
+    async fn frame(&self, reader: &mut FleetReader) -> Result<String> {
+        let mut rows = reader.rows().await?;
+        rows.retain(|row| (self.pool.is_none() || row.pool == self.pool) && row.is_in_any(&self.state));
+        match self.output {
+            ListFormat::Text => Ok(as_text(&rows)),
+            ListFormat::Json if self.watch => Ok(serde_json::to_string(&rows)?),
+            ListFormat::Json => Ok(serde_json::to_string_pretty(&rows)?),
+            ListFormat::Csv => as_csv(&rows, reader).await,
+        }
     }
 }
 
-fn frame(rows: &[Row], output: &OutputFlag) -> Result<String> {
-    Ok(if output.is_json() { serde_json::to_string(rows)? } else { as_text(rows) })
+/// A discovered machine's name and pool are left empty, for someone to fill in.
+async fn as_csv(rows: &[Row], reader: &mut FleetReader) -> Result<String> {
+    let mut specs = reader.table_rows().await?;
+    let mut table_rows = Vec::new();
+    for row in rows {
+        if let Some(spec) = specs.remove(&row.name) {
+            table_rows.push((if row.declared { row.name.clone() } else { String::new() }, spec));
+        }
+    }
+    let table = match reader.input.state() {
+        Some(_) => files::read_if_present(&Path::new(&reader.input.status().await?.source).join(HOST_TABLE))?,
+        None => None,
+    };
+    Ok(write_host_table(table.as_deref(), &table_rows)?)
 }
 
 fn as_text(rows: &[Row]) -> String {
@@ -121,7 +138,7 @@ fn as_text(rows: &[Row]) -> String {
     if older > 0 {
         text += &format!("; {older} with an older render than today's (*)");
     }
-    let is_stranger = |row: &&Row| !row.declared && matches!(row.state, State::Discovered | State::Refused);
+    let is_stranger = |row: &&Row| row.is_discovered() || (!row.declared && row.state == State::Refused);
     if rows.iter().filter(is_stranger).count() >= MOST_STRANGERS {
         text += &format!(
             "\nAt most {MOST_STRANGERS} unknown machines are listed. The address that has the most loses its oldest."
@@ -160,37 +177,4 @@ fn tally(rows: &[Row]) -> String {
     }
     let counts = Vec::from_iter(counts.iter().map(|(state, count)| format!("{count} {state}")));
     format!("{hosts}: {}", counts.join(", "))
-}
-
-fn describe(Detail { row, failed_units, timeline, .. }: &Detail) -> String {
-    let older = if row.outdated { ", and it would get another config today" } else { "" };
-    let state = match &row.since {
-        Some(since) => format!("{} since {since}", row.state),
-        None => row.state.to_string(),
-    };
-    let failed_units = failed_units.join(" ");
-    let head = output::labelled([
-        ("Host", Some(row.name.clone())),
-        ("Pool", row.pool.clone()),
-        ("State", Some(state)),
-        ("Reason", row.reason.clone()),
-        ("Failed units", if failed_units.is_empty() { None } else { Some(failed_units) }),
-        ("Address", row.address.map(|address| address.to_string())),
-        ("MAC", row.mac.clone()),
-        ("UUID", row.uuid.clone()),
-        ("Serial", row.serial.clone()),
-        ("System", row.os.clone()),
-        ("Booted with", row.rendered.as_ref().map(|rendered| format!("{rendered}{older}"))),
-    ]);
-    if timeline.is_empty() {
-        return format!(
-            "{head}\nIt has not asked for its config. Boot it with `pointer --host {0}`, or `fleet arm {0}`.",
-            row.name
-        );
-    }
-    let steps = timeline.iter().map(|step| {
-        let address = step.address.map(|address| address.to_string()).unwrap_or_default();
-        [step.time.clone(), address, step.event.clone()]
-    });
-    format!("{head}\n{}", output::table(["TIME", "FROM", "EVENT"], steps))
 }

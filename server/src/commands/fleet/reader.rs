@@ -1,11 +1,12 @@
 //! Reads the fleet from a state directory or a cluster, as often as a live view needs.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use mcs_config::RenderCache;
+use mcs_config::{HostSpec, RenderCache};
 
 use crate::app::control::{Request, ask};
 use crate::commands::input::Input;
@@ -80,6 +81,26 @@ impl FleetReader {
         let read =
             ClusterFleet::read(cluster, few_names(selection), Freshness::Latest, &mut RenderCache::default()).await?;
         selection.candidates(&read.view, &Mutex::new(read.ledger))
+    }
+
+    /// Returns what `hosts.csv` has or could have for each machine.
+    pub async fn table_rows(&mut self) -> Result<BTreeMap<String, HostSpec>> {
+        match &self.input {
+            Input::State(state) => ask(state, Request::TableRows),
+            Input::Cluster(cluster) => {
+                let read = ClusterFleet::read(cluster, None, Freshness::Cached, &mut self.cache).await?;
+                Ok(fleet::table_rows(&read.ledger, &read.expectations()?))
+            }
+        }
+    }
+
+    pub async fn image_names(&self) -> Result<Vec<String>> {
+        match &self.input {
+            Input::State(state) => ask(state, Request::ImageNames),
+            Input::Cluster(cluster) => {
+                Ok(cluster.list_inputs_for(&[], Freshness::Latest).await?.images.keys().cloned().collect())
+            }
+        }
     }
 
     /// Returns how long to wait before the next read. A large fleet is asked for less often.

@@ -1,9 +1,11 @@
 //! `fleet wait` returns once hosts are up, so that a Terraform or Ansible run can wait on it.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use mcs_config::Target;
 
 use super::reader::FleetReader;
 use crate::commands::input::{InputFlags, parse_name};
@@ -13,6 +15,7 @@ use crate::fleet::Row;
 use crate::netboot::HostSelection;
 use crate::platform::clock;
 use crate::record::State;
+use crate::view::Presence;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +44,7 @@ pub async fn run(args: Args) -> Result<()> {
     let deadline = Instant::now() + args.timeout;
     let selection = HostSelection { names: args.names.clone(), pool: args.pool.clone() };
     let earliest = args.since.map(|since| clock::show(clock::now().saturating_sub_unsigned(since.as_secs())));
+    ensure_names_exist(&mut reader, &selection).await?;
     let mut rows = args.select(reader.latest_rows(&selection).await?);
     let mut shown = None;
     let mut seen_armed = HashSet::new();
@@ -53,6 +57,10 @@ pub async fn run(args: Args) -> Result<()> {
         let mut progress = super::tally(&rows);
         if awaited.is_empty() && !rows.is_empty() {
             return output::text(progress);
+        }
+        if !awaited.is_empty() && awaited.iter().all(|row| row.stuck) {
+            output::text(super::table(&awaited))?;
+            bail!("{} of {} cannot come up without help", awaited.len(), counted(rows.len(), "host"));
         }
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
             output::text(super::table(&awaited))?;
@@ -76,6 +84,24 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
+/// A host with no Host is not listed until it boots. It exists if it has an overlay or a token, or is named by an address.
+async fn ensure_names_exist(reader: &mut FleetReader, selection: &HostSelection) -> Result<()> {
+    if selection.names.is_empty() {
+        return Ok(());
+    }
+    let rows = reader.latest_rows(selection).await?;
+    let is_listed = |name: &&String| rows.iter().any(|row| row.name == **name) || name.parse::<IpAddr>().is_ok();
+    for name in selection.names.iter().filter(|name| !is_listed(name)) {
+        let is_absent = reader.input.presence(&Target::Host(name.clone())).await? == Presence::Absent;
+        if !is_absent {
+            continue;
+        }
+        let has_token = reader.input.tokens().await?.values().any(|note| note.claims.host.as_ref() == Some(name));
+        ensure!(has_token, "there is no such host as {name}; check the name against `fleet`, or give --pool");
+    }
+    Ok(())
+}
+
 impl Args {
     /// Keeps the rows to wait for, and adds one for each name that no host has.
     fn select(&self, mut rows: Vec<Row>) -> Vec<Row> {
@@ -85,7 +111,7 @@ impl Args {
         };
         rows.retain(|row| is_implied(row) || self.names.contains(&row.name));
         let unknown = self.names.iter().filter(|name| rows.iter().all(|row| row.name != **name));
-        let reason = Some("there is no such host; check the name against `fleet`, or give --pool".to_owned());
+        let reason = Some("it is not declared, and has not asked for its config".to_owned());
         let unknown =
             Vec::from_iter(unknown.map(|name| Row { name: name.clone(), reason: reason.clone(), ..Row::default() }));
         [rows, unknown].concat()
@@ -109,5 +135,8 @@ fn unless_done(row: &Row, earliest: Option<&String>, was_seen_armed: bool) -> Op
         State::Installed => "it is starting from its disk",
         _ => "it has not asked for its config; check that it is on, and has its pointer",
     };
-    Some(Row { reason: row.reason.clone().or_else(|| Some(reason.to_owned())), ..row.clone() })
+    // A failure from before --since is that of the machine which is being replaced.
+    let stuck = (row.stuck && row.since.as_ref() >= earliest)
+        || (was_seen_armed && row.disarmed && row.state != State::Installing);
+    Some(Row { reason: row.reason.clone().or_else(|| Some(reason.to_owned())), stuck, ..row.clone() })
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use mcs_config::Host;
 use mcs_store::Store;
 use tracing::warn;
 
@@ -122,6 +123,15 @@ impl Fleet {
         }
     }
 
+    /// Returns the answer to a change that would leave the record as it is, which needs no word from the record's owner.
+    pub fn answer_if_unchanged(&self, host: &Host, change: &Change) -> Option<Answer> {
+        let now = Timestamp::now();
+        let ledger = self.ledger();
+        let current = ledger.current(&host.name, Some(host), now);
+        let (after, answer) = current.clone().step(change, &ledger.circumstances(Some(host), now));
+        if after == current { Some(answer) } else { None }
+    }
+
     /// Learns of what another replica has just done to that host, if the API server answers at once.
     pub async fn refresh(&self, name: &str) {
         if let Owner::Cluster(replica) = &self.owner {
@@ -171,7 +181,8 @@ impl Fleet {
             Owner::Cluster(replica) => replica.outage(),
         };
         let catalog = self.published.catalog();
-        let obstacle = if !has_boot_port {
+        let can_start_machines = has_boot_port || self.ledger().knows_an_installer(Timestamp::now());
+        let obstacle = if !can_start_machines {
             Some(NO_BOOT_PORT)
         } else if catalog.all_held {
             Some("errors hold every config; `status` shows them")

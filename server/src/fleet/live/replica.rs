@@ -89,7 +89,8 @@ impl Fleet {
         let errand = match change {
             Change::Ask { .. } if self.record(name).open_arming().is_some() => Errand::Boot,
             Change::Ask { .. } | Change::CatchUp => Errand::Glance,
-            Change::Redeem { .. } => Errand::Boot,
+            Change::Redeem { .. } | Change::RedeemForLiveSystem { .. } => Errand::Boot,
+            Change::Report(ref report) if report.judgement.is_some() => Errand::Boot,
             _ => Errand::Report,
         };
         let lane = match errand {
@@ -98,7 +99,7 @@ impl Fleet {
             Errand::Report => &replica.reports,
         };
         let _place = match change {
-            Change::CheckIn { .. } | Change::Installed { .. } => {
+            Change::CheckIn { .. } | Change::Installed { .. } | Change::Report(_) => {
                 Some(replica.waiting_reports.try_acquire().map_err(|_| Unavailable::Busy)?)
             }
             _ => None,
@@ -110,7 +111,7 @@ impl Fleet {
         let asking = async {
             let _turn = lane.turns.acquire().await?;
             // Only the watch knows of an edit that has been undone, so no machine boots without it.
-            if matches!(change, Change::Ask { .. } | Change::Redeem { .. }) {
+            if matches!(change, Change::Ask { .. } | Change::Redeem { .. } | Change::Report(_)) {
                 replica.custody.subscribe().wait_for(Option::is_some).await?;
             }
             let known = replica.custody.borrow().clone();

@@ -51,7 +51,8 @@ impl Fleet {
                     *lock(&replica.timed_out_at) = None;
                 }
                 let observing_took = started.elapsed();
-                let written = self.write_behind(replica, &mut seen, has_boot_port).await;
+                let can_start_machines = has_boot_port || self.ledger().knows_an_installer(Timestamp::now());
+                let written = self.write_behind(replica, &mut seen, can_start_machines).await;
                 let pause = if check.report(written).is_some() { (10 * observing_took).min(ROUND) } else { ROUND };
                 tokio::time::sleep(pause).await;
             } else {

@@ -7,7 +7,7 @@ use mcs_config::Difference;
 
 use super::Query;
 use crate::app::status::{HistoryEntry, Status};
-use crate::commands::fleet::arm::{has_been_up, overwritten};
+use crate::commands::fleet::arm::{earlier_stops, has_been_up, overwritten};
 use crate::fleet::{Detail, Row};
 use crate::netboot::ArmingCandidate;
 use crate::record::State;
@@ -28,6 +28,7 @@ fn badge(state: State) -> Markup {
         State::Installed => "■",
         State::Installing => "▶",
         State::Armed => "!",
+        State::Inspecting => "i",
         State::Discovered => "+",
         State::Declared => "○",
         State::Refused => "⊘",
@@ -175,7 +176,7 @@ fn tile(row: &Row) -> Markup {
     }
 }
 
-pub fn host(Detail { row, failed_units, timeline }: &Detail) -> Markup {
+pub fn host(Detail { row, failed_units, timeline, .. }: &Detail) -> Markup {
     html! {
         h1 { (row.name) }
         div #page data-live {
@@ -213,7 +214,9 @@ pub fn host(Detail { row, failed_units, timeline }: &Detail) -> Markup {
 /// It does not change by itself, and `action` holds a hash of what it shows. It always takes a tick as well as a click, so
 /// that a double click on the link to it arms nothing, and no browser may remember that tick.
 pub fn confirmation(candidates: &[ArmingCandidate], action: &str) -> Markup {
-    let agreement = if candidates.iter().any(ArmingCandidate::needs_consent) {
+    let agreement = if candidates.iter().any(|candidate| !candidate.stops.is_empty()) {
+        "These hosts will be installed in spite of what stopped them, and will lose what is listed"
+    } else if candidates.iter().any(ArmingCandidate::needs_consent) {
         "Hosts that have been up will lose what they hold"
     } else {
         "These hosts may boot from the network, and overwrite what is listed"
@@ -223,9 +226,10 @@ pub fn confirmation(candidates: &[ArmingCandidate], action: &str) -> Markup {
         table #disks {
             tr { th { "Host" } th { "Will overwrite" } th { "Has been up" } }
             @for candidate in candidates {
-                tr { td { (candidate.name) } td { (overwritten(candidate)) } td { @if candidate.needs_consent() { b { (has_been_up(candidate)) } } @else { "no" } } }
+                tr { td { (candidate.name) } td { (overwritten(candidate)) } td { @if candidate.may_have_been_up() { b { (has_been_up(candidate)) } } @else { "no" } } }
             }
         }
+        @for line in candidates.iter().flat_map(earlier_stops) { p.alert { (line) } }
         form method="post" action=(action) autocomplete="off" {
             label.agreement { input #sure type="checkbox" autocomplete="off" required; (agreement) }
             button #confirm { "Arm for one hour" }
