@@ -26,6 +26,21 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     wait_at_most(DEADLINE, Duration::from_secs(2), what, || holds().then_some(()));
 }
 
+/// Each of `disks` is a file of the site, with any options for QEMU, and has that file's name as its serial. The
+/// stand-in's two roots come after them.
+fn stand_in_flags(disks: &[&str]) -> String {
+    let root = format!("{}/disk.img,snapshot=on", prepared("MCS_TEST_GUEST").display());
+    let named = disks.iter().map(|disk| (disk.split(',').next().unwrap(), *disk));
+    let mut flags = "-m 1024 -uuid 00112233-4455-6677-8899-aabbccddeeff".to_owned();
+    for (position, (name, file)) in named.chain([("live", &*root), ("installed", &*root)]).enumerate() {
+        let order = if position == 0 { ",bootindex=2" } else { "" };
+        flags += &format!(
+            " -drive if=none,id={name},format=raw,file={file} -device virtio-blk-pci,drive={name},serial={name}{order}"
+        );
+    }
+    flags
+}
+
 impl Machine {
     /// `size` is QEMU's flags for memory and processors.
     pub fn start(site: &Site, name: &str, config: &str, size: &str) -> Self {
@@ -47,18 +62,9 @@ impl Machine {
         Self::power_on(site, name, "romfile=", &flags, &["-append", &kernel_arguments])
     }
 
-    /// With the network first in its boot order, and then the site's file `disk`. The stand-in's two roots follow that.
-    pub fn start_from_network(site: &Site, name: &str, is_uefi: bool) -> Self {
-        let guest = prepared("MCS_TEST_GUEST").display().to_string();
-        let mut flags =
-            "-m 1024 -uuid 00112233-4455-6677-8899-aabbccddeeff -drive if=none,id=target,format=raw,file=disk \
-                         -device virtio-blk-pci,drive=target,bootindex=2"
-                .to_owned();
-        for root in ["live", "installed"] {
-            flags += &format!(
-                " -drive if=none,id={root},format=raw,snapshot=on,file={guest}/disk.img -device virtio-blk-pci,drive={root}"
-            );
-        }
+    /// With the network first in its boot order, and then the first of `disks`.
+    pub fn start_from_network(site: &Site, name: &str, is_uefi: bool, disks: &[&str]) -> Self {
+        let mut flags = stand_in_flags(disks);
         // Each of the firmware's own ways to boot from the network would take a minute to give up.
         if is_uefi {
             flags += &format!(
@@ -73,6 +79,27 @@ impl Machine {
         // QEMU fits a ROM's device id to the card only if it finds the ROM by itself.
         flags += &format!(" -L {}", peer_file("usr/lib/ipxe/qemu"));
         Self::power_on(site, name, "bootindex=1", &flags, &["-smbios", "type=1,serial=SN #1&2"])
+    }
+
+    /// Starts the stand-in with that config in its initramfs, as an ISO does. Its last disk is then the ISO.
+    pub fn start_from_iso(site: &Site, name: &str, config: &str, disks: &[&str]) -> Self {
+        site.shell(&format!(
+            "mkdir iso && cp manifests/images/rootfs-1 iso/image && mke2fs -q -t ext2 -L lab-iso -d iso medium 200M && \
+             cp manifests/images/initramfs-1 initrd && truncate --size=%4 initrd && coreos-installer pxe ignition wrap -i {config} | \
+             xz --decompress >>initrd"
+        ));
+        let flags = stand_in_flags(&[disks, &["medium,readonly=on"]].concat())
+            + " -kernel manifests/images/kernel-1 -initrd initrd";
+        let arguments = "coreos.liveiso=lab-iso ignition.firstboot ignition.platform.id=metal console=ttyS0 quiet mitigations=off \
+                         cryptomgr.notests";
+        Self::power_on(site, name, "romfile=", &flags, &["-append", arguments])
+    }
+
+    /// Cuts the power. The stand-in's roots forget what they were given.
+    pub fn switch_off(self, site: &Site) {
+        let name = self.name.clone();
+        drop(self);
+        run(&mut site.program("ip", &format!("link delete {name}"))).ok();
     }
 
     fn power_on(site: &Site, name: &str, card: &str, flags: &str, more: &[&str]) -> Self {

@@ -22,8 +22,17 @@ fn a_host_gets_its_files_user_and_units() {
 #[test]
 fn two_hosts_of_the_table_get_their_own_names_and_check_in_across_a_restart() {
     let lab = Lab::new();
-    let broken = r#"systemd: {units: [{name: broken.service, enabled: true, contents: "[Service]\nType=oneshot\nExecStart=/bin/false\n[Install]\nWantedBy=multi-user.target"}]}"#;
-    lab.site.write("deploy/example/hosts/node-2/broken.bu", crate::support::manifests::fcos(broken));
+    let unit = |name: &str, lines: &str| {
+        let contents =
+            format!("[Service]\n{lines}\nExecStart=/bin/ls /etc/mended\n[Install]\nWantedBy=multi-user.target");
+        format!("{{name: {name}, enabled: true, contents: {contents:?}}}")
+    };
+    let units = [unit("broken.service", "Type=oneshot"), unit("looping.service", "Restart=on-failure\nRestartSec=4")]
+        .join(", ");
+    lab.site.write(
+        "deploy/example/hosts/node-2/broken.bu",
+        crate::support::manifests::fcos(&format!("systemd: {{units: [{units}]}}")),
+    );
     let server = lab.serve("deploy/example");
     let mut hosts = [("node-1", "worker-0"), ("node-2", "worker-1")].map(|(name, machine)| {
         lab.shell(&format!("machine-config-server pointer --host {name} --once > {name}.ign"));
@@ -36,7 +45,19 @@ fn two_hosts_of_the_table_get_their_own_names_and_check_in_across_a_restart() {
     }
     let _server = lab.serve("deploy/example");
     eventually("both to check in", || lab.site.states("--pool worker") == "node-1:up node-2:failed");
-    assert_has(&lab.site.run("fleet show node-2").ok(), &["Failed units: broken.service\n", "debian 12"]);
+    let shown = lab.site.run("fleet show node-2 --logs").ok();
+    assert_has(
+        &shown,
+        &[
+            "Failed units: broken.service\n",
+            "Restarting:  looping.service\n",
+            "debian 12",
+            "cannot access '/etc/mended'",
+        ],
+    );
+    let [_, (.., broken_host)] = &mut hosts;
+    broken_host.run("systemctl restart machine-config-server-check-in; touch /etc/mended; systemctl restart broken");
+    eventually("the repair to show", || lab.site.states("--pool worker") == "node-1:up node-2:up");
     lab.site.run(&format!("probe node-1.ign --connect-to {}", crate::lab::HOST)).fails(1, &["revoked"]);
     for (name, machine, mut host) in hosts {
         host.until("! test -e /etc/machine-config-server-check-in/curlrc");
