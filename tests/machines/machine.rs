@@ -16,6 +16,8 @@ const CONSOLE_LINES_SHOWN: usize = 300;
 
 pub struct Machine {
     name: String,
+    /// Its shell is reached here. That is its lease, unless a scenario gives it another address.
+    pub address: String,
     /// Its standard output is the console.
     qemu: Process,
 }
@@ -114,7 +116,7 @@ impl Machine {
         );
         let mut qemu = site.program("qemu-system-x86_64", &flags);
         qemu.args(more).env("QEMU_MODULE_DIR", format!("{peers}/usr/lib/x86_64-linux-gnu/qemu"));
-        Self { name: name.to_owned(), qemu: site.spawn(&mut qemu) }
+        Self { name: name.to_owned(), address: address_of(name), qemu: site.spawn(&mut qemu) }
     }
 
     pub fn console(&self) -> String {
@@ -146,7 +148,7 @@ impl Machine {
     pub fn run_with_input(&mut self, script: &str, input: &[u8]) -> String {
         let mut shell = wait_at_most(DEADLINE, Duration::from_secs(1), &format!("{} to boot", self.name), || {
             self.assert_is_alive();
-            TcpStream::connect((address_of(&self.name), SHELL_PORT)).ok()
+            TcpStream::connect((&*self.address, SHELL_PORT)).ok()
         });
         shell.set_read_timeout(Some(DEADLINE)).unwrap();
         shell.write_all(&[script.as_bytes(), b"\0", input].concat()).unwrap();

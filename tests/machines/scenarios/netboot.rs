@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
-use crate::lab::{HOST, Lab, REPOSITORY, mac_of, peer_file, prepared};
+use crate::lab::{HOST, Lab, REPOSITORY, address_of, mac_of, peer_file, prepared};
 use crate::machine::{Machine, eventually};
 use crate::support::manifests::{butane_motd, fcos};
 use crate::support::netboot::{await_image, boot_image};
@@ -107,7 +107,7 @@ fn network_boots(server: &Server) -> f64 {
     server.metric(r#"mcs_boot_scripts_total{decision="boot"}"#)
 }
 
-/// The live system takes its address from our arguments alone, and the host starts from its disk a second time.
+/// The live system and the first boot take their address from our arguments alone. The second boot takes its lease.
 fn install_and_reboot(firmware: Firmware) {
     let mut lab = Lab::new();
     let server = serve(&mut lab, firmware);
@@ -118,6 +118,7 @@ fn install_and_reboot(firmware: Firmware) {
     assert_has(&site.run("fleet arm --pool worker").ok(), &["/dev/vda"]);
     let mut host = Machine::start_from_network(site, NAME, firmware == Firmware::Uefi, &["target"]);
     await_state(site, &mut host, "up");
+    host.address = "192.0.2.99".to_owned();
     let timeline = site.run("fleet show node-1").ok();
     assert_has(
         &timeline,
@@ -136,6 +137,7 @@ fn install_and_reboot(firmware: Firmware) {
     let installed = digest_of(site, "target");
     let first_boot = host.run("echo kept >/root/mark; sync; cat /proc/sys/kernel/random/boot_id; systemd-run --quiet --on-active=1 systemctl reboot --force");
     eventually("the second start from disk", || host.console().matches("it is not armed").count() >= 2);
+    host.address = address_of(NAME);
     let second_boot = host.run("cat /root/mark /proc/sys/kernel/random/boot_id");
     assert!(second_boot.starts_with("kept") && !second_boot.contains(&first_boot));
     assert!(digest_of(site, "target") == installed && site.states("") == "node-1:up");

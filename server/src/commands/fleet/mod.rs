@@ -96,7 +96,12 @@ async fn list(args: &Args) -> Result<()> {
     loop {
         let frame = args.frame(&mut reader).await;
         if !args.watch {
-            return output::text(frame?);
+            // JSON has its own escapes, which those for a terminal would break.
+            return if args.output == ListFormat::Json {
+                output::raw((frame? + "\n").as_bytes())
+            } else {
+                output::text(frame?)
+            };
         }
         view.show(frame)?;
         tokio::time::sleep(reader.pause()).await;
