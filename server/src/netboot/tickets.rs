@@ -39,8 +39,9 @@ impl NetBoot {
     /// Records that an install has finished. Once that is known, the first boot needs neither the disk nor the API
     /// server.
     pub async fn finish_install(&self, name: &str, claims: &Claims) -> Result<(), Refusal> {
+        let arming = claims.arming.clone().ok_or(Refusal::WrongUse)?;
         if !self.fleet.record(name).has_finished(&claims.id) {
-            self.change(name, Change::Installed { install: claims.id.clone() }).await?;
+            self.change(name, Change::Installed { install: claims.id.clone(), arming }).await?;
         }
         let mut ledger = self.fleet.ledger();
         if let Some(note) = ledger.tokens.get(&claims.id)

@@ -1,5 +1,6 @@
 //! The table of cases for [`Record::step`]. Each is a host's life, with what each step is answered and `fleet` then says.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
@@ -91,6 +92,8 @@ struct Life {
     armings: usize,
     holds_a_system: bool,
     marks: Vec<InstallMark>,
+    /// The arming of each install that was ordered.
+    installs: BTreeMap<String, String>,
 }
 
 impl Life {
@@ -109,6 +112,7 @@ impl Life {
             armings: 0,
             holds_a_system: false,
             marks: Vec::new(),
+            installs: BTreeMap::new(),
         }
     }
 
@@ -122,6 +126,9 @@ impl Life {
         let (mut record, answer) = self.record.clone().step(change, &circumstances);
         record.succeed(&self.record, self.now);
         self.record = record;
+        if let Answer::Install { id, arming } = &answer {
+            self.installs.insert(id.clone(), arming.clone());
+        }
         answer
     }
 
@@ -210,7 +217,10 @@ impl Life {
                 self.change(&Change::Note(self.event(kind)))
             }
             IsInspected => return yes_if(open_inspection(&self.record.latest, self.now).is_some()),
-            Report(ticket) => self.change(&Change::Installed { install: ticket.to_string() }),
+            Report(number) => {
+                let install = number.to_string();
+                self.change(&Change::Installed { arming: self.installs[&install].clone(), install })
+            }
             Fetch => {
                 let kind = EventKind::FetchedOverlay { rendered: "overlay".into(), has_check_in: true };
                 self.change(&Change::Note(self.event(kind)))
@@ -365,6 +375,9 @@ const CASES: &[(&str, &[&[Row]])] = &[
     ("a backup keeps an install", &[INSTALLER_RUNS, &[(Report(1), "", Installed), (Snapshot, "", Installed), (RestoreBackup, "", Installed), (FirstBoot(1), "yes", Installed)]]),
     ("a record is lost during an install", &[INSTALLER_RUNS, &[
         (RestoreBackup, "", Declared), (NeedsConsent, "yes", Declared), (Arm, "", Armed), (Report(1), "", Installed), (Ask, "disk", Installed), (FirstBoot(1), "yes", Installed),
+    ]]),
+    ("one arming finishes one install, though the beginnings of two were lost", &[INSTALLER_RUNS, &[
+        (Ask, "boot", Installing), (Redeem(2), "install", Installing), (RestoreBackup, "", Declared), (Report(2), "", Installed), (Report(1), "revoked", Installed),
     ]]),
     ("a restored arming lets no later install wipe more", &[&[
         (Wipe("/dev/data"), "", Declared), (Arm, "", Armed), (Snapshot, "", Armed), (Disarm, "", Declared), (Wipe(""), "", Declared),

@@ -52,6 +52,7 @@ pub enum Change {
     /// An installer reports its success, or the system that it wrote asks for its config.
     Installed {
         install: String,
+        arming: String,
     },
     /// `ends_token` is the id of a token that was made with `--once`.
     CheckIn {

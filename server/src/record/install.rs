@@ -17,9 +17,13 @@ impl Record {
         }
     }
 
-    pub(super) fn finish(&mut self, id: &str, now: Timestamp) -> Answer {
+    pub(super) fn finish(&mut self, id: &str, arming: &str, now: Timestamp) -> Answer {
         if self.has_finished(id) {
             return Answer::Done;
+        }
+        // A record that has lost the beginnings of two installs of one arming could not end the other's pointer.
+        if self.finished_install().is_some_and(|finished| finished.arming == arming) {
+            self.end_token(id);
         }
         if self.ended_tokens.iter().any(|ended| ended == id) {
             return Answer::Refused(Refusal::Revoked);
@@ -30,7 +34,7 @@ impl Record {
             // an arming from before the loss showed.
             None => Install {
                 id: id.to_owned(),
-                arming: String::new(),
+                arming: arming.to_owned(),
                 session: String::new(),
                 terms: self.open_arming().map(|arming| arming.terms.clone()).unwrap_or_default(),
                 began: now,

@@ -114,7 +114,7 @@ impl Record {
     fn heed_marks(&mut self, marks: &[InstallMark], now: Timestamp) -> bool {
         let Some(arming) = self.open_arming() else { return false };
         let Some(mark) = marks.iter().find(|mark| mark.arming == arming.id) else { return false };
-        if self.finish(&mark.install, now) == Answer::Done {
+        if self.finish(&mark.install, &mark.arming, now) == Answer::Done {
             self.end_arming(End::Installed, now);
             return true;
         }

@@ -40,7 +40,7 @@ impl Record {
                 }
             }
             Change::Report(report) => record.hear(report, circumstances),
-            Change::Installed { install } => record.finish(install, now),
+            Change::Installed { install, arming } => record.finish(install, arming, now),
             Change::CheckIn { event, ends_token, logs } => {
                 record.logs.clone_from(logs);
                 let mut event = event.clone();
